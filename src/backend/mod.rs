@@ -1,0 +1,3 @@
+//! The server side: dialling PostgreSQL and pooling the connections.
+
+pub mod dial;

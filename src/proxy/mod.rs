@@ -1,0 +1,6 @@
+//! The client side: accepting, greeting and relaying.
+
+pub mod clients;
+pub mod handshake;
+pub mod listener;
+pub mod relay;

@@ -1,0 +1,28 @@
+//! Black-box tests of the `landlord` binary against real servers, a module per topic.
+
+mod support;
+
+mod audit;
+mod caps;
+mod catalog;
+mod config;
+mod console;
+mod demo;
+mod differential;
+mod drivers;
+mod fairness;
+mod fleet;
+mod http;
+mod import;
+mod lifecycle;
+mod login;
+mod models;
+mod operations;
+mod packaging;
+mod placement;
+mod seal;
+mod service;
+mod sessions;
+mod soak;
+mod tls;
+mod usage;
