@@ -1,4 +1,4 @@
-//! The command line: one file a subcommand.
+//! The command line: one file a subcommand, each offering `Args` and `run`.
 
 mod check;
 mod completions;
@@ -11,7 +11,72 @@ mod serve;
 mod tenant;
 mod usage;
 
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// How a command ended: its exit code, or why it could not run.
+type Outcome = Result<ExitCode, Box<dyn Error + Send + Sync>>;
+
+/// The exit code of a command that could not run, as of a command line that could not be read.
+const COULD_NOT_RUN: u8 = 2;
+
+/// A PostgreSQL connection pooler for multi-tenant applications.
+#[derive(Parser)]
+#[command(name = "landlord", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the pooler in the foreground
+    Serve(serve::Args),
+    // (seal: Demo, Install, Check)
+
+    // (catalog: Tenant, Usage)
+
+    // (config: Init, Import, Completions)
+
+    // (auth: HashPassword)
+}
+
+impl Command {
+    fn run(self) -> Outcome {
+        match self {
+            Self::Serve(args) => serve::run(args),
+            // (seal)
+
+            // (catalog)
+
+            // (config)
+
+            // (auth)
+        }
+    }
+}
+
+/// The `--config` option, for `#[command(flatten)]`.
+#[derive(clap::Args)]
+struct ConfigPath {
+    /// The configuration file
+    #[arg(id = "config", short, long, value_name = "FILE", env = "LANDLORD_CONFIG")]
+    #[arg(default_value = "pooler.toml", global = true)]
+    path: PathBuf,
+}
+
 /// Runs the command that the process arguments name.
-pub fn run() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+pub fn run() -> ExitCode {
+    Cli::parse().command.run().unwrap_or_else(|error| {
+        eprintln!("error: {}", crate::telemetry::with_causes(&*error));
+        ExitCode::from(COULD_NOT_RUN)
+    })
+}
+
+/// Runs an asynchronous command to its end on this thread.
+fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }
