@@ -1,0 +1,68 @@
+//! What both sides of TLS share: the crypto provider, and certificates and keys read from PEM files.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use rustls::RootCertStore;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+/// The application protocol that direct TLS must name, so that no HTTPS client is taken for a database's.
+pub(crate) const ALPN: &[u8] = b"postgresql";
+
+/// A file of certificates or keys that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub(crate) struct FileError {
+    path: PathBuf,
+    cause: String,
+}
+
+impl FileError {
+    pub(crate) fn new(path: &Path, cause: impl Display) -> Self {
+        Self { path: path.to_owned(), cause: cause.to_string() }
+    }
+}
+
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+        LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+    PROVIDER.clone()
+}
+
+/// The text of a UTF-8 file, without the byte order mark that some editors add.
+pub(crate) fn read_text(path: &Path) -> Result<String, FileError> {
+    let text = std::fs::read_to_string(path).map_err(|error| FileError::new(path, error))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Every certificate in the file, in order; there is at least one.
+pub(crate) fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, FileError> {
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read_text(path)?.as_bytes()).collect();
+    match found {
+        Ok(chain) if !chain.is_empty() => Ok(chain),
+        _ => Err(FileError::new(path, "expected PEM blocks that start with -----BEGIN CERTIFICATE-----")),
+    }
+}
+
+pub(crate) fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, FileError> {
+    PrivateKeyDer::from_pem_slice(read_text(path)?.as_bytes())
+        .map_err(|_| FileError::new(path, "expected a PEM private key with no passphrase"))
+}
+
+pub(crate) fn trust(path: &Path, certificates: &[CertificateDer<'static>]) -> Result<RootCertStore, FileError> {
+    let mut roots = RootCertStore::empty();
+    match roots.add_parsable_certificates(certificates.iter().cloned()) {
+        (0, _) => Err(FileError::new(path, "none of its certificates can serve as an authority")),
+        _ => Ok(roots),
+    }
+}
+
+/// The authorities that the operating system trusts, read once.
+pub(crate) fn system_certificates() -> &'static [CertificateDer<'static>] {
+    static FOUND: LazyLock<Vec<CertificateDer<'static>>> =
+        LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
+    &FOUND
+}
