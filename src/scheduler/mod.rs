@@ -1,1 +1,348 @@
+//! Who gets a server next: caps, bounded queues, fair shares and rates.
+//!
+//! This core knows no socket and no clock. It hands out [`Ticket`]s, each the right to hold one server,
+//! to *flows*: a flow is the work of one tenant, and a *group* is the flows of one tier.
+//!
+//! Under contention the flow that has held servers for the least time, divided by its weight, goes first.
 
+mod bucket;
+mod flow;
+mod group;
+mod headroom;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+pub(crate) use bucket::{Bucket, Pace};
+use flow::Flow;
+use group::Groups;
+pub(crate) use group::{GroupId, GroupTerms};
+use headroom::Headroom;
+
+/// Nanoseconds since an origin that the caller chooses.
+pub(crate) type Nanos = u64;
+
+const MILLISECOND: Nanos = 1_000_000;
+const SECOND: Nanos = 1_000 * MILLISECOND;
+
+/// How far a flow may lag behind the others. It lets a small burst of a quiet flow pass a backlog whole.
+const CREDIT: Nanos = 100 * MILLISECOND;
+/// How far a flow may run ahead, so that a server held for an hour does not cost an hour's wait.
+const MAX_DEBT: Nanos = 10 * SECOND;
+/// A flow that is this close to the front keeps the server it just released, which spares a reset.
+const QUANTUM: Nanos = 4 * MILLISECOND;
+/// An idle flow is forgotten after this long. Until then a pause between queries clears no debt.
+const LINGER: Nanos = 2 * SECOND;
+
+pub(crate) fn nanos(duration: Duration) -> Nanos {
+    // Leaves room for sums: a century is as good as for ever.
+    duration.as_nanos().min(u128::from(Nanos::MAX / 4)) as Nanos
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct FlowId(pub(crate) u64);
+
+/// What a flow is entitled to. The latest terms replace earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Terms {
+    pub(crate) cap: usize,
+    pub(crate) weight: u32,
+    pub(crate) max_queue: usize,
+    pub(crate) group: GroupId,
+}
+
+/// The right to hold one server, until it is given to [`Scheduler::release`].
+#[derive(Debug)]
+#[must_use]
+pub(crate) struct Ticket {
+    flow: FlowId,
+    group: GroupId,
+    since: Nanos,
+}
+
+/// A position in a flow's queue.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    flow: FlowId,
+    number: u64,
+}
+
+#[derive(Debug)]
+pub(crate) enum Admission {
+    Granted(Ticket),
+    Queued(Place),
+    QueueFull,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Load {
+    pub(crate) held: usize,
+    pub(crate) waiting: usize,
+}
+
+/// Shares `capacity` servers among flows. `W` is whatever wakes a waiter.
+///
+/// After any call that may free a server or raise a limit, call [`Scheduler::next`] until it gives `None`.
+pub(crate) struct Scheduler<W> {
+    capacity: usize,
+    load: Load,
+    flows: HashMap<FlowId, Flow<W>>,
+    groups: Groups,
+    headroom: Headroom,
+    clock: Clock,
+    /// The weights of the flows that hold or await a server.
+    busy_weight: u64,
+    /// The weights of all remembered flows.
+    known_weight: u64,
+    /// Servers in the hands of flows whose transactions are slow.
+    slow_held: usize,
+    last_released: Option<FlowId>,
+    places: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Clock {
+    now: Nanos,
+    /// Advances only while someone waits for shared capacity: using what nobody wants is free.
+    contended: Nanos,
+    /// Virtual time: the service that a flow has had if it got exactly its share.
+    par: f64,
+}
+
+impl<W> Scheduler<W> {
+    pub(crate) fn new(capacity: usize) -> Self {
+        Self {
+            capacity,
+            load: Load::default(),
+            flows: HashMap::default(),
+            groups: Groups::default(),
+            headroom: Headroom::default(),
+            clock: Clock::default(),
+            busy_weight: 0,
+            known_weight: 0,
+            slow_held: 0,
+            last_released: None,
+            places: 0,
+        }
+    }
+
+    /// Asks for a server. `waiter` is called only if the request has to queue.
+    pub(crate) fn request(
+        &mut self,
+        now: Nanos,
+        id: FlowId,
+        terms: Terms,
+        waiter: impl FnOnce() -> W,
+    ) -> Admission {
+        self.advance(now);
+        self.flows.entry(id).or_insert_with(|| {
+            self.known_weight += u64::from(terms.weight);
+            Flow::new(terms, self.clock)
+        });
+        self.retune(id, terms);
+        if let Some(ticket) = self.grant_at_once(id) {
+            return Admission::Granted(ticket);
+        }
+        if self.flows[&id].queue.len() >= terms.max_queue {
+            return Admission::QueueFull;
+        }
+        self.places += 1;
+        let number = self.places;
+        self.update(id, |flow| flow.queue.push_back((number, waiter())));
+        Admission::Queued(Place { flow: id, number })
+    }
+
+    /// Grants a server to a flow that `request` would not make wait, and otherwise changes nothing.
+    pub(crate) fn try_request(&mut self, now: Nanos, id: FlowId, terms: Terms) -> Option<Ticket> {
+        match self.request(now, id, Terms { max_queue: 0, ..terms }, || unreachable!("the queue has no room"))
+        {
+            Admission::Granted(ticket) => Some(ticket),
+            Admission::Queued(_) | Admission::QueueFull => None,
+        }
+    }
+
+    /// Leaves the queue. `None` means that the place has been granted already.
+    pub(crate) fn withdraw(&mut self, now: Nanos, place: Place) -> Option<W> {
+        self.advance(now);
+        let queue = &self.flows.get(&place.flow)?.queue;
+        let index = queue.binary_search_by_key(&place.number, |(number, _)| *number).ok()?;
+        self.update(place.flow, |flow| flow.queue.remove(index)).map(|(_, waiter)| waiter)
+    }
+
+    pub(crate) fn release(&mut self, now: Nanos, ticket: Ticket) {
+        self.advance(now);
+        let held_for = self.clock.now - ticket.since;
+        if !self.flows[&ticket.flow].slow {
+            self.headroom.record(self.clock.now, held_for);
+        }
+        self.groups[ticket.group].held -= 1;
+        self.update(ticket.flow, |flow| flow.finish(ticket.since, held_for));
+        self.last_released = Some(ticket.flow);
+    }
+
+    /// The next waiter to serve, if a server is free for one.
+    pub(crate) fn next(&mut self, now: Nanos) -> Option<(W, Ticket)> {
+        let released = self.last_released.take();
+        if self.load.waiting == 0 {
+            return None;
+        }
+        self.advance(now);
+        let spare = self.spare();
+        let (rank, first) = self.groups.first(spare)?;
+        let keeps_its_server = |id: &FlowId| {
+            self.flows.get(id).and_then(|flow| flow.listed).is_some_and(|(group, own_rank)| {
+                self.groups[group].admits(spare) && own_rank <= rank + QUANTUM as i64
+            })
+        };
+        let id = released.filter(keeps_its_server).unwrap_or(first);
+        self.clock.par = self.clock.par.max(rank as f64);
+        let (waiter, ticket) = self.grant(id);
+        waiter.map(|waiter| (waiter, ticket))
+    }
+
+    /// Charges for servers that are still held and forgets idle flows. Call it a few times a second.
+    pub(crate) fn tick(&mut self, now: Nanos) {
+        self.advance(now);
+        let holders: Vec<_> =
+            self.flows.iter().filter(|(_, flow)| flow.held > 0).map(|(id, _)| *id).collect();
+        for id in holders {
+            self.update(id, |_| ());
+        }
+        self.flows.retain(|_, flow| {
+            let keep = flow.is_busy() || self.clock.now - flow.touched < LINGER;
+            if !keep {
+                self.known_weight -= u64::from(flow.terms.weight);
+            }
+            keep
+        });
+        if self.flows.capacity() > 4 * self.flows.len().max(16) {
+            self.flows.shrink_to_fit();
+        }
+        if self.flows.is_empty() {
+            // Keeps virtual time small enough for a float to count nanoseconds.
+            self.clock.par = 0.0;
+        }
+    }
+
+    /// Changes the terms of a flow, if it is active.
+    pub(crate) fn retune(&mut self, id: FlowId, terms: Terms) {
+        if self.flows.get(&id).is_some_and(|flow| flow.terms != terms) {
+            self.update(id, |flow| flow.terms = terms);
+        }
+    }
+
+    /// Servers held beyond a lowered capacity stay held; none is granted until they are back.
+    pub(crate) fn set_capacity(&mut self, capacity: usize) {
+        self.capacity = capacity;
+    }
+
+    pub(crate) fn add_group(&mut self) -> GroupId {
+        self.groups.add()
+    }
+
+    pub(crate) fn set_group(&mut self, group: GroupId, terms: GroupTerms) {
+        self.groups[group].terms = terms;
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub(crate) fn load(&self) -> Load {
+        self.load
+    }
+
+    pub(crate) fn terms_of(&self, id: FlowId) -> Option<Terms> {
+        self.flows.get(&id).map(|flow| flow.terms)
+    }
+
+    pub(crate) fn load_of(&self, id: FlowId) -> Load {
+        self.flows.get(&id).map(Flow::load).unwrap_or_default()
+    }
+
+    /// What a group holds, and how many more its flows could take if the group and the pool had room.
+    pub(crate) fn demand_of(&self, group: GroupId) -> Load {
+        let members = self.flows.values().filter(|flow| flow.terms.group == group);
+        let waiting =
+            members.map(|flow| flow.queue.len().min(flow.terms.cap.saturating_sub(flow.held))).sum();
+        Load { held: self.groups[group].held, waiting }
+    }
+
+    fn advance(&mut self, now: Nanos) {
+        let elapsed = now.saturating_sub(self.clock.now);
+        self.clock.now += elapsed;
+        if self.load.waiting > 0 && self.groups.anyone_ready() {
+            self.clock.contended += elapsed;
+            // Without this an endless supply of new flows would hold virtual time still and starve old ones.
+            self.clock.par += elapsed as f64 * self.load.held as f64 / self.busy_weight.max(1) as f64;
+        }
+    }
+
+    fn spare(&self) -> group::Spare {
+        self.groups.spare(self.capacity, self.load.held)
+    }
+
+    fn grant_at_once(&mut self, id: FlowId) -> Option<Ticket> {
+        let flow = &self.flows[&id];
+        let free = flow.queue.is_empty()
+            && flow.held < flow.terms.cap
+            && self.groups[flow.terms.group].admits(self.spare())
+            && !self.must_leave_room(flow);
+        if !free {
+            return None;
+        }
+        // Nobody wanted this server, so whatever the flow owed the others is settled.
+        if self.load.waiting == 0 {
+            self.clock.par = self.clock.par.max(flow.service);
+        }
+        Some(self.grant(id).1)
+    }
+
+    fn grant(&mut self, id: FlowId) -> (Option<W>, Ticket) {
+        let since = self.clock.now;
+        let (waiter, group) = self.update(id, |flow| (flow.start(since), flow.terms.group));
+        self.groups[group].held += 1;
+        (waiter, Ticket { flow: id, group, since })
+    }
+
+    /// Whether a slow flow that has its share already would take a server that quick flows are about to need.
+    fn must_leave_room(&self, flow: &Flow<W>) -> bool {
+        if flow.held == 0 || !self.headroom.is_slow(flow.expected_hold(self.clock.now)) {
+            return false;
+        }
+        let share = self.capacity as u64 * u64::from(flow.terms.weight) / self.known_weight.max(1);
+        let slow_held = self.slow_held + if flow.slow { 0 } else { flow.held };
+        let needed = self.headroom.needed(self.clock.now);
+        needed > 0 && flow.held as u64 >= share && slow_held + needed >= self.capacity
+    }
+
+    /// The only way a flow changes: takes it out of every total and ranking, and puts it back afterwards.
+    fn update<T>(&mut self, id: FlowId, change: impl FnOnce(&mut Flow<W>) -> T) -> T {
+        let flow = self.flows.get_mut(&id).expect("a flow is remembered while it holds or awaits a server");
+        if let Some((group, rank)) = flow.listed.take() {
+            self.groups[group].ready.remove(&(rank, id));
+        }
+        let before = flow.totals();
+        flow.accrue(self.clock);
+        let result = change(flow);
+        flow.slow = self.headroom.is_slow(flow.expected_hold(self.clock.now));
+        let rank = flow.rank(self.clock);
+        let after = flow.totals();
+
+        self.load.held = self.load.held + after.load.held - before.load.held;
+        self.load.waiting = self.load.waiting + after.load.waiting - before.load.waiting;
+        self.busy_weight = self.busy_weight + after.busy_weight - before.busy_weight;
+        self.known_weight = self.known_weight + after.weight - before.weight;
+        self.slow_held = self.slow_held + after.slow_held - before.slow_held;
+
+        let group = flow.terms.group;
+        if flow.wants_more() && !self.must_leave_room(&self.flows[&id]) {
+            self.groups[group].ready.insert((rank, id));
+            self.flows.entry(id).and_modify(|flow| flow.listed = Some((group, rank)));
+        }
+        result
+    }
+}

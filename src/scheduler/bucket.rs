@@ -1,0 +1,77 @@
+//! A token bucket, kept as one number: the time at which it will be full again.
+
+use super::Nanos;
+
+/// One token every `interval`, and at most `burst` of them saved up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Pace {
+    pub(crate) interval: Nanos,
+    pub(crate) burst: u64,
+}
+
+impl Pace {
+    /// One of `parts` equal shares.
+    pub(crate) fn divided(self, parts: u64) -> Self {
+        Self { interval: self.interval.saturating_mul(parts), burst: (self.burst / parts).max(1) }
+    }
+
+    fn span(self) -> Nanos {
+        self.interval.saturating_mul(self.burst)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Bucket {
+    full_at: Nanos,
+    /// The interval in which the missing tokens were counted.
+    interval: Nanos,
+}
+
+impl Bucket {
+    /// Takes a token if one is there within `patience`, and tells how long to wait for it.
+    /// Otherwise takes nothing, and the error tells when one will be there.
+    pub(crate) fn take(&mut self, now: Nanos, pace: Pace, patience: Nanos) -> Result<Nanos, Nanos> {
+        let wait = self.wait(now, pace);
+        if wait > patience {
+            return Err(wait);
+        }
+        self.full_at = now.saturating_add(self.refill_time(now, pace)).saturating_add(pace.interval);
+        self.interval = pace.interval;
+        Ok(wait)
+    }
+
+    /// Returns a token that was taken and not used.
+    pub(crate) fn refund(&mut self) {
+        self.full_at = self.full_at.saturating_sub(self.interval);
+    }
+
+    /// How long until a token is there.
+    pub(crate) fn wait(&self, now: Nanos, pace: Pace) -> Nanos {
+        self.refill_time(now, pace).saturating_add(pace.interval).saturating_sub(pace.span())
+    }
+
+    pub(crate) fn remaining(&self, now: Nanos, pace: Pace) -> u64 {
+        pace.span().saturating_sub(self.refill_time(now, pace)) / pace.interval.max(1)
+    }
+
+    /// How long until the bucket is full. After a change of pace the same tokens are missing, up to a
+    /// bucketful, and they come back at the new pace.
+    pub(crate) fn refill_time(&self, now: Nanos, pace: Pace) -> Nanos {
+        let time = self.full_at.saturating_sub(now);
+        if self.interval == pace.interval {
+            return time;
+        }
+        let scaled = u128::from(time) * u128::from(pace.interval) / u128::from(self.interval.max(1));
+        scaled.min(u128::from(pace.span())) as Nanos
+    }
+
+    /// Replaces the level with one learned elsewhere.
+    pub(crate) fn set_refill_time(&mut self, now: Nanos, pace: Pace, time: Nanos) {
+        *self = Self { full_at: now.saturating_add(time), interval: pace.interval };
+    }
+
+    /// A full bucket is the same as none, so it need not be kept.
+    pub(crate) fn is_full(&self, now: Nanos) -> bool {
+        self.full_at <= now
+    }
+}
