@@ -19,10 +19,11 @@ struct Source {
     terms: Terms,
     per_second: f64,
     hold: Nanos,
+    from: Nanos,
 }
 
 fn source(per_second: f64, hold: Nanos) -> Source {
-    Source { terms: OPEN, per_second, hold }
+    Source { terms: OPEN, per_second, hold, from: 0 }
 }
 
 #[derive(Default)]
@@ -52,7 +53,7 @@ fn simulate(mut scheduler: Scheduler<Waiter>, sources: &[Source], seconds: u64, 
     let mut random = StdRng::seed_from_u64(seed);
     let mut outcomes: Vec<Outcome> = sources.iter().map(|_| Outcome::default()).collect();
     let mut events: BinaryHeap<_> =
-        (0..sources.len()).map(|index| Reverse((0, Event::Arrive(index)))).collect();
+        (0..sources.len()).map(|index| Reverse((sources[index].from, Event::Arrive(index)))).collect();
     events.push(Reverse((0, Event::Tick)));
     let (mut running, mut serial) = (BTreeMap::new(), 0);
     while let Some(Reverse((now, event))) = events.pop().filter(|Reverse((at, _))| *at < seconds * SECOND) {
@@ -144,9 +145,14 @@ fn a_surge_takes_what_is_left_and_barely_delays_the_quiet() {
 #[test]
 fn a_slow_neighbour_leaves_room_for_quick_flows() {
     let quiet = source(100.0, 10 * MS);
-    let outcomes = simulate(Scheduler::new(8), &[quiet, quiet, quiet, quiet, source(20.0, SECOND)], 20, 6);
+    let outcomes = simulate(
+        Scheduler::new(8),
+        &[quiet, quiet, quiet, quiet, Source { from: 3 * SECOND, ..source(20.0, SECOND) }],
+        20,
+        6,
+    );
     assert!(outcomes[..4].iter().all(|outcome| outcome.p99() < 50 * MS), "p99 {}", outcomes[0].p99());
-    assert!(outcomes[4].time_held > 20 * SECOND, "the neighbour keeps its own share");
+    assert!(outcomes[4].time_held > 17 * SECOND, "the neighbour keeps its own share");
 }
 
 #[test]
