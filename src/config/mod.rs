@@ -1,1 +1,195 @@
+//! pooler.toml, read into validated types.
 
+mod change;
+mod database;
+mod error;
+mod features;
+mod name;
+mod section;
+mod tenants;
+mod tree;
+mod url;
+mod value;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use self::change::Reloaded;
+pub(crate) use self::database::{Database, DirectRole, Maintenance, PoolMode, Stamp};
+pub(crate) use self::error::{ConfigError, Problem, suggest};
+pub(crate) use self::features::{
+    Auth, AuthQuery, Catalog, Http, Jwt, JwtKeys, LogFormat, LogLevel, Redis, Tls,
+};
+pub(crate) use self::name::{DatabaseName, Identifier, MAX_NAME, name};
+pub(crate) use self::section::Entry;
+pub(crate) use self::tree::read_text;
+pub(crate) use self::url::{ChannelBinding, Host, Role, ServerUrl, SslMode, SslNegotiation};
+pub(crate) use self::value::{Parse, Secret, words};
+
+use self::error::Origin;
+use self::name::SettingName;
+use self::section::{Context, Result, Section};
+use self::tree::Node;
+use self::value::{Mode, Positive, Size, Workers};
+use crate::tenancy::Directory;
+
+/// A whole, valid configuration. docs/configuration.md describes each key.
+#[derive(Clone)]
+pub(crate) struct Config {
+    pub listen: Vec<SocketAddr>,
+    pub unix_socket_dir: Option<PathBuf>,
+    pub unix_socket_mode: u32,
+    pub reuse_port: bool,
+    /// Whether clients beyond loopback may go without TLS.
+    pub allow_plaintext: bool,
+    pub workers: usize,
+    pub max_clients: usize,
+    pub max_pending_logins: usize,
+    pub login_timeout: Duration,
+    pub client_idle_timeout: Option<Duration>,
+    pub shutdown_timeout: Duration,
+    /// In lower case; only letters, digits, `_` and at least one dot.
+    pub tenant_setting: String,
+    pub max_query_size: usize,
+    pub max_prepared_statements: usize,
+    pub max_prepared_bytes: usize,
+    pub prepare_unnamed: bool,
+    pub slow_query: Option<Duration>,
+    pub log_format: LogFormat,
+    pub log_level: LogLevel,
+    pub tls: Option<Tls>,
+    pub auth: Auth,
+    pub catalog: Option<Catalog>,
+    pub redis: Option<Redis>,
+    pub http: Option<Http>,
+    pub databases: BTreeMap<DatabaseName, Arc<Database>>,
+    /// The file's own tiers, tenants and users, to which the catalog adds.
+    pub directory: Arc<Directory>,
+    source: Source,
+    entries: Arc<[Entry]>,
+}
+
+/// What a configuration was read from, kept for SET and RELOAD.
+#[derive(Clone)]
+struct Source {
+    path: Arc<Path>,
+    root: Arc<Node>,
+}
+
+impl Config {
+    pub(crate) fn load(path: &Path) -> Result<Self> {
+        let text = read_text(path).map_err(|error| {
+            let fix = "name a UTF-8 file with --config, or write one with `landlord init`";
+            Problem::new(format!("cannot be read: {error}"), fix).at(&Origin::File(path.into()), "")
+        })?;
+        Self::parse(&text, path)
+    }
+
+    /// Reads `text` as if it were the file at `path`.
+    pub(crate) fn parse(text: &str, path: &Path) -> Result<Self> {
+        Self::read(Source { path: path.into(), root: Node::from_toml(text, path)?.into() })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.source.path
+    }
+
+    pub(crate) fn database(&self, name: &str) -> Option<&Arc<Database>> {
+        self.databases.get(name)
+    }
+
+    /// Every key with its value and default, and no secret. Tiers, tenants and users are left out.
+    pub(crate) fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    fn read(source: Source) -> Result<Self> {
+        let context = Context::new(Some(source.path.parent().unwrap_or(Path::new(""))));
+        let mut config = context.read(&source.root, |section| {
+            let mut config = Self::read_keys(section, source.clone())?;
+            section.each("databases", |name: DatabaseName, section| {
+                config.databases.insert(name.clone(), Database::read(name, section)?.into());
+                Ok(())
+            })?;
+            section.expect(&["tiers", "tenants", "users"])?;
+            config.check(section)?;
+            config.directory = tenants::read_directory(section, &config)?.into();
+            Ok(config)
+        })?;
+        config.entries = context.entries.take().into();
+        Ok(config)
+    }
+
+    fn read_keys(section: &mut Section<'_>, source: Source) -> Result<Self> {
+        Ok(Self {
+            listen: section.list_or("listen", "127.0.0.1:6432")?,
+            unix_socket_dir: section.optional("unix_socket_dir")?,
+            unix_socket_mode: section.or::<Mode>("unix_socket_mode", "0777")?.0,
+            reuse_port: section.or("reuse_port", "false")?,
+            allow_plaintext: section.or("allow_plaintext", "false")?,
+            workers: section.or::<Workers>("workers", "1")?.0,
+            max_clients: section.or::<Positive>("max_clients", "20000")?.get() as usize,
+            max_pending_logins: section.or::<Positive>("max_pending_logins", "8192")?.get() as usize,
+            login_timeout: section.or("login_timeout", "15s")?,
+            client_idle_timeout: section.or("client_idle_timeout", "off")?,
+            shutdown_timeout: section.or("shutdown_timeout", "30s")?,
+            tenant_setting: section.or::<SettingName>("tenant_setting", "app.tenant_id")?.0,
+            max_query_size: section.or::<Size>("max_query_size", "64MiB")?.0,
+            max_prepared_statements: section.or::<Positive>("max_prepared_statements", "1000")?.get()
+                as usize,
+            max_prepared_bytes: section.or::<Size>("max_prepared_bytes", "16MiB")?.0,
+            prepare_unnamed: section.or("prepare_unnamed", "false")?,
+            slow_query: section.or("slow_query", "off")?,
+            log_format: section.or("log_format", "text")?,
+            log_level: section.or("log_level", "info")?,
+            tls: section.section("tls", Tls::read)?,
+            auth: section.defaulted("auth", Auth::read)?,
+            catalog: section.section("catalog", Catalog::read)?,
+            redis: section.section("redis", Redis::read)?,
+            http: section.section("http", Http::read)?,
+            databases: BTreeMap::new(),
+            directory: Arc::default(),
+            source,
+            entries: Arc::default(),
+        })
+    }
+
+    fn is_exposed_in_plaintext(&self) -> bool {
+        let exposed = self.listen.iter().any(|address| !address.ip().to_canonical().is_loopback());
+        exposed && self.tls.is_none() && !self.allow_plaintext
+    }
+
+    /// Rules that span keys.
+    fn check(&self, section: &Section<'_>) -> Result<()> {
+        let refuse = |key, what, fix| Err(section.error(key, Problem::new(what, fix)));
+        if self.databases.is_empty() {
+            return refuse(
+                "databases",
+                "there is none",
+                "add [databases.app] with url = \"postgres://…\" below it",
+            );
+        }
+        if self.listen.is_empty() && self.unix_socket_dir.is_none() {
+            return refuse("listen", "is empty", "give an address, or set unix_socket_dir");
+        }
+        if self.is_exposed_in_plaintext() {
+            let fix =
+                "add [tls] with cert and key, or set allow_plaintext = true on a network that you trust";
+            return refuse("listen", "reaches beyond loopback without TLS", fix);
+        }
+        if self.auth.jwt.is_some() && self.tls.is_none() {
+            return refuse("auth", "tokens are accepted only over TLS", "add [tls] with cert and key");
+        }
+        if !self.tenant_setting.contains('.') || self.tenant_setting.starts_with("landlord.") {
+            return refuse(
+                "tenant_setting",
+                "needs a prefix of its own",
+                "write a name such as \"app.tenant_id\"",
+            );
+        }
+        Ok(())
+    }
+}

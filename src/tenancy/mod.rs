@@ -1,1 +1,13 @@
+//! Tenants, tiers and users, and the directory that resolves a login.
 
+mod directory;
+mod limits;
+mod names;
+mod tenant;
+mod user;
+
+pub(crate) use self::directory::Directory;
+pub(crate) use self::limits::{Limits, OnRate, Rate};
+pub(crate) use self::names::{TenantId, TenantName, TierName, UserName};
+pub(crate) use self::tenant::{Placement, Status, Tenant, Tier};
+pub(crate) use self::user::{Access, Direct, Membership, User};

@@ -1,0 +1,211 @@
+//! The sections that turn a feature on: `[tls]`, `[auth]`, `[catalog]`, `[redis]` and `[http]`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::error::Problem;
+use super::name::Identifier;
+use super::section::{Result, Section};
+use super::url::ServerUrl;
+use super::value::{Positive, Secret, words};
+
+/// TLS towards clients.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Tls {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    /// Signs the certificates that clients log in with.
+    pub client_ca: Option<PathBuf>,
+    /// Refuses plain TCP from loopback too. From elsewhere that depends on `allow_plaintext`.
+    pub required: bool,
+}
+
+impl Tls {
+    pub(super) fn read(section: &mut Section<'_>) -> Result<Self> {
+        Ok(Self {
+            cert: section.required("cert", "\"server.crt\"")?,
+            key: section.required("key", "\"server.key\"")?,
+            client_ca: section.optional("client_ca")?,
+            required: section.or("required", "false")?,
+        })
+    }
+}
+
+/// Where credentials come from, besides `[users]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Auth {
+    pub userlist: Option<PathBuf>,
+    pub query: Option<AuthQuery>,
+    pub salt_key: Option<Secret>,
+    pub jwt: Option<Jwt>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct AuthQuery {
+    pub sql: String,
+    pub url: ServerUrl,
+    pub cache: Duration,
+}
+
+impl Auth {
+    pub(super) fn read(section: &mut Section<'_>) -> Result<Self> {
+        let (sql, url) = (section.optional("query")?, section.optional("query_url")?);
+        let cache = section.or("query_cache", "30s")?;
+        let query = match (sql, url) {
+            (Some(sql), Some(url)) => Some(AuthQuery { sql, url, cache }),
+            (None, None) => None,
+            (Some(_), None) => {
+                return Err(section.missing("query_url", "\"postgres://auth:password@host/app\""));
+            }
+            (None, Some(_)) => {
+                return Err(section.missing("query", "\"SELECT name, password FROM logins WHERE name = $1\""));
+            }
+        };
+        Ok(Self {
+            query,
+            userlist: section.optional("userlist")?,
+            salt_key: section.optional("salt_key")?,
+            jwt: section.section("jwt", Jwt::read)?,
+        })
+    }
+
+    /// Whether a user with no password of its own may still find one.
+    pub(crate) fn has_password_source(&self) -> bool {
+        self.userlist.is_some() || self.query.is_some()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum JwtKeys {
+    File(PathBuf),
+    Url { url: String, ca: Option<PathBuf> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Jwt {
+    pub keys: JwtKeys,
+    pub issuer: String,
+    pub audience: String,
+    pub algorithms: Vec<jsonwebtoken::Algorithm>,
+    pub tenant_claim: String,
+    pub leeway: Duration,
+    pub refresh: Duration,
+}
+
+impl Jwt {
+    fn read(section: &mut Section<'_>) -> Result<Self> {
+        let ca = section.optional("jwks_ca")?;
+        let keys = match (section.optional("keys_file")?, section.optional("jwks_url")?) {
+            (Some(path), None) => JwtKeys::File(path),
+            (None, Some(url)) => JwtKeys::Url { url, ca },
+            (None, None) => {
+                return Err(section.missing("jwks_url", "\"https://login.example.com/jwks.json\""));
+            }
+            (Some(_), Some(_)) => {
+                return Err(
+                    section.error("jwks_url", Problem::new("keys_file is set too", "keep one of the two"))
+                );
+            }
+        };
+        let algorithms = section.list("algorithms")?.filter(|list| !list.is_empty());
+        Ok(Self {
+            keys,
+            algorithms: algorithms.ok_or_else(|| section.missing("algorithms", "[\"RS256\"]"))?,
+            issuer: section.required("issuer", "\"https://login.example.com/\"")?,
+            audience: section.required("audience", "\"landlord\"")?,
+            tenant_claim: section.or("tenant_claim", "tenant")?,
+            leeway: section.or::<Option<Duration>>("leeway", "30s")?.unwrap_or_default(),
+            refresh: section.or("refresh", "5min")?,
+        })
+    }
+}
+
+impl super::Parse for jsonwebtoken::Algorithm {
+    fn parse(text: &str) -> std::result::Result<Self, Problem> {
+        let fix =
+            "use one of: RS256, RS384, RS512, PS256, PS384, PS512, ES256, ES384, EdDSA, HS256, HS384, HS512";
+        text.parse().map_err(|_| Problem::new("not a signature algorithm", fix))
+    }
+}
+
+/// Tenants, users and tiers in PostgreSQL tables.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Catalog {
+    pub url: ServerUrl,
+    pub poll_interval: Duration,
+    pub channel: String,
+    pub tenants_query: Option<String>,
+    pub users_query: Option<String>,
+    pub tiers_query: Option<String>,
+    pub usage_interval: Duration,
+    /// Where the console's export and restore may read and write.
+    pub files_dir: Option<PathBuf>,
+}
+
+impl Catalog {
+    pub(super) fn read(section: &mut Section<'_>) -> Result<Self> {
+        Ok(Self {
+            url: section.required("url", "\"postgres://catalog:password@127.0.0.1:5432/catalog\"")?,
+            poll_interval: section.or("poll_interval", "500ms")?,
+            channel: section.or::<Identifier>("channel", "landlord_catalog")?.0,
+            tenants_query: section.optional("tenants_query")?,
+            users_query: section.optional("users_query")?,
+            tiers_query: section.optional("tiers_query")?,
+            usage_interval: section.or("usage_interval", "10s")?,
+            files_dir: section.optional("files_dir")?,
+        })
+    }
+}
+
+/// Limits shared by a fleet of poolers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Redis {
+    pub url: Secret,
+    /// Starts every key, so that fleets can share a server.
+    pub prefix: String,
+    /// How long a dead pooler's share stays taken.
+    pub lease: Duration,
+    /// While Redis is down, each pooler allows this fraction of a limit. `None`: the last count seen.
+    pub poolers: Option<u32>,
+}
+
+impl Redis {
+    pub(super) fn read(section: &mut Section<'_>) -> Result<Self> {
+        let url: Secret = section.required("url", "\"redis://127.0.0.1:6379\"")?;
+        if redis::IntoConnectionInfo::into_connection_info(url.expose()).is_err() {
+            let fix = "write it as redis://user:password@host:6379/0 or unix:///path/to/socket";
+            return Err(section.error("url", Problem::new("not a usable Redis URL", fix)));
+        }
+        Ok(Self {
+            url,
+            prefix: section.or("prefix", "landlord")?,
+            lease: section.or("lease", "3s")?,
+            poolers: section.optional("poolers")?.map(Positive::get),
+        })
+    }
+}
+
+/// Probes, metrics and the status page.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Http {
+    pub listen: SocketAddr,
+    pub max_tenant_labels: usize,
+}
+
+impl Http {
+    pub(super) fn read(section: &mut Section<'_>) -> Result<Self> {
+        Ok(Self {
+            listen: section.required("listen", "\"127.0.0.1:9127\"")?,
+            max_tenant_labels: section.or("max_tenant_labels", "100")?,
+        })
+    }
+}
+
+words! {
+    LogFormat { Text = "text", Json = "json" }
+}
+
+words! {
+    LogLevel { Error = "error", Warn = "warn", Info = "info", Debug = "debug" }
+}
