@@ -2,5 +2,8 @@
 
 mod histogram;
 pub(crate) mod logs;
+mod meter;
 
 pub(crate) use logs::with_causes;
+#[allow(unused_imports)]
+pub(crate) use meter::{Account, Meter, Tally, Totals, Usage};

@@ -1,0 +1,179 @@
+//! Usage by database and tenant, counted in memory since the process started.
+
+use std::ops::AddAssign;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dashmap::DashMap;
+use parking_lot::Mutex;
+
+use super::histogram::Histogram;
+use crate::config::DatabaseName;
+use crate::tenancy::TenantName;
+
+/// What one transaction, or one pipeline of them, used.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Usage {
+    pub(crate) transactions: u64,
+    pub(crate) statements: u64,
+    pub(crate) rows: u64,
+    /// From the client.
+    pub(crate) bytes_in: u64,
+    /// To the client.
+    pub(crate) bytes_out: u64,
+    pub(crate) errors: u64,
+    /// How long a server was held.
+    pub(crate) server_time: Duration,
+    /// How long the client waited for that server.
+    pub(crate) wait_time: Duration,
+    /// From the client's first message to the last reply, the wait included.
+    pub(crate) latency: Duration,
+}
+
+/// Sums that only grow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Totals {
+    pub(crate) transactions: u64,
+    pub(crate) statements: u64,
+    pub(crate) rows: u64,
+    pub(crate) bytes_in: u64,
+    pub(crate) bytes_out: u64,
+    pub(crate) errors: u64,
+    pub(crate) refusals: u64,
+    pub(crate) server_time: Duration,
+    pub(crate) wait_time: Duration,
+}
+
+impl Totals {
+    /// What was added after `earlier` was read.
+    pub(crate) fn since(&self, earlier: &Self) -> Self {
+        Self {
+            transactions: self.transactions.saturating_sub(earlier.transactions),
+            statements: self.statements.saturating_sub(earlier.statements),
+            rows: self.rows.saturating_sub(earlier.rows),
+            bytes_in: self.bytes_in.saturating_sub(earlier.bytes_in),
+            bytes_out: self.bytes_out.saturating_sub(earlier.bytes_out),
+            errors: self.errors.saturating_sub(earlier.errors),
+            refusals: self.refusals.saturating_sub(earlier.refusals),
+            server_time: self.server_time.saturating_sub(earlier.server_time),
+            wait_time: self.wait_time.saturating_sub(earlier.wait_time),
+        }
+    }
+}
+
+impl AddAssign for Totals {
+    fn add_assign(&mut self, more: Self) {
+        self.transactions += more.transactions;
+        self.statements += more.statements;
+        // Row counts come from the server's command tags, so they can be anything.
+        self.rows = self.rows.saturating_add(more.rows);
+        self.bytes_in += more.bytes_in;
+        self.bytes_out += more.bytes_out;
+        self.errors += more.errors;
+        self.refusals += more.refusals;
+        self.server_time += more.server_time;
+        self.wait_time += more.wait_time;
+    }
+}
+
+/// Totals, with the spread of latencies and waits behind them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) totals: Totals,
+    pub(crate) latency: Histogram,
+    pub(crate) wait: Histogram,
+}
+
+impl Tally {
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.totals += other.totals;
+        self.latency.merge(&other.latency);
+        self.wait.merge(&other.wait);
+    }
+}
+
+/// The usage of one tenant, or of the clients without one, in one database.
+#[derive(Debug)]
+pub(crate) struct Account {
+    pub(crate) database: DatabaseName,
+    pub(crate) tenant: Option<TenantName>,
+    books: Mutex<Books>,
+}
+
+/// A transaction is entered once, in `fresh`, which each sample then moves to `settled`.
+#[derive(Debug, Default)]
+struct Books {
+    fresh: Tally,
+    settled: Tally,
+}
+
+impl Account {
+    pub(crate) fn record(&self, usage: &Usage) {
+        let fresh = &mut self.books.lock().fresh;
+        fresh.totals += Totals {
+            transactions: usage.transactions,
+            statements: usage.statements,
+            rows: usage.rows,
+            bytes_in: usage.bytes_in,
+            bytes_out: usage.bytes_out,
+            errors: usage.errors,
+            refusals: 0,
+            server_time: usage.server_time,
+            wait_time: usage.wait_time,
+        };
+        // A part of a transaction that is still open has no latency yet.
+        if usage.transactions > 0 {
+            fresh.latency.record(usage.latency);
+            fresh.wait.record(usage.wait_time);
+        }
+    }
+
+    /// Counts a request that a limit turned away.
+    pub(crate) fn refused(&self) {
+        self.books.lock().fresh.totals.refusals += 1;
+    }
+
+    pub(crate) fn totals(&self) -> Totals {
+        let books = self.books.lock();
+        let mut totals = books.settled.totals;
+        totals += books.fresh.totals;
+        totals
+    }
+
+    pub(crate) fn tally(&self) -> Tally {
+        let books = self.books.lock();
+        let mut tally = books.settled.clone();
+        tally.merge(&books.fresh);
+        tally
+    }
+
+    /// What was used since the last call, if anything.
+    pub(super) fn settle(&self) -> Option<Tally> {
+        let mut books = self.books.lock();
+        if books.fresh.totals == Totals::default() {
+            return None;
+        }
+        let fresh = std::mem::take(&mut books.fresh);
+        books.settled.merge(&fresh);
+        Some(fresh)
+    }
+}
+
+/// Every account. There is one for each tenant that has used a database, so clients cannot make up more.
+#[derive(Debug, Default)]
+pub(crate) struct Meter {
+    accounts: DashMap<(DatabaseName, Option<TenantName>), Arc<Account>>,
+}
+
+impl Meter {
+    /// The account to charge, made on first use. Callers keep it rather than ask at each transaction.
+    pub(crate) fn account(&self, database: &DatabaseName, tenant: Option<&TenantName>) -> Arc<Account> {
+        let key = (database.clone(), tenant.cloned());
+        let open = || Account { database: database.clone(), tenant: tenant.cloned(), books: Mutex::default() };
+        self.accounts.entry(key).or_insert_with(|| Arc::new(open())).clone()
+    }
+
+    pub(crate) fn accounts(&self) -> Vec<Arc<Account>> {
+        self.accounts.iter().map(|entry| entry.value().clone()).collect()
+    }
+}
