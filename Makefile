@@ -1,0 +1,28 @@
+# make demo    a throwaway PostgreSQL, sample tenants and the pooler
+# make test    every test; ONLY='login:: tls::' picks some, PG=18 another PostgreSQL
+# make drivers the driver matrix alone
+# make lint    formatting and clippy
+# make bench   direct, PgBouncer and Landlord side by side; BENCH='--quick' passes options
+#
+# Each installs what it is missing, or says what to install.
+
+export PG
+
+.PHONY: demo test drivers lint bench
+
+demo:
+	@scripts/with rust postgres -- cargo run --locked -- demo
+
+test:
+	@scripts/with rust postgres services drivers -- cargo test --locked --no-fail-fast -- $(ONLY)
+
+drivers:
+	@scripts/with rust postgres drivers -- cargo test --locked --test it -- drivers::
+
+lint:
+	@scripts/with rust -- cargo fmt --check
+	@scripts/with rust -- cargo clippy --locked --all-targets -- -D warnings
+
+bench:
+	@scripts/with rust -- cargo build --locked --release
+	@scripts/with postgres bench -- python3 bench/run.py $(BENCH)
