@@ -4,6 +4,7 @@ mod check;
 mod completions;
 mod demo;
 mod hash_password;
+mod health;
 mod import;
 mod init;
 mod install;
@@ -39,7 +40,12 @@ enum Command {
 
     // (catalog: Tenant, Usage)
 
-    // (config: Init, Import, Completions)
+    /// Write a starting configuration for a database
+    Init(init::Args),
+    /// Exit with 0 if the configured pooler answers, and with 1 if not
+    Health(health::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
 
     // (auth: HashPassword)
 }
@@ -52,7 +58,9 @@ impl Command {
 
             // (catalog)
 
-            // (config)
+            Self::Init(args) => init::run(args),
+            Self::Health(args) => health::run(args),
+            Self::Completions(args) => completions::run(args),
 
             // (auth)
         }
@@ -64,7 +72,7 @@ impl Command {
 struct ConfigPath {
     /// The configuration file
     #[arg(id = "config", short, long, value_name = "FILE", env = "LANDLORD_CONFIG")]
-    #[arg(default_value = "pooler.toml", global = true)]
+    #[arg(default_value = crate::config::DEFAULT_PATH, global = true)]
     path: PathBuf,
 }
 

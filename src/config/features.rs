@@ -46,14 +46,17 @@ pub(crate) struct AuthQuery {
     pub sql: String,
     pub url: ServerUrl,
     pub cache: Duration,
+    /// Whether users that only the query knows, and gives no tenant, log in as direct users.
+    pub direct: bool,
 }
 
 impl Auth {
     pub(super) fn read(section: &mut Section<'_>) -> Result<Self> {
         let (sql, url) = (section.optional("query")?, section.optional("query_url")?);
         let cache = section.or("query_cache", "30s")?;
+        let direct = section.or("query_direct", "false")?;
         let query = match (sql, url) {
-            (Some(sql), Some(url)) => Some(AuthQuery { sql, url, cache }),
+            (Some(sql), Some(url)) => Some(AuthQuery { sql, url, cache, direct }),
             (None, None) => None,
             (Some(_), None) => {
                 return Err(section.missing("query_url", "\"postgres://auth:password@host/app\""));

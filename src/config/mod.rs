@@ -2,6 +2,8 @@
 
 mod change;
 mod database;
+pub(crate) mod draft;
+mod environment;
 mod error;
 mod features;
 mod name;
@@ -29,12 +31,15 @@ pub(crate) use self::tree::read_text;
 pub(crate) use self::url::{ChannelBinding, Host, Role, ServerUrl, SslMode, SslNegotiation};
 pub(crate) use self::value::{Parse, Secret, words};
 
+use self::environment::Variables;
 use self::error::Origin;
 use self::name::SettingName;
 use self::section::{Context, Result, Section};
 use self::tree::Node;
 use self::value::{Mode, Positive, Size, Workers};
 use crate::tenancy::Directory;
+
+pub(crate) const DEFAULT_PATH: &str = "pooler.toml";
 
 /// A whole, valid configuration. docs/configuration.md describes each key.
 #[derive(Clone)]
@@ -80,12 +85,25 @@ struct Source {
 }
 
 impl Config {
+    /// Reads the file and the environment. Only the default file may be absent, so that a mistyped path
+    /// never yields some other configuration.
     pub(crate) fn load(path: &Path) -> Result<Self> {
-        let text = read_text(path).map_err(|error| {
-            let fix = "name a UTF-8 file with --config, or write one with `landlord init`";
-            Problem::new(format!("cannot be read: {error}"), fix).at(&Origin::File(path.into()), "")
-        })?;
-        Self::parse(&text, path)
+        let variables = Variables::of_process();
+        let may_be_absent = path == Path::new(DEFAULT_PATH) && variables.name_a_database();
+        let mut root = match read_text(path) {
+            Ok(text) => Node::from_toml(&text, path)?,
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound && may_be_absent => {
+                variables.simple_case()?
+            }
+            Err(error) => {
+                let fix = "name a UTF-8 file with --config, or write one with `landlord init`";
+                return Err(
+                    Problem::new(format!("cannot be read: {error}"), fix).at(&Origin::File(path.into()), "")
+                );
+            }
+        };
+        variables.override_keys(&mut root)?;
+        Self::read(Source { path: path.into(), root: root.into() })
     }
 
     /// Reads `text` as if it were the file at `path`.

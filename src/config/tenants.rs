@@ -10,7 +10,7 @@ use super::tree::Node;
 use super::url::Role;
 use super::value::{Parse, Positive, Secret};
 use crate::tenancy::{
-    Access, Directory, Limits, Membership, Placement, Rate, Tenant, TenantName, Tier, TierName, User,
+    Access, Direct, Directory, Limits, Membership, Placement, Rate, Tenant, TenantName, Tier, TierName, User,
     UserName,
 };
 use crate::wire::Setting;
@@ -269,17 +269,16 @@ fn read_access(section: &mut Section<'_>) -> Result<Access> {
     };
     let mut kinds =
         vec![section.optional("tenant")?.map(Access::Tenant), section.list("tenants")?.map(membership)];
-    for (key, access) in
-        [("admin", Access::Admin), ("monitor", Access::Monitor), ("maintenance", Access::Maintenance)]
-    {
-        kinds.push(section.or::<bool>(key, "false")?.then_some(access));
-    }
+    kinds.push(section.or::<bool>("maintenance", "false")?.then_some(Access::Maintenance));
+    let monitor = section.or::<bool>("monitor", "false")?.then_some(Access::Monitor);
+    let console = section.or::<bool>("admin", "false")?.then_some(Access::Admin).or(monitor);
     if section.or("direct", "false")? {
         let max_connections = section.optional("max_connections")?.map(Positive::get);
-        kinds.push(Some(Access::Direct(Box::new(crate::tenancy::Direct {
-            role: read_role(section)?,
-            max_connections,
-        }))));
+        kinds.push(Some(Access::Direct(
+            Direct { role: read_role(section)?, max_connections, console }.into(),
+        )));
+    } else {
+        kinds.push(console);
     }
     section.refuse_unknown_keys()?;
     let mut kinds = kinds.into_iter().flatten();

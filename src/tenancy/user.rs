@@ -44,12 +44,14 @@ pub(crate) enum Membership {
     Only(BTreeSet<TenantName>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Direct {
     /// `None` follows the database's `direct_role`.
     pub role: Option<Role>,
     /// `None` takes the database's `direct_connections`.
     pub max_connections: Option<u32>,
+    /// `Admin` or `Monitor`, for one who also uses the console, as PgBouncer allows.
+    pub console: Option<Access>,
 }
 
 impl Membership {
@@ -77,12 +79,25 @@ impl User {
         }
     }
 
+    /// `Admin` or `Monitor`, if this user may open the console.
+    pub(crate) fn console_access(&self) -> Option<&Access> {
+        match &self.access {
+            Access::Admin | Access::Monitor => Some(&self.access),
+            Access::Direct(direct) => direct.console.as_ref(),
+            _ => None,
+        }
+    }
+
     pub(crate) fn may_use(&self, database: &str) -> bool {
         self.databases.is_empty() || self.databases.iter().any(|name| name.as_str() == database)
     }
 
     /// A damaged verifier must not pass for plain text, and SCRAM offers one salt for both passwords.
     pub(crate) fn check_passwords(&self) -> Result<(), Problem> {
+        if self.passwords.iter().any(|secret| is_md5_hash(secret.expose())) {
+            let fix = "write the password itself, or a verifier from `landlord hash-password`";
+            return Err(Problem::new("an MD5 hash cannot serve a SCRAM login", fix));
+        }
         let verifiers =
             self.passwords.iter().filter_map(|secret| secret.expose().strip_prefix("SCRAM-SHA-256$"));
         let salts: Option<Vec<&str>> = verifiers.map(salt_of).collect();
@@ -108,4 +123,10 @@ fn salt_of(verifier: &str) -> Option<&str> {
     let ((iterations, salt), (stored, server)) = (head.split_once(':')?, keys.split_once(':')?);
     let is_whole = iterations.parse::<u32>().is_ok_and(|count| count > 0) && length(salt) > 0;
     (is_whole && length(stored) == 32 && length(server) == 32).then_some(head)
+}
+
+pub(crate) fn is_md5_hash(password: &str) -> bool {
+    password
+        .strip_prefix("md5")
+        .is_some_and(|hash| hash.len() == 32 && hash.bytes().all(|b| b.is_ascii_hexdigit()))
 }

@@ -1,0 +1,71 @@
+//! Writes a commented pooler.toml, for `landlord init` and `landlord import`.
+
+use std::fmt::{self, Write as _};
+use std::io::Write as _;
+use std::path::Path;
+
+use toml::Value;
+
+/// TOML text in the making. Names and values are quoted here, so any text is safe to pass.
+#[derive(Default)]
+pub(crate) struct Draft(String);
+
+impl Draft {
+    pub(crate) fn comment(&mut self, text: &str) {
+        for line in text.lines() {
+            let line: String = line.chars().filter(|c| !c.is_control()).collect();
+            self.line(format_args!("{}", format!("# {line}").trim_end()));
+        }
+    }
+
+    pub(crate) fn gap(&mut self) {
+        self.0.push('\n');
+    }
+
+    pub(crate) fn section(&mut self, path: &[&str]) {
+        self.gap();
+        self.line(format_args!("{}", heading(path)));
+    }
+
+    /// `note` follows on the same line, unless it is empty.
+    pub(crate) fn key(&mut self, key: &str, value: impl Into<Value>, note: &str) {
+        let gap = if note.is_empty() { "" } else { "  # " };
+        self.line(format_args!("{key} = {}{gap}{note}", value.into()));
+    }
+
+    fn line(&mut self, line: fmt::Arguments<'_>) {
+        // Writing to a string cannot fail.
+        let _ = writeln!(self.0, "{line}");
+    }
+
+    pub(crate) fn into_text(self) -> String {
+        self.0
+    }
+}
+
+/// `[users."john.doe"]`, with quotes only where TOML needs them.
+pub(crate) fn heading(path: &[&str]) -> String {
+    let is_bare =
+        |key: &str| !key.is_empty() && key.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b));
+    let keys: Vec<String> = path
+        .iter()
+        .map(|&key| if is_bare(key) { key.to_owned() } else { Value::from(key).to_string() })
+        .collect();
+    format!("[{}]", keys.join("."))
+}
+
+/// Writes `text` whole or not at all, readable by its owner alone because it holds passwords.
+pub(crate) fn save(path: &Path, text: &str, overwrite: bool) -> Result<(), String> {
+    let write = || -> std::io::Result<()> {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        let mut file = tempfile::NamedTempFile::new_in(folder.unwrap_or(Path::new(".")))?;
+        file.write_all(text.as_bytes())?;
+        if overwrite { file.persist(path) } else { file.persist_noclobber(path) }?.sync_all()
+    };
+    write().map_err(|error| match error.kind() {
+        std::io::ErrorKind::AlreadyExists => {
+            format!("{} exists; name another file with --config, or replace it with --force", path.display())
+        }
+        kind => format!("cannot write {}: {kind}", path.display()),
+    })
+}
