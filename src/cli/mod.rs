@@ -47,7 +47,8 @@ enum Command {
     /// Print a shell's completion script
     Completions(completions::Args),
 
-    // (auth: HashPassword)
+    /// Print the SCRAM verifier of a password, to keep in place of it
+    HashPassword(hash_password::Args),
 }
 
 impl Command {
@@ -62,7 +63,7 @@ impl Command {
             Self::Health(args) => health::run(args),
             Self::Completions(args) => completions::run(args),
 
-            // (auth)
+            Self::HashPassword(args) => hash_password::run(args),
         }
     }
 }

@@ -17,6 +17,8 @@ pub(crate) struct Tls {
     pub key: PathBuf,
     /// Signs the certificates that clients log in with.
     pub client_ca: Option<PathBuf>,
+    /// Lists the client certificates that are revoked.
+    pub client_crl: Option<PathBuf>,
     /// Refuses plain TCP from loopback too. From elsewhere that depends on `allow_plaintext`.
     pub required: bool,
 }
@@ -27,6 +29,7 @@ impl Tls {
             cert: section.required("cert", "\"server.crt\"")?,
             key: section.required("key", "\"server.key\"")?,
             client_ca: section.optional("client_ca")?,
+            client_crl: section.optional("client_crl")?,
             required: section.or("required", "false")?,
         })
     }
@@ -53,7 +56,7 @@ pub(crate) struct AuthQuery {
 impl Auth {
     pub(super) fn read(section: &mut Section<'_>) -> Result<Self> {
         let (sql, url) = (section.optional("query")?, section.optional("query_url")?);
-        let cache = section.or("query_cache", "30s")?;
+        let cache = section.or("query_cache", "1s")?;
         let direct = section.or("query_direct", "false")?;
         let query = match (sql, url) {
             (Some(sql), Some(url)) => Some(AuthQuery { sql, url, cache, direct }),
@@ -92,8 +95,14 @@ pub(crate) struct Jwt {
     pub audience: String,
     pub algorithms: Vec<jsonwebtoken::Algorithm>,
     pub tenant_claim: String,
+    pub tenant_key: TenantKey,
     pub leeway: Duration,
     pub refresh: Duration,
+}
+
+words! {
+    /// What a token's tenant claim holds.
+    TenantKey { Name = "name", Id = "id" }
 }
 
 impl Jwt {
@@ -118,6 +127,7 @@ impl Jwt {
             issuer: section.required("issuer", "\"https://login.example.com/\"")?,
             audience: section.required("audience", "\"landlord\"")?,
             tenant_claim: section.or("tenant_claim", "tenant")?,
+            tenant_key: section.or("tenant_key", "name")?,
             leeway: section.or::<Option<Duration>>("leeway", "30s")?.unwrap_or_default(),
             refresh: section.or("refresh", "5min")?,
         })

@@ -23,7 +23,7 @@ pub(crate) use self::change::Reloaded;
 pub(crate) use self::database::{Database, DirectRole, Maintenance, PoolMode, Stamp};
 pub(crate) use self::error::{ConfigError, Problem, suggest};
 pub(crate) use self::features::{
-    Auth, AuthQuery, Catalog, Http, Jwt, JwtKeys, LogFormat, LogLevel, Redis, Tls,
+    Auth, AuthQuery, Catalog, Http, Jwt, JwtKeys, LogFormat, LogLevel, Redis, TenantKey, Tls,
 };
 pub(crate) use self::name::{DatabaseName, Identifier, MAX_NAME, name};
 pub(crate) use self::section::Entry;

@@ -56,6 +56,10 @@ name! {
 }
 
 impl DatabaseName {
+    pub(crate) fn console() -> Self {
+        Self("landlord".into())
+    }
+
     /// Whether `name` asks for the admin console.
     pub(crate) fn is_console(name: &str) -> bool {
         matches!(name, "landlord" | "pgbouncer")

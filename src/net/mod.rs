@@ -5,6 +5,6 @@ mod peer;
 mod stream;
 pub(crate) mod tls;
 
-pub(crate) use certificate::{common_name, end_point_hash};
+pub(crate) use certificate::Certificate;
 pub(crate) use peer::Peer;
 pub(crate) use stream::Stream;

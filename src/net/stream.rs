@@ -4,10 +4,11 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsStream;
+
+use super::Certificate;
 
 /// TLS buffers what is written, so every write must be followed by a flush.
 #[derive(Debug)]
@@ -45,9 +46,9 @@ impl Stream {
     }
 
     /// The certificate that the other end presented in the TLS handshake.
-    pub(crate) fn peer_certificate(&self) -> Option<&CertificateDer<'static>> {
+    pub(crate) fn peer_certificate(&self) -> Option<Certificate> {
         match self {
-            Self::Tls(tls) => tls.get_ref().1.peer_certificates()?.first(),
+            Self::Tls(tls) => Certificate::decode(tls.get_ref().1.peer_certificates()?.first()?),
             _ => None,
         }
     }

@@ -32,10 +32,8 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
     PROVIDER.clone()
 }
 
-/// The text of a UTF-8 file, without the byte order mark that some editors add.
 pub(crate) fn read_text(path: &Path) -> Result<String, FileError> {
-    let text = std::fs::read_to_string(path).map_err(|error| FileError::new(path, error))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    crate::config::read_text(path).map_err(|error| FileError::new(path, error))
 }
 
 /// Every certificate in the file, in order; there is at least one.
@@ -65,4 +63,16 @@ pub(crate) fn system_certificates() -> &'static [CertificateDer<'static>] {
     static FOUND: LazyLock<Vec<CertificateDer<'static>>> =
         LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
     &FOUND
+}
+
+/// A TLS error in words, with the fix for those that usual ways of making certificates lead to.
+pub(crate) fn describe(error: &rustls::Error) -> String {
+    let text = error.to_string();
+    if text.contains("UnsupportedCertVersion") {
+        "the certificate is X.509 version 1; issue it again with an extension, such as subjectAltName".into()
+    } else if text.contains("KeyMismatch") {
+        "the certificate and the private key do not belong together".into()
+    } else {
+        text
+    }
 }

@@ -1,0 +1,88 @@
+//! TLS towards clients: our certificate, and the authority that signs theirs.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use rustls::ServerConfig;
+use rustls::pki_types::CertificateRevocationListDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use crate::config::Tls;
+use crate::net::Certificate;
+use crate::net::tls::{self, FileError};
+
+pub(crate) struct Acceptor {
+    acceptor: TlsAcceptor,
+    /// What SCRAM-SHA-256-PLUS binds to. It goes with the certificate, so a renewal cannot split the two.
+    pub(crate) binding: Option<Vec<u8>>,
+}
+
+impl Acceptor {
+    pub(super) fn load(settings: &Tls) -> Result<Self, FileError> {
+        let chain = tls::read_certificates(&settings.cert)?;
+        let binding = chain.first().and_then(|leaf| Certificate::decode(leaf)?.end_point_hash());
+        let clients = match &settings.client_ca {
+            Some(authority) => client_verifier(authority, settings.client_crl.as_deref())?,
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
+        let key = tls::read_key(&settings.key)?;
+        let mut config = ServerConfig::builder_with_provider(tls::provider())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_client_cert_verifier(clients).with_single_cert(chain, key))
+            .map_err(|error| FileError::new(&settings.cert, tls::describe(&error)))?;
+        config.alpn_protocols = vec![tls::ALPN.to_vec()];
+        // As in PostgreSQL, sessions are never resumed: every connection shows its certificate anew.
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
+        Ok(Self { acceptor: Arc::new(config).into(), binding })
+    }
+
+    /// Completes a handshake whose first bytes, `hello`, have been read already.
+    pub(crate) async fn accept(&self, socket: TcpStream, hello: BytesMut) -> io::Result<TlsStream<TcpStream>> {
+        let mut fed = Ok(());
+        let handshake = self.acceptor.accept_with(socket, |connection| {
+            let mut rest = &hello[..];
+            while fed.is_ok() && !rest.is_empty() {
+                fed = match connection.read_tls(&mut rest) {
+                    Ok(1..) => connection.process_new_packets().map(drop).map_err(io::Error::other),
+                    _ => Err(io::ErrorKind::InvalidData.into()),
+                };
+            }
+        });
+        drop(hello);
+        match fed {
+            Ok(()) => handshake.await,
+            Err(error) => {
+                // One poll sends the alert that tells the client why.
+                futures_util::FutureExt::now_or_never(handshake);
+                Err(error)
+            }
+        }
+    }
+}
+
+/// A certificate is optional, since other users have passwords; one that is shown must be good.
+fn client_verifier(authority: &Path, revoked: Option<&Path>) -> Result<Arc<dyn ClientCertVerifier>, FileError> {
+    let roots = tls::trust(authority, &tls::read_certificates(authority)?)?;
+    WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider())
+        .with_crls(revoked.map(read_revocations).transpose()?.unwrap_or_default())
+        .only_check_end_entity_revocation()
+        .allow_unauthenticated()
+        .build()
+        .map_err(|error| FileError::new(revoked.unwrap_or(authority), error))
+}
+
+fn read_revocations(path: &Path) -> Result<Vec<CertificateRevocationListDer<'static>>, FileError> {
+    let text = tls::read_text(path)?;
+    match CertificateRevocationListDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(lists) if !lists.is_empty() => Ok(lists),
+        _ => Err(FileError::new(path, "expected PEM blocks that start with -----BEGIN X509 CRL-----")),
+    }
+}

@@ -1,0 +1,153 @@
+//! Bounds the logins in progress and the clients logged in, and keeps a storm of logins from stalling queries.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, oneshot};
+
+/// More logins than this at once are a storm, and take turns.
+const CALM: usize = 16;
+/// Steps of logins that may run between two looks at the sockets of clients that are in.
+const TURNS: usize = 8;
+/// Strangers must not be able to fill the disk, or to block a worker on a slow log.
+const LINES_PER_SECOND: u32 = 50;
+
+pub(crate) struct Lobby {
+    waiting: Mutex<Waiting>,
+    turns: Semaphore,
+    seated: Arc<AtomicUsize>,
+    logged: Mutex<Logged>,
+}
+
+#[derive(Default)]
+struct Logged {
+    since: Option<Instant>,
+    lines: u32,
+    skipped: u64,
+}
+
+#[derive(Default)]
+struct Waiting {
+    next: u64,
+    /// Oldest first. Dropping a sender evicts its login.
+    logins: BTreeMap<u64, oneshot::Sender<()>>,
+}
+
+impl Default for Lobby {
+    fn default() -> Self {
+        Self { waiting: Mutex::default(), turns: Semaphore::new(TURNS), seated: Arc::default(), logged: Mutex::default() }
+    }
+}
+
+impl Lobby {
+    /// Admits a new connection. A full lobby evicts its oldest: refusing the newest would let
+    /// anyone keep everybody out by opening connections and saying nothing.
+    pub(crate) fn enter(&self, capacity: usize) -> Ticket<'_> {
+        let (sender, eviction) = oneshot::channel();
+        let mut waiting = self.waiting.lock();
+        while waiting.logins.len() >= capacity.max(1) {
+            waiting.logins.pop_first();
+        }
+        waiting.next += 1;
+        let number = waiting.next;
+        waiting.logins.insert(number, sender);
+        Ticket { lobby: self, number, eviction }
+    }
+
+    /// Waits, in a storm, for this login's turn at the processor.
+    ///
+    /// The turn is held across a yield, which tokio resumes only after it has polled for I/O. So however many
+    /// logins are runnable, few stand in the run queue ahead of a query.
+    pub(crate) async fn turn(&self, cost: Cost) {
+        if self.waiting.lock().logins.len() > CALM {
+            let _turn = self.turns.acquire_many(cost as u32).await;
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Whether a refusal may be logged now and, if so, how many before it were not.
+    pub(crate) fn may_log(&self) -> Option<u64> {
+        let mut logged = self.logged.lock();
+        if logged.since.is_none_or(|since| since.elapsed().as_secs() >= 1) {
+            (logged.since, logged.lines) = (Some(Instant::now()), 0);
+        }
+        if logged.lines == LINES_PER_SECOND {
+            logged.skipped += 1;
+            return None;
+        }
+        logged.lines += 1;
+        Some(std::mem::take(&mut logged.skipped))
+    }
+
+    /// A place among at most `capacity` clients.
+    pub(crate) fn seat(&self, capacity: usize) -> Option<Seat> {
+        let take = |seated: usize| (seated < capacity).then(|| seated + 1);
+        self.seated.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).ok()?;
+        Some(Seat(self.seated.clone()))
+    }
+}
+
+/// What a step of a login takes of the processor, in turns.
+#[derive(Clone, Copy)]
+pub(crate) enum Cost {
+    Message = 1,
+    /// Public-key cryptography, which takes up to a millisecond.
+    Signature = TURNS as isize,
+}
+
+/// A login in progress.
+pub(crate) struct Ticket<'a> {
+    lobby: &'a Lobby,
+    number: u64,
+    eviction: oneshot::Receiver<()>,
+}
+
+impl Ticket<'_> {
+    pub(crate) async fn evicted(&mut self) {
+        let _ = (&mut self.eviction).await;
+    }
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        // Closed first, so that dropping the sender does not wake this very task.
+        self.eviction.close();
+        self.lobby.waiting.lock().logins.remove(&self.number);
+    }
+}
+
+/// A client's place under `max_clients`, freed on drop.
+pub(crate) struct Seat(Arc<AtomicUsize>);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn in_a_storm_few_steps_run_ahead_of_another_task() {
+        let (lobby, steps) = (Arc::new(Lobby::default()), Arc::new(AtomicUsize::new(0)));
+        let _storm: Vec<_> = (0..=CALM).map(|_| lobby.enter(100)).collect();
+        for _ in 0..200 {
+            let (lobby, steps) = (lobby.clone(), steps.clone());
+            tokio::spawn(async move {
+                lobby.turn(Cost::Signature).await;
+                steps.fetch_add(1, Ordering::Relaxed);
+            });
+        }
+        let seen = steps.clone();
+        let ahead = tokio::spawn(async move { seen.load(Ordering::Relaxed) }).await.unwrap();
+        assert!(ahead < 10, "{ahead} steps ran first");
+        while steps.load(Ordering::Relaxed) < 200 {
+            tokio::task::yield_now().await;
+        }
+    }
+}

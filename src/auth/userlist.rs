@@ -1,0 +1,90 @@
+//! Reads PgBouncer's userlist.txt: a line for each user, as `"name" "password"`.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::verifier::{self, Verifier};
+use crate::config::Secret;
+use crate::net::tls::{FileError, read_text};
+
+/// Passwords, plain or as verifiers, by user name.
+pub(crate) type Userlist = HashMap<String, Secret>;
+
+pub(crate) fn read(path: &Path) -> Result<Userlist, FileError> {
+    let mut users = Userlist::new();
+    for (line, number) in read_text(path)?.lines().map(str::trim).zip(1..) {
+        if line.is_empty() || line.starts_with([';', '#']) {
+            continue;
+        }
+        // The line itself is never quoted: it holds a password.
+        let problem = |what: &str| FileError::new(path, format!("line {number}: {what}"));
+        let (name, password) = entry(line).ok_or_else(|| problem(r#"expected "name" "password", in quotes"#))?;
+        if password.starts_with(verifier::PREFIX) && Verifier::parse(&password).is_none() {
+            return Err(problem("the SCRAM verifier is damaged; make it again with `landlord hash-password`"));
+        }
+        if password.is_empty() || is_md5_hash(&password) {
+            let fix = "an empty or MD5 password cannot serve a SCRAM login; use `landlord hash-password`";
+            tracing::warn!(user = ?name, "{}", problem(fix));
+            users.remove(&name);
+        } else {
+            users.insert(name, Secret::new(&password));
+        }
+    }
+    Ok(users)
+}
+
+pub(super) fn is_md5_hash(password: &str) -> bool {
+    password.strip_prefix("md5").is_some_and(|hash| hash.len() == 32 && hash.bytes().all(|b| b.is_ascii_hexdigit()))
+}
+
+/// The first two fields; PgBouncer ignores whatever follows them.
+fn entry(line: &str) -> Option<(String, String)> {
+    let (name, rest) = quoted(line)?;
+    Some((name, quoted(rest.trim_start())?.0))
+}
+
+/// A field in double quotes, in which two of them stand for one, and the text after it.
+fn quoted(text: &str) -> Option<(String, &str)> {
+    let (mut field, mut rest) = (String::new(), text.strip_prefix('"')?);
+    loop {
+        let (part, after) = rest.split_once('"')?;
+        field.push_str(part);
+        let Some(more) = after.strip_prefix('"') else { return Some((field, after)) };
+        field.push('"');
+        rest = more;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn users(text: &str) -> Result<Vec<String>, String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let users = read(file.path()).map_err(|error| error.to_string())?;
+        let mut users: Vec<_> = users.iter().map(|(name, secret)| format!("{name}={}", secret.expose())).collect();
+        users.sort();
+        Ok(users)
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_as_a_clean_one() {
+        let text = "\u{feff}\"ann\" \"old\"\r\n\r\n; note\r\n  \"b\"\"ob\"\t\"a b\"\"\" \"\"\r\n\"ann\" \"new\"";
+        assert_eq!(users(text).unwrap(), ["ann=new", "b\"ob=a b\""]);
+    }
+
+    #[test]
+    fn an_md5_hash_or_an_empty_field_is_never_taken_for_a_password() {
+        let text = format!("\"ann\" \"md5{}\"\n\"bob\" \"\"\n\"cy\" \"md5\"", "0a".repeat(16));
+        assert_eq!(users(&text).unwrap(), ["cy=md5"]);
+    }
+
+    #[test]
+    fn a_bad_line_is_numbered_and_not_quoted() {
+        for line in ["ann hunter2", "\"ann\" \"hunter2", "\"ann\" \"SCRAM-SHA-256$hunter2\""] {
+            let error = users(&format!("\n{line}")).unwrap_err();
+            assert!(error.contains("line 2") && !error.contains("hunter2"), "{error}");
+        }
+    }
+}

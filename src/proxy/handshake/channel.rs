@@ -1,0 +1,176 @@
+//! A client's connection before it has logged in: bounded reads, batched writes, and the switch to TLS.
+
+use std::io;
+
+use bytes::{Buf, BufMut, BytesMut};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::Failure;
+use super::startup::{self, Opening, Startup, violation};
+use crate::auth::{Acceptor, Cost, Lobby};
+use crate::net::{Stream, tls};
+use crate::wire::{self, Header, Refusal, Severity};
+
+/// The first byte of a TLS handshake; no startup packet is long enough to start with it.
+const TLS_HANDSHAKE: u8 = 0x16;
+const TLS_HEADER: usize = 5;
+const MAX_TLS_RECORD: usize = 16 * 1024;
+/// Room for a usual startup packet or SCRAM message in one read.
+const READ_SIZE: usize = 512;
+
+pub(super) struct Channel<'a> {
+    lobby: &'a Lobby,
+    /// Absent only during the TLS handshake, and after one that failed.
+    stream: Option<Stream>,
+    input: BytesMut,
+    output: BytesMut,
+}
+
+/// The codes of the Authentication messages that we send.
+#[derive(Clone, Copy)]
+pub(super) enum Step {
+    Ok = 0,
+    Cleartext = 3,
+    Sasl = 10,
+    SaslContinue = 11,
+    SaslFinal = 12,
+}
+
+impl<'a> Channel<'a> {
+    pub(super) fn new(stream: Stream, lobby: &'a Lobby) -> Self {
+        Self { lobby, stream: Some(stream), input: BytesMut::new(), output: BytesMut::new() }
+    }
+
+    pub(super) fn stream(&mut self) -> io::Result<&mut Stream> {
+        self.stream.as_mut().ok_or_else(|| io::ErrorKind::NotConnected.into())
+    }
+
+    /// The stream, what is still to be sent, and what the client sent ahead. Spare capacity is let go.
+    pub(super) fn into_parts(self) -> Option<(Stream, BytesMut, BytesMut)> {
+        Some((self.stream?, self.output, BytesMut::from(&self.input[..])))
+    }
+
+    /// Settles encryption, and returns the startup packet or cancel request that follows.
+    pub(super) async fn open(&mut self, acceptor: Option<&Acceptor>) -> Result<Opening, Failure> {
+        let acceptor = acceptor.filter(|_| matches!(self.stream, Some(Stream::Tcp(_))));
+        let (mut may_ask_tls, mut may_ask_gss) = (true, true);
+        self.fill(1).await?;
+        if self.input[0] == TLS_HANDSHAKE {
+            let acceptor = acceptor.ok_or_else(|| io::Error::other("the client began TLS, which is off"))?;
+            Box::pin(self.start_tls(acceptor, Some(tls::ALPN))).await?;
+            (may_ask_tls, may_ask_gss) = (false, false);
+        }
+        loop {
+            match (self.packet().await?, acceptor) {
+                (Opening::Tls, Some(acceptor)) if may_ask_tls => {
+                    // Anyone on the path could have put these bytes here.
+                    if !self.input.is_empty() {
+                        return Err(violation("received unencrypted data after SSL request").into());
+                    }
+                    self.output.put_u8(b'S');
+                    Box::pin(self.start_tls(acceptor, None)).await?;
+                    (may_ask_tls, may_ask_gss) = (false, false);
+                }
+                (Opening::Tls, _) if std::mem::take(&mut may_ask_tls) => self.output.put_u8(b'N'),
+                (Opening::Gss, _) if std::mem::take(&mut may_ask_gss) => self.output.put_u8(b'N'),
+                (opening, _) => return Ok(opening),
+            }
+        }
+    }
+
+    async fn packet(&mut self) -> Result<Opening, Failure> {
+        loop {
+            if let Some((opening, size)) = startup::parse(&self.input)? {
+                self.input.advance(size);
+                return Ok(opening);
+            }
+            self.fill(self.input.len() + 1).await?;
+        }
+    }
+
+    /// Every byte read so far goes to TLS, so none is left to pass for encrypted.
+    async fn start_tls(&mut self, acceptor: &Acceptor, protocol: Option<&[u8]>) -> io::Result<()> {
+        // The signature is made when the hello is whole, so that is the moment to wait for a turn.
+        self.fill(TLS_HEADER).await?;
+        let record = usize::from(u16::from_be_bytes([self.input[3], self.input[4]]));
+        if self.input[0] != TLS_HANDSHAKE || record > MAX_TLS_RECORD {
+            return Err(io::Error::other("expected a TLS handshake"));
+        }
+        self.fill(TLS_HEADER + record).await?;
+        self.lobby.turn(Cost::Signature).await;
+
+        let Some(Stream::Tcp(socket)) = self.stream.take() else { return Err(io::ErrorKind::Unsupported.into()) };
+        let stream = acceptor.accept(socket, std::mem::take(&mut self.input)).await?;
+        if protocol.is_some() && stream.get_ref().1.alpn_protocol() != protocol {
+            return Err(io::Error::other("direct TLS needs the ALPN protocol \"postgresql\""));
+        }
+        self.stream = Some(Stream::tls(stream));
+        Ok(())
+    }
+
+    /// Queues NegotiateProtocolVersion, if the client asked for more than it gets.
+    pub(super) fn negotiate(&mut self, startup: &Startup) {
+        let Some(declined) = &startup.declined else { return };
+        wire::message(&mut self.output, b'v', |out| {
+            out.put_i32(startup.protocol as i32);
+            out.put_u32(declined.len() as u32);
+            declined.iter().for_each(|extension| wire::put_cstr(out, extension));
+        });
+    }
+
+    /// Queues an Authentication message.
+    pub(super) fn say(&mut self, step: Step, data: &[u8]) {
+        wire::message(&mut self.output, b'R', |out| {
+            out.put_i32(step as i32);
+            out.put_slice(data);
+        });
+    }
+
+    /// The body of the client's next password or SASL message.
+    pub(super) async fn answer(&mut self, limit: usize) -> Result<BytesMut, Failure> {
+        self.flush().await?;
+        self.fill(Header::SIZE).await?;
+        match Header::peek(&self.input)? {
+            Some(header @ Header { tag: b'p', body }) if body <= limit => {
+                self.fill(header.total()).await?;
+                Ok(self.input.split_to(header.total()).split_off(Header::SIZE))
+            }
+            Some(Header { tag: b'p', .. }) => {
+                Err(violation(format!("an authentication message may have at most {limit} bytes")).into())
+            }
+            Some(Header { tag: b'X', .. }) => Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
+            _ => Err(violation("expected a password response").into()),
+        }
+    }
+
+    /// Sends a fatal error after whatever is queued.
+    pub(super) async fn refuse(&mut self, refusal: &Refusal) -> io::Result<()> {
+        refusal.write(Severity::Fatal, &mut self.output);
+        self.flush().await?;
+        self.stream()?.shutdown().await
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        if let Some(stream) = self.stream.as_mut().filter(|_| !self.output.is_empty()) {
+            stream.write_all_buf(&mut self.output).await?;
+            stream.flush().await?;
+        }
+        Ok(())
+    }
+
+    /// Sends what is queued and reads until `size` bytes are in hand. Memory grows with what really arrives.
+    async fn fill(&mut self, size: usize) -> io::Result<()> {
+        while self.input.len() < size {
+            self.flush().await?;
+            let stream = self.stream.as_mut().ok_or(io::ErrorKind::NotConnected)?;
+            if self.input.capacity() - self.input.len() < READ_SIZE / 2 {
+                self.input.reserve(READ_SIZE);
+            }
+            if stream.read_buf(&mut self.input).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            self.lobby.turn(Cost::Message).await;
+        }
+        Ok(())
+    }
+}

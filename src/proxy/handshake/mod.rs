@@ -1,0 +1,180 @@
+//! Takes a new connection from its first byte to a client that is known and allowed in.
+
+mod admit;
+mod channel;
+mod prove;
+mod startup;
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::BytesMut;
+
+use self::admit::{Admission, Destination};
+use self::channel::{Channel, Step};
+pub(crate) use self::startup::Protocol;
+use self::startup::{Opening, Startup, violation};
+use crate::auth::{Claim, Seat};
+use crate::config::{Config, DatabaseName};
+use crate::net::{Peer, Stream};
+use crate::state::State;
+use crate::tenancy::{Access, Tenant, User};
+use crate::wire::{CancelKey, Malformed, Refusal, Setting, SqlState};
+
+/// How long a refused client has to take its error.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+pub(crate) enum Arrival {
+    Cancel(CancelKey),
+    Console(Login),
+    Pooled(Login),
+}
+
+/// A client that has proved who it is and has not been greeted yet.
+pub(crate) struct Login {
+    pub(crate) stream: Stream,
+    pub(crate) peer: Peer,
+    /// Ends with AuthenticationOk. Unsent, so that it shares a write with the greeting.
+    pub(crate) pending: BytesMut,
+    /// What the client sent without waiting for the greeting.
+    pub(crate) early: BytesMut,
+    pub(crate) user: Arc<User>,
+    /// False for a user that came from the auth query and is in no directory.
+    pub(crate) listed: bool,
+    pub(crate) database: DatabaseName,
+    /// The tenant for the whole connection. A service login without one chooses for each transaction.
+    pub(crate) tenant: Option<Arc<Tenant>>,
+    /// From the startup packet and its `options`: each name once, and never the one that chose the tenant.
+    pub(crate) settings: Vec<Setting>,
+    pub(crate) protocol: Protocol,
+    /// When the token that it logged in with runs out.
+    pub(crate) expires: Option<SystemTime>,
+    /// Counts against `max_clients` until it is dropped.
+    pub(crate) seat: Option<Seat>,
+}
+
+/// How a login ends without a client.
+enum Failure {
+    /// There is no one to tell.
+    Gone(io::Error),
+    /// The second part is a cause for the log alone.
+    Refused(Refusal, Option<&'static str>),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Gone(error)
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal, None)
+    }
+}
+
+impl From<Malformed> for Failure {
+    fn from(error: Malformed) -> Self {
+        violation(error.0).into()
+    }
+}
+
+enum Purpose {
+    Cancel(CancelKey),
+    Session(Admission),
+}
+
+/// `None` if the client left or was refused, in which case it has been told why.
+pub(crate) async fn accept(state: &Arc<State>, stream: Stream, peer: Peer) -> Option<Arrival> {
+    let config = state.config.load_full();
+    let mut ticket = state.auth.lobby.enter(config.max_pending_logins);
+    let mut channel = Channel::new(stream, &state.auth.lobby);
+    let mut name = None;
+    let outcome = tokio::select! {
+        biased;
+        outcome = converse(state, &config, &mut channel, peer, &mut name) => outcome,
+        () = tokio::time::sleep(config.login_timeout) => {
+            let limit = humantime::format_duration(config.login_timeout);
+            Err(Refusal::new(SqlState::QUERY_CANCELED, format!("the login took over {limit}")).into())
+        }
+        () = ticket.evicted() => {
+            Err(Refusal::new(SqlState::TOO_MANY_CONNECTIONS, "too many logins are in progress").into())
+        }
+    };
+    drop(ticket);
+    match outcome {
+        Ok(Purpose::Cancel(key)) => return Some(Arrival::Cancel(key)),
+        Ok(Purpose::Session(admission)) => return arrive(channel, peer, admission),
+        // Port probes and health checks end this way.
+        Err(Failure::Gone(error)) if is_hang_up(&error) => tracing::debug!(%peer, "left before logging in"),
+        Err(Failure::Gone(error)) => log_refusal(state, peer, name, &error.to_string()),
+        Err(Failure::Refused(refusal, cause)) => {
+            let told = [Some(refusal.message.as_str()), refusal.detail.as_deref(), cause];
+            log_refusal(state, peer, name, &told.into_iter().flatten().collect::<Vec<_>>().join(": "));
+            let _ = tokio::time::timeout(FAREWELL, channel.refuse(&refusal)).await;
+        }
+    }
+    None
+}
+
+/// Leaves the login's name in `name` as soon as it is known, for the log of a failure.
+async fn converse(
+    state: &State,
+    config: &Config,
+    channel: &mut Channel<'_>,
+    peer: Peer,
+    name: &mut Option<String>,
+) -> Result<Purpose, Failure> {
+    let sources = state.auth.sources();
+    let mut startup: Startup = match channel.open(sources.acceptor.as_ref()).await? {
+        Opening::Startup(startup) => startup,
+        // Many drivers cancel in the clear even where the session has TLS.
+        Opening::Cancel(key) => return Ok(Purpose::Cancel(key)),
+        Opening::Tls | Opening::Gss => return Err(violation("encryption was negotiated already").into()),
+    };
+    let name = name.insert(std::mem::take(&mut startup.user));
+    if !channel.stream()?.is_tls() && needs_tls(config, peer) {
+        return Err(prove::tls_required("this pooler accepts only TLS connections").into());
+    }
+    channel.negotiate(&startup);
+    let claim = Claim::new(&state.directory.load(), name, peer);
+    let proven = prove::identity(&state.auth, &sources, channel, claim).await?;
+    Ok(Purpose::Session(admit::decide(state, proven, startup)?))
+}
+
+fn needs_tls(config: &Config, peer: Peer) -> bool {
+    peer.ip().is_some_and(|address| {
+        config.tls.as_ref().is_some_and(|tls| tls.required || !(address.is_loopback() || config.allow_plaintext))
+    })
+}
+
+fn arrive(mut channel: Channel<'_>, peer: Peer, admission: Admission) -> Option<Arrival> {
+    let Admission { destination, database, user, listed, tenant, settings, protocol, expires, seat } = admission;
+    let (name, tenant_name) = (user.name.as_str(), tenant.as_ref().map(|tenant| tenant.name.as_str()));
+    match user.access {
+        Access::Maintenance => tracing::warn!(user = name, %database, %peer, "maintenance login"),
+        _ => tracing::debug!(user = name, tenant = tenant_name, %database, %peer, "login"),
+    }
+    channel.say(Step::Ok, &[]);
+    let (stream, pending, early) = channel.into_parts()?;
+    let login =
+        Login { stream, peer, pending, early, user, listed, database, tenant, settings, protocol, expires, seat };
+    Some(match destination {
+        Destination::Console => Arrival::Console(login),
+        Destination::Pool => Arrival::Pooled(login),
+    })
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe)
+}
+
+/// A stranger's text is logged quoted, so that it cannot forge a line.
+fn log_refusal(state: &State, peer: Peer, name: Option<String>, cause: &str) {
+    if let Some(unlogged) = state.auth.lobby.may_log() {
+        let unlogged = (unlogged > 0).then_some(unlogged);
+        tracing::warn!(user = name.as_deref(), %peer, cause, unlogged, "login refused");
+    }
+}
