@@ -45,7 +45,11 @@ impl Acceptor {
     }
 
     /// Completes a handshake whose first bytes, `hello`, have been read already.
-    pub(crate) async fn accept(&self, socket: TcpStream, hello: BytesMut) -> io::Result<TlsStream<TcpStream>> {
+    pub(crate) async fn accept(
+        &self,
+        socket: TcpStream,
+        hello: BytesMut,
+    ) -> io::Result<TlsStream<TcpStream>> {
         let mut fed = Ok(());
         let handshake = self.acceptor.accept_with(socket, |connection| {
             let mut rest = &hello[..];
@@ -69,7 +73,10 @@ impl Acceptor {
 }
 
 /// A certificate is optional, since other users have passwords; one that is shown must be good.
-fn client_verifier(authority: &Path, revoked: Option<&Path>) -> Result<Arc<dyn ClientCertVerifier>, FileError> {
+fn client_verifier(
+    authority: &Path,
+    revoked: Option<&Path>,
+) -> Result<Arc<dyn ClientCertVerifier>, FileError> {
     let roots = tls::trust(authority, &tls::read_certificates(authority)?)?;
     WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider())
         .with_crls(revoked.map(read_revocations).transpose()?.unwrap_or_default())

@@ -156,8 +156,9 @@ fn read_jwks(text: &str, wanted: impl Fn(&Jwk) -> bool) -> Result<Vec<PublicKey>
     struct Set {
         keys: Vec<serde_json::Value>,
     }
-    let set: Set = serde_json::from_str(text)
-        .map_err(|error| format!("line {}: expected a JWKS, {{\"keys\": […]}}, or PEM public keys", error.line()))?;
+    let set: Set = serde_json::from_str(text).map_err(|error| {
+        format!("line {}: expected a JWKS, {{\"keys\": […]}}, or PEM public keys", error.line())
+    })?;
     let read = |value: serde_json::Value| {
         let algorithm = value.get("alg").and_then(|name| name.as_str()).map(str::to_owned);
         let jwk: Jwk = serde_json::from_value(value).ok().filter(&wanted)?;

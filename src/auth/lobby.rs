@@ -38,7 +38,12 @@ struct Waiting {
 
 impl Default for Lobby {
     fn default() -> Self {
-        Self { waiting: Mutex::default(), turns: Semaphore::new(TURNS), seated: Arc::default(), logged: Mutex::default() }
+        Self {
+            waiting: Mutex::default(),
+            turns: Semaphore::new(TURNS),
+            seated: Arc::default(),
+            logged: Mutex::default(),
+        }
     }
 }
 

@@ -109,7 +109,9 @@ impl Authenticator {
                 tokio::time::sleep(WATCH_INTERVAL).await;
                 let current = self.sources();
                 let seen = current.clone();
-                let Ok(Some(next)) = tokio::task::spawn_blocking(move || seen.renewed()).await else { continue };
+                let Ok(Some(next)) = tokio::task::spawn_blocking(move || seen.renewed()).await else {
+                    continue;
+                };
                 let _reloading = self.reloading.lock();
                 self.sources.compare_and_swap(&current, next.into());
             }
@@ -132,9 +134,15 @@ impl Authenticator {
     /// The passwords that prove a claim: the user's own, else the userlist's, else the auth query's.
     ///
     /// The query may also supply the user. It fails only if the query cannot be run.
-    pub(crate) async fn passwords(&self, sources: &Sources, claim: &mut Claim<'_>) -> Result<Passwords, Refusal> {
+    pub(crate) async fn passwords(
+        &self,
+        sources: &Sources,
+        claim: &mut Claim<'_>,
+    ) -> Result<Passwords, Refusal> {
         let found = match &claim.user {
-            Some(user) if !user.passwords.is_empty() => return Ok(sources.passwords(&user.passwords, claim.name)),
+            Some(user) if !user.passwords.is_empty() => {
+                return Ok(sources.passwords(&user.passwords, claim.name));
+            }
             // Such a user has a password only if its own entry gives one.
             Some(user) if user.certificate.is_some() || user.token => Vec::new(),
             Some(user) => sources.look_up(&user.name).await?,
@@ -160,7 +168,12 @@ impl Authenticator {
     }
 
     /// The server-final message, if the proof is good.
-    pub(crate) async fn check(&self, claim: &Claim<'_>, passwords: &Passwords, proof: &scram::Proof) -> Option<String> {
+    pub(crate) async fn check(
+        &self,
+        claim: &Claim<'_>,
+        passwords: &Passwords,
+        proof: &scram::Proof,
+    ) -> Option<String> {
         let is_direct = claim.user.as_ref().is_some_and(|user| matches!(user.access, Access::Direct(_)));
         let check = self.deriver.find(passwords, |verifier| {
             let (client_key, signature) = proof.check(verifier)?;

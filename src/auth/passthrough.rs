@@ -54,7 +54,12 @@ impl PassThrough {
     }
 
     pub(crate) fn finish(&self, outcome: &[u8]) -> Result<(), Malformed> {
-        let expected = format!("v={}", STANDARD.encode(mac(&self.verifier.server_key, self.transcript.as_bytes())));
-        if expected.as_bytes().ct_eq(outcome).into() { Ok(()) } else { Err(Malformed("wrong SCRAM signature")) }
+        let expected =
+            format!("v={}", STANDARD.encode(mac(&self.verifier.server_key, self.transcript.as_bytes())));
+        if expected.as_bytes().ct_eq(outcome).into() {
+            Ok(())
+        } else {
+            Err(Malformed("wrong SCRAM signature"))
+        }
     }
 }

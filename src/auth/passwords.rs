@@ -33,7 +33,10 @@ impl Passwords {
             Stored::Hashed(verifier) => Some(verifier.salt.clone()),
             Stored::Plain(_) => None,
         });
-        Self { salt: own.unwrap_or_else(|| Salt::from_seed(&mac(salt_key, stem(login_name).as_bytes()))), stored }
+        Self {
+            salt: own.unwrap_or_else(|| Salt::from_seed(&mac(salt_key, stem(login_name).as_bytes()))),
+            stored,
+        }
     }
 }
 
@@ -58,7 +61,11 @@ impl Default for Deriver {
 
 impl Deriver {
     /// What `check` returns for the first of the verifiers that it accepts.
-    pub(super) async fn find<T>(&self, passwords: &Passwords, check: impl Fn(&Verifier) -> Option<T>) -> Option<T> {
+    pub(super) async fn find<T>(
+        &self,
+        passwords: &Passwords,
+        check: impl Fn(&Verifier) -> Option<T>,
+    ) -> Option<T> {
         for stored in &passwords.stored {
             let found = match stored {
                 Stored::Hashed(verifier) => check(verifier),
@@ -72,7 +79,10 @@ impl Deriver {
     }
 
     async fn cached(&self, password: &Secret, salt: &Salt) -> Option<Verifier> {
-        let key = sha256(&[&sha256(&salt.bytes)[..], &salt.iterations.to_be_bytes(), password.expose().as_bytes()].concat());
+        let key = sha256(
+            &[&sha256(&salt.bytes)[..], &salt.iterations.to_be_bytes(), password.expose().as_bytes()]
+                .concat(),
+        );
         let known = || self.derived.get(&key).map(|verifier| verifier.clone());
         if let Some(verifier) = known() {
             return Some(verifier);

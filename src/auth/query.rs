@@ -9,11 +9,10 @@ use tokio::sync::OnceCell;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Row};
 
-use super::userlist::is_md5_hash;
 use crate::backend::dial;
 use crate::config::{AuthQuery, Secret};
 use crate::telemetry::with_causes;
-use crate::tenancy::TenantName;
+use crate::tenancy::{TenantName, is_md5_hash};
 use crate::wire::{Refusal, SqlState};
 
 /// For connecting and running the query; logins that wait behind it have their own timeout.
@@ -108,14 +107,17 @@ fn read(name: &str, rows: &[Row]) -> Result<Found, String> {
     for (number, row) in rows.iter().enumerate() {
         let text = |at: usize| {
             let column: Result<Option<&str>, _> = row.try_get(at);
-            column.map_err(|_| format!("column {} is missing or not text: return name, password[, tenant]", at + 1))
+            column.map_err(|_| {
+                format!("column {} is missing or not text: return name, password[, tenant]", at + 1)
+            })
         };
         // A query that ignores its parameter must not hand one user's password to another.
         if text(0)? != Some(name) {
             return Ok(Found::default());
         }
         let tenant = if row.len() > 2 { text(2)? } else { None };
-        let tenant = tenant.map(str::parse).transpose().map_err(|problem| format!("its tenant: {problem}"))?;
+        let tenant =
+            tenant.map(str::parse).transpose().map_err(|problem| format!("its tenant: {problem}"))?;
         if number > 0 && tenant != found.tenant {
             return Err("its two rows name different tenants".into());
         }

@@ -60,7 +60,8 @@ impl Challenge {
         let mut attributes = bare.split(',');
         attributes.next().filter(|name| name.starts_with("n=")).ok_or(MALFORMED)?;
         let nonce = attributes.next().and_then(|nonce| nonce.strip_prefix("r="));
-        let nonce = nonce.filter(|n| !n.is_empty() && n.bytes().all(|b| b.is_ascii_graphic())).ok_or(MALFORMED)?;
+        let nonce =
+            nonce.filter(|n| !n.is_empty() && n.bytes().all(|b| b.is_ascii_graphic())).ok_or(MALFORMED)?;
 
         let (iterations, salt) = (salt.iterations, STANDARD.encode(&salt.bytes));
         let channel = STANDARD.encode([flag.as_bytes(), b",,", bound].concat());
@@ -101,7 +102,8 @@ impl Proof {
         let signature = mac(&verifier.stored_key, self.transcript.as_bytes());
         let client_key: Key = std::array::from_fn(|at| self.proof[at] ^ signature[at]);
         let ours = || STANDARD.encode(mac(&verifier.server_key, self.transcript.as_bytes()));
-        bool::from(sha256(&client_key).ct_eq(&verifier.stored_key)).then(|| (client_key, format!("v={}", ours())))
+        bool::from(sha256(&client_key).ct_eq(&verifier.stored_key))
+            .then(|| (client_key, format!("v={}", ours())))
     }
 }
 
@@ -116,7 +118,8 @@ mod tests {
         let salt = Salt { iterations: 4096, bytes: STANDARD.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap() };
         let (first, nonce) = (b"n,,n=user,r=rOprNGfwEbeRWgbNEkqO", "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0");
         let challenge = Challenge::with_nonce(PLAIN.as_bytes(), first, None, &salt, nonce).unwrap();
-        let last = format!("c=biws,r=rOprNGfwEbeRWgbNEkqO{nonce},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=");
+        let last =
+            format!("c=biws,r=rOprNGfwEbeRWgbNEkqO{nonce},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=");
         let proof = challenge.answered(last.as_bytes()).unwrap();
         let verifier = Verifier::parse(&Verifier::derive("pencil", salt.clone()).to_string()).unwrap();
         assert_eq!(proof.check(&verifier).unwrap().1, "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=");

@@ -87,11 +87,15 @@ impl Sources {
         }
     }
 
-    /// A user that the directory lacks, if the auth query gives it a tenant.
+    /// A user that the directory lacks, if the auth query gives it a tenant or may admit direct users.
     pub(super) async fn discover(&self, name: &str) -> Result<Option<(Arc<User>, Vec<Secret>)>, Refusal> {
         let (Some(lookup), Ok(user_name)) = (&self.lookup, name.parse()) else { return Ok(None) };
         let found = Box::pin(lookup.find(name)).await?;
-        Ok(found.tenant.map(|tenant| (User::new(user_name, Access::Tenant(tenant)).into(), found.passwords)))
+        let is_direct =
+            self.auth.query.as_ref().is_some_and(|query| query.direct) && !found.passwords.is_empty();
+        let access =
+            found.tenant.map(Access::Tenant).or_else(|| is_direct.then(|| Access::Direct(Box::default())));
+        Ok(access.map(|access| (User::new(user_name, access).into(), found.passwords)))
     }
 }
 
@@ -104,6 +108,7 @@ fn versions(tls: Option<&Tls>, auth: &Auth) -> Vec<Version> {
         JwtKeys::File(path) => Some(path),
         JwtKeys::Url { ca, .. } => ca.as_ref(),
     }));
-    let version = |path: &PathBuf| path.metadata().ok().map(|m| (m.ino(), m.size(), m.ctime(), m.ctime_nsec()));
+    let version =
+        |path: &PathBuf| path.metadata().ok().map(|m| (m.ino(), m.size(), m.ctime(), m.ctime_nsec()));
     paths.into_iter().map(version).collect()
 }

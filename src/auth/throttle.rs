@@ -76,7 +76,8 @@ mod tests {
     #[test]
     fn delays_grow_to_a_ceiling_for_one_address_and_user_only() {
         let (throttle, now, guesser) = (Throttle::default(), Instant::now(), from("[2001:db8::1]:1"));
-        let delays: Vec<_> = (0..11).map(|_| throttle.record(guesser, "ann", false, now).as_millis()).collect();
+        let delays: Vec<_> =
+            (0..11).map(|_| throttle.record(guesser, "ann", false, now).as_millis()).collect();
         assert_eq!(delays, [0, 0, 0, 0, 0, 100, 200, 400, 800, 1000, 1000]);
         assert_eq!(throttle.record(from("[2001:db8::2]:2"), "ann", false, now), LONGEST_DELAY);
         assert_eq!(throttle.record(from("192.0.2.1:1"), "ann", true, now), Duration::ZERO);

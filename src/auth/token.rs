@@ -72,7 +72,13 @@ impl Tokens {
     }
 
     /// The claims, once the signature, the issuer and the audience have been checked.
-    fn claims(&self, token: &str, algorithm: Algorithm, id: Option<&str>, keys: &[PublicKey]) -> Result<Value, Rejection> {
+    fn claims(
+        &self,
+        token: &str,
+        algorithm: Algorithm,
+        id: Option<&str>,
+        keys: &[PublicKey],
+    ) -> Result<Value, Rejection> {
         let mut validation = Validation::new(algorithm);
         validation.set_issuer(&[&self.rules.issuer]);
         validation.set_audience(&[&self.rules.audience]);

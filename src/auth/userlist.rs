@@ -6,25 +6,18 @@ use std::path::Path;
 use super::verifier::{self, Verifier};
 use crate::config::Secret;
 use crate::net::tls::{FileError, read_text};
+use crate::tenancy::is_md5_hash;
 
 /// Passwords, plain or as verifiers, by user name.
-pub(crate) type Userlist = HashMap<String, Secret>;
+pub(super) type Userlist = HashMap<String, Secret>;
 
-pub(crate) fn read(path: &Path) -> Result<Userlist, FileError> {
+/// The users who can log in. Of two lines for one name the later counts.
+pub(super) fn read(path: &Path) -> Result<Userlist, FileError> {
     let mut users = Userlist::new();
-    for (line, number) in read_text(path)?.lines().map(str::trim).zip(1..) {
-        if line.is_empty() || line.starts_with([';', '#']) {
-            continue;
-        }
-        // The line itself is never quoted: it holds a password.
-        let problem = |what: &str| FileError::new(path, format!("line {number}: {what}"));
-        let (name, password) = entry(line).ok_or_else(|| problem(r#"expected "name" "password", in quotes"#))?;
-        if password.starts_with(verifier::PREFIX) && Verifier::parse(&password).is_none() {
-            return Err(problem("the SCRAM verifier is damaged; make it again with `landlord hash-password`"));
-        }
+    for (name, password) in entries(path)? {
         if password.is_empty() || is_md5_hash(&password) {
             let fix = "an empty or MD5 password cannot serve a SCRAM login; use `landlord hash-password`";
-            tracing::warn!(user = ?name, "{}", problem(fix));
+            tracing::warn!(user = name, "{}", FileError::new(path, fix));
             users.remove(&name);
         } else {
             users.insert(name, Secret::new(&password));
@@ -33,8 +26,23 @@ pub(crate) fn read(path: &Path) -> Result<Userlist, FileError> {
     Ok(users)
 }
 
-pub(super) fn is_md5_hash(password: &str) -> bool {
-    password.strip_prefix("md5").is_some_and(|hash| hash.len() == 32 && hash.bytes().all(|b| b.is_ascii_hexdigit()))
+/// Every name and password, in the order of the file.
+pub(crate) fn entries(path: &Path) -> Result<Vec<(String, String)>, FileError> {
+    let read = |(line, number): (&str, usize)| {
+        // The line itself is never quoted: it holds a password.
+        let problem = |what: &str| FileError::new(path, format!("line {number}: {what}"));
+        let (name, password) =
+            entry(line).ok_or_else(|| problem(r#"expected "name" "password", in quotes"#))?;
+        if password.starts_with(verifier::PREFIX) && Verifier::parse(&password).is_none() {
+            return Err(problem(
+                "the SCRAM verifier is damaged; make it again with `landlord hash-password`",
+            ));
+        }
+        Ok((name, password))
+    };
+    let text = read_text(path)?;
+    let lines = text.lines().map(str::trim).zip(1..);
+    lines.filter(|(line, _)| !line.is_empty() && !line.starts_with([';', '#'])).map(read).collect()
 }
 
 /// The first two fields; PgBouncer ignores whatever follows them.
@@ -63,14 +71,16 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
         let users = read(file.path()).map_err(|error| error.to_string())?;
-        let mut users: Vec<_> = users.iter().map(|(name, secret)| format!("{name}={}", secret.expose())).collect();
+        let mut users: Vec<_> =
+            users.iter().map(|(name, secret)| format!("{name}={}", secret.expose())).collect();
         users.sort();
         Ok(users)
     }
 
     #[test]
     fn a_file_saved_on_windows_reads_as_a_clean_one() {
-        let text = "\u{feff}\"ann\" \"old\"\r\n\r\n; note\r\n  \"b\"\"ob\"\t\"a b\"\"\" \"\"\r\n\"ann\" \"new\"";
+        let text =
+            "\u{feff}\"ann\" \"old\"\r\n\r\n; note\r\n  \"b\"\"ob\"\t\"a b\"\"\" \"\"\r\n\"ann\" \"new\"";
         assert_eq!(users(text).unwrap(), ["ann=new", "b\"ob=a b\""]);
     }
 

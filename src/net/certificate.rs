@@ -23,8 +23,10 @@ impl Certificate {
     pub(crate) fn common_name(&self) -> Option<&str> {
         let mut names = self.parsed.tbs_certificate().subject().iter().filter(|part| part.oid == COMMON_NAME);
         let (name, None) = (&names.next()?.value, names.next()) else { return None };
-        let is_text =
-            matches!(name.tag(), Tag::Utf8String | Tag::PrintableString | Tag::Ia5String | Tag::TeletexString);
+        let is_text = matches!(
+            name.tag(),
+            Tag::Utf8String | Tag::PrintableString | Tag::Ia5String | Tag::TeletexString
+        );
         str::from_utf8(name.value()).ok().filter(|_| is_text)
     }
 
@@ -66,7 +68,8 @@ impl Certificate {
 /// RSA-PSS names its hash first among its parameters, and leaves it out for SHA-1.
 fn pss_hash(parameters: &[u8]) -> &'static digest::Algorithm {
     const SHA2_FAMILY: &[u8] = &[0x06, 0x09, 0x60, 0x86, 0x48, 0x01, 0x65, 0x03, 0x04, 0x02];
-    match memchr::memmem::find(parameters, SHA2_FAMILY).and_then(|at| parameters.get(at + SHA2_FAMILY.len())) {
+    match memchr::memmem::find(parameters, SHA2_FAMILY).and_then(|at| parameters.get(at + SHA2_FAMILY.len()))
+    {
         Some(2) => &digest::SHA384,
         Some(3) => &digest::SHA512,
         _ => &digest::SHA256,

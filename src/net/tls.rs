@@ -50,7 +50,10 @@ pub(crate) fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, FileError>
         .map_err(|_| FileError::new(path, "expected a PEM private key with no passphrase"))
 }
 
-pub(crate) fn trust(path: &Path, certificates: &[CertificateDer<'static>]) -> Result<RootCertStore, FileError> {
+pub(crate) fn trust(
+    path: &Path,
+    certificates: &[CertificateDer<'static>],
+) -> Result<RootCertStore, FileError> {
     let mut roots = RootCertStore::empty();
     match roots.add_parsable_certificates(certificates.iter().cloned()) {
         (0, _) => Err(FileError::new(path, "none of its certificates can serve as an authority")),

@@ -91,7 +91,8 @@ impl Exchange {
                 self.send(|out| frontend::password_message(password, out)).await?;
             }
             MD5 => {
-                let hash = md5_hash(url.user.as_bytes(), password(url)?, *body.first_chunk().ok_or(TRUNCATED)?);
+                let hash =
+                    md5_hash(url.user.as_bytes(), password(url)?, *body.first_chunk().ok_or(TRUNCATED)?);
                 self.send(|out| frontend::password_message(hash.as_bytes(), out)).await?;
             }
             SASL => self.scram(url, &body).await?,
@@ -123,11 +124,15 @@ impl Exchange {
             Binding::Impossible => (SCRAM_SHA_256, "n,,", &[][..]),
         };
         let (mut scram, first) = PassThrough::begin(verifier, header, hash).ok_or_else(|| {
-            DialError::Unusable("a verifier serves as a password only after its direct user has logged in".into())
+            DialError::Unusable(
+                "a verifier serves as a password only after its direct user has logged in".into(),
+            )
         })?;
         self.send(|out| frontend::sasl_initial_response(mechanism, first.as_bytes(), out)).await?;
         let last = scram.answer(&self.expect(SASL_CONTINUE).await?).ok_or_else(|| {
-            DialError::Unusable("the server holds another verifier for this role; copy it from pg_authid".into())
+            DialError::Unusable(
+                "the server holds another verifier for this role; copy it from pg_authid".into(),
+            )
         })?;
         self.send(|out| frontend::sasl_response(last.as_bytes(), out)).await?;
         Ok(scram.finish(&self.expect(SASL_FINAL).await?)?)
@@ -207,9 +212,12 @@ fn verifier(url: &ServerUrl) -> Option<Verifier> {
 
 fn password(url: &ServerUrl) -> Result<&[u8], DialError> {
     if verifier(url).is_some() {
-        return Err(DialError::Unusable("the password is a SCRAM verifier, but the server does not use SCRAM".into()));
+        return Err(DialError::Unusable(
+            "the password is a SCRAM verifier, but the server does not use SCRAM".into(),
+        ));
     }
-    let missing = || DialError::Unusable(format!("the server wants a password for {:?}; none is set", url.user));
+    let missing =
+        || DialError::Unusable(format!("the server wants a password for {:?}; none is set", url.user));
     Ok(url.password.as_ref().ok_or_else(missing)?.expose().as_bytes())
 }
 
@@ -218,5 +226,7 @@ fn unbound() -> DialError {
 }
 
 fn unsupported() -> DialError {
-    DialError::Unusable("the server wants a login method other than scram-sha-256, md5, password or trust".into())
+    DialError::Unusable(
+        "the server wants a login method other than scram-sha-256, md5, password or trust".into(),
+    )
 }

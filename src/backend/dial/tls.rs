@@ -69,7 +69,9 @@ impl Trust {
             }
             (None, SslMode::VerifyFull) => Ok(Some(Self { roots: SYSTEM.clone(), listed: Vec::new() })),
             // Anyone can get a certificate from a public authority, so without the name that proves nothing.
-            (None, SslMode::VerifyCa) => Err(DialError::Unusable("sslmode=verify-ca needs sslrootcert".into())),
+            (None, SslMode::VerifyCa) => {
+                Err(DialError::Unusable("sslmode=verify-ca needs sslrootcert".into()))
+            }
             (None, _) => Ok(None),
         }
     }
@@ -127,7 +129,9 @@ impl ServerCertVerifier for Check {
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         match Certificate::decode(leaf).and_then(|leaf| leaf.public_key()) {
-            Some(key) => crypto::verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms),
+            Some(key) => {
+                crypto::verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
+            }
             None => crypto::verify_tls13_signature(message, leaf, signature, &self.algorithms),
         }
     }

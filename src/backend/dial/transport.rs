@@ -19,8 +19,10 @@ use crate::config::{Host, ServerUrl, SslMode, SslNegotiation};
 use crate::net::{self, Stream};
 
 /// A server that vanishes without closing is noticed in about a minute.
-const KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10)).with_retries(3);
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(30))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(3);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Encryption {
@@ -100,7 +102,9 @@ fn no_tls() -> DialError {
 impl Tls {
     async fn start(&self, socket: TcpStream) -> Result<Stream, DialError> {
         let stream = self.connector.connect(self.name.clone(), socket).await.map_err(tls::explain)?;
-        if self.negotiation == SslNegotiation::Direct && stream.get_ref().1.alpn_protocol() != Some(net::tls::ALPN) {
+        if self.negotiation == SslNegotiation::Direct
+            && stream.get_ref().1.alpn_protocol() != Some(net::tls::ALPN)
+        {
             return Err(DialError::Tls("the server did not confirm that it is PostgreSQL (ALPN)".into()));
         }
         Ok(Stream::tls(stream))

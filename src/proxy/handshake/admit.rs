@@ -32,7 +32,8 @@ pub(super) struct Admission {
 pub(super) fn decide(state: &State, proven: Proven<'_>, startup: Startup) -> Result<Admission, Refusal> {
     // Loaded anew: a client can stretch its login over a reload that withdrew its user or its tenant.
     let (config, directory) = (state.config.load(), state.directory.load());
-    if proven.listed && !directory.user(&proven.user.name).is_some_and(|now| is_unchanged(&proven.user, now)) {
+    if proven.listed && !directory.user(&proven.user.name).is_some_and(|now| is_unchanged(&proven.user, now))
+    {
         return Err(denied("the user was changed during the login").with_hint("Connect again."));
     }
     let (destination, database) = destination(&config, &proven.user, &startup.database)?;
@@ -64,7 +65,9 @@ pub(super) fn decide(state: &State, proven: Proven<'_>, startup: Startup) -> Res
 
 /// A direct user's entry has gained the password that was looked up for it.
 fn is_unchanged(proven: &Arc<User>, now: &Arc<User>) -> bool {
-    Arc::ptr_eq(proven, now) || proven == now || User { passwords: Vec::new(), ..User::clone(proven) } == **now
+    Arc::ptr_eq(proven, now)
+        || proven == now
+        || User { passwords: Vec::new(), ..User::clone(proven) } == **now
 }
 
 fn denied(message: impl Into<String>) -> Refusal {
@@ -74,15 +77,18 @@ fn denied(message: impl Into<String>) -> Refusal {
 fn destination(config: &Config, user: &User, asked: &str) -> Result<(Destination, DatabaseName), Refusal> {
     let name = &user.name;
     match (DatabaseName::is_console(asked), matches!(user.access, Access::Admin | Access::Monitor)) {
-        (true, true) => Ok((Destination::Console, DatabaseName::console())),
-        (true, false) => Err(denied(format!("user \"{name}\" may not use the admin console"))),
+        (true, _) if user.console_access().is_some() => Ok((Destination::Console, DatabaseName::console())),
+        (true, _) => Err(denied(format!("user \"{name}\" may not use the admin console"))),
         (false, true) => Err(denied(format!("user \"{name}\" may use only the admin console"))
             .with_hint("Connect to the database \"landlord\".")),
         // One answer for both, so that a user cannot list the databases of others.
         (false, false) => match config.database(asked).filter(|_| user.may_use(asked)) {
             Some(database) => Ok((Destination::Pool, database.name.clone())),
-            None => Err(Refusal::new(SqlState::INVALID_CATALOG_NAME, format!("database \"{asked}\" does not exist"))
-                .with_detail("The pooler has no database of that name for this user.")),
+            None => Err(Refusal::new(
+                SqlState::INVALID_CATALOG_NAME,
+                format!("database \"{asked}\" does not exist"),
+            )
+            .with_detail("The pooler has no database of that name for this user.")),
         },
     }
 }
@@ -115,7 +121,9 @@ fn tenant(
     let tenant = first
         .filter(|tenant| membership.is_none_or(|membership| membership.allows(&tenant.name)))
         .filter(|tenant| named.all(|other| other.is_some_and(|other| other.name == tenant.name)))
-        .ok_or_else(|| denied(format!("the tenant is unknown, or user \"{}\" may not act for it", user.name)))?;
+        .ok_or_else(|| {
+            denied(format!("the tenant is unknown, or user \"{}\" may not act for it", user.name))
+        })?;
     match tenant.status {
         Status::Suspended => Err(denied(format!("tenant \"{}\" is suspended", tenant.name))),
         Status::Active | Status::Held => Ok(Some(tenant.clone())),

@@ -99,7 +99,9 @@ impl<'a> Channel<'a> {
         self.fill(TLS_HEADER + record).await?;
         self.lobby.turn(Cost::Signature).await;
 
-        let Some(Stream::Tcp(socket)) = self.stream.take() else { return Err(io::ErrorKind::Unsupported.into()) };
+        let Some(Stream::Tcp(socket)) = self.stream.take() else {
+            return Err(io::ErrorKind::Unsupported.into());
+        };
         let stream = acceptor.accept(socket, std::mem::take(&mut self.input)).await?;
         if protocol.is_some() && stream.get_ref().1.alpn_protocol() != protocol {
             return Err(io::Error::other("direct TLS needs the ALPN protocol \"postgresql\""));

@@ -145,12 +145,16 @@ async fn converse(
 
 fn needs_tls(config: &Config, peer: Peer) -> bool {
     peer.ip().is_some_and(|address| {
-        config.tls.as_ref().is_some_and(|tls| tls.required || !(address.is_loopback() || config.allow_plaintext))
+        config
+            .tls
+            .as_ref()
+            .is_some_and(|tls| tls.required || !(address.is_loopback() || config.allow_plaintext))
     })
 }
 
 fn arrive(mut channel: Channel<'_>, peer: Peer, admission: Admission) -> Option<Arrival> {
-    let Admission { destination, database, user, listed, tenant, settings, protocol, expires, seat } = admission;
+    let Admission { destination, database, user, listed, tenant, settings, protocol, expires, seat } =
+        admission;
     let (name, tenant_name) = (user.name.as_str(), tenant.as_ref().map(|tenant| tenant.name.as_str()));
     match user.access {
         Access::Maintenance => tracing::warn!(user = name, %database, %peer, "maintenance login"),
@@ -158,8 +162,20 @@ fn arrive(mut channel: Channel<'_>, peer: Peer, admission: Admission) -> Option<
     }
     channel.say(Step::Ok, &[]);
     let (stream, pending, early) = channel.into_parts()?;
-    let login =
-        Login { stream, peer, pending, early, user, listed, database, tenant, settings, protocol, expires, seat };
+    let login = Login {
+        stream,
+        peer,
+        pending,
+        early,
+        user,
+        listed,
+        database,
+        tenant,
+        settings,
+        protocol,
+        expires,
+        seat,
+    };
     Some(match destination {
         Destination::Console => Arrival::Console(login),
         Destination::Pool => Arrival::Pooled(login),

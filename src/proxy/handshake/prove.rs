@@ -30,7 +30,9 @@ pub(super) async fn identity<'n>(
 ) -> Result<Proven<'n>, Failure> {
     let mut grant = None;
     match claim.user.as_deref() {
-        Some(User { token: true, .. }) => grant = Some(Box::pin(by_token(auth, sources, channel, claim.name)).await?),
+        Some(User { token: true, .. }) => {
+            grant = Some(Box::pin(by_token(auth, sources, channel, claim.name)).await?)
+        }
         Some(User { certificate: Some(name), .. }) if has_certificate(channel, name) => {}
         _ => by_password(auth, sources, channel, &mut claim).await?,
     }
@@ -52,7 +54,8 @@ async fn by_password(
     claim: &mut Claim<'_>,
 ) -> Result<(), Failure> {
     let is_tls = channel.stream()?.is_tls();
-    let binding = sources.acceptor.as_ref().filter(|_| is_tls).and_then(|acceptor| acceptor.binding.as_deref());
+    let binding =
+        sources.acceptor.as_ref().filter(|_| is_tls).and_then(|acceptor| acceptor.binding.as_deref());
     channel.say(Step::Sasl, scram::mechanisms(binding));
 
     let first = channel.answer(MAX_SASL_MESSAGE).await?;
@@ -94,5 +97,6 @@ fn failed(name: &str) -> Refusal {
 }
 
 pub(super) fn tls_required(message: &str) -> Refusal {
-    Refusal::new(SqlState::INVALID_AUTHORIZATION, message).with_hint("Connect with sslmode=require or stricter.")
+    Refusal::new(SqlState::INVALID_AUTHORIZATION, message)
+        .with_hint("Connect with sslmode=require or stricter.")
 }

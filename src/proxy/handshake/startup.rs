@@ -52,10 +52,13 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Option<(Opening, usize)>, Refusal> {
     let opening = match (u16::from_be_bytes([*a, *b]), u16::from_be_bytes([*c, *d])) {
         TLS_REQUEST if body.is_empty() => Opening::Tls,
         GSS_REQUEST if body.is_empty() => Opening::Gss,
-        CANCEL_REQUEST => Opening::Cancel(cancel_key(body).ok_or_else(|| violation("invalid cancel request"))?),
+        CANCEL_REQUEST => {
+            Opening::Cancel(cancel_key(body).ok_or_else(|| violation("invalid cancel request"))?)
+        }
         (3, minor) => Opening::Startup(startup(minor, body)?),
         (major, minor) => {
-            let message = format!("unsupported frontend protocol {major}.{minor}: server supports 3.0 to 3.2");
+            let message =
+                format!("unsupported frontend protocol {major}.{minor}: server supports 3.0 to 3.2");
             return Err(Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, message));
         }
     };
@@ -198,7 +201,8 @@ mod tests {
     fn options_come_before_parameters_and_names_are_folded() {
         let body = b"TimeZone\0UTC\0user\0ann\0options\0 -c a.b=x\\ y\t--Work-Mem=1MB -cd=\\\\=\0\0";
         let startup = read(0x3_0000, body).unwrap();
-        let settings: Vec<_> = startup.settings.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let settings: Vec<_> =
+            startup.settings.iter().map(|(name, value)| format!("{name}={value}")).collect();
         assert_eq!(settings, ["a.b=x y", "work_mem=1MB", "d=\\=", "timezone=UTC"]);
         assert_eq!((startup.database.as_str(), startup.declined), ("ann", None));
     }
