@@ -1,0 +1,102 @@
+//! Two equal databases, one reached privately and one through the pooler.
+
+use std::time::Duration;
+
+use tokio_postgres::Client;
+
+use super::neighbours::{Company, Neighbours};
+use super::script::Script;
+use super::transcript::{Player, difference};
+use crate::support::{ClientExt, Database, PATIENCE, Pooler, Setup, Startup, message};
+
+const FIXTURES: &str = include_str!("fixtures.sql");
+
+pub struct Rig {
+    private: Side,
+    pooled: Side,
+    setup: Setup,
+    user: &'static str,
+    company: Company,
+    /// Absent after a difference, which may have left the pool in any state.
+    running: Option<(Pooler, Neighbours)>,
+    /// How long silence must last to count as a missing reply.
+    pub patience: Duration,
+}
+
+struct Side {
+    db: Database,
+    root: Client,
+}
+
+impl Side {
+    async fn new() -> Side {
+        let db = Database::new().await;
+        let root = db.client("postgres").await;
+        root.run(FIXTURES).await;
+        Side { db, root }
+    }
+
+    async fn player(
+        &self,
+        login: Startup,
+        script: &Script,
+        patience: Duration,
+    ) -> Result<Player<'_>, String> {
+        self.root.run("call start_afresh()").await;
+        let login = script.startup.iter().fold(login, |login, (name, value)| login.parameter(name, value));
+        let wire = login.connect().await.map_err(|error| format!("the login failed: {error:?}"))?;
+        Ok(Player::new(wire, &self.root, patience))
+    }
+}
+
+impl Rig {
+    /// `user` must be of tenant 1.
+    pub async fn new(user: &'static str, company: Company, adjust: impl AsyncFnOnce(Setup) -> Setup) -> Rig {
+        let (private, pooled) = tokio::join!(Side::new(), Side::new());
+        let setup = adjust(Setup::new(&pooled.db)).await;
+        Rig { private, pooled, setup, user, company, running: None, patience: PATIENCE / 3 }
+    }
+
+    /// Plays the script on both sides, and describes the first difference.
+    pub async fn compare(&mut self, script: &Script) -> Result<(), String> {
+        let (pooler, mut neighbours) = match self.running.take() {
+            Some(running) => running,
+            None => {
+                let pooler = self.setup.start().await;
+                let neighbours = Neighbours::move_in(&pooler, self.company, self.patience).await;
+                (pooler, neighbours)
+            }
+        };
+        self.play(script, &pooler, &mut neighbours).await?;
+        self.running = Some((pooler, neighbours));
+        Ok(())
+    }
+
+    async fn play(
+        &self,
+        script: &Script,
+        pooler: &Pooler,
+        neighbours: &mut Neighbours,
+    ) -> Result<(), String> {
+        let oracle = self.private.db.startup("app").parameter("app.tenant_id", "1");
+        let mut private = self.private.player(oracle, script, PATIENCE).await.unwrap();
+        let mut pooled = self.pooled.player(pooler.startup(self.user), script, self.patience).await?;
+        for line in &script.lines {
+            tokio::join!(private.play(line), pooled.play(line));
+            if let Some(difference) = difference(&private.transcript, &pooled.transcript) {
+                return Err(difference);
+            }
+            private.transcript.clear();
+            pooled.transcript.clear();
+            neighbours.churn().await.map_err(|why| format!("after   > {line}\n{why}"))?;
+        }
+        if !script.pins {
+            neighbours.take_turns(true).await.map_err(|why| format!("with the client idle, {why}"))?;
+        }
+        for mut player in [private, pooled] {
+            player.wire.send(&[message::terminate()]).await;
+            player.wire.until_closed().await;
+        }
+        neighbours.take_turns(true).await.map_err(|why| format!("after the client left, {why}"))
+    }
+}

@@ -1,0 +1,125 @@
+//! Plays a script on one connection and writes down all that a client could tell from the replies.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio_postgres::Client;
+
+use super::owed::Owed;
+use super::script::messages;
+use crate::support::{ClientExt, Reply, Wire};
+
+pub struct Entry {
+    /// What must be equal on both connections.
+    pub fact: String,
+    /// For the reader only: an error's wording may name a statement that the pooler renamed.
+    pub remark: String,
+}
+
+pub struct Player<'a> {
+    pub wire: Wire,
+    /// Another connection to the same database, which sees what has been committed.
+    witness: &'a Client,
+    patience: Duration,
+    owed: Owed,
+    reported: BTreeMap<String, String>,
+    pub transcript: Vec<Entry>,
+    /// The connection closed or fell silent, so the rest of the script is moot.
+    pub ended: bool,
+}
+
+impl<'a> Player<'a> {
+    pub fn new(wire: Wire, witness: &'a Client, patience: Duration) -> Player<'a> {
+        let (owed, reported, transcript) = Default::default();
+        let mut player = Player { wire, witness, patience, owed, reported, transcript, ended: false };
+        player.note_parameters();
+        player
+    }
+
+    pub async fn play(&mut self, line: &str) {
+        if self.ended {
+            return;
+        }
+        let messages = messages(line);
+        self.note(format!("> {line}"));
+        self.wire.send(&messages).await;
+        messages.iter().for_each(|message| self.owed.sent(message.tag()));
+        let mut ready = false;
+        while self.owed.is_due() {
+            let reply = match tokio::time::timeout(self.patience, self.wire.next()).await {
+                Ok(Some(reply)) => reply,
+                Ok(None) => return self.end("the connection closed"),
+                Err(_) => return self.end("no reply came"),
+            };
+            self.owed.received(reply.tag);
+            self.note_reply(&reply);
+            ready = reply.tag == 'Z';
+        }
+        if ready && self.owed.is_empty() && messages.last().is_some_and(|last| "QFSc".contains(last.tag())) {
+            let notes = self.witness.rows("select n, tenant from notes order by 1, 2").await;
+            self.note(format!("committed: {notes:?}"));
+        }
+    }
+
+    fn end(&mut self, why: &str) {
+        self.note(why.into());
+        self.ended = true;
+    }
+
+    fn note(&mut self, fact: String) {
+        self.transcript.push(Entry { fact, remark: String::new() });
+    }
+
+    fn note_reply(&mut self, reply: &Reply) {
+        match reply.tag {
+            'E' | 'N' => {
+                let error = reply.error();
+                let fact = format!("{} {} at [{}]", error.severity, error.code, error.position);
+                self.transcript.push(Entry { fact, remark: error.message });
+            }
+            // Clients read parameters when the server is ready, so only their values then matter.
+            'S' => {}
+            'Z' => {
+                self.note_parameters();
+                self.note(format!("{reply:?}"));
+            }
+            'A' => self.note(format!("notified {}", reply.body[4..].escape_ascii())),
+            'D' | 'd' if reply.body.len() > 200 => {
+                let digest = ring::digest::digest(&ring::digest::SHA256, &reply.body);
+                self.note(format!("{reply:?} {digest:?}"));
+            }
+            'D' if str::from_utf8(&reply.body).is_err() => {
+                self.note(format!("{reply:?} {}", reply.body.escape_ascii()));
+            }
+            _ => self.note(format!("{reply:?}")),
+        }
+    }
+
+    fn note_parameters(&mut self) {
+        let now = self.wire.parameters.clone();
+        for (name, value) in &now {
+            if self.reported.get(name) != Some(value) {
+                self.note(format!("{name} is {value:?}"));
+            }
+        }
+        self.reported = now;
+    }
+}
+
+/// Where two transcripts part, with a little of what came before and after.
+pub fn difference(private: &[Entry], pooled: &[Entry]) -> Option<String> {
+    let fact = |entries: &'_ [Entry], at: usize| entries.get(at).map(|entry| entry.fact.clone());
+    let at = (0..private.len().max(pooled.len())).find(|&at| fact(private, at) != fact(pooled, at))?;
+    let show = |entries: &[Entry]| {
+        let shown = entries.iter().take(4).map(|entry| format!("{} {}", entry.fact, entry.remark));
+        shown.map(|text| text.trim_end().to_owned()).collect::<Vec<_>>().join(", ")
+    };
+    let line = private[..at].iter().rposition(|entry| entry.fact.starts_with("> "));
+    Some(format!(
+        "at      {}\nafter   {}\nprivate {}\npooled  {}",
+        line.map_or("login", |line| &private[line].fact),
+        show(&private[line.map_or(at, |line| at.saturating_sub(4).max(line + 1))..at]),
+        show(&private[at..]),
+        show(&pooled[at..]),
+    ))
+}
