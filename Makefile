@@ -3,12 +3,13 @@
 # make drivers the driver matrix alone
 # make lint    formatting and clippy
 # make bench   direct, PgBouncer and Landlord side by side; BENCH='--quick' passes options
+# make check-install  the slow checks of packaging and installation
 #
 # Each installs what it is missing, or says what to install.
 
 export PG
 
-.PHONY: demo test drivers lint bench
+.PHONY: demo test drivers lint bench check-install
 
 demo:
 	@scripts/with rust postgres -- cargo run --locked -- demo
@@ -26,3 +27,6 @@ lint:
 bench:
 	@scripts/with rust -- cargo build --locked --release
 	@scripts/with postgres bench -- python3 bench/run.py $(BENCH)
+
+check-install:
+	@scripts/with rust postgres -- scripts/check-install
