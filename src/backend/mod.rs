@@ -1,3 +1,44 @@
-//! The server side: dialling PostgreSQL and pooling the connections.
+//! Dialling PostgreSQL, pools of its connections, and their health.
+//!
+//! [`Pools::route`] resolves a login to a [`Route`], whose `checkout` lends a [`Server`] as a [`Lease`].
 
-pub mod dial;
+mod admission;
+mod control;
+pub(crate) mod dial;
+mod gate;
+mod health;
+mod lane;
+mod lease;
+mod monitor;
+mod party;
+mod pool;
+mod rate;
+mod registry;
+mod route;
+mod server;
+mod share;
+mod spec;
+mod stock;
+mod target;
+mod upkeep;
+mod view;
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+pub(crate) use control::Scope;
+pub(crate) use lease::Lease;
+pub(crate) use registry::Pools;
+pub(crate) use route::{ClientSlot, Route, Want};
+pub(crate) use server::Server;
+pub(crate) use share::{Report, Standing};
+pub(crate) use upkeep::start;
+pub(crate) use view::{Obstacle, PoolView, ServerView, TenantView};
+
+use crate::scheduler::{Nanos, nanos};
+
+/// The time as the scheduler is told it.
+fn now() -> Nanos {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    nanos(ORIGIN.elapsed())
+}

@@ -70,11 +70,9 @@ impl<W> Flow<W> {
         }
     }
 
-    /// Takes a server, for the first waiter if there is one.
-    pub(super) fn start(&mut self, now: Nanos) -> Option<W> {
+    pub(super) fn start(&mut self, now: Nanos) {
         self.held += 1;
         self.starts += u128::from(now);
-        self.queue.pop_front().map(|(_, waiter)| waiter)
     }
 
     pub(super) fn finish(&mut self, since: Nanos, held_for: Nanos) {

@@ -63,6 +63,20 @@ pub(crate) struct Ticket {
     since: Nanos,
 }
 
+impl Ticket {
+    pub(crate) fn flow(&self) -> FlowId {
+        self.flow
+    }
+}
+
+/// Whose cap binds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Limit {
+    Flow,
+    Group,
+    Pool,
+}
+
 /// A position in a flow's queue.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Place {
@@ -138,11 +152,7 @@ impl<W> Scheduler<W> {
         waiter: impl FnOnce() -> W,
     ) -> Admission {
         self.advance(now);
-        self.flows.entry(id).or_insert_with(|| {
-            self.known_weight += u64::from(terms.weight);
-            Flow::new(terms, self.clock)
-        });
-        self.retune(id, terms);
+        self.remember(id, terms);
         if let Some(ticket) = self.grant_at_once(id) {
             return Admission::Granted(ticket);
         }
@@ -155,13 +165,17 @@ impl<W> Scheduler<W> {
         Admission::Queued(Place { flow: id, number })
     }
 
-    /// Grants a server to a flow that `request` would not make wait, and otherwise changes nothing.
-    pub(crate) fn try_request(&mut self, now: Nanos, id: FlowId, terms: Terms) -> Option<Ticket> {
-        match self.request(now, id, Terms { max_queue: 0, ..terms }, || unreachable!("the queue has no room"))
-        {
-            Admission::Granted(ticket) => Some(ticket),
-            Admission::Queued(_) | Admission::QueueFull => None,
+    /// Charges a held server to another flow from now on, if that flow's own and group caps allow it.
+    pub(crate) fn transfer(&mut self, now: Nanos, ticket: &mut Ticket, id: FlowId, terms: Terms) -> bool {
+        self.advance(now);
+        self.remember(id, terms);
+        let group = &self.groups[terms.group];
+        if self.flows[&id].held >= terms.cap || terms.group != ticket.group && group.held >= group.terms.cap {
+            return false;
         }
+        let former = std::mem::replace(ticket, self.issue(id));
+        self.release(now, former);
+        true
     }
 
     /// Leaves the queue. `None` means that the place has been granted already.
@@ -199,8 +213,8 @@ impl<W> Scheduler<W> {
         };
         let id = released.filter(keeps_its_server).unwrap_or(first);
         self.clock.par = self.clock.par.max(rank as f64);
-        let (waiter, ticket) = self.grant(id);
-        waiter.map(|waiter| (waiter, ticket))
+        let (waiter, ticket) = self.issue_with(id, |flow| flow.queue.pop_front());
+        waiter.map(|(_, waiter)| (waiter, ticket))
     }
 
     /// Charges for servers that are still held and forgets idle flows. Call it a few times a second.
@@ -263,12 +277,33 @@ impl<W> Scheduler<W> {
         self.flows.get(&id).map(Flow::load).unwrap_or_default()
     }
 
-    /// What a group holds, and how many more its flows could take if the group and the pool had room.
-    pub(crate) fn demand_of(&self, group: GroupId) -> Load {
-        let members = self.flows.values().filter(|flow| flow.terms.group == group);
-        let waiting =
-            members.map(|flow| flow.queue.len().min(flow.terms.cap.saturating_sub(flow.held))).sum();
-        Load { held: self.groups[group].held, waiting }
+    pub(crate) fn held_by(&self, group: GroupId) -> usize {
+        self.groups[group].held
+    }
+
+    pub(crate) fn flows(&self) -> impl Iterator<Item = (FlowId, Terms, Load)> {
+        self.flows.iter().map(|(id, flow)| (*id, flow.terms, flow.load()))
+    }
+
+    /// For each flow that waits: its first waiter, how many wait, and what holds them up.
+    pub(crate) fn queues(&self) -> impl Iterator<Item = (&W, usize, Limit)> {
+        self.flows.values().filter_map(|flow| {
+            let group = &self.groups[flow.terms.group];
+            let limit = match (flow.held >= flow.terms.cap, group.held >= group.terms.cap) {
+                (true, _) => Limit::Flow,
+                (false, true) => Limit::Group,
+                (false, false) => Limit::Pool,
+            };
+            Some((&flow.queue.front()?.1, flow.queue.len(), limit))
+        })
+    }
+
+    fn remember(&mut self, id: FlowId, terms: Terms) {
+        self.flows.entry(id).or_insert_with(|| {
+            self.known_weight += u64::from(terms.weight);
+            Flow::new(terms, self.clock)
+        });
+        self.retune(id, terms);
     }
 
     fn advance(&mut self, now: Nanos) {
@@ -298,14 +333,21 @@ impl<W> Scheduler<W> {
         if self.load.waiting == 0 {
             self.clock.par = self.clock.par.max(flow.service);
         }
-        Some(self.grant(id).1)
+        Some(self.issue(id))
     }
 
-    fn grant(&mut self, id: FlowId) -> (Option<W>, Ticket) {
+    fn issue(&mut self, id: FlowId) -> Ticket {
+        self.issue_with(id, |_| ()).1
+    }
+
+    fn issue_with<T>(&mut self, id: FlowId, also: impl FnOnce(&mut Flow<W>) -> T) -> (T, Ticket) {
         let since = self.clock.now;
-        let (waiter, group) = self.update(id, |flow| (flow.start(since), flow.terms.group));
+        let (result, group) = self.update(id, |flow| {
+            flow.start(since);
+            (also(flow), flow.terms.group)
+        });
         self.groups[group].held += 1;
-        (waiter, Ticket { flow: id, group, since })
+        (result, Ticket { flow: id, group, since })
     }
 
     /// Whether a slow flow that has its share already would take a server that quick flows are about to need.

@@ -1,0 +1,97 @@
+//! Whoever work is charged to, with what spans all pools: its rate, its clients, and whether it is paused.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+
+use super::gate::Gate;
+use super::rate::Rate;
+use crate::scheduler::{FlowId, Nanos};
+use crate::tenancy::{TenantName, UserName};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Who {
+    Tenant(TenantName),
+    /// Service logins, before they choose a tenant.
+    Untenanted,
+    /// A maintenance or direct login.
+    User(UserName),
+    /// The pool's own errands.
+    Pooler,
+}
+
+impl Who {
+    pub(super) fn tenant(&self) -> Option<&TenantName> {
+        match self {
+            Self::Tenant(name) => Some(name),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Who {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tenant(name) => write!(f, "tenant \"{name}\""),
+            Self::Untenanted => f.write_str("work with no tenant"),
+            Self::User(name) => write!(f, "user \"{name}\""),
+            Self::Pooler => f.write_str("the pooler"),
+        }
+    }
+}
+
+pub(super) struct Party {
+    pub(super) who: Who,
+    pub(super) flow: FlowId,
+    pub(super) gate: Gate,
+    pub(super) rate: Mutex<Rate>,
+    pub(super) clients: Arc<Count>,
+    /// Transactions that wait for a token.
+    pub(super) delayed: Arc<Count>,
+}
+
+impl Party {
+    pub(super) fn new(who: Who) -> Arc<Self> {
+        static FLOWS: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self {
+            who,
+            flow: FlowId(FLOWS.fetch_add(1, Ordering::Relaxed)),
+            gate: Gate::default(),
+            rate: Mutex::default(),
+            clients: Arc::default(),
+            delayed: Arc::default(),
+        })
+    }
+
+    /// Whether a new one would be just the same, so that this one need not be kept.
+    pub(super) fn is_blank(&self, now: Nanos) -> bool {
+        self.clients.get() == 0 && !self.gate.is_closed() && self.rate.lock().is_settled(now)
+    }
+}
+
+/// A count that stays within a limit.
+#[derive(Default)]
+pub(super) struct Count(AtomicUsize);
+
+impl Count {
+    pub(super) fn get(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn add(self: &Arc<Self>, limit: usize) -> Option<Counted> {
+        let below_limit = |count| (count < limit).then_some(count + 1);
+        self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, below_limit).ok()?;
+        Some(Counted(self.clone()))
+    }
+}
+
+/// One of a limited number, until it is dropped.
+pub(crate) struct Counted(Arc<Count>);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,186 @@
+//! The connections to one PostgreSQL server for one database name, under one cap and one lock.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use foldhash::HashMap;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{Notify, oneshot};
+
+use super::admission::{Admission, Answer, Claim};
+use super::gate::Gate;
+use super::health::Health;
+use super::lease::{Lease, Slot};
+use super::now;
+use super::party::Party;
+use super::share::Membership;
+use super::spec::{PoolKey, Spec};
+use super::stock::Stock;
+use super::target::{Login, Target};
+use super::view::Obstacle;
+use crate::scheduler::{Nanos, Place, Ticket};
+
+/// What an operator has switched on or off for a database name.
+#[derive(Default)]
+pub(super) struct Controls {
+    pub(super) gate: Gate,
+    pub(super) disabled: AtomicBool,
+    pub(super) plans_leak: AtomicBool,
+}
+
+pub(super) struct Pool {
+    pub(super) key: PoolKey,
+    pub(super) controls: Arc<Controls>,
+    /// Asks the health monitor to look now.
+    pub(super) recheck: Notify,
+    inner: Mutex<Inner>,
+}
+
+/// Every server that is not idle, open or still being opened, belongs to a ticket of the scheduler.
+pub(super) struct Inner {
+    pub(super) spec: Arc<Spec>,
+    pub(super) admission: Admission,
+    pub(super) stock: Stock,
+    pub(super) health: Health,
+    pub(super) targets: HashMap<Login, Arc<Target>>,
+    /// Advances when all servers are condemned, so that dials under way are caught as well.
+    pub(super) generation: u64,
+    /// Clients that wait for something other than a ticket.
+    pub(super) parked: HashMap<u64, Parked>,
+    parked_serial: u64,
+    pub(super) warming: bool,
+    /// False once a reload has removed the pool. It lives on until its clients have left.
+    pub(super) configured: bool,
+    /// Tells the monitor that nothing else refers to the pool.
+    pub(super) dropped: bool,
+}
+
+pub(super) struct Parked {
+    pub(super) party: Arc<Party>,
+    pub(super) since: Nanos,
+    pub(super) obstacle: Obstacle,
+}
+
+pub(super) enum Entry {
+    Ready(Lease),
+    /// A ticket, but no idle server to go with it.
+    Admitted(Slot),
+    Queued(Queued),
+    QueueFull,
+}
+
+impl Pool {
+    pub(super) fn new(key: PoolKey, spec: Spec, controls: Arc<Controls>, fleet: Arc<Membership>) -> Arc<Self> {
+        let inner = Inner {
+            admission: Admission::new(spec.max, fleet),
+            stock: Stock::default(),
+            health: Health::default(),
+            spec: Arc::new(spec),
+            targets: HashMap::default(),
+            generation: 0,
+            parked: HashMap::default(),
+            parked_serial: 0,
+            warming: false,
+configured: true,
+dropped: false,
+        };
+        Arc::new(Self { key, controls, recheck: Notify::new(), inner: Mutex::new(inner) })
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, Inner> {
+        self.inner.lock()
+    }
+
+    /// Asks for a server. The usual case, an idle one and nobody waiting, takes the lock once.
+    pub(super) fn enter(self: &Arc<Self>, now: Nanos, claim: &Claim, target: &Arc<Target>) -> Entry {
+        let mut inner = self.lock();
+        match inner.admission.request(now, claim) {
+            Answer::Granted(ticket) => {
+                let slot = Slot::new(self.clone(), ticket);
+                match inner.stock.take(now, target, &claim.party) {
+                    Some((id, server)) => Entry::Ready(slot.filled(id, server)),
+                    None => Entry::Admitted(slot),
+                }
+            }
+            Answer::Queued(place, woken) => Entry::Queued(Queued { pool: self.clone(), place: Some(place), woken }),
+            Answer::QueueFull => Entry::QueueFull,
+        }
+    }
+
+    /// Shows a client as waiting until the guard is dropped.
+    pub(super) fn park(&self, party: &Arc<Party>, obstacle: Obstacle) -> ParkGuard<'_> {
+        let mut inner = self.lock();
+        inner.parked_serial += 1;
+        let serial = inner.parked_serial;
+        inner.parked.insert(serial, Parked { party: party.clone(), since: now(), obstacle });
+        ParkGuard { pool: self, serial }
+    }
+}
+
+impl Inner {
+    pub(super) fn target(&mut self, login: &Login) -> Arc<Target> {
+        self.targets.entry(login.clone()).or_insert_with(|| Target::new(login.clone())).clone()
+    }
+
+    /// Replaces every server, each when it is next idle.
+    pub(super) fn reconnect(&mut self) {
+        self.generation += 1;
+        self.stock.condemn(|_| true);
+        self.targets.values().for_each(|target| target.forget_refusal());
+    }
+
+    pub(super) fn apply(&mut self, spec: Spec) {
+        if *self.spec == spec {
+            return;
+        }
+        if spec.url != self.spec.url {
+            self.health.reset();
+            self.targets.values().for_each(|target| target.forget_greeting());
+        }
+        if (&spec.url, &spec.seal) != (&self.spec.url, &self.spec.seal) {
+            self.reconnect();
+        }
+        self.admission.set_capacity(spec.max);
+        self.admission.dispatch(now());
+        self.spec = Arc::new(spec);
+    }
+}
+
+/// A place in the queue, which is given up on drop.
+pub(super) struct Queued {
+    pool: Arc<Pool>,
+    place: Option<Place>,
+    woken: oneshot::Receiver<Ticket>,
+}
+
+impl Queued {
+    pub(super) async fn turn(mut self) -> Slot {
+        let ticket = (&mut self.woken).await.expect("a waiter leaves the queue only with a ticket or by its own drop");
+        self.place = None;
+        Slot::new(self.pool.clone(), ticket)
+    }
+}
+
+impl Drop for Queued {
+    fn drop(&mut self) {
+        let Some(place) = self.place else { return };
+        let (now, mut inner) = (now(), self.pool.lock());
+        // Tickets are sent under this lock, so a place that is gone has its ticket in the channel.
+        if inner.admission.scheduler.withdraw(now, place).is_none()
+            && let Ok(ticket) = self.woken.try_recv()
+        {
+            inner.admission.release(now, ticket);
+        }
+    }
+}
+
+pub(super) struct ParkGuard<'a> {
+    pool: &'a Pool,
+    serial: u64,
+}
+
+impl Drop for ParkGuard<'_> {
+    fn drop(&mut self) {
+        self.pool.lock().parked.remove(&self.serial);
+    }
+}

@@ -1,0 +1,164 @@
+//! The open server connections of one pool: which are idle, which to reuse, and which to retire.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use foldhash::HashMap;
+
+use super::Server;
+use super::party::Party;
+use super::spec::Spec;
+use super::target::Target;
+use crate::config::Host;
+use crate::scheduler::{Nanos, nanos};
+
+/// A server that was used this recently is likely to be wanted again by the same tenant.
+const HOT: Duration = Duration::from_millis(50);
+/// How long an idle server may keep what a client left on it, which may be a lock that others wait for.
+const LEFTOVER_GRACE: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct ServerId(u64);
+
+/// What is known of a connection even while a client has it.
+pub(super) struct Record {
+    pub(super) target: Arc<Target>,
+    pub(super) host: Host,
+    pub(super) pid: i32,
+    pub(super) tls: bool,
+    pub(super) connected: SystemTime,
+    pub(super) opened: Nanos,
+    /// Who has it now, or had it last.
+    pub(super) party: Arc<Party>,
+    pub(super) in_use: bool,
+    /// It closes as soon as it is released.
+    pub(super) stale: bool,
+}
+
+struct Idle {
+    id: ServerId,
+    server: Box<Server>,
+    target: Arc<Target>,
+    party: Arc<Party>,
+    since: Nanos,
+}
+
+#[derive(Default)]
+pub(super) struct Stock {
+    pub(super) records: HashMap<ServerId, Record>,
+    /// The longest idle first.
+    idle: VecDeque<Idle>,
+    pub(super) dialing: usize,
+    serial: u64,
+}
+
+impl Stock {
+    pub(super) fn open(&self) -> usize {
+        self.records.len() + self.dialing
+    }
+
+    pub(super) fn idle(&self) -> usize {
+        self.idle.len()
+    }
+
+    pub(super) fn add(&mut self, record: Record) -> ServerId {
+        self.serial += 1;
+        self.records.insert(ServerId(self.serial), record);
+        ServerId(self.serial)
+    }
+
+    /// An idle, live server of `target`, if possible the one that `party` used last.
+    pub(super) fn take(&mut self, now: Nanos, target: &Arc<Target>, party: &Arc<Party>) -> Option<(ServerId, Box<Server>)> {
+        loop {
+            let Idle { id, mut server, .. } = self.idle.remove(self.choose(now, target, party)?)?;
+            if server.stream.is_closed() {
+                self.records.remove(&id);
+                continue;
+            }
+            self.assign(id, party);
+            return Some((id, server));
+        }
+    }
+
+    /// Failing a server of its own, a party gets the latest that has cooled: hot ones stay with their
+    /// tenants, and the coldest stay unused so that they can retire.
+    fn choose(&self, now: Nanos, target: &Arc<Target>, party: &Arc<Party>) -> Option<usize> {
+        let fitting = || self.idle.iter().enumerate().filter(|(_, idle)| Arc::ptr_eq(&idle.target, target));
+        let own = fitting().rfind(|(_, idle)| Arc::ptr_eq(&idle.party, party));
+        own.or_else(|| fitting().rfind(|(_, idle)| now.saturating_sub(idle.since) >= nanos(HOT)))
+            .or_else(|| fitting().next())
+            .map(|(index, _)| index)
+    }
+
+    pub(super) fn assign(&mut self, id: ServerId, party: &Arc<Party>) {
+        if let Some(record) = self.records.get_mut(&id) {
+            record.in_use = true;
+            if !Arc::ptr_eq(&record.party, party) {
+                record.party = party.clone();
+            }
+        }
+    }
+
+    /// Makes a server idle, or returns it if it is due to close.
+    pub(super) fn put(&mut self, now: Nanos, id: ServerId, server: Box<Server>, lifetime: Duration) -> Option<Box<Server>> {
+        match self.records.get_mut(&id) {
+            Some(record) if !record.stale && !is_old(now, id, record, lifetime) => {
+                record.in_use = false;
+                let (target, party) = (record.target.clone(), record.party.clone());
+                self.idle.push_back(Idle { id, server, target, party, since: now });
+                None
+            }
+            _ => {
+                self.records.remove(&id);
+                Some(server)
+            }
+        }
+    }
+
+    /// Gives up the longest idle server, to make room.
+    pub(super) fn evict(&mut self) -> Option<Box<Server>> {
+        let idle = self.idle.pop_front()?;
+        self.records.remove(&idle.id);
+        Some(idle.server)
+    }
+
+    /// Marks servers to be closed: the idle ones now, the others when they are released.
+    pub(super) fn condemn(&mut self, which: impl Fn(&Record) -> bool) {
+        self.records.values_mut().filter(|record| which(record)).for_each(|record| record.stale = true);
+        self.close_idle(|_, record| record.stale);
+    }
+
+    /// Closes idle servers that are dead, old, long unused, or more than `capacity`.
+    pub(super) fn retire(&mut self, now: Nanos, spec: &Spec, capacity: usize) {
+        let mut open = self.open();
+        self.close_idle(|idle, record| {
+            let idle_for = now.saturating_sub(idle.since);
+            let keeps_warm = idle.target.is_usual() && open <= spec.min;
+            let close = open > capacity
+                || idle_for >= nanos(spec.idle_timeout) && !keeps_warm
+                || idle_for >= nanos(LEFTOVER_GRACE) && idle.server.session.has_leftovers()
+                || is_old(now, idle.id, record, spec.lifetime)
+                || idle.server.stream.is_closed();
+            open -= usize::from(close);
+            close
+        });
+    }
+
+    fn close_idle(&mut self, mut which: impl FnMut(&mut Idle, &Record) -> bool) {
+        self.idle.retain_mut(|idle| {
+            let close = self.records.get(&idle.id).is_none_or(|record| which(idle, record));
+            if close {
+                self.records.remove(&idle.id);
+                idle.server.say_goodbye();
+            }
+            !close
+        });
+    }
+}
+
+/// Lifetimes differ by up to a tenth, so that servers opened together do not all close together.
+fn is_old(now: Nanos, id: ServerId, record: &Record, lifetime: Duration) -> bool {
+    let lifetime = nanos(lifetime);
+    now.saturating_sub(record.opened) >= lifetime - lifetime / 160 * (id.0 % 16)
+}

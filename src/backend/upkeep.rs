@@ -1,0 +1,135 @@
+//! The one task that looks after all pools: it applies the configuration, warms, retires and forgets.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::admission::{Answer, Claim};
+use super::lease::Slot;
+use super::pool::Pool;
+use super::share::Standing;
+use super::spec::{PoolKey, Purpose, Site, group_terms};
+use super::target::Login;
+use super::{Pools, monitor, now};
+use crate::config::Config;
+use crate::state::State;
+use crate::tenancy::Directory;
+
+const TICK: Duration = Duration::from_millis(100);
+/// Forgetting scans every party and target, so it is done only every so many ticks.
+const TICKS_PER_SWEEP: u32 = 20;
+/// The pause before the next attempt to warm a pool whose server would not have it.
+const WARM_RETRY: Duration = Duration::from_millis(500);
+
+/// Creates the configured pools and starts their upkeep.
+pub(crate) fn start(state: &Arc<State>) {
+    let config = state.config.load();
+    if config.redis.is_some() {
+        state.pools.set_standing(Standing::Leasing);
+    }
+    state.pools.reconfigure(&config, &state.directory.load());
+    tokio::spawn(maintain(state.clone()));
+}
+
+async fn maintain(state: Arc<State>) {
+    let mut ticks = tokio::time::interval(TICK);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    for tick in (0..TICKS_PER_SWEEP).cycle() {
+        ticks.tick().await;
+        state.pools.refresh(&state);
+        for pool in state.pools.all() {
+            tend(&state, &pool);
+        }
+        if tick == 0 {
+            state.pools.sweep();
+        }
+    }
+}
+
+impl Pools {
+    /// Applies the current configuration. Upkeep does so within a tick; a reload calls this to have it done on return.
+    pub(crate) fn refresh(&self, state: &State) {
+        // Read under the lock, so that a slow caller cannot put an older configuration back.
+        let _turn = self.refreshing.lock();
+        self.reconfigure(&state.config.load(), &state.directory.load());
+    }
+
+    fn reconfigure(&self, config: &Config, directory: &Directory) {
+        for key in PoolKey::standing(config) {
+            self.pool(config, key);
+        }
+        for pool in self.all() {
+            let mut inner = pool.lock();
+            inner.configured = pool.key.spec(config).map(|spec| inner.apply(spec)).is_some();
+            inner.admission.update_tiers(|name| directory.tier(name).map(|tier| group_terms(tier)).unwrap_or_default());
+            if pool.key.site == Site::Home && pool.key.purpose == Purpose::Primary {
+                // A reserve must be kept free before the tier's first client comes.
+                for tier in directory.tiers().filter(|tier| tier.reserve > 0) {
+                    inner.admission.group(tier.name.as_str(), group_terms(tier));
+                }
+            }
+        }
+    }
+
+    /// Forgets the targets, pools and parties that nothing refers to.
+    fn sweep(&self) {
+        self.pools.lock().retain(|key, pool| {
+            let mut inner = pool.lock();
+            inner.targets.retain(|_, target| Arc::strong_count(target) > 1 || target.is_usual());
+            let unused = Arc::strong_count(pool) == 1 + usize::from(inner.health.monitored) && inner.stock.open() == 0;
+            inner.dropped = unused && !(key.is_standing() && inner.configured);
+            !inner.dropped
+        });
+        let (now, mut parties) = (now(), self.parties.lock());
+        parties.retain(|_, party| Arc::strong_count(party) > 1 || !party.is_blank(now));
+        if parties.capacity() > 4 * parties.len().max(16) {
+            parties.shrink_to_fit();
+        }
+    }
+}
+
+fn tend(state: &Arc<State>, pool: &Arc<Pool>) {
+    let (now, mut inner) = (now(), pool.lock());
+    inner.admission.scheduler.tick(now);
+    inner.admission.dispatch(now);
+    let spec = inner.spec.clone();
+    let in_service = inner.configured && !pool.controls.gate.is_closed();
+    let capacity = if in_service { inner.admission.scheduler.capacity() } else { 0 };
+    inner.stock.retire(now, &spec, capacity);
+
+    if monitor::is_needed(pool, &spec) && !std::mem::replace(&mut inner.health.monitored, true) {
+        tokio::spawn(monitor::watch(state.clone(), pool.clone()));
+    }
+    // One server is opened even with no minimum, so that a bad role or password is reported at start.
+    let unproven = pool.key.is_standing() && !pool.key.is_replica() && !spec.url.user.is_empty() && inner.health.reachable != Some(true);
+    let wanted = spec.min.max(usize::from(unproven)).min(capacity);
+    if inner.stock.open() < wanted && !std::mem::replace(&mut inner.warming, true) {
+        // With only direct users the URL's role serves no tenant, and may be anything.
+        let tenantless = state.directory.load().tenants().len() == 0 && state.config.load().catalog.is_none();
+        tokio::spawn(warm(pool.clone(), Login { tenantless, ..Login::default() }, wanted));
+    }
+}
+
+/// Opens servers one at a time until `wanted` are open, or clients need the room.
+async fn warm(pool: Arc<Pool>, login: Login, wanted: usize) {
+    loop {
+        let (target, ticket) = {
+            let mut inner = pool.lock();
+            let target = inner.target(&login);
+            let mut claim = Claim::errand(target.greeter.clone());
+            claim.terms.max_queue = 0;
+            let short = inner.stock.open() < wanted.min(inner.admission.scheduler.capacity()) && !pool.controls.gate.is_closed();
+            match short.then(|| inner.admission.request(now(), &claim)) {
+                Some(Answer::Granted(ticket)) => (target, ticket),
+                _ => break,
+            }
+        };
+        let mut slot = Slot::new(pool.clone(), ticket);
+        let Ok((id, server)) = slot.dial(&target, &target.greeter).await else {
+            drop(slot);
+            tokio::time::sleep(WARM_RETRY).await;
+            break;
+        };
+        slot.filled(id, server).release();
+    }
+    pool.lock().warming = false;
+}
