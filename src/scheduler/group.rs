@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 
 use super::FlowId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct GroupId(usize);
 
 impl GroupId {
