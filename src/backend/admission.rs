@@ -170,7 +170,12 @@ impl Admission {
     }
 
     /// How much of `limit` this pooler may use now.
-    fn portion(&mut self, cap: Cap, limit: usize, describe: impl FnOnce() -> (String, Option<Arc<Party>>)) -> usize {
+    fn portion(
+        &mut self,
+        cap: Cap,
+        limit: usize,
+        describe: impl FnOnce() -> (String, Option<Arc<Party>>),
+    ) -> usize {
         let standing = self.fleet.standing();
         if standing == Standing::Alone {
             return limit;
@@ -178,7 +183,14 @@ impl Admission {
         let portion = self.portions.entry(cap).or_insert_with(|| {
             let (name, _party) = describe();
             self.fleet.hurry();
-            Portion { name, limit, allowed: standing.unleased(limit), peak: 0, last_wanted: super::now(), _party }
+            Portion {
+                name,
+                limit,
+                allowed: standing.unleased(limit),
+                peak: 0,
+                last_wanted: super::now(),
+                _party,
+            }
         });
         portion.limit = limit;
         portion.allowed.min(limit)
@@ -196,7 +208,10 @@ impl Admission {
         ];
         for (cap, demand) in demands {
             if let Some(portion) = self.portions.get_mut(&cap) {
-                if demand > portion.allowed && portion.peak <= portion.allowed && portion.allowed < portion.limit {
+                if demand > portion.allowed
+                    && portion.peak <= portion.allowed
+                    && portion.allowed < portion.limit
+                {
                     self.fleet.hurry();
                 }
                 portion.peak = portion.peak.max(demand);
@@ -228,7 +243,8 @@ impl Admission {
             }
             // Until a smaller lease takes effect here, all of the present one may come into use.
             let holding = portion.allowed.max(held).max(if cap == Cap::Pool { open } else { 0 });
-            let leaving = matches!(cap, Cap::Party(_)) && now.saturating_sub(portion.last_wanted) > nanos(LEASE_LINGER);
+            let leaving =
+                matches!(cap, Cap::Party(_)) && now.saturating_sub(portion.last_wanted) > nanos(LEASE_LINGER);
             let (name, limit) = (portion.name.clone(), portion.limit);
             uses.push((cap, CapUse { name, limit, want: want.min(limit), holding, leaving }));
             !leaving
@@ -243,7 +259,8 @@ impl Admission {
         match cap {
             Cap::Pool => self.scheduler.set_capacity(allowed),
             Cap::Tier(group) => {
-                let reserve = self.tiers.values().find(|tier| tier.0 == group).map_or(0, |tier| tier.1.reserve);
+                let reserve =
+                    self.tiers.values().find(|tier| tier.0 == group).map_or(0, |tier| tier.1.reserve);
                 self.scheduler.set_group(group, GroupTerms { cap: allowed, reserve });
             }
             Cap::Party(flow) => {

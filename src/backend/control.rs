@@ -61,7 +61,8 @@ impl Pools {
         let mut scopes: Vec<_> = databases.map(|(name, _)| Scope::Database(name.clone())).collect();
         drop(controls);
         let parties = self.parties.lock();
-        let tenants = parties.values().filter(|party| party.gate.is_closed()).filter_map(|party| party.who.tenant());
+        let tenants =
+            parties.values().filter(|party| party.gate.is_closed()).filter_map(|party| party.who.tenant());
         scopes.extend(tenants.cloned().map(Scope::Tenant));
         scopes
     }
@@ -104,7 +105,12 @@ impl Pools {
     pub(crate) fn closing(&self, scope: &Scope) -> usize {
         let stale = |pool: Arc<Pool>| {
             let inner = pool.lock();
-            inner.stock.records.values().filter(|record| record.stale && scope.covers(&pool, &record.party)).count()
+            inner
+                .stock
+                .records
+                .values()
+                .filter(|record| record.stale && scope.covers(&pool, &record.party))
+                .count()
         };
         self.all().into_iter().map(stale).sum()
     }

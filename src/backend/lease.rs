@@ -48,12 +48,20 @@ impl Slot {
         Lease { server, slot: self }
     }
 
-    pub(super) fn take_idle(&self, target: &Arc<Target>, party: &Arc<Party>) -> Option<(ServerId, Box<Server>)> {
+    pub(super) fn take_idle(
+        &self,
+        target: &Arc<Target>,
+        party: &Arc<Party>,
+    ) -> Option<(ServerId, Box<Server>)> {
         self.pool.lock().stock.take(now(), target, party)
     }
 
     /// Opens a server, closing an idle one of another target first if the pool is full.
-    pub(super) async fn dial(&mut self, target: &Arc<Target>, party: &Arc<Party>) -> Result<(ServerId, Box<Server>), Unfilled> {
+    pub(super) async fn dial(
+        &mut self,
+        target: &Arc<Target>,
+        party: &Arc<Party>,
+    ) -> Result<(ServerId, Box<Server>), Unfilled> {
         if let Some(refusal) = target.recent_refusal() {
             return Err(Unfilled::Refused(refusal));
         }
@@ -61,7 +69,11 @@ impl Slot {
             let mut inner = self.pool.lock();
             let Some(host) = inner.host(&self.pool.key) else {
                 self.pool.recheck.notify_one();
-                return inner.health.refusal.clone().map_or(Err(Unfilled::ForNow), |refusal| Err(Unfilled::Refused(refusal)));
+                return inner
+                    .health
+                    .refusal
+                    .clone()
+                    .map_or(Err(Unfilled::ForNow), |refusal| Err(Unfilled::Refused(refusal)));
             };
             let full = inner.stock.open() >= inner.admission.scheduler.capacity();
             let evicted = if full { inner.stock.evict() } else { None };
@@ -91,7 +103,8 @@ impl Slot {
         inner.health.note_reached(&self.pool.key);
         let (target, party, tls) = (target.clone(), party.clone(), server.stream.is_tls());
         let (pid, connected) = (server.pid, SystemTime::now());
-        let record = Record { target, host, pid, tls, connected, opened: now(), party, in_use: true, stale: false };
+        let record =
+            Record { target, host, pid, tls, connected, opened: now(), party, in_use: true, stale: false };
         Ok((inner.stock.add(record), server))
     }
 
@@ -141,13 +154,18 @@ impl Drop for Slot {
 /// What a client is told when the pooler's own login fails. The cause names hosts and roles, so it is logged.
 pub(super) fn login_refusal(pool: &Pool, error: &DialError) -> Refusal {
     let cause = match error {
-        DialError::Refused { code, .. } if code == SqlState::INVALID_CATALOG_NAME.0 => "the server has no such database",
+        DialError::Refused { code, .. } if code == SqlState::INVALID_CATALOG_NAME.0 => {
+            "the server has no such database"
+        }
         DialError::Refused { .. } => "the server refused the pooler's login",
         DialError::Tls(_) => "TLS to the server failed",
         _ => "the pooler could not log in to the server",
     };
-    Refusal::new(SqlState::CONNECTION_FAILURE, format!("database \"{}\" is not available: {cause}", pool.key.database))
-        .with_hint("The pooler's log has the details.")
+    Refusal::new(
+        SqlState::CONNECTION_FAILURE,
+        format!("database \"{}\" is not available: {cause}", pool.key.database),
+    )
+    .with_hint("The pooler's log has the details.")
 }
 
 /// A server on loan. Dropping it closes the server and frees its place.
@@ -178,7 +196,10 @@ impl Lease {
         let url = {
             let inner = self.slot.pool.lock();
             let record = self.id().and_then(|id| inner.stock.records.get(&id));
-            record.map(|record| ServerUrl { hosts: vec![record.host.clone()], ..record.target.url(&inner.spec.url) })
+            record.map(|record| ServerUrl {
+                hosts: vec![record.host.clone()],
+                ..record.target.url(&inner.spec.url)
+            })
         };
         if let Some(url) = url {
             Box::pin(self.server.stop(&url)).await;
@@ -207,7 +228,10 @@ impl Lease {
     pub(crate) fn suits(&self, route: &Route) -> bool {
         let inner = self.slot.pool.lock();
         let record = self.id().and_then(|id| inner.stock.records.get(&id));
-        route.lane_in(&self.slot.pool).zip(record).is_some_and(|(lane, record)| Arc::ptr_eq(&record.target, &lane.target))
+        route
+            .lane_in(&self.slot.pool)
+            .zip(record)
+            .is_some_and(|(lane, record)| Arc::ptr_eq(&record.target, &lane.target))
     }
 
     fn id(&self) -> Option<ServerId> {

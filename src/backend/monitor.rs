@@ -61,7 +61,8 @@ pub(super) async fn watch(state: Arc<State>, pool: Arc<Pool>) {
             inner.spec.clone()
         };
         let is_its_replica = |other: &Arc<Pool>| {
-            other.key.is_replica() && (&other.key.database, &other.key.site) == (&pool.key.database, &pool.key.site)
+            other.key.is_replica()
+                && (&other.key.database, &other.key.site) == (&pool.key.database, &pool.key.site)
         };
         let mut replicas = state.pools.all();
         replicas.retain(|other| pool.key.purpose == Purpose::Primary && is_its_replica(other));
@@ -74,12 +75,14 @@ pub(super) async fn watch(state: Arc<State>, pool: Arc<Pool>) {
 impl Monitor {
     async fn round(&mut self, pool: &Pool, spec: &Spec, replicas: &[Arc<Pool>]) {
         let Some(login) = probe_login(pool, spec) else { return };
-        let hosts = spec.url.hosts.iter().map(|host| ServerUrl { hosts: vec![host.clone()], ..login.clone() });
+        let hosts =
+            spec.url.hosts.iter().map(|host| ServerUrl { hosts: vec![host.clone()], ..login.clone() });
         let replica_urls = replicas.iter().map(|replica| replica.lock().spec.url.clone());
         let patience = spec.health_interval.max(MIN_PATIENCE);
         let mut earlier = std::mem::take(&mut self.clients);
         let mut start = |url: ServerUrl| probe(earlier.remove(&url), url, patience);
-        let probes = (join_all(hosts.map(&mut start).collect::<Vec<_>>()), join_all(replica_urls.map(&mut start)));
+        let probes =
+            (join_all(hosts.map(&mut start).collect::<Vec<_>>()), join_all(replica_urls.map(&mut start)));
         let (of_hosts, of_replicas) = join(probes.0, probes.1).await;
         let mut keep = |probed: Result<(ServerUrl, Client, Reading), DialError>| {
             let (url, client, reading) = probed?;
@@ -100,12 +103,21 @@ impl Monitor {
 /// The pool's own role if it has one, and otherwise that of any client.
 fn probe_login(pool: &Pool, spec: &Spec) -> Option<ServerUrl> {
     if spec.url.user.is_empty() || matches!(pool.key.site, Site::Own(_)) {
-        return pool.lock().targets.values().map(|target| target.url(&spec.url)).find(|url| !url.user.is_empty());
+        return pool
+            .lock()
+            .targets
+            .values()
+            .map(|target| target.url(&spec.url))
+            .find(|url| !url.user.is_empty());
     }
     Some(spec.url.clone())
 }
 
-async fn probe(client: Option<Client>, url: ServerUrl, patience: Duration) -> Result<(ServerUrl, Client, Reading), DialError> {
+async fn probe(
+    client: Option<Client>,
+    url: ServerUrl,
+    patience: Duration,
+) -> Result<(ServerUrl, Client, Reading), DialError> {
     let attempt = async {
         let client = match client.filter(|client| !client.is_closed()) {
             Some(client) => client,
@@ -118,14 +130,21 @@ async fn probe(client: Option<Client>, url: ServerUrl, patience: Duration) -> Re
             let (position, timeline) = (column(1)?.parse().ok()?, u32::from_str_radix(column(2)?, 16).ok()?);
             Some(Reading { standby: column(0)? == "t", position, timeline })
         });
-        Ok((client, reading.ok_or_else(|| DialError::Protocol("a strange reply to the health probe".into()))?))
+        Ok((
+            client,
+            reading.ok_or_else(|| DialError::Protocol("a strange reply to the health probe".into()))?,
+        ))
     };
     let (client, reading) = timeout(patience, attempt).await.unwrap_or(Err(DialError::Timeout(patience)))?;
     Ok((url, client, reading))
 }
 
 /// Points the pool at the primary on the highest timeline, staying put if there is a tie or none.
-fn follow_primary(pool: &Pool, spec: &Spec, readings: &[(&Host, Result<Reading, DialError>)]) -> Option<Reading> {
+fn follow_primary(
+    pool: &Pool,
+    spec: &Spec,
+    readings: &[(&Host, Result<Reading, DialError>)],
+) -> Option<Reading> {
     let mut inner = pool.lock();
     if inner.spec.url != spec.url {
         return None;
@@ -133,7 +152,9 @@ fn follow_primary(pool: &Pool, spec: &Spec, readings: &[(&Host, Result<Reading, 
     let health = &mut inner.health;
     let primaries = readings.iter().filter_map(|(host, reading)| Some((*host, *reading.as_ref().ok()?)));
     let best = primaries
-        .filter(|(host, reading)| !reading.standby && (reading.timeline >= health.timeline || health.primary.as_ref() == Some(host)))
+        .filter(|(host, reading)| {
+            !reading.standby && (reading.timeline >= health.timeline || health.primary.as_ref() == Some(host))
+        })
         .rev()
         .max_by_key(|(host, reading)| (reading.timeline, health.primary.as_ref() == Some(host)));
     let Some((host, reading)) = best else {
@@ -164,7 +185,8 @@ fn judge_replica(pool: &Pool, reading: Result<Reading, DialError>, history: &His
         Err(error) => health.note_unreachable(&pool.key, error),
     }
     // A promoted replica no longer follows the primary, so how far it is behind cannot be told.
-    health.lag = reading.ok().filter(|reading| reading.standby).and_then(|reading| history.lag(reading.position));
+    health.lag =
+        reading.ok().filter(|reading| reading.standby).and_then(|reading| history.lag(reading.position));
     let fit = health.lag.is_some_and(|lag| lag <= max_lag);
     match (std::mem::replace(&mut health.fit, fit), fit) {
         (false, true) => tracing::info!(pool = %pool.key, "the replica serves read-only transactions"),

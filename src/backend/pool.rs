@@ -70,7 +70,12 @@ pub(super) enum Entry {
 }
 
 impl Pool {
-    pub(super) fn new(key: PoolKey, spec: Spec, controls: Arc<Controls>, fleet: Arc<Membership>) -> Arc<Self> {
+    pub(super) fn new(
+        key: PoolKey,
+        spec: Spec,
+        controls: Arc<Controls>,
+        fleet: Arc<Membership>,
+    ) -> Arc<Self> {
         let inner = Inner {
             admission: Admission::new(spec.max, fleet),
             stock: Stock::default(),
@@ -81,8 +86,8 @@ impl Pool {
             parked: HashMap::default(),
             parked_serial: 0,
             warming: false,
-configured: true,
-dropped: false,
+            configured: true,
+            dropped: false,
         };
         Arc::new(Self { key, controls, recheck: Notify::new(), inner: Mutex::new(inner) })
     }
@@ -102,7 +107,9 @@ dropped: false,
                     None => Entry::Admitted(slot),
                 }
             }
-            Answer::Queued(place, woken) => Entry::Queued(Queued { pool: self.clone(), place: Some(place), woken }),
+            Answer::Queued(place, woken) => {
+                Entry::Queued(Queued { pool: self.clone(), place: Some(place), woken })
+            }
             Answer::QueueFull => Entry::QueueFull,
         }
     }
@@ -155,7 +162,8 @@ pub(super) struct Queued {
 
 impl Queued {
     pub(super) async fn turn(mut self) -> Slot {
-        let ticket = (&mut self.woken).await.expect("a waiter leaves the queue only with a ticket or by its own drop");
+        let ticket =
+            (&mut self.woken).await.expect("a waiter leaves the queue only with a ticket or by its own drop");
         self.place = None;
         Slot::new(self.pool.clone(), ticket)
     }

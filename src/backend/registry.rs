@@ -46,23 +46,33 @@ impl Pools {
         tenant: Option<&Arc<Tenant>>,
     ) -> Result<Route, Refusal> {
         let missing = |message| Refusal::new(SqlState::INVALID_CATALOG_NAME, message);
-        let database = config.databases.get(database).ok_or_else(|| missing(format!("database \"{database}\" does not exist")))?;
+        let database = config
+            .databases
+            .get(database)
+            .ok_or_else(|| missing(format!("database \"{database}\" does not exist")))?;
         let site = tenant.map_or(Site::Home, |tenant| Site::of(&tenant.placement, database));
         let Entitlement { who, purpose, login, limits, tier } = Entitlement::of(database, user, tenant)?;
         let party = self.party(who);
         let lane = |purpose| {
-            let pool = self.pool(config, PoolKey { database: database.name.clone(), site: site.clone(), purpose })?;
+            let pool =
+                self.pool(config, PoolKey { database: database.name.clone(), site: site.clone(), purpose })?;
             let mut inner = pool.lock();
-            let group = tier.map_or(GroupId::NONE, |tier| inner.admission.group(tier.name.as_str(), group_terms(tier)));
+            let group = tier
+                .map_or(GroupId::NONE, |tier| inner.admission.group(tier.name.as_str(), group_terms(tier)));
             let (cap, max_queue) = (limits.max_connections as usize, limits.max_queue as usize);
-            let claim = Claim { party: party.clone(), terms: Terms { cap, weight: limits.weight, max_queue, group } };
+            let claim =
+                Claim { party: party.clone(), terms: Terms { cap, weight: limits.weight, max_queue, group } };
             inner.admission.retune(now(), &claim);
             let target = inner.target(&login);
             drop(inner);
             Some(Lane { pool, target, claim })
         };
-        let primary = lane(purpose)
-            .ok_or_else(|| missing(format!("{} is placed on a server that database \"{}\" does not have", party.who, database.name)))?;
+        let primary = lane(purpose).ok_or_else(|| {
+            missing(format!(
+                "{} is placed on a server that database \"{}\" does not have",
+                party.who, database.name
+            ))
+        })?;
         let stamp = site.stamp(database).filter(|_| limits.replicas && login.url.is_none());
         let replicas = stamp.iter().flat_map(|stamp| &stamp.replicas);
         let replicas = replicas.filter_map(|url| lane(Purpose::Replica(url.hosts.clone()))).collect();
@@ -74,7 +84,12 @@ impl Pools {
         let spec = key.spec(config)?;
         let controls = self.controls(&key.database);
         let mut pools = self.pools.lock();
-        Some(pools.entry(key.clone()).or_insert_with(|| Pool::new(key, spec, controls, self.fleet.clone())).clone())
+        Some(
+            pools
+                .entry(key.clone())
+                .or_insert_with(|| Pool::new(key, spec, controls, self.fleet.clone()))
+                .clone(),
+        )
     }
 
     pub(super) fn all(&self) -> Vec<Arc<Pool>> {
@@ -104,13 +119,19 @@ impl<'a> Entitlement<'a> {
                 Some(maintenance) => {
                     let role = placed.url.as_ref().map(|_| maintenance.role.clone());
                     let login = Login { role, tenantless: true, ..placed };
-                    plain(Who::User(user.name.clone()), Purpose::Maintenance, login, maintenance.max_connections)
+                    plain(
+                        Who::User(user.name.clone()),
+                        Purpose::Maintenance,
+                        login,
+                        maintenance.max_connections,
+                    )
                 }
                 None => refuse(format!("database \"{name}\" has no maintenance role")),
             },
             (Access::Direct(direct), _) => {
                 let own = || Role { name: user.name.to_string(), password: user.passwords.first().cloned() };
-                let role = direct.role.clone().or_else(|| (database.direct_role == DirectRole::Own).then(own));
+                let role =
+                    direct.role.clone().or_else(|| (database.direct_role == DirectRole::Own).then(own));
                 let login = Login { role, tenantless: true, ..Login::default() };
                 let cap = direct.max_connections.unwrap_or(database.direct_connections);
                 plain(Who::User(user.name.clone()), Purpose::Primary, login, cap)
@@ -122,7 +143,9 @@ impl<'a> Entitlement<'a> {
                 limits: tenant.limits.clone(),
                 tier: Some(&tenant.tier),
             }),
-            (Access::Service(_), None) => plain(Who::Untenanted, Purpose::Primary, placed, database.no_tenant_connections),
+            (Access::Service(_), None) => {
+                plain(Who::Untenanted, Purpose::Primary, placed, database.no_tenant_connections)
+            }
             (Access::Tenant(_), None) | (Access::Admin | Access::Monitor, _) => {
                 refuse(format!("user \"{}\" has no tenant in database \"{name}\"", user.name))
             }

@@ -78,8 +78,10 @@ impl Route {
             if let Some(greeting) = self.primary.target.greeting() {
                 return Ok(greeting);
             }
-            let errand = Lane { claim: Claim::errand(self.primary.target.greeter.clone()), ..self.primary.clone() };
-            let lease = Box::pin(errand.acquire(GREETING_PATIENCE)).await.map_err(|denial| self.explain(denial))?;
+            let errand =
+                Lane { claim: Claim::errand(self.primary.target.greeter.clone()), ..self.primary.clone() };
+            let lease =
+                Box::pin(errand.acquire(GREETING_PATIENCE)).await.map_err(|denial| self.explain(denial))?;
             // Whatever made the greeting be forgotten makes this server suspect too.
             if self.primary.target.greeting().is_some() {
                 lease.release();
@@ -152,7 +154,8 @@ impl Route {
     }
 
     fn pace(&self) -> Option<Pace> {
-        let pace = Pace { interval: nanos(self.limits.rate?.interval()).max(1), burst: self.limits.burst.into() };
+        let pace =
+            Pace { interval: nanos(self.limits.rate?.interval()).max(1), burst: self.limits.burst.into() };
         Some(match self.fleet.standing() {
             Standing::Fallback { poolers } => pace.divided(poolers as u64),
             Standing::Alone | Standing::Leasing => pace,
@@ -188,7 +191,8 @@ impl Route {
     fn take_token(&self, now: Nanos, patience: Nanos) -> Result<Nanos, Refusal> {
         let Some(pace) = self.pace() else { return Ok(0) };
         let mut rate = self.party().rate.lock();
-        let wait = rate.bucket.take(now, pace, patience).map_err(|retry_after| self.over_rate(retry_after))?;
+        let wait =
+            rate.bucket.take(now, pace, patience).map_err(|retry_after| self.over_rate(retry_after))?;
         let first_to_report = self.fleet.standing() == Standing::Leasing && rate.note_spent(pace);
         drop(rate);
         if first_to_report {
@@ -201,20 +205,28 @@ impl Route {
     /// Admits a transaction that has its server already and so cannot wait.
     pub(super) fn admit_at_once(&self) -> Result<(), Refusal> {
         if self.party().gate.is_closed() {
-            return Err(Refusal::new(SqlState::TOO_MANY_CONNECTIONS, format!("{} is paused", self.party().who)));
+            return Err(Refusal::new(
+                SqlState::TOO_MANY_CONNECTIONS,
+                format!("{} is paused", self.party().who),
+            ));
         }
         self.take_token(now(), 0).map(drop)
     }
 
     fn over_rate(&self, retry_after: Nanos) -> Refusal {
         let rate = self.limits.rate.map(|rate| rate.to_string()).unwrap_or_default();
-        let message = format!("{} is over its rate limit of {rate} (burst {})", self.party().who, self.limits.burst);
+        let message =
+            format!("{} is over its rate limit of {rate} (burst {})", self.party().who, self.limits.burst);
         Refusal::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, message)
             .with_detail(format!("retry_after_ms={}", whole_millis(retry_after)))
     }
 
     pub(super) fn at_cap(&self) -> Refusal {
-        let message = format!("no server is free for {}: max_connections is {}", self.party().who, self.limits.max_connections);
+        let message = format!(
+            "no server is free for {}: max_connections is {}",
+            self.party().who,
+            self.limits.max_connections
+        );
         Refusal::new(SqlState::TOO_MANY_CONNECTIONS, message).with_hint(CHOOSE_FIRST)
     }
 
@@ -224,19 +236,25 @@ impl Route {
     }
 
     fn explain(&self, denial: Denial) -> Refusal {
-        let (who, Limits { max_queue, max_connections, queue_timeout, .. }) = (&self.party().who, &*self.limits);
+        let (who, Limits { max_queue, max_connections, queue_timeout, .. }) =
+            (&self.party().who, &*self.limits);
         let busy = |message| {
-            let refusal = Refusal::new(SqlState::TOO_MANY_CONNECTIONS, message)
-                .with_detail(format!("It may use {max_connections} server connections at once (max_connections)."));
+            let refusal = Refusal::new(SqlState::TOO_MANY_CONNECTIONS, message).with_detail(format!(
+                "It may use {max_connections} server connections at once (max_connections)."
+            ));
             if *who == Who::Untenanted { refusal.with_hint(CHOOSE_FIRST) } else { refusal }
         };
         match denial {
             Denial::QueueFull => busy(format!("the queue of {who} is full: max_queue is {max_queue}")),
-            Denial::QueueTimeout => {
-                busy(format!("{who} got no server within its queue_timeout of {}", humantime::format_duration(*queue_timeout)))
-            }
+            Denial::QueueTimeout => busy(format!(
+                "{who} got no server within its queue_timeout of {}",
+                humantime::format_duration(*queue_timeout)
+            )),
             Denial::Unreachable => {
-                let message = format!("the server of database \"{}\" cannot be reached", self.primary.pool.key.database);
+                let message = format!(
+                    "the server of database \"{}\" cannot be reached",
+                    self.primary.pool.key.database
+                );
                 Refusal::new(SqlState::CANNOT_CONNECT_NOW, message)
             }
             Denial::Refused(refusal) => refusal,

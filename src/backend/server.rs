@@ -60,7 +60,10 @@ pub(super) struct Requirements<'a> {
 }
 
 impl Server {
-    pub(super) async fn open(url: &ServerUrl, required: Requirements<'_>) -> Result<(Box<Self>, Greeting), OpenError> {
+    pub(super) async fn open(
+        url: &ServerUrl,
+        required: Requirements<'_>,
+    ) -> Result<(Box<Self>, Greeting), OpenError> {
         let dial::Dialed { mut stream, parameters, canceller, .. } = dial::dial(url).await?;
         let sql = match required.seal {
             Some(_) => format!("{VETTING_SQL}; {}", Sealer::BINDING_SQL),
@@ -76,7 +79,11 @@ impl Server {
             return Err(DialError::Standby.into());
         }
         if let Some(role) = unsafe_role.as_ref().filter(|_| required.row_security) {
-            return Err(OpenError::UnsafeRole(unsafe_role_refusal(&url.user, role, superuser.as_deref() == Some("t"))));
+            return Err(OpenError::UnsafeRole(unsafe_role_refusal(
+                &url.user,
+                role,
+                superuser.as_deref() == Some("t"),
+            )));
         }
         let seal = match (required.seal, binding) {
             (None, _) => None,
@@ -120,7 +127,9 @@ impl Server {
                 self.canceller.cancel().await.map_err(Into::into)
             } else {
                 terminate_at = Instant::now() + TERMINATE_AFTER;
-                timeout(url.connect_timeout, terminate(url, self.pid)).await.unwrap_or_else(|late| Err(late.into()))
+                timeout(url.connect_timeout, terminate(url, self.pid))
+                    .await
+                    .unwrap_or_else(|late| Err(late.into()))
             };
             if let Err(error) = outcome {
                 tracing::debug!(pid = self.pid, %error, "could not stop an abandoned query");
@@ -142,7 +151,9 @@ async fn terminate(url: &ServerUrl, pid: i32) -> Result<(), Box<dyn std::error::
 fn unsafe_role_refusal(login: &str, role: &str, superuser: bool) -> Refusal {
     let what = if superuser { "is a superuser" } else { "has BYPASSRLS" };
     let through = if login == role { String::new() } else { format!("can SET ROLE to \"{role}\", which ") };
-    let message = format!("refusing to pool tenants: server role \"{login}\" {through}{what} and so ignores row-level security");
+    let message = format!(
+        "refusing to pool tenants: server role \"{login}\" {through}{what} and so ignores row-level security"
+    );
     Refusal::new(SqlState::INVALID_AUTHORIZATION, message)
         .with_hint("Put a role with NOSUPERUSER NOBYPASSRLS in the database's url.")
 }

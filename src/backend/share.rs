@@ -85,7 +85,11 @@ pub(crate) struct Report {
 
 impl Report {
     /// Takes the fleet's answer: a lease for each cap, and the time until each bucket is full.
-    pub(crate) fn settle(&self, leases: impl IntoIterator<Item = usize>, refills: impl IntoIterator<Item = Nanos>) {
+    pub(crate) fn settle(
+        &self,
+        leases: impl IntoIterator<Item = usize>,
+        refills: impl IntoIterator<Item = Nanos>,
+    ) {
         let (now, mut leases) = (now(), leases.into_iter());
         for (pool, caps) in &self.pools {
             let mut inner = pool.lock();
@@ -133,7 +137,8 @@ impl Pools {
                 inner.admission.report(now, open)
             };
             report.pools.push((pool.clone(), uses.iter().map(|(cap, _)| *cap).collect()));
-            let qualified = |(_, cap): (_, CapUse)| CapUse { name: format!("{}:{}", pool.key, cap.name), ..cap };
+            let qualified =
+                |(_, cap): (_, CapUse)| CapUse { name: format!("{}:{}", pool.key, cap.name), ..cap };
             report.caps.extend(uses.into_iter().map(qualified));
         }
         self.fleet.spenders.lock().retain(|party| {

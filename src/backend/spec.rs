@@ -104,7 +104,9 @@ impl PoolKey {
         };
         match &self.purpose {
             Purpose::Primary => {}
-            Purpose::Replica(hosts) => (url, min) = (stamp?.replicas.iter().find(|url| url.hosts == *hosts)?.clone(), 0),
+            Purpose::Replica(hosts) => {
+                (url, min) = (stamp?.replicas.iter().find(|url| url.hosts == *hosts)?.clone(), 0)
+            }
             Purpose::Maintenance => {
                 let maintenance = database.maintenance.as_ref()?;
                 (url, max, min) = (url.with_role(&maintenance.role), maintenance.max_connections, 0);
@@ -120,7 +122,8 @@ impl PoolKey {
             seal: database.seal.clone(),
             health_interval: database.health_interval,
             max_replica_lag: database.max_replica_lag,
-            has_replicas: self.purpose == Purpose::Primary && stamp.is_some_and(|stamp| !stamp.replicas.is_empty()),
+            has_replicas: self.purpose == Purpose::Primary
+                && stamp.is_some_and(|stamp| !stamp.replicas.is_empty()),
         })
     }
 }
@@ -144,5 +147,8 @@ impl fmt::Display for PoolKey {
 }
 
 pub(super) fn group_terms(tier: &Tier) -> GroupTerms {
-    GroupTerms { cap: tier.total_connections.map_or(usize::MAX, |cap| cap as usize), reserve: tier.reserve as usize }
+    GroupTerms {
+        cap: tier.total_connections.map_or(usize::MAX, |cap| cap as usize),
+        reserve: tier.reserve as usize,
+    }
 }

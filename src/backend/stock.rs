@@ -69,7 +69,12 @@ impl Stock {
     }
 
     /// An idle, live server of `target`, if possible the one that `party` used last.
-    pub(super) fn take(&mut self, now: Nanos, target: &Arc<Target>, party: &Arc<Party>) -> Option<(ServerId, Box<Server>)> {
+    pub(super) fn take(
+        &mut self,
+        now: Nanos,
+        target: &Arc<Target>,
+        party: &Arc<Party>,
+    ) -> Option<(ServerId, Box<Server>)> {
         loop {
             let Idle { id, mut server, .. } = self.idle.remove(self.choose(now, target, party)?)?;
             if server.stream.is_closed() {
@@ -101,7 +106,13 @@ impl Stock {
     }
 
     /// Makes a server idle, or returns it if it is due to close.
-    pub(super) fn put(&mut self, now: Nanos, id: ServerId, server: Box<Server>, lifetime: Duration) -> Option<Box<Server>> {
+    pub(super) fn put(
+        &mut self,
+        now: Nanos,
+        id: ServerId,
+        server: Box<Server>,
+        lifetime: Duration,
+    ) -> Option<Box<Server>> {
         match self.records.get_mut(&id) {
             Some(record) if !record.stale && !is_old(now, id, record, lifetime) => {
                 record.in_use = false;

@@ -37,7 +37,12 @@ pub(super) struct Target {
 
 impl Target {
     pub(super) fn new(login: Login) -> Arc<Self> {
-        Arc::new(Self { login, greeter: Party::new(Who::Pooler), greeting: Mutex::default(), refusal: Mutex::default() })
+        Arc::new(Self {
+            login,
+            greeter: Party::new(Who::Pooler),
+            greeting: Mutex::default(),
+            refusal: Mutex::default(),
+        })
     }
 
     /// Whether it is the URL's own role and database, which the warm minimum is for.
@@ -70,7 +75,10 @@ impl Target {
 
     pub(super) fn recent_refusal(&self) -> Option<Refusal> {
         let refusal = self.refusal.lock();
-        refusal.as_ref().filter(|(at, _)| now() - at < nanos(REFUSAL_MEMORY)).map(|(_, refusal)| refusal.clone())
+        refusal
+            .as_ref()
+            .filter(|(at, _)| now() - at < nanos(REFUSAL_MEMORY))
+            .map(|(_, refusal)| refusal.clone())
     }
 
     /// Remembers a lasting failure. True if it is news.

@@ -60,7 +60,9 @@ impl Pools {
         for pool in self.all() {
             let mut inner = pool.lock();
             inner.configured = pool.key.spec(config).map(|spec| inner.apply(spec)).is_some();
-            inner.admission.update_tiers(|name| directory.tier(name).map(|tier| group_terms(tier)).unwrap_or_default());
+            inner
+                .admission
+                .update_tiers(|name| directory.tier(name).map(|tier| group_terms(tier)).unwrap_or_default());
             if pool.key.site == Site::Home && pool.key.purpose == Purpose::Primary {
                 // A reserve must be kept free before the tier's first client comes.
                 for tier in directory.tiers().filter(|tier| tier.reserve > 0) {
@@ -75,7 +77,8 @@ impl Pools {
         self.pools.lock().retain(|key, pool| {
             let mut inner = pool.lock();
             inner.targets.retain(|_, target| Arc::strong_count(target) > 1 || target.is_usual());
-            let unused = Arc::strong_count(pool) == 1 + usize::from(inner.health.monitored) && inner.stock.open() == 0;
+            let unused =
+                Arc::strong_count(pool) == 1 + usize::from(inner.health.monitored) && inner.stock.open() == 0;
             inner.dropped = unused && !(key.is_standing() && inner.configured);
             !inner.dropped
         });
@@ -100,7 +103,10 @@ fn tend(state: &Arc<State>, pool: &Arc<Pool>) {
         tokio::spawn(monitor::watch(state.clone(), pool.clone()));
     }
     // One server is opened even with no minimum, so that a bad role or password is reported at start.
-    let unproven = pool.key.is_standing() && !pool.key.is_replica() && !spec.url.user.is_empty() && inner.health.reachable != Some(true);
+    let unproven = pool.key.is_standing()
+        && !pool.key.is_replica()
+        && !spec.url.user.is_empty()
+        && inner.health.reachable != Some(true);
     let wanted = spec.min.max(usize::from(unproven)).min(capacity);
     if inner.stock.open() < wanted && !std::mem::replace(&mut inner.warming, true) {
         // With only direct users the URL's role serves no tenant, and may be anything.
@@ -117,7 +123,8 @@ async fn warm(pool: Arc<Pool>, login: Login, wanted: usize) {
             let target = inner.target(&login);
             let mut claim = Claim::errand(target.greeter.clone());
             claim.terms.max_queue = 0;
-            let short = inner.stock.open() < wanted.min(inner.admission.scheduler.capacity()) && !pool.controls.gate.is_closed();
+            let short = inner.stock.open() < wanted.min(inner.admission.scheduler.capacity())
+                && !pool.controls.gate.is_closed();
             match short.then(|| inner.admission.request(now(), &claim)) {
                 Some(Answer::Granted(ticket)) => (target, ticket),
                 _ => break,

@@ -119,7 +119,9 @@ impl Pools {
             let inner = pool.lock();
             let holders = inner.stock.records.values().filter(|record| record.in_use);
             let holders = holders.map(|record| (&*record.party, None));
-            for (party, waiting) in holders.chain(inner.waiting().map(|waiting| (waiting.party, Some(waiting)))) {
+            for (party, waiting) in
+                holders.chain(inner.waiting().map(|waiting| (waiting.party, Some(waiting))))
+            {
                 if party.who == Who::Pooler {
                     continue;
                 }
@@ -178,7 +180,12 @@ impl Inner {
             Waiting { party: &first.party, count, since: first.since, obstacle }
         });
         let parked = self.parked.values();
-        queued.chain(parked.map(|one| Waiting { party: &one.party, count: 1, since: one.since, obstacle: one.obstacle }))
+        queued.chain(parked.map(|one| Waiting {
+            party: &one.party,
+            count: 1,
+            since: one.since,
+            obstacle: one.obstacle,
+        }))
     }
 }
 

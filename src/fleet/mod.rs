@@ -111,7 +111,9 @@ impl Member {
     async fn fall_back(&mut self, pools: &Pools, cause: &(dyn std::error::Error + Sync)) {
         let poolers = self.redis.poolers.map_or(self.poolers_seen, |count| count as usize).max(1);
         if self.last_failure.replace(Instant::now()).is_none() {
-            tracing::warn!("Redis is unavailable ({cause}): falling back to 1/{poolers} of every cap and rate");
+            tracing::warn!(
+                "Redis is unavailable ({cause}): falling back to 1/{poolers} of every cap and rate"
+            );
         }
         self.connection = None;
         let standing = Standing::Fallback { poolers };
@@ -126,7 +128,9 @@ impl Member {
             Some(connection) => connection,
             none => {
                 // The round has a timeout of its own, which follows the lease.
-                let config = redis::AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+                let config = redis::AsyncConnectionConfig::new()
+                    .set_connection_timeout(None)
+                    .set_response_timeout(None);
                 let client = redis::Client::open(self.redis.url.expose())?;
                 none.insert(client.get_multiplexed_async_connection_with_config(&config).await?)
             }
