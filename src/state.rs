@@ -10,4 +10,5 @@ pub(crate) struct State {
     pub(crate) config: ArcSwap<Config>,
     pub(crate) directory: ArcSwap<Directory>,
     pub(crate) auth: Authenticator,
+    pub(crate) pools: crate::backend::Pools,
 }
