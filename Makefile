@@ -23,10 +23,12 @@ drivers:
 lint:
 	@scripts/with rust -- cargo fmt --check
 	@scripts/with rust -- cargo clippy --locked --all-targets -- -D warnings
+	@scripts/with rust -- cargo fmt --check --manifest-path bench/load/Cargo.toml
+	@scripts/with rust -- cargo clippy --locked --manifest-path bench/load/Cargo.toml -- -D warnings
 
 bench:
 	@scripts/with rust -- cargo build --locked --release
-	@scripts/with postgres bench -- python3 bench/run.py $(BENCH)
+	@scripts/with rust postgres bench -- python3 bench/run.py $(BENCH)
 
 check-install:
 	@scripts/with rust postgres -- scripts/check-install

@@ -88,3 +88,18 @@ in_each_situation! {
     sealed: "web.acme", OtherTenant, async |setup| setup.sealed().await;
     caching_unnamed_statements: "alice", OtherTenant, async |setup| setup.top("prepare_unnamed = true");
 }
+
+#[tokio::test]
+async fn the_harness_notices_the_wrong_tenant_and_shrinks_to_the_cause() {
+    let mut rig = Rig::new("carol", Company::Nobody, async |setup| setup).await;
+    let conversation = Conversation::from_seed(1);
+    let difference = rig.compare(&conversation.script()).await.unwrap_err();
+    // The epilogue alone counts the orders, so nothing of the conversation is left.
+    let report = conversation.shrink(&mut rig, difference).await;
+    assert!(
+        report.starts_with("\n--\n")
+            && report.contains("private D[\"10\"")
+            && report.contains("pooled  D[\"30\""),
+        "{report}"
+    );
+}
