@@ -14,6 +14,7 @@ mod lifecycle;
 mod net;
 mod proxy;
 mod scheduler;
+mod schema;
 mod seal;
 mod service;
 mod session;

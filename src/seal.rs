@@ -32,8 +32,9 @@ pub(crate) struct SealKey([u8; KEY_BYTES]);
 pub(crate) struct MalformedKey;
 
 impl SealKey {
-    pub(crate) fn expose(&self) -> &[u8] {
-        &self.0
+    /// HMAC's inner and outer key blocks, the form in which the database stores a key.
+    pub(crate) fn hmac_blocks(&self) -> [[u8; 64]; 2] {
+        [0x36, 0x5c].map(|pad| std::array::from_fn(|i| pad ^ self.0.get(i).unwrap_or(&0)))
     }
 }
 
@@ -88,13 +89,16 @@ impl Sealer {
     pub(crate) const BINDING_SQL: &'static str = concat!("SELECT ", include_str!("../sql/binding.sql"));
 
     pub(crate) fn new(keys: &SealKeys, binding: &str) -> Self {
-        let key = hmac::Key::new(hmac::HMAC_SHA256, keys.current.expose());
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &keys.current.0);
         Self { connection_key: hmac::sign(&key, binding.as_bytes()) }
     }
 
+    /// The empty id stands for no tenant. Its seal is one that never verifies, so the database reads NULL.
     pub(crate) fn seal(&self, tenant_id: &str) -> Seal {
         let mut hash = digest::Context::new(&digest::SHA256);
-        hash.update(self.connection_key.as_ref());
+        if !tenant_id.is_empty() {
+            hash.update(self.connection_key.as_ref());
+        }
         hash.update(tenant_id.as_bytes());
         let mut text = [0; 2 * digest::SHA256_OUTPUT_LEN];
         hex::encode_to_slice(hash.finish(), &mut text).expect("two digits for each byte");

@@ -1,0 +1,28 @@
+-- Sets the rights on everything in the landlord schema, whatever ALTER DEFAULT PRIVILEGES has added.
+
+DO $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        WITH objects (name, owner, acl) AS (
+            SELECT 'SCHEMA landlord', nspowner, nspacl FROM pg_namespace WHERE nspname = 'landlord'
+            UNION ALL
+            SELECT 'TABLE ' || oid::regclass, relowner, relacl
+            FROM pg_class WHERE relnamespace = 'landlord'::regnamespace
+            UNION ALL
+            SELECT 'FUNCTION ' || oid::regprocedure, proowner, coalesce(proacl, acldefault('f', proowner))
+            FROM pg_proc WHERE pronamespace = 'landlord'::regnamespace
+        )
+        SELECT DISTINCT format('REVOKE ALL ON %s FROM %s CASCADE', name, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
+        FROM objects, aclexplode(acl) WHERE grantee <> owner
+    LOOP
+        EXECUTE command;
+    END LOOP;
+
+    GRANT USAGE ON SCHEMA landlord TO PUBLIC;
+    IF to_regproc('landlord.tenant_id') IS NOT NULL THEN
+        GRANT EXECUTE ON FUNCTION landlord.tenant_id, landlord.tenant_setting, landlord.protect TO PUBLIC;
+    END IF;
+END
+$$;
