@@ -1,1 +1,88 @@
+//! `landlord install`: applies `sql/` to a database and stores its seal keys.
 
+use std::process::ExitCode;
+
+use super::{ConfigPath, Outcome};
+use crate::backend::dial;
+use crate::config::{Config, Database, ServerUrl};
+use crate::schema::{self, Wanted};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    config: ConfigPath,
+    /// The [databases.NAME] whose seal key to store; optional if there is only one
+    #[arg(long, value_name = "NAME")]
+    database: Option<String>,
+    /// Where to install, as a role with CREATE on the database that is not the server role
+    /// [default: the owner_url of the database and of each of its stamps]
+    #[arg(long, value_name = "OWNER_URL", env = "LANDLORD_OWNER_URL", hide_env_values = true)]
+    url: Option<String>,
+    /// Also close what tenants that share a server role can see of each other; needs a superuser
+    #[arg(long)]
+    harden: bool,
+    /// Remove the seal from the database if the configuration has no seal_key
+    #[arg(long)]
+    unseal: bool,
+}
+
+pub(super) fn run(args: Args) -> Outcome {
+    let config = Config::load(&args.config.path)?;
+    let database = chosen(&config, args.database.as_deref())?;
+    let places = places(database, args.url.as_deref())?;
+    super::block_on(async {
+        let mut is_complete = true;
+        for (url, server_role) in places {
+            let keys = database.seal.as_ref();
+            let wanted =
+                Wanted { keys, tenant_setting: &config.tenant_setting, server_role, may_unseal: args.unseal };
+            let found = schema::install(&mut dial::connect(&url).await?, &wanted).await?;
+            println!("{url}\n  {}", summary(found, &wanted));
+            if args.harden {
+                for [exposure, state] in schema::harden(&dial::connect(&url).await?).await? {
+                    println!("  {state:6} {exposure}");
+                    is_complete &= state == "closed";
+                }
+            }
+        }
+        if !is_complete {
+            eprintln!("Hardening is incomplete: only a superuser can close what is still open.");
+        }
+        Ok(if is_complete { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    })
+}
+
+fn chosen<'a>(config: &'a Config, name: Option<&str>) -> Result<&'a Database, String> {
+    let only = config.databases.values().next().filter(|_| config.databases.len() == 1);
+    name.map_or(only, |name| config.database(name)).map(AsRef::as_ref).ok_or_else(|| {
+        let names: Vec<&str> = config.databases.keys().map(|name| name.as_str()).collect();
+        format!("--database must name one of the configuration's databases: {}", names.join(", "))
+    })
+}
+
+/// Each owner's URL, with the server role of its stamp.
+fn places<'a>(database: &'a Database, url: Option<&str>) -> Result<Vec<(ServerUrl, &'a str)>, String> {
+    let mut stamps = [&database.home].into_iter().chain(database.stamps.values());
+    if let Some(url) = url {
+        // Parsed here and not by clap, whose error would repeat the password.
+        let url: ServerUrl = url.parse().map_err(|problem| format!("--url: {problem}"))?;
+        let stamp = stamps.find(|stamp| stamp.url.hosts == url.hosts).unwrap_or(&database.home);
+        return Ok(vec![(url, &stamp.url.user)]);
+    }
+    let places = stamps.map(|stamp| Some((stamp.owner_url.clone()?, stamp.url.user.as_str())));
+    places.collect::<Option<_>>().ok_or_else(|| "give --url, or set owner_url in the configuration".into())
+}
+
+fn summary(found: usize, wanted: &Wanted<'_>) -> String {
+    let schema = match found {
+        0 => "installed at",
+        schema::VERSION => "is at",
+        _ => "upgraded to",
+    };
+    let seal = match wanted.keys {
+        None => "not sealed, as there is no seal_key",
+        Some(keys) if keys.previous.is_some() => "sealed, and accepts previous_seal_key too",
+        Some(_) => "sealed",
+    };
+    format!("schema landlord {schema} version {}; {seal}", schema::VERSION)
+}

@@ -36,7 +36,12 @@ struct Cli {
 enum Command {
     /// Run the pooler in the foreground
     Serve(serve::Args),
-    // (seal: Demo, Install, Check)
+    /// Try it out: a throwaway PostgreSQL, sample tenants and the pooler
+    Demo(demo::Args),
+    /// Install or upgrade the landlord schema in a database, and store the seal key
+    Install(install::Args),
+    /// Validate the configuration and audit each database for holes in tenant isolation
+    Check(check::Args),
 
     // (catalog: Tenant, Usage)
 
@@ -55,7 +60,9 @@ impl Command {
     fn run(self) -> Outcome {
         match self {
             Self::Serve(args) => serve::run(args),
-            // (seal)
+            Self::Demo(args) => demo::run(args),
+            Self::Install(args) => install::run(args),
+            Self::Check(args) => check::run(args),
 
             // (catalog)
 

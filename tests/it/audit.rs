@@ -1,1 +1,386 @@
+//! `landlord check`: each finding on a schema that has the fault, and not once the printed fix is applied.
 
+use serde_json::Value;
+
+use crate::support::*;
+
+const KEY: &str = "seal_key = \"5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e\"";
+
+const SOUND_SCHEMA: &str = "
+    revoke create on schema public from public;
+    grant create on schema public to migrator;
+    set role migrator;
+    create table orders (tenant_id bigint, id int, code text, primary key (tenant_id, id));
+    insert into orders values (1, 1, 'a'), (2, 2, 'b');
+    select landlord.protect('orders', 'tenant_id');
+    create table countries (code text primary key);
+    grant select, insert, update, delete on orders, countries to app";
+
+/// A sealed database with nothing wrong in it.
+struct Audited {
+    db: Database,
+    setup: Setup,
+}
+
+impl Audited {
+    async fn new() -> Audited {
+        let db = Database::empty().await;
+        let setup = Setup::new(&db).database(KEY);
+        Pooler::prepare(&setup.text()).command(&["install", "--url", &db.url("migrator")]).await.success();
+        db.run(SOUND_SCHEMA).await;
+        Audited { db, setup }
+    }
+
+    async fn findings(&self) -> Vec<Value> {
+        findings(&self.setup.text()).await
+    }
+
+    /// `fault`, run by the superuser, gives exactly `kinds`, and their fixes leave nothing to find.
+    async fn finds(&self, fault: &str, kinds: &[&str]) {
+        self.db.run(fault).await;
+        mends(&self.db, &self.setup.text(), kinds).await;
+    }
+
+    async fn accepts(&self, sql: &str) {
+        self.db.run(sql).await;
+        assert_eq!(self.findings().await, [] as [Value; 0], "{sql}");
+    }
+}
+
+async fn report(config: &str) -> (Option<i32>, Vec<Value>) {
+    let outcome = Pooler::prepare(config).command(&["check", "--json"]).await;
+    let report: Value = serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{outcome:?}"));
+    let audits = report["audits"].as_array().unwrap();
+    assert!(audits.iter().all(|audit| audit["error"].is_null()), "{report:#}");
+    (outcome.code, audits.iter().flat_map(|audit| audit["findings"].as_array().unwrap().clone()).collect())
+}
+
+/// All but the notes, which is what the exit code must follow.
+async fn findings(config: &str) -> Vec<Value> {
+    let (code, mut findings) = report(config).await;
+    findings.retain(|finding| finding["severity"] != "note");
+    assert_eq!(code, Some(i32::from(!findings.is_empty())));
+    findings
+}
+
+fn kinds_of(findings: &[Value]) -> Vec<&str> {
+    findings.iter().map(|finding| finding["kind"].as_str().unwrap()).collect()
+}
+
+async fn mends(db: &Database, config: &str, kinds: &[&str]) {
+    let found = findings(config).await;
+    assert_eq!(kinds_of(&found), kinds, "{found:#?}");
+    for finding in &found {
+        db.run(finding["fix"].as_str().unwrap()).await;
+    }
+    assert_eq!(findings(config).await, [] as [Value; 0], "after the fixes of {found:#?}");
+}
+
+const SEEN: &str = "foreign-rows-seen";
+const SEEN_BY_NONE: &str = "rows-seen-without-tenant";
+
+#[tokio::test]
+async fn finds_privileged_and_owning_server_roles() {
+    let audited = Audited::new().await;
+    let role = format!("{}_app", audited.db.name);
+    let config = audited.setup.text().replace("//app:", &format!("//{role}:"));
+    let create = format!(
+        "create role {role} login password '{PASSWORD}'; grant select on orders to {role}; create role {role}_owner"
+    );
+    audited.db.run(&create).await;
+    for (fault, kinds) in [
+        (format!("alter role {role} superuser"), &["privileged-role", SEEN, SEEN_BY_NONE][..]),
+        (format!("alter role {role} bypassrls"), &["privileged-role", SEEN, SEEN_BY_NONE]),
+        (format!("grant maintainer to {role}"), &["privileged-role"]),
+        (format!("grant pg_read_server_files to {role}"), &["privileged-role"]),
+        (format!("grant migrator to {role}"), &["owning-role", "seal-key-readable"]),
+        (format!("alter table orders owner to {role}"), &["owning-role"]),
+        (format!("alter table orders owner to {role}_owner; grant {role}_owner to {role}"), &["owning-role"]),
+    ] {
+        audited.db.run(&fault).await;
+        mends(&audited.db, &config, kinds).await;
+    }
+}
+
+#[tokio::test]
+async fn finds_tables_without_row_security_force_or_a_policy() {
+    let audited = Audited::new().await;
+    audited
+        .finds("alter table orders disable row level security", &["no-row-security", SEEN, SEEN_BY_NONE])
+        .await;
+    audited.finds("alter table orders no force row level security", &["not-forced"]).await;
+    audited.finds("drop policy landlord_tenant on orders", &["no-policy"]).await;
+    audited.finds("alter policy landlord_tenant on orders to maintainer", &["no-policy"]).await;
+}
+
+#[tokio::test]
+async fn learns_tenant_columns_from_policies_and_references() {
+    let audited = Audited::new().await;
+    let orgs = "create table orgs (id bigint primary key); select landlord.protect('orgs', 'id');
+        create table \"Odd's\" (\"Org Id\" bigint primary key); select landlord.protect('\"Odd''s\"', 'Org Id');
+        create table settings (id int primary key); grant select on orgs, settings to app";
+    audited.accepts(orgs).await;
+    audited.finds("create table \"Even's\" (\"Org Id\" bigint primary key)", &["no-row-security"]).await;
+    audited.finds("create table plans (org bigint primary key references orgs)", &["no-row-security"]).await;
+    audited.accepts("create table bills (tenant_id int); comment on table bills is 'landlord:ignore'").await;
+}
+
+#[tokio::test]
+async fn finds_permissive_policies_that_open_a_table() {
+    let audited = Audited::new().await;
+    let tenant = "(select landlord.tenant_id()::bigint)";
+    for (policy, seen) in [
+        ("using (true)".to_owned(), &[SEEN, SEEN_BY_NONE][..]),
+        ("for insert with check (true)".to_owned(), &[]),
+        (format!("for update using (tenant_id = {tenant}) with check (id > 0)"), &[]),
+        (format!("to reporter using (tenant_id = {tenant} or code = 'public')"), &[]),
+        (format!("using (tenant_id = coalesce({tenant}, tenant_id))"), &[SEEN_BY_NONE]),
+        (format!("using (tenant_id >= {tenant})"), &[SEEN]),
+        (format!("using (id = {tenant} + 100 or {tenant} is null)"), &[SEEN_BY_NONE]),
+    ] {
+        audited
+            .finds(&format!("create policy hole on orders {policy}"), &[&["open-policy"], seen].concat())
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn accepts_policies_that_keep_to_the_tenant() {
+    let sound = "
+        create policy jobs on orders to maintainer using (true);
+        create policy narrow on orders using (code <> ' OR ' and (select landlord.tenant_id()) = tenant_id::text);
+        create function owns(bigint) returns boolean stable language sql return $1 = landlord.tenant_id()::bigint;
+        create policy by_function on orders using (owns(tenant_id));
+        create table fenced (tenant_id bigint primary key);
+        create policy anyone on fenced using (true);
+        select landlord.protect('fenced');
+        create table lines (tenant_id bigint, id int, primary key (tenant_id, id));
+        alter table lines enable row level security, force row level security;
+        create policy by_parent on lines using (exists (select from orders o where o.tenant_id = lines.tenant_id));
+        grant select on fenced, lines to app";
+    Audited::new().await.accepts(sound).await;
+}
+
+#[tokio::test]
+async fn finds_unprotected_partitions() {
+    let audited = Audited::new().await;
+    let events = "create table events (tenant_id bigint, day int, primary key (tenant_id, day)) partition by list (day);
+        create table events_1 partition of events for values in (1);
+        select landlord.protect('events'); grant select on events, events_1 to app";
+    audited.accepts(events).await;
+    let later = "create table events_2 partition of events for values in (2);
+        insert into events values (2, 2); grant select on events_2 to app";
+    audited.finds(later, &["unprotected-partition", SEEN, SEEN_BY_NONE]).await;
+}
+
+#[tokio::test]
+async fn finds_views_that_bypass_policies() {
+    let audited = Audited::new().await;
+    audited
+        .accepts("set role migrator; create view sound as table orders; grant select on sound to app")
+        .await;
+    audited.accepts("create view hidden as select code from orders").await;
+    let outer = "grant select on hidden to migrator; set role migrator;
+        create view around as table hidden; grant select on around to app";
+    audited.finds(outer, &["bypassing-view"]).await;
+    let direct = "create view everything as table orders; grant select on everything to app";
+    audited.finds(direct, &["bypassing-view", SEEN, SEEN_BY_NONE]).await;
+}
+
+#[tokio::test]
+async fn finds_materialized_views_of_tenant_rows() {
+    let audited = Audited::new().await;
+    let sound = "create materialized view atlas as table countries; grant select on atlas to app;
+        create view codes as select code from orders; create materialized view copied as table codes";
+    audited.accepts(sound).await;
+    audited.finds("grant select on copied to reporter", &["materialized-view"]).await;
+    audited
+        .finds(
+            "create view window_on as table copied; grant select on window_on to app",
+            &["materialized-view"],
+        )
+        .await;
+}
+
+#[tokio::test]
+async fn finds_security_definer_functions_that_bypass_policies() {
+    let audited = Audited::new().await;
+    let define = |name: &str, body: &str| {
+        format!(
+            "create function {name}() returns void security definer language plpgsql as $$ begin {body}; end $$;"
+        )
+    };
+    audited.accepts(&define("harmless", "perform from countries")).await;
+    audited.accepts(&format!("set role migrator; {}", define("confined", "perform from orders"))).await;
+    audited
+        .accepts(&(define("private", "perform from orders") + "revoke all on function private from public"))
+        .await;
+    for (name, body) in
+        [("direct", "perform from Orders"), ("nested", "perform direct()"), ("dynamic", "execute 'x'")]
+    {
+        audited.finds(&define(name, body), &["security-definer"]).await;
+    }
+}
+
+#[tokio::test]
+async fn finds_truncate_and_trigger_grants() {
+    let audited = Audited::new().await;
+    audited.accepts("grant truncate on orders to maintainer; grant all on countries to app").await;
+    audited.finds("grant truncate on orders to public, reporter", &["truncate-grant"]).await;
+    audited.finds("grant all on orders to app", &["truncate-grant", "trigger-grant"]).await;
+}
+
+#[tokio::test]
+async fn finds_immutable_policy_helpers() {
+    let audited = Audited::new().await;
+    let sound = "create function doubled(int) returns int immutable language sql return $1 * 2;
+        create function inner_id() returns bigint stable language sql return landlord.tenant_id()::bigint;
+        create function me() returns bigint stable language plpgsql as 'begin return inner_id(); end';
+        alter policy landlord_tenant on orders using (tenant_id = me() and doubled(id) > 0)";
+    audited.accepts(sound).await;
+    audited.finds("alter function me immutable", &["immutable-helper"]).await;
+}
+
+#[tokio::test]
+async fn finds_unique_constraints_without_the_tenant_column() {
+    let audited = Audited::new().await;
+    audited.accepts("alter table orders add unique (code, tenant_id)").await;
+    for fault in [
+        "alter table orders add constraint one_code unique (code) deferrable",
+        "create unique index \"by (code)\" on orders (lower(code)) include (tenant_id) where id > 0",
+        "alter table orders add exclude (id with =)",
+    ] {
+        audited.finds(fault, &["unique-without-tenant"]).await;
+    }
+    audited
+        .accepts("create unique index global on orders (id); comment on index global is 'landlord:ignore'")
+        .await;
+}
+
+#[tokio::test]
+async fn finds_foreign_keys_without_the_tenant_column() {
+    let audited = Audited::new().await;
+    let sound =
+        "create table lines (tenant_id bigint, id int, order_id int, country text references countries,
+            primary key (tenant_id, id), foreign key (tenant_id, order_id) references orders);
+        select landlord.protect('lines'); grant select on lines to app";
+    audited.accepts(sound).await;
+    let by_code = "alter table orders add unique (code);
+        alter table lines add code text references orders (code) on delete set null deferrable";
+    audited.finds(by_code, &["foreign-key-without-tenant", "unique-without-tenant"]).await;
+    let kept = "select pg_get_constraintdef(oid) from pg_constraint where conname = 'lines_code_fkey'";
+    assert!(audited.db.value(kept).await.ends_with("ON DELETE SET NULL (code) DEFERRABLE"));
+
+    let orphan = "create unique index global on orders (id); comment on index global is 'landlord:ignore';
+        create table remarks (order_id int references orders (id))";
+    audited.db.run(orphan).await;
+    assert_eq!(kinds_of(&audited.findings().await), ["foreign-key-without-tenant"]);
+}
+
+#[tokio::test]
+async fn finds_tables_with_no_index_that_leads_with_the_tenant() {
+    let fault = "alter table orders drop constraint orders_pkey, add primary key (id, tenant_id);
+        create index on orders (tenant_id) where id > 5";
+    Audited::new().await.finds(fault, &["no-tenant-index"]).await;
+}
+
+#[tokio::test]
+async fn finds_forgeable_policies() {
+    let audited = Audited::new().await;
+    let plain = "tenant_id = current_setting('App.tenant_id')::bigint";
+    audited
+        .finds(&format!("alter policy landlord_tenant on orders using ({plain})"), &["forgeable-policy"])
+        .await;
+    audited.finds(&format!("create policy old on orders using ({plain})"), &["forgeable-policy"]).await;
+
+    let unsealed = Setup::new(&audited.db).text();
+    let unseal = ["install", "--unseal", "--url", &audited.db.url("migrator")];
+    Pooler::prepare(&unsealed).command(&unseal).await.success();
+    let found = findings(&unsealed).await;
+    assert_eq!(kinds_of(&found), ["forgeable-policy"]);
+    assert_eq!(found[0]["severity"], "warning");
+    assert_eq!(kinds_of(&audited.findings().await), ["seal-not-installed", "forgeable-policy"]);
+}
+
+#[tokio::test]
+async fn finds_a_configuration_that_does_not_match_the_installed_seal() {
+    let Audited { db, setup } = Audited::new().await;
+    for config in [
+        setup.text().replace("5e5e", "6f6f"),
+        Setup::new(&db).text(),
+        setup.top("tenant_setting = \"my.org\"").text(),
+    ] {
+        assert_eq!(kinds_of(&findings(&config).await), ["seal-key-mismatch"]);
+    }
+}
+
+#[tokio::test]
+async fn the_probe_catches_a_policy_that_only_looks_right() {
+    let audited = Audited::new().await;
+    let wrong =
+        "create function me() returns bigint stable language sql return 3 - landlord.tenant_id()::bigint;
+        alter policy landlord_tenant on orders using (tenant_id = me())";
+    audited.db.run(wrong).await;
+    assert_eq!(kinds_of(&audited.findings().await), [SEEN]);
+}
+
+#[tokio::test]
+async fn notes_do_not_fail_the_check_and_go_once_hardened() {
+    let Audited { db, setup } = Audited::new().await;
+    db.run("grant create on schema public to public; create sequence tickets; grant all on tickets to app")
+        .await;
+    db.run("create view writer as select nextval('tickets') as tenant_id; grant select on writer to app")
+        .await;
+    let (code, notes) = report(&setup.text()).await;
+    assert_eq!((code, kinds_of(&notes)), (Some(0), vec!["probe-inconclusive", "may-create", "not-hardened"]));
+    assert_eq!(db.value("select is_called from tickets").await, "f", "the probe is read-only");
+
+    db.run("drop view writer").await;
+    Pooler::prepare(&setup.text())
+        .command(&["install", "--harden", "--url", &db.url("postgres")])
+        .await
+        .success();
+    assert_eq!(report(&setup.text()).await, (Some(0), vec![]));
+}
+
+#[tokio::test]
+async fn finds_schemas_that_other_tenants_can_use() {
+    let Audited { db, setup } = Audited::new().await;
+    let role = format!("{}_hooli", db.name);
+    let schema = format!(
+        "create role {role} login password '{PASSWORD}'; create schema hooli;
+         create table hooli.orders (tenant_id int); grant usage on schema hooli to app, {role}"
+    );
+    db.run(&schema).await;
+    let shared = setup.more("[tenants.hooli]\nid = \"4\"\ntier = \"standard\"\nschema = \"hooli\"");
+    let found = findings(&shared.text()).await;
+    assert_eq!((kinds_of(&found), &found[0]["severity"]), (vec!["shared-schema"], &"warning".into()));
+
+    let own = shared.more(&format!("role = \"{role}\"\nrole_password = \"{PASSWORD}\"")).text();
+    assert_eq!(findings(&own).await[0]["severity"], "grave");
+    mends(&db, &own, &["shared-schema"]).await;
+}
+
+#[tokio::test]
+async fn prints_each_finding_with_its_fix() {
+    let Audited { db, setup } = Audited::new().await;
+    db.run("grant truncate on orders to app").await;
+    let outcome = Pooler::prepare(&setup.text()).command(&["check"]).await;
+    assert_eq!(outcome.code, Some(1));
+    assert!(outcome.stdout.contains("grave[truncate-grant] public.orders"), "{outcome:?}");
+    assert!(outcome.stdout.contains("REVOKE TRUNCATE ON public.orders FROM app;"));
+    assert!(!outcome.stdout.contains(PASSWORD));
+}
+
+#[tokio::test]
+async fn exits_with_2_when_it_cannot_run() {
+    let unreachable =
+        Pooler::prepare(&format!("[databases.app]\nurl = \"postgres://app@127.0.0.1:{}/app\"", free_port()));
+    let outcome = unreachable.command(&["check"]).await;
+    assert_eq!(outcome.code, Some(2));
+    assert!(outcome.stdout.contains("could not be audited"), "{outcome:?}");
+    unreachable.command(&["check", "--offline"]).await.success();
+
+    let outcome = Pooler::prepare("no_such_key = 1").command(&["check"]).await;
+    assert_eq!(outcome.code, Some(2));
+}

@@ -1,0 +1,114 @@
+-- What `landlord check` knows about a database, as one JSON document: see src/audit/snapshot.rs.
+-- It runs as the server role, with only pg_catalog on the search path, so that names print qualified.
+
+WITH acting AS (
+    -- Every role that a tenant's SQL can become with SET ROLE. For a superuser that would be all of them.
+    SELECT oid FROM pg_roles
+    WHERE rolname = session_user OR pg_has_role(session_user, oid, 'MEMBER') AND NOT current_setting('is_superuser')::boolean
+), spaces AS (
+    SELECT oid, nspname, nspowner, nspacl FROM pg_namespace
+    WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'landlord', 'landlord_catalog')
+), ignored AS (
+    SELECT classoid, objoid FROM pg_description WHERE objsubid = 0 AND description ILIKE '%landlord:ignore%'
+), relations AS (
+    SELECT c.*, nspname FROM pg_class c JOIN spaces s ON s.oid = relnamespace
+    WHERE relkind IN ('r', 'p', 'f', 'v', 'm') AND nspname <> ALL ($1)
+), functions AS (
+    SELECT p.* FROM pg_proc p JOIN spaces s ON s.oid = pronamespace
+    WHERE prokind IN ('f', 'p') AND prolang NOT IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal'))
+)
+SELECT json_build_object(
+    'roles', ARRAY(
+        SELECT json_build_object(
+            'name', r.oid::regrole::text, 'is_login', rolname = session_user, 'is_acting', r.oid IN (TABLE acting),
+            'attributes', array_remove(ARRAY[
+                CASE WHEN rolsuper THEN 'SUPERUSER' END,
+                CASE WHEN rolbypassrls THEN 'BYPASSRLS' END,
+                CASE WHEN rolreplication THEN 'REPLICATION' END,
+                -- Before version 16 it can grant itself any role that is no superuser.
+                CASE WHEN rolcreaterole AND current_setting('server_version_num')::int < 160000 THEN 'CREATEROLE' END
+            ], NULL),
+            'inherits', ARRAY(SELECT o.oid::regrole::text FROM pg_roles o WHERE pg_has_role(r.oid, o.oid, 'USAGE')),
+            'granted_through', ARRAY(
+                SELECT DISTINCT roleid::regrole::text FROM pg_auth_members
+                WHERE pg_get_userbyid(member) = session_user AND pg_has_role(roleid, r.oid, 'MEMBER')
+                    AND (roleid = r.oid OR NOT (SELECT rolsuper FROM pg_roles WHERE oid = roleid))))
+        FROM pg_roles r
+        WHERE r.oid IN (TABLE acting UNION SELECT relowner FROM relations WHERE relkind = 'v'
+            UNION SELECT proowner FROM functions WHERE prosecdef)
+        ORDER BY rolname),
+    'schemas', ARRAY(
+        SELECT json_build_object(
+            'name', quote_ident(nspname), 'bare_name', nspname,
+            'may_use', EXISTS (SELECT FROM acting WHERE has_schema_privilege(oid, s.oid, 'USAGE')),
+            'may_create', EXISTS (SELECT FROM acting WHERE has_schema_privilege(oid, s.oid, 'CREATE')),
+            'grants', ARRAY(
+                SELECT json_build_object('role', coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'), 'privilege', privilege_type)
+                FROM aclexplode(coalesce(nspacl, acldefault('n', nspowner))) WHERE grantee = 0 OR grantee IN (TABLE acting)))
+        FROM spaces s ORDER BY nspname),
+    'relations', ARRAY(
+        SELECT json_build_object(
+            'name', c.oid::regclass::text, 'bare_name', relname, 'kind', relkind, 'owner', relowner::regrole::text,
+            'ignored', (classes, c.oid) IN (TABLE ignored),
+            'row_security', relrowsecurity, 'forced', relforcerowsecurity,
+            'security_invoker', EXISTS (SELECT FROM pg_options_to_table(reloptions)
+                WHERE CASE WHEN option_name = 'security_invoker' THEN option_value::boolean END),
+            'is_partitioned', relkind = 'p',
+            'parent', (SELECT min(inhparent)::regclass::text FROM pg_inherits WHERE inhrelid = c.oid),
+            'readable', has_schema_privilege(relnamespace, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT'),
+            'reachable', EXISTS (SELECT FROM acting a WHERE has_table_privilege(a.oid, c.oid, 'DELETE')
+                OR has_any_column_privilege(a.oid, c.oid, 'SELECT, INSERT, UPDATE')),
+            'grants', ARRAY(
+                SELECT json_build_object('role', coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'), 'privilege', privilege_type)
+                FROM aclexplode(relacl) WHERE grantee <> relowner AND (grantee = 0 OR grantee IN (TABLE acting))),
+            'columns', ARRAY(
+                SELECT json_build_object('name', quote_ident(attname), 'type', format_type(atttypid, -1))
+                FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+            'reads', ARRAY(
+                SELECT DISTINCT refobjid::regclass::text
+                FROM pg_rewrite w JOIN pg_depend ON classid = w.tableoid AND objid = w.oid
+                WHERE ev_class = c.oid AND refclassid = classes AND refobjid <> c.oid),
+            'policies', ARRAY(
+                SELECT json_build_object(
+                    'name', quote_ident(polname), 'permissive', polpermissive, 'command', polcmd,
+                    'ignored', (p.tableoid, p.oid) IN (TABLE ignored),
+                    'roles', ARRAY(SELECT coalesce(nullif(r, 0)::regrole::text, 'PUBLIC') FROM unnest(polroles) r),
+                    'using', pg_get_expr(polqual, polrelid), 'check', pg_get_expr(polwithcheck, polrelid))
+                FROM pg_policy p WHERE polrelid = c.oid ORDER BY polname),
+            'indexes', ARRAY(
+                SELECT json_build_object(
+                    'name', indexrelid::regclass::text, 'definition', pg_get_indexdef(indexrelid),
+                    'unique', indisunique OR indisexclusion, 'whole', indisvalid AND indpred IS NULL,
+                    'inherited', EXISTS (SELECT FROM pg_inherits WHERE inhrelid = indexrelid),
+                    'ignored', (classes, indexrelid) IN (TABLE ignored) OR ((k.tableoid, k.oid) IN (TABLE ignored)) IS TRUE,
+                    'columns', ARRAY(SELECT pg_get_indexdef(indexrelid, n, true) FROM generate_series(1, indnkeyatts) n),
+                    'constraint', CASE WHEN k.oid IS NOT NULL THEN
+                        json_build_object('name', quote_ident(conname), 'definition', pg_get_constraintdef(k.oid)) END)
+                FROM pg_index LEFT JOIN pg_constraint k
+                    ON conrelid = indrelid AND conindid = indexrelid AND contype IN ('p', 'u', 'x')
+                WHERE indrelid = c.oid ORDER BY indexrelid),
+            'foreign_keys', ARRAY(
+                SELECT json_build_object(
+                    'name', quote_ident(conname), 'definition', pg_get_constraintdef(k.oid),
+                    'ignored', (k.tableoid, k.oid) IN (TABLE ignored), 'target', confrelid::regclass::text,
+                    'pairs', ARRAY(
+                        SELECT ARRAY[quote_ident(f.attname), quote_ident(t.attname)]
+                        FROM unnest(conkey, confkey) WITH ORDINALITY AS pair (here, there, n)
+                        JOIN pg_attribute f ON (f.attrelid, f.attnum) = (conrelid, here)
+                        JOIN pg_attribute t ON (t.attrelid, t.attnum) = (confrelid, there) ORDER BY n))
+                FROM pg_constraint k WHERE conrelid = c.oid AND contype = 'f' AND conparentid = 0 ORDER BY conname))
+        FROM relations c, CAST('pg_class'::regclass AS oid) AS classes ORDER BY nspname, relname),
+    'functions', ARRAY(
+        SELECT json_build_object(
+            'name', p.oid::regprocedure::text, 'bare_name', proname, 'owner', proowner::regrole::text,
+            'ignored', ('pg_proc'::regclass::oid, p.oid) IN (TABLE ignored),
+            'immutable', provolatile = 'i', 'security_definer', prosecdef,
+            'callable', prorettype <> ALL ('{trigger,event_trigger}'::regtype[])
+                AND EXISTS (SELECT FROM acting a WHERE has_function_privilege(a.oid, p.oid, 'EXECUTE')),
+            'source', lower(coalesce(pg_get_function_sqlbody(p.oid), prosrc)))
+        FROM functions p ORDER BY proname, p.oid),
+    'landlord', (
+        SELECT json_build_object('owner', proowner::regrole::text, 'sealed', prosecdef)
+        FROM pg_proc WHERE pronamespace = to_regnamespace('landlord') AND proname = 'tenant_id' AND pronargs = 0),
+    'sees_activity', has_function_privilege('pg_stat_get_activity(integer)', 'EXECUTE')
+)

@@ -1,0 +1,99 @@
+//! What an audit reports.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Severity {
+    /// One tenant can read or change another's rows, or no tenant can work.
+    Grave,
+    /// Isolation rests on something else going right, or is slow.
+    Warning,
+    /// A limit of the chosen set-up, which does not fail the check.
+    Note,
+}
+
+/// In the order of the report, which is one in which the fixes can be applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Kind {
+    PrivilegedRole,
+    OwningRole,
+    SealNotInstalled,
+    SealKeyMismatch,
+    SealKeyReadable,
+    SharedSchema,
+    NoRowSecurity,
+    UnprotectedPartition,
+    NotForced,
+    NoPolicy,
+    OpenPolicy,
+    ForgeablePolicy,
+    ImmutableHelper,
+    TruncateGrant,
+    TriggerGrant,
+    BypassingView,
+    MaterializedView,
+    SecurityDefiner,
+    ForeignKeyWithoutTenant,
+    UniqueWithoutTenant,
+    NoTenantIndex,
+    ForeignRowsSeen,
+    RowsSeenWithoutTenant,
+    ProbeInconclusive,
+    MayCreate,
+    NotHardened,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(crate) struct Finding {
+    pub kind: Kind,
+    /// As SQL would name it.
+    pub object: String,
+    pub severity: Severity,
+    pub problem: String,
+    /// SQL that mends it; a step that is no SQL stands in a comment.
+    pub fix: String,
+}
+
+impl Kind {
+    pub(super) fn found(
+        self,
+        severity: Severity,
+        object: &str,
+        problem: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Finding {
+        Finding { kind: self, severity, object: object.to_owned(), problem: problem.into(), fix: fix.into() }
+    }
+}
+
+impl Severity {
+    /// A hole matters less while the server role has no privilege that leads to it.
+    pub(super) fn grave_if(reachable: bool) -> Self {
+        if reachable { Self::Grave } else { Self::Warning }
+    }
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Grave => "grave",
+            Self::Warning => "warning",
+            Self::Note => "note",
+        })
+    }
+}
+
+impl Serialize for Severity {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,113 @@
+//! Findings about keys and indexes that leave out the tenant column.
+//!
+//! PostgreSQL checks constraints without row security, so their errors tell of other tenants' rows.
+
+use super::expression::operands;
+use super::finding::{Finding, Kind, Severity};
+use super::snapshot::{Column, ForeignKey, Index, Relation, RelationKind};
+use super::survey::Survey;
+
+pub(super) fn findings(survey: &Survey<'_>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (table, column) in survey.tenant_tables().filter(|(table, _)| table.kind == RelationKind::Table) {
+        findings.extend(table.indexes.iter().filter_map(|index| unique(table, column, index)));
+        findings.extend(leading_index(table, column));
+    }
+    for table in survey.snapshot.relations.iter().filter(|table| !table.ignored) {
+        findings.extend(table.foreign_keys.iter().filter_map(|key| foreign_key(survey, table, key)));
+    }
+    findings
+}
+
+fn unique(table: &Relation, column: &Column, index: &Index) -> Option<Finding> {
+    if !index.unique || index.ignored || index.inherited || index.columns.contains(&column.name) {
+        return None;
+    }
+    let fix = match &index.constraint {
+        Some(constraint) => {
+            let operator = if constraint.definition.starts_with("EXCLUDE") { " WITH =" } else { "" };
+            let definition = led_by(&format!("{}{operator}", column.name), &constraint.definition);
+            let name = &constraint.name;
+            format!("ALTER TABLE {} DROP CONSTRAINT {name}, ADD CONSTRAINT {name} {definition};", table.name)
+        }
+        None => {
+            let definition = led_by(&column.name, &index.definition).replacen(" ON ONLY ", " ON ", 1);
+            format!("DROP INDEX {};\n{definition};", index.name)
+        }
+    };
+    let problem =
+        format!("it spans the tenants of {}, so one can learn or block another's values", table.name);
+    Some(Kind::UniqueWithoutTenant.found(Severity::Warning, &index.name, problem, fix))
+}
+
+/// Puts `column` first in the first list of `definition`.
+fn led_by(column: &str, definition: &str) -> String {
+    let head = operands(definition, " (")[0];
+    format!("{head} ({column}, {}", definition.get(head.len() + 2..).unwrap_or_default())
+}
+
+fn leading_index(table: &Relation, column: &Column) -> Option<Finding> {
+    let leads = |index: &Index| index.whole && index.columns.first() == Some(&column.name);
+    // A partition gets its indexes from its parent, where the finding belongs.
+    if table.parent.is_some() || table.indexes.iter().any(leads) {
+        return None;
+    }
+    let concurrently = if table.is_partitioned { "" } else { " CONCURRENTLY" };
+    let problem =
+        format!("no index leads with {}, so a tenant's queries may scan every tenant's rows", column.name);
+    let fix = format!("CREATE INDEX{concurrently} ON {} ({});", table.name, column.name);
+    Some(Kind::NoTenantIndex.found(Severity::Warning, &table.name, problem, fix))
+}
+
+fn foreign_key(survey: &Survey<'_>, table: &Relation, key: &ForeignKey) -> Option<Finding> {
+    let target =
+        survey.relation(&key.target).filter(|target| survey.is_tenant_table(target) && !key.ignored)?;
+    let there = survey.tenant_column(&target.name)?;
+    let object = format!("{} ON {}", key.name, table.name);
+    let Some(here) = survey.tenant_column(&table.name) else {
+        let problem = format!(
+            "its rows belong to rows of {}, but it has no tenant column and no row security",
+            target.name
+        );
+        let fix = format!(
+            "ALTER TABLE {} ADD COLUMN {} {};\n-- Then fill and protect it: see docs/migrating-a-table.md.",
+            table.name, there.name, there.type_name
+        );
+        let finding =
+            Kind::ForeignKeyWithoutTenant.found(Severity::grave_if(table.reachable), &object, problem, fix);
+        return (!table.row_security).then_some(finding);
+    };
+    if key.pairs.iter().any(|(from, to)| *from == here.name && *to == there.name) {
+        return None;
+    }
+    let problem =
+        format!("a row can refer to another tenant's row in {}, and learn that it exists", target.name);
+    let fix = widened_key(table, key, target, (here, there));
+    Some(Kind::ForeignKeyWithoutTenant.found(Severity::Warning, &object, problem, fix))
+}
+
+fn widened_key(
+    table: &Relation,
+    key: &ForeignKey,
+    target: &Relation,
+    (here, there): (&Column, &Column),
+) -> String {
+    let (from, mut to): (Vec<&str>, Vec<&str>) = key.pairs.iter().map(|(from, to)| (&**from, &**to)).unzip();
+    to.insert(0, &there.name);
+    let has_index = target.indexes.iter().any(|index| index.unique && index.whole && index.columns == to);
+    let (from, to, name) = (from.join(", "), to.join(", "), &key.name);
+    let index =
+        if has_index { String::new() } else { format!("CREATE UNIQUE INDEX ON {} ({to});\n", target.name) };
+
+    // What follows the target's columns; SET NULL must leave the tenant column alone.
+    let actions = operands(&key.definition, " ").into_iter().skip(5).collect::<Vec<_>>().join(" ");
+    let actions =
+        format!(" {actions}").replace("ON DELETE SET NULL", &format!("ON DELETE SET NULL ({from})"));
+    format!(
+        "{index}ALTER TABLE {} DROP CONSTRAINT {name},\n    ADD CONSTRAINT {name} FOREIGN KEY ({}, {from}) REFERENCES {} ({to}){};",
+        table.name,
+        here.name,
+        target.name,
+        actions.trim_end()
+    )
+}

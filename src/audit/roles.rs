@@ -1,0 +1,87 @@
+//! Findings about the server role: what it is, and what it may use.
+
+use super::finding::{Finding, Kind, Severity};
+use super::snapshot::{Role, Snapshot, holders};
+use super::target::Target;
+
+/// Predefined roles that reach the data files, and with them every row and the seal key.
+const FILE_ROLES: [&str; 3] = ["pg_read_server_files", "pg_write_server_files", "pg_execute_server_program"];
+
+pub(super) fn privileged(snapshot: &Snapshot, login: &Role) -> Vec<Finding> {
+    let finding = |role: &Role| {
+        let attributes = role.attributes.join(" and ");
+        let (problem, fix) = if role.is_login && !attributes.is_empty() {
+            let fix = format!("ALTER ROLE {} NO{};", role.name, role.attributes.join(" NO"));
+            (format!("the server role has {attributes}, which gets round every policy"), fix)
+        } else if !attributes.is_empty() || FILE_ROLES.contains(&&*role.name) {
+            (
+                format!("the server role can become {}, which gets round every policy", role.name),
+                revoke(role, login),
+            )
+        } else {
+            return None;
+        };
+        Some(Kind::PrivilegedRole.found(Severity::Grave, &role.name, problem, fix))
+    };
+    snapshot.acting_roles().filter_map(finding).collect()
+}
+
+/// SQL that takes from the server role its membership of `role`.
+pub(super) fn revoke(role: &Role, login: &Role) -> String {
+    format!("REVOKE {} FROM {};", role.granted_through.join(", "), login.name)
+}
+
+pub(super) fn seal(snapshot: &Snapshot, target: &Target, login: &Role) -> Option<Finding> {
+    let Some(installed) = snapshot.landlord.as_ref().filter(|installed| installed.sealed) else {
+        let problem = "seal_key is set, but the database does not verify seals";
+        let finding =
+            Kind::SealNotInstalled.found(Severity::Grave, "landlord", problem, target.install_step());
+        return target.keys.is_some().then_some(finding);
+    };
+    let owner = snapshot.role(&installed.owner).filter(|owner| owner.is_acting)?;
+    let problem = format!("the server role has the rights of {}, who can read the seal key", owner.name);
+    let mend = if owner.is_login {
+        format!("REASSIGN OWNED BY {} TO CURRENT_USER;", owner.name)
+    } else {
+        revoke(owner, login)
+    };
+    Some(Kind::SealKeyReadable.found(
+        Severity::Grave,
+        "landlord",
+        problem,
+        mend + "\n-- Then rotate the key.",
+    ))
+}
+
+/// `search_path` only says where to look first; privileges on schemas are what keeps a tenant out.
+pub(super) fn schemas(snapshot: &Snapshot, target: &Target, login: &Role) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for schema in snapshot.schemas.iter().filter(|schema| schema.may_use) {
+        let revoke = |privilege| {
+            let roles = holders(&schema.grants, privilege).unwrap_or_else(|| login.name.clone());
+            format!("REVOKE {privilege} ON SCHEMA {} FROM {roles};", schema.name)
+        };
+        let is_own = target.own_schemas.contains(&schema.bare_name);
+        if !is_own && target.tenant_schemas.contains(&schema.bare_name) {
+            let problem =
+                format!("{} can use this schema, which belongs to another role's tenant", login.name);
+            findings.push(Kind::SharedSchema.found(Severity::Grave, &schema.name, problem, revoke("USAGE")));
+        } else if is_own && target.is_shared {
+            let problem = format!("every tenant that runs as {} can name this tenant's schema", login.name);
+            let fix = format!("-- Give the tenant a server role of its own, then:\n{}", revoke("USAGE"));
+            findings.push(Kind::SharedSchema.found(Severity::Warning, &schema.name, problem, fix));
+        } else if !is_own && schema.may_create {
+            let problem = "a tenant's SQL can plant a table or function here for other tenants to use";
+            findings.push(Kind::MayCreate.found(Severity::Note, &schema.name, problem, revoke("CREATE")));
+        }
+    }
+    findings
+}
+
+pub(super) fn hardening(snapshot: &Snapshot, target: &Target, login: &Role) -> Option<Finding> {
+    let problem =
+        "tenants that share this role can read each other's query text and cancel each other's queries";
+    let fix = format!("{} --harden", target.install_step());
+    (snapshot.sees_activity && target.is_shared)
+        .then(|| Kind::NotHardened.found(Severity::Note, &login.name, problem, fix))
+}

@@ -1,0 +1,152 @@
+//! Findings about row security on tenant tables.
+
+use postgres_protocol::escape::escape_literal;
+
+use super::finding::{Finding, Kind, Severity};
+use super::roles::revoke;
+use super::snapshot::{Column, Relation, RelationKind, Role, holders};
+use super::survey::{Confinement, Survey};
+use super::target::Target;
+
+pub(super) struct Table<'a> {
+    pub survey: &'a Survey<'a>,
+    pub target: &'a Target,
+    pub login: &'a Role,
+    pub table: &'a Relation,
+    pub column: &'a Column,
+}
+
+impl Table<'_> {
+    pub(super) fn findings(&self) -> Vec<Finding> {
+        let mut findings: Vec<Finding> = self.ownership().into_iter().chain(self.grants()).collect();
+        if self.table.row_security {
+            findings.extend(self.not_forced().into_iter().chain(self.no_policy()).chain(self.policies()));
+        } else {
+            findings.extend(self.no_row_security());
+        }
+        findings
+    }
+
+    fn protect(&self) -> String {
+        let Self { table, column, .. } = self;
+        let column = column
+            .name
+            .strip_prefix('"')
+            .and_then(|name| name.strip_suffix('"'))
+            .map_or_else(|| column.name.clone(), |quoted| quoted.replace("\"\"", "\""));
+        let call =
+            format!("SELECT landlord.protect({}, {});", escape_literal(&table.name), escape_literal(&column));
+        match self.survey.snapshot.landlord {
+            Some(_) => call,
+            None => format!("{}\n{call}", self.target.install_step()),
+        }
+    }
+
+    fn ownership(&self) -> Option<Finding> {
+        let name = &self.table.name;
+        let owner = self.survey.snapshot.role(&self.table.owner).filter(|owner| owner.is_acting)?;
+        let problem = format!(
+            "the server role has the rights of its owner {}, who can turn row security off",
+            owner.name
+        );
+        let fix = if owner.is_login {
+            let grant = format!("GRANT SELECT, INSERT, UPDATE, DELETE ON {name} TO {};", owner.name);
+            format!("ALTER TABLE {name} OWNER TO CURRENT_USER;\n{grant}")
+        } else {
+            revoke(owner, self.login)
+        };
+        Some(Kind::OwningRole.found(Severity::Grave, name, problem, fix))
+    }
+
+    fn grants(&self) -> impl Iterator<Item = Finding> {
+        let truncate = "TRUNCATE ignores policies, so any tenant can delete every tenant's rows";
+        let trigger = "any tenant can attach a trigger, which would see other tenants' writes";
+        let privileges = [
+            (Kind::TruncateGrant, Severity::Grave, "TRUNCATE", truncate),
+            (Kind::TriggerGrant, Severity::Warning, "TRIGGER", trigger),
+        ];
+        privileges.into_iter().filter_map(|(kind, severity, privilege, problem)| {
+            let (name, roles) = (&self.table.name, holders(&self.table.grants, privilege)?);
+            Some(kind.found(severity, name, problem, format!("REVOKE {privilege} ON {name} FROM {roles};")))
+        })
+    }
+
+    fn no_row_security(&self) -> Option<Finding> {
+        let Relation { name, parent, reachable, kind, .. } = self.table;
+        let severity = Severity::grave_if(*reachable);
+        if *kind == RelationKind::ForeignTable {
+            let problem = "a foreign table cannot have row security";
+            let fix = format!("REVOKE ALL ON {name} FROM PUBLIC, {};", self.login.name);
+            return reachable.then(|| Kind::NoRowSecurity.found(severity, name, problem, fix));
+        }
+        Some(match parent {
+            Some(parent) => {
+                let problem = format!(
+                    "it has no row security, and a query that names it skips the policies of {parent}"
+                );
+                Kind::UnprotectedPartition.found(severity, name, problem, self.protect())
+            }
+            None => {
+                let problem = format!("it has the tenant column {} but no row security", self.column.name);
+                Kind::NoRowSecurity.found(severity, name, problem, self.protect())
+            }
+        })
+    }
+
+    fn not_forced(&self) -> Option<Finding> {
+        let name = &self.table.name;
+        let problem = "row security is not forced, so the owner and the owner's views and functions skip it";
+        let fix = format!("ALTER TABLE {name} FORCE ROW LEVEL SECURITY;");
+        (!self.table.forced).then(|| Kind::NotForced.found(Severity::Warning, name, problem, fix))
+    }
+
+    fn no_policy(&self) -> Option<Finding> {
+        let problem = "no permissive policy applies to the server role, so no tenant can use it";
+        let denies_all = self.survey.admissions(self.table, self.login).is_empty();
+        // A partition that is only reached through its parent needs no policy of its own.
+        let matters = self.table.reachable || self.table.parent.is_none() && self.table.policies.is_empty();
+        (denies_all && matters)
+            .then(|| Kind::NoPolicy.found(Severity::Warning, &self.table.name, problem, self.protect()))
+    }
+
+    fn policies(&self) -> Vec<Finding> {
+        let Relation { name, reachable, .. } = self.table;
+        let admissions =
+            self.survey.snapshot.acting_roles().flat_map(|role| self.survey.admissions(self.table, role));
+        let findings =
+            admissions.filter(|(policy, _)| !policy.ignored).filter_map(|(policy, confinement)| {
+                match confinement {
+                    Confinement::Firm => None,
+                    Confinement::Open => {
+                        let problem = format!(
+                            "policy {} admits rows whatever their tenant; permissive policies add up",
+                            policy.name
+                        );
+                        let fix = format!("DROP POLICY {} ON {name};\n{}", policy.name, self.protect());
+                        Some(Kind::OpenPolicy.found(Severity::grave_if(*reachable), name, problem, fix))
+                    }
+                    Confinement::Forgeable => Some(self.forgeable()),
+                }
+            });
+        findings.collect()
+    }
+
+    /// Grave once there is a seal key, because the operator then believes that forgery fails.
+    fn forgeable(&self) -> Finding {
+        let has_key = self.target.keys.is_some();
+        let problem =
+            format!("its policies believe {}, which injected SQL can overwrite", self.target.tenant_setting);
+        let first = if has_key {
+            ""
+        } else {
+            "-- Set seal_key in the configuration, reload, and run landlord install.\n"
+        };
+        let fix = format!("{first}{}", self.protect());
+        Kind::ForgeablePolicy.found(
+            Severity::grave_if(has_key && self.table.reachable),
+            &self.table.name,
+            problem,
+            fix,
+        )
+    }
+}
