@@ -26,6 +26,10 @@ impl FileError {
     }
 }
 
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but is the one provider that our other crates share"
+)]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     static PROVIDER: LazyLock<Arc<CryptoProvider>> =
         LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));

@@ -8,6 +8,7 @@
 //! ```
 #![allow(dead_code, unused_imports)]
 
+pub mod certificates;
 mod client;
 mod cluster;
 mod database;
