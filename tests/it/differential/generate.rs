@@ -62,8 +62,9 @@ impl Dice {
             17..20 => format!("C {name} | P {name} {sql} | B - {name} | E -"),
             20..26 => format!("B {portal} {name} | E {portal}"),
             26 => format!("B {portal} {name}"),
-            27 => format!("P - select id from orders where id > $1 order by 1 | B {portal} - 4"),
-            28..31 => format!("E {portal} 2"),
+            27 => "P - select id from orders where id > $1 order by 1 | B rows - 4 | E rows 1".into(),
+            // Only a query's portal is resumed: PostgreSQL 15 can crash on a finished SAVEPOINT's.
+            28..31 => "E rows 2".into(),
             31 => format!("D {name}"),
             32 => format!("Dp {portal}"),
             33 => format!("C {name}"),
