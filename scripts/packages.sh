@@ -33,13 +33,17 @@ apt_install() {
 
 # Without root, apt can still download packages and their missing dependencies into a folder of ours.
 apt_unpack() {
-    local state=$tools/apt archive
+    local state=$tools/apt archive program
     local apt=(apt-get --quiet=2 -o "Dir::State::Lists=$state/lists" -o "Dir::Cache=$state" -o Debug::NoLocking=1)
     mkdir -p "$state"/{lists,archives}/partial "$unpacked"
     "${apt[@]}" update
     "${apt[@]}" install --download-only --no-install-recommends "${packages[@]}"
     for archive in "$state"/archives/*.deb; do
         [[ -f $archive ]] && dpkg --extract "$archive" "$unpacked" && rm "$archive"
+    done
+    # apt skips PostgreSQL's client programs if the system has them, but we look for them beside the server.
+    for program in /usr/lib/postgresql/*/bin/*; do
+        [[ -d $unpacked${program%/*} && ! -e $unpacked$program ]] && ln -s "$program" "$unpacked$program"
     done
     use_unpacked
 }
