@@ -1,7 +1,7 @@
 //! What is known of a pool's server: whether it answers, which host is the primary, how far a replica lags.
 
 use std::fmt::Display;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::pool::Inner;
 use super::spec::PoolKey;
@@ -23,6 +23,7 @@ pub(super) struct Health {
     /// Whether a replica answers and lags no more than it may.
     pub(super) fit: bool,
     pub(super) monitored: bool,
+    warned_full: Option<Instant>,
 }
 
 impl Health {
@@ -41,6 +42,13 @@ impl Health {
     pub(super) fn note_reached(&mut self, pool: &PoolKey) {
         if self.reachable.replace(true) == Some(false) {
             tracing::info!(%pool, "the server accepts connections");
+        }
+    }
+
+    pub(super) fn note_full(&mut self, pool: &PoolKey, open: usize) {
+        if self.warned_full.is_none_or(|warned| warned.elapsed() > Duration::from_secs(60)) {
+            self.warned_full = Some(Instant::now());
+            tracing::warn!(%pool, open, "PostgreSQL allows no more connections: lower the database's max_connections");
         }
     }
 

@@ -111,7 +111,13 @@ impl Slot {
     fn explain(&self, inner: &mut Inner, target: &Target, url: &ServerUrl, error: OpenError) -> Unfilled {
         let refusal = match &error {
             OpenError::Dial(error) if error.is_transient() => {
-                inner.health.note_unreachable(&self.pool.key, error);
+                // A server that is merely full still serves the connections it has.
+                let full = matches!(error, DialError::Refused { code, .. } if code == SqlState::TOO_MANY_CONNECTIONS.0);
+                if full && !inner.stock.records.is_empty() {
+                    inner.health.note_full(&self.pool.key, inner.stock.records.len());
+                } else {
+                    inner.health.note_unreachable(&self.pool.key, error);
+                }
                 self.pool.recheck.notify_one();
                 return Unfilled::ForNow;
             }

@@ -50,6 +50,8 @@ pub(super) struct Stock {
     /// The longest idle first.
     idle: VecDeque<Idle>,
     pub(super) dialing: usize,
+    /// Whether an idle server has been found dead since one was last opened.
+    pub(super) lost_one: bool,
     serial: u64,
 }
 
@@ -63,6 +65,7 @@ impl Stock {
     }
 
     pub(super) fn add(&mut self, record: Record) -> ServerId {
+        self.lost_one = false;
         self.serial += 1;
         self.records.insert(ServerId(self.serial), record);
         ServerId(self.serial)
@@ -142,18 +145,21 @@ impl Stock {
 
     /// Closes idle servers that are dead, old, long unused, or more than `capacity`.
     pub(super) fn retire(&mut self, now: Nanos, spec: &Spec, capacity: usize) {
-        let mut open = self.open();
+        let (mut open, mut lost_one) = (self.open(), self.lost_one);
         self.close_idle(|idle, record| {
             let idle_for = now.saturating_sub(idle.since);
             let keeps_warm = idle.target.is_usual() && open <= spec.min;
-            let close = open > capacity
+            let dead = idle.server.stream.is_closed();
+            lost_one |= dead;
+            let close = dead
+                || open > capacity
                 || idle_for >= nanos(spec.idle_timeout) && !keeps_warm
                 || idle_for >= nanos(LEFTOVER_GRACE) && idle.server.session.has_leftovers()
-                || is_old(now, idle.id, record, spec.lifetime)
-                || idle.server.stream.is_closed();
+                || is_old(now, idle.id, record, spec.lifetime);
             open -= usize::from(close);
             close
         });
+        self.lost_one = lost_one;
     }
 
     fn close_idle(&mut self, mut which: impl FnMut(&mut Idle, &Record) -> bool) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::admission::{Answer, Claim};
-use super::lease::Slot;
+use super::lease::{Slot, Unfilled};
 use super::pool::Pool;
 use super::share::Standing;
 use super::spec::{PoolKey, Purpose, Site, group_terms};
@@ -19,6 +19,8 @@ const TICK: Duration = Duration::from_millis(100);
 const TICKS_PER_SWEEP: u32 = 20;
 /// The pause before the next attempt to warm a pool whose server would not have it.
 const WARM_RETRY: Duration = Duration::from_millis(500);
+/// The same when it refused the login, which waiting alone does not mend.
+const WARM_RETRY_REFUSED: Duration = Duration::from_secs(5);
 
 /// Creates the configured pools and starts their upkeep.
 pub(crate) fn start(state: &Arc<State>) {
@@ -102,11 +104,11 @@ fn tend(state: &Arc<State>, pool: &Arc<Pool>) {
     if monitor::is_needed(pool, &spec) && !std::mem::replace(&mut inner.health.monitored, true) {
         tokio::spawn(monitor::watch(state.clone(), pool.clone()));
     }
-    // One server is opened even with no minimum, so that a bad role or password is reported at start.
+    // One server is opened even with no minimum, so that a bad role or an outage is known before a client comes.
     let unproven = pool.key.is_standing()
         && !pool.key.is_replica()
         && !spec.url.user.is_empty()
-        && inner.health.reachable != Some(true);
+        && (inner.health.reachable != Some(true) || inner.stock.lost_one);
     let wanted = spec.min.max(usize::from(unproven)).min(capacity);
     if inner.stock.open() < wanted && !std::mem::replace(&mut inner.warming, true) {
         // With only direct users the URL's role serves no tenant, and may be anything.
@@ -131,12 +133,17 @@ async fn warm(pool: Arc<Pool>, login: Login, wanted: usize) {
             }
         };
         let mut slot = Slot::new(pool.clone(), ticket);
-        let Ok((id, server)) = slot.dial(&target, &target.greeter).await else {
-            drop(slot);
-            tokio::time::sleep(WARM_RETRY).await;
-            break;
+        let pause = match slot.dial(&target, &target.greeter).await {
+            Ok((id, server)) => {
+                slot.filled(id, server).release();
+                continue;
+            }
+            Err(Unfilled::ForNow) => WARM_RETRY,
+            Err(Unfilled::Refused(_)) => WARM_RETRY_REFUSED,
         };
-        slot.filled(id, server).release();
+        drop(slot);
+        tokio::time::sleep(pause).await;
+        break;
     }
     pool.lock().warming = false;
 }

@@ -229,6 +229,18 @@ async fn clients_wait_for_postgresql_at_start_and_across_a_restart() {
 }
 
 #[tokio::test]
+async fn clients_take_turns_when_postgresql_allows_fewer_connections_than_the_cap() {
+    let db = Database::new().await;
+    db.run(&format!("alter database {} connection limit 2", db.name)).await;
+    let pooler = Setup::new(&db).size(5).start().await;
+    let (mut first, _second) = (holding(&pooler, "alice").await, holding(&pooler, "alice").await);
+    let mut third = queued(&pooler, "bob", COUNT).await;
+    pooler.logged("PostgreSQL allows no more connections").await;
+    first.rows("commit").await;
+    assert_eq!(answer(&mut third).await, "20");
+}
+
+#[tokio::test]
 async fn a_raised_cap_serves_those_who_wait_already() {
     let db = Database::new().await;
     let setup = Setup::new(&db).size(1).tier("max_connections = 1");
