@@ -10,6 +10,7 @@ mod catalog;
 mod cli;
 mod config;
 mod fleet;
+mod import;
 mod lifecycle;
 mod net;
 mod proxy;

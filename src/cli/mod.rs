@@ -47,6 +47,8 @@ enum Command {
 
     /// Write a starting configuration for a database
     Init(init::Args),
+    /// Write a configuration from PgBouncer's
+    Import(import::Args),
     /// Exit with 0 if the configured pooler answers, and with 1 if not
     Health(health::Args),
     /// Print a shell's completion script
@@ -67,6 +69,7 @@ impl Command {
             // (catalog)
 
             Self::Init(args) => init::run(args),
+            Self::Import(args) => import::run(args),
             Self::Health(args) => health::run(args),
             Self::Completions(args) => completions::run(args),
 

@@ -1,0 +1,214 @@
+//! Reads pgbouncer.ini, keeping track of which settings nobody has taken.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+
+use super::ImportError;
+use crate::config::read_text;
+
+/// PgBouncer's own limit, which also ends a loop of includes.
+const MAX_INCLUDE_DEPTH: usize = 10;
+
+/// One `name = value`. The value may be a secret, so messages give only its place and name.
+pub(super) struct Setting {
+    pub name: String,
+    pub value: String,
+    /// As `file:line`.
+    pub place: String,
+    fate: RefCell<Fate>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Fate {
+    Unread,
+    Carried,
+    /// Not carried over, or not exactly, for this reason.
+    Remarked(String),
+}
+
+/// The settings of a section or of a connection string. Of two with one name, the later counts.
+#[derive(Default)]
+pub(super) struct Settings(pub Vec<Setting>);
+
+#[derive(Default)]
+pub(super) struct Ini {
+    pub globals: Settings,
+    pub databases: Settings,
+    pub users: Settings,
+    /// `[peers]`, and sections that PgBouncer would not know.
+    pub others: Settings,
+    section: Option<String>,
+}
+
+impl Setting {
+    fn new(name: String, value: String, place: String) -> Self {
+        Self { name, value, place, fate: Fate::Unread.into() }
+    }
+
+    pub fn fate(&self) -> Fate {
+        self.fate.borrow().clone()
+    }
+
+    pub fn carry(&self) {
+        if self.fate() == Fate::Unread {
+            self.fate.replace(Fate::Carried);
+        }
+    }
+
+    pub fn remark(&self, reason: impl Into<String>) {
+        self.fate.replace(Fate::Remarked(reason.into()));
+    }
+
+    pub fn error(&self, problem: &str) -> ImportError {
+        ImportError(format!("{}: {}: {problem}", self.place, self.name))
+    }
+
+    /// The value as a connection string: `name=value name='quoted ''value'''`.
+    pub fn parameters(&self) -> Result<Settings, ImportError> {
+        let malformed = || self.error("expected name=value pairs; put a value that has spaces in 'single quotes'");
+        let (mut parameters, mut rest) = (Settings::default(), self.value.trim());
+        while !rest.is_empty() {
+            let (name, after) = rest.split_once('=').ok_or_else(malformed)?;
+            let (name, after) = (name.trim_end(), after.trim_start());
+            if name.is_empty() || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_') {
+                return Err(malformed());
+            }
+            let (value, after) = if after.starts_with('\'') {
+                unquote(after, '\'').ok_or_else(malformed)?
+            } else {
+                let (value, after) = after.split_once(char::is_whitespace).unwrap_or((after, ""));
+                (value.to_owned(), after)
+            };
+            let place = format!("{}: {}", self.place, self.name);
+            parameters.0.push(Setting::new(name.to_ascii_lowercase(), value, place));
+            rest = after.trim_start();
+        }
+        Ok(parameters)
+    }
+}
+
+impl Settings {
+    /// Takes a setting, which then counts as carried over. An empty value is PgBouncer's way to unset one.
+    pub fn take(&self, name: &str) -> Option<&Setting> {
+        let named = self.0.iter().filter(|setting| setting.name == name);
+        named.inspect(|setting| setting.carry()).fold(None, |_, later| Some(later)).filter(|last| !last.value.is_empty())
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.take(name).map(|setting| setting.value.as_str())
+    }
+
+    /// A choice among words, in lower case.
+    pub fn word(&self, name: &str) -> Option<String> {
+        self.text(name).map(str::to_ascii_lowercase)
+    }
+
+    pub fn list(&self, name: &str) -> Vec<&str> {
+        let items = self.text(name).unwrap_or_default().split(',');
+        items.map(|item| item.trim().trim_matches('"')).filter(|item| !item.is_empty()).collect()
+    }
+
+    /// Zero, PgBouncer's word for no limit, is `None`.
+    pub fn count(&self, name: &str) -> Result<Option<u32>, ImportError> {
+        let Some(setting) = self.take(name) else { return Ok(None) };
+        let count: u32 = setting.value.parse().map_err(|_| setting.error(NOT_A_NUMBER))?;
+        Ok(Some(count).filter(|count| *count > 0))
+    }
+
+    /// Seconds, as a duration in pooler.toml. Zero is `off`.
+    pub fn seconds(&self, name: &str) -> Result<Option<String>, ImportError> {
+        let Some(setting) = self.take(name) else { return Ok(None) };
+        let seconds = setting.value.parse().ok().filter(|seconds: &f64| seconds.is_finite() && *seconds >= 0.0);
+        let millis = (seconds.ok_or_else(|| setting.error(NOT_A_NUMBER))? * 1000.0).ceil() as u64;
+        Ok(Some(match millis {
+            0 => "off".to_owned(),
+            _ if millis.is_multiple_of(1000) => format!("{}s", millis / 1000),
+            _ => format!("{millis}ms"),
+        }))
+    }
+
+    pub fn remark(&self, name: &str, reason: &str) {
+        if let Some(setting) = self.take(name) {
+            setting.remark(reason);
+        }
+    }
+}
+
+const NOT_A_NUMBER: &str = "expected a number; a comment needs a line of its own";
+
+impl Ini {
+    pub fn read(path: &Path) -> Result<Self, ImportError> {
+        let mut ini = Self::default();
+        ini.include(path, 0)?;
+        Ok(ini)
+    }
+
+    fn include(&mut self, path: &Path, depth: usize) -> Result<(), ImportError> {
+        let text = read_text(path).map_err(|error| ImportError(format!("cannot read {}: {error}", path.display())))?;
+        for (line, number) in text.lines().map(str::trim).zip(1..) {
+            let place = format!("{}:{number}", path.display());
+            if line.is_empty() || line.starts_with([';', '#']) {
+                continue;
+            }
+            if let Some(name) = line.strip_prefix("%include") {
+                if depth == MAX_INCLUDE_DEPTH {
+                    return Err(ImportError(format!("{place}: includes nest over 10 deep; does a file include itself?")));
+                }
+                self.include(&locate(name.trim(), path), depth + 1)?;
+            } else if let Some((name, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+                self.section = Some(name.trim().to_ascii_lowercase());
+            } else {
+                self.add(line, place)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, line: &str, place: String) -> Result<(), ImportError> {
+        let Some((name, value)) = split_setting(line) else {
+            return Err(ImportError(format!("{place}: expected name = value, a [section] or a ; comment")));
+        };
+        let (settings, name) = match self.section.as_deref() {
+            Some("pgbouncer") => (&mut self.globals, name.to_ascii_lowercase()),
+            Some("databases") => (&mut self.databases, name),
+            Some("users") => (&mut self.users, name),
+            Some(section) => (&mut self.others, format!("[{section}] {name}")),
+            None => return Err(ImportError(format!("{place}: a setting before any section; add [pgbouncer] above it"))),
+        };
+        settings.0.push(Setting::new(name, value.trim().to_owned(), place));
+        Ok(())
+    }
+}
+
+fn split_setting(line: &str) -> Option<(String, &str)> {
+    match line.chars().next()? {
+        quote @ ('"' | '\'') => {
+            let (name, rest) = unquote(line, quote)?;
+            Some((name, rest.trim_start().strip_prefix('=')?))
+        }
+        _ => {
+            let (name, value) = line.split_once('=')?;
+            let name = name.trim_end();
+            (!name.is_empty() && !name.contains(char::is_whitespace)).then(|| (name.to_owned(), value))
+        }
+    }
+}
+
+/// The quoted text at the start, in which two quotes stand for one, and what follows it.
+fn unquote(text: &str, quote: char) -> Option<(String, &str)> {
+    let (mut parts, mut rest) = (Vec::new(), text);
+    while let Some(inside) = rest.strip_prefix(quote) {
+        let (part, after) = inside.split_once(quote)?;
+        parts.push(part);
+        rest = after;
+    }
+    Some((parts.join(&quote.to_string()), rest))
+}
+
+/// Finds a file that `ini` names. PgBouncer looks from its working directory, which we cannot know, and the
+/// files may have been copied from another machine; so we also look beside `ini`.
+pub(super) fn locate(name: &str, ini: &Path) -> PathBuf {
+    let (name, folder) = (Path::new(name), ini.parent().unwrap_or(Path::new("")));
+    let places = [folder.join(name), name.to_owned(), folder.join(name.file_name().unwrap_or_default())];
+    places.into_iter().find(|path| path.is_file()).unwrap_or_else(|| name.to_owned())
+}
