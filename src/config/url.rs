@@ -320,3 +320,46 @@ impl fmt::Display for ServerUrl {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_address_that_libpq_takes_is_read() {
+        for (text, expected) in [
+            ("postgresql://app@db", "app@db:5432/app?sslmode=prefer"),
+            ("postgres://a@h1:1,[::1]:2,h3/d?sslmode=verify-ca", "a@h1:1,[::1]:2,h3:5432/d?sslmode=verify-ca"),
+            ("postgres:///d?host=/run/pg&port=7&user=a", "a@%2Frun%2Fpg:7/d?sslmode=prefer"),
+            ("postgres://a@%2Frun%2Fpg/d", "a@%2Frun%2Fpg:5432/d?sslmode=prefer"),
+            ("postgres://a@h/d?sslrootcert=system", "a@h:5432/d?sslmode=verify-full"),
+        ] {
+            assert_eq!(ServerUrl::parse(text).unwrap().to_string(), format!("postgres://{expected}"));
+        }
+    }
+
+    #[test]
+    fn a_password_keeps_its_punctuation() {
+        let url = ServerUrl::parse("postgres://a:p@s:s#%2F%25+@h/d").unwrap();
+        assert_eq!(url.password.unwrap().expose(), "p@s:s#/%+");
+    }
+
+    #[test]
+    fn a_bad_url_is_explained_and_never_quoted() {
+        for (text, expected) in [
+            ("host=h password=hunter2", "not a PostgreSQL URL"),
+            ("postgres://a:hunter2/x@h/d", "%2F"),
+            ("postgres://a:12?hunter2@h/d", "%3F"),
+            ("postgres://a:12?hunter2=@h/d", "unknown parameter"),
+            ("postgres://a:hunter2%@h/d", "%25"),
+            ("postgres://a:hunter2@h:0/d", "bad port"),
+            ("postgres://a:hunter2@/d", "no valid host"),
+            ("postgres://a:hunter2@h/d?sslmode=on", "verify-full"),
+            ("postgres://a:hunter2@h/d?ssl_mode=require", "did you mean `sslmode`?"),
+            ("postgres://a:hunter2@h/d?sslcert=c", "give both"),
+        ] {
+            let error = ServerUrl::parse(text).unwrap_err().to_string();
+            assert!(error.contains(expected) && !error.contains("hunter2"), "{text}: {error}");
+        }
+    }
+}
