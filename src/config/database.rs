@@ -1,14 +1,17 @@
 //! `[databases.NAME]`: the servers behind one database name.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::Problem;
 use super::name::{DatabaseName, Identifier};
 use super::section::{Result, Section};
+use super::tenants::read_limits;
 use super::url::{Role, ServerUrl};
 use super::value::{MASK, Parse, Positive, Secret, words};
 use crate::seal::{SealKey, SealKeys};
+use crate::tenancy::Limits;
 
 words! {
     /// How long a client keeps a server.
@@ -59,6 +62,8 @@ pub(crate) struct Database {
     pub no_tenant_connections: u32,
     /// The cap for each direct user.
     pub direct_connections: u32,
+    /// For each direct user.
+    pub direct_limits: Arc<Limits>,
     pub direct_role: DirectRole,
     pub server_idle_timeout: Option<Duration>,
     pub server_lifetime: Option<Duration>,
@@ -97,6 +102,10 @@ impl Database {
             stamps.insert(name, Stamp::read(section)?);
             Ok(())
         })?;
+        let direct_limits = section.defaulted("direct", |section| {
+            section.unlisted();
+            read_limits(section, &Limits { max_connections: 20, ..Limits::default() })
+        })?;
         Ok(Self {
             name,
             home,
@@ -106,7 +115,8 @@ impl Database {
             maintenance: section.section("maintenance", Maintenance::read)?,
             tenant_column: section.or::<Identifier>("tenant_column", "tenant_id")?.0,
             no_tenant_connections: section.or::<Positive>("no_tenant_connections", "2")?.get(),
-            direct_connections: section.or::<Positive>("direct_connections", "20")?.get(),
+            direct_connections: direct_limits.max_connections,
+            direct_limits: direct_limits.into(),
             direct_role: section.or("direct_role", "own")?,
             server_idle_timeout: section.or("server_idle_timeout", "10min")?,
             server_lifetime: section.or("server_lifetime", "1h")?,

@@ -9,6 +9,8 @@ mod features;
 mod name;
 mod section;
 mod tenants;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod url;
 mod value;

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::path::Path;
 
+use super::draft::heading;
 use super::error::{ConfigError, Origin, Problem, nearest, suggest};
 use super::tree::{Node, Value, read_text};
 use super::value::Parse;
@@ -246,15 +247,37 @@ impl<'a> Section<'a> {
         let Some(node) = self.ask(key) else { return Ok(()) };
         let group = Self::open(self.context, self.full(key), node, self.listed)?;
         for (name, node) in group.table {
-            if !matches!(node.value, Value::Table(_)) {
-                let fix = format!("put this key under a heading such as [{}.NAME]", group.path);
-                return Err(Problem::new("expected a section", fix).at(&node.origin, group.full(name)));
-            }
+            group.check_named_section(name, node)?;
             let (parsed, _) = group.parse(name, name, &node.origin)?;
             Self::open(self.context, group.full(name), node, self.listed)?
                 .read(|section| read(parsed, section))?;
         }
         Ok(())
+    }
+
+    fn check_named_section(&self, name: &str, node: &Node) -> Result<()> {
+        let problem = match &node.value {
+            Value::Table(table) => match table.as_slice() {
+                // TOML reads `[users.john.doe]` as a `john` that holds nothing but a `doe`.
+                [(rest, Node { value: Value::Table(inner), origin })]
+                    if rest != "settings"
+                        && *origin == node.origin
+                        && inner.iter().any(|(_, key)| key.origin != *origin) =>
+                {
+                    let heading = heading(&[&self.path, &format!("{name}.{rest}")]);
+                    Problem::new(
+                        format!("has nothing but a sub-section `{rest}`"),
+                        format!("add its own keys, or write {heading}"),
+                    )
+                }
+                _ => return Ok(()),
+            },
+            _ => Problem::new(
+                "expected a section",
+                format!("put this key under a heading such as [{}.NAME]", self.path),
+            ),
+        };
+        Err(problem.at(&node.origin, self.full(name)))
     }
 
     /// Every key of this section as text, for names that are the user's own. TOML turns an unquoted

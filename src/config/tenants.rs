@@ -8,7 +8,7 @@ use super::name::{DatabaseName, Identifier, SettingName};
 use super::section::{Context, Result, Section};
 use super::tree::Node;
 use super::url::Role;
-use super::value::{Parse, Positive, Secret};
+use super::value::{Parse, Positive, Quota, Secret};
 use crate::tenancy::{
     Access, Direct, Directory, Limits, Membership, Placement, Rate, Tenant, TenantName, Tier, TierName, User,
     UserName,
@@ -90,7 +90,7 @@ fn read_tier(name: TierName, section: &mut Section<'_>, config: &Config) -> Resu
 }
 
 /// `base`, with whatever the section overrides.
-fn read_limits(section: &mut Section<'_>, base: &Limits) -> Result<Limits> {
+pub(super) fn read_limits(section: &mut Section<'_>, base: &Limits) -> Result<Limits> {
     let rate: Option<Option<Rate>> = section.optional("rate")?;
     let burst = section.optional("burst")?.map(Positive::get);
     Ok(Limits {
@@ -114,7 +114,9 @@ fn read_limits(section: &mut Section<'_>, base: &Limits) -> Result<Limits> {
             .unwrap_or(base.idle_in_transaction_timeout),
         replicas: section.optional("replicas")?.unwrap_or(base.replicas),
         monthly_transactions: section.optional("monthly_transactions")?.unwrap_or(base.monthly_transactions),
-        monthly_server_time: section.optional("monthly_server_time")?.unwrap_or(base.monthly_server_time),
+        monthly_server_time: section
+            .optional::<Option<Quota>>("monthly_server_time")?
+            .map_or(base.monthly_server_time, |quota| quota.map(|Quota(time)| time)),
     })
 }
 

@@ -42,11 +42,18 @@ fn the_shipped_file_has_the_documented_tiers() {
     };
     assert_eq!(
         config.directory.tiers().map(describe).collect::<Vec<_>>(),
-        ["business 20 3000/min 500", "enterprise 50 30000/min 5000", "free 2 60/min 10", "starter 5 600/min 100"]
+        [
+            "business 20 3000/min 500",
+            "enterprise 50 30000/min 5000",
+            "free 2 60/min 10",
+            "starter 5 600/min 100"
+        ]
     );
     let home = &config.databases["app"].home;
     assert_eq!((home.min_connections, home.max_connections), (10, 200));
-    assert!(config.tls.is_none() && config.http.is_none() && config.redis.is_none() && config.catalog.is_none());
+    assert!(
+        config.tls.is_none() && config.http.is_none() && config.redis.is_none() && config.catalog.is_none()
+    );
 }
 
 #[test]
@@ -130,7 +137,8 @@ fn each_bad_section_is_refused_for_its_own_reason() {
 
 #[test]
 fn a_tenant_overrides_some_of_its_tier_and_inherits_the_rest() {
-    let config = with("", "rate = \"off\"\nstatement_timeout = \"5s\"\nsettings = { \"App.Plan\" = \"trial\" }");
+    let config =
+        with("", "rate = \"off\"\nstatement_timeout = \"5s\"\nsettings = { \"App.Plan\" = \"trial\" }");
     let acme = config.directory.tenant("acme").unwrap();
     assert_eq!((acme.limits.max_connections, acme.limits.rate), (2, None));
     assert_eq!(acme.limits.statement_timeout, Some(Duration::from_secs(5)));
@@ -166,7 +174,9 @@ fn a_placement_picks_server_database_and_role() {
 fn files_are_found_beside_the_configuration_and_may_be_saved_on_windows() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("secret"), "\u{feff} two words \r\n").unwrap();
-    let text = format!("\u{feff}auth.userlist = \"u.txt\"\n{BASE}[users.web]\npassword.file = \"secret\"\ntenants = [\"*\"]");
+    let text = format!(
+        "\u{feff}auth.userlist = \"u.txt\"\n{BASE}[users.web]\npassword.file = \"secret\"\ntenants = [\"*\"]"
+    );
     std::fs::write(folder.path().join("pooler.toml"), text.replace('\n', "\r\n")).unwrap();
 
     let config = Config::load(&folder.path().join("pooler.toml")).unwrap();
@@ -191,8 +201,13 @@ fn a_catalog_row_reads_as_a_section_but_cannot_reach_files_or_variables() {
 fn entries_show_values_and_defaults_but_no_secret() {
     let key = "ab".repeat(32);
     let top = "max_clients = 7\nredis.url = \"redis://:hunter2@h\"\nauth.salt_key = \"hunter2\"";
-    let database = format!("url = \"postgres://h/b?password=hunter2\"\nreplicas = [\"postgres://a:hunter2@r/b\"]\nseal_key = \"{key}\"");
-    let config = with(top, &format!("[databases.b]\n{database}\nmaintenance = {{ role = \"m\", role_password = \"hunter2\" }}"));
+    let database = format!(
+        "url = \"postgres://h/b?password=hunter2\"\nreplicas = [\"postgres://a:hunter2@r/b\"]\nseal_key = \"{key}\""
+    );
+    let config = with(
+        top,
+        &format!("[databases.b]\n{database}\nmaintenance = {{ role = \"m\", role_password = \"hunter2\" }}"),
+    );
     let all = format!("{:?}{:?}", config.entries(), config.databases);
     assert!(!all.contains("hunter2") && !all.contains(&key), "{all}");
     let entry = config.entries().iter().find(|entry| entry.key == "max_clients").unwrap();
@@ -236,7 +251,12 @@ fn a_reload_keeps_and_names_what_cannot_change() {
 #[test]
 fn the_reference_describes_every_key() {
     let reference = include_str!("../../docs/configuration.md");
-    let sources = [include_str!("mod.rs"), include_str!("database.rs"), include_str!("features.rs"), include_str!("tenants.rs")];
+    let sources = [
+        include_str!("mod.rs"),
+        include_str!("database.rs"),
+        include_str!("features.rs"),
+        include_str!("tenants.rs"),
+    ];
     let readers = ["or", "optional", "required", "list", "list_or"];
     let mut count = 0;
     for call in sources.iter().flat_map(|source| source.split("section.").skip(1)) {

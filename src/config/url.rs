@@ -329,7 +329,10 @@ mod tests {
     fn every_form_of_address_that_libpq_takes_is_read() {
         for (text, expected) in [
             ("postgresql://app@db", "app@db:5432/app?sslmode=prefer"),
-            ("postgres://a@h1:1,[::1]:2,h3/d?sslmode=verify-ca", "a@h1:1,[::1]:2,h3:5432/d?sslmode=verify-ca"),
+            (
+                "postgres://a@h1:1,[::1]:2,h3/d?sslmode=verify-ca",
+                "a@h1:1,[::1]:2,h3:5432/d?sslmode=verify-ca",
+            ),
             ("postgres:///d?host=/run/pg&port=7&user=a", "a@%2Frun%2Fpg:7/d?sslmode=prefer"),
             ("postgres://a@%2Frun%2Fpg/d", "a@%2Frun%2Fpg:5432/d?sslmode=prefer"),
             ("postgres://a@h/d?sslrootcert=system", "a@h:5432/d?sslmode=verify-full"),

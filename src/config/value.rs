@@ -201,20 +201,30 @@ impl Parse for Size {
     }
 }
 
+fn duration(text: &str, most_days: u64) -> Result<Duration, Problem> {
+    let range = Duration::from_millis(1)..=Duration::from_secs(most_days * 24 * 3600);
+    // In lower case, so that "5M" is five minutes and not five months.
+    let duration = humantime::parse_duration(&text.trim().to_ascii_lowercase()).ok();
+    duration.filter(|duration| range.contains(duration)).ok_or_else(|| {
+        let fix =
+            format!("write one with a unit, such as \"500ms\" or \"5min\", from 1ms to {most_days} days");
+        Problem::new("not a duration", fix)
+    })
+}
+
+/// PostgreSQL's own timeouts end just above this limit.
 impl Parse for Duration {
     fn parse(text: &str) -> Result<Self, Problem> {
-        // Adding a longer one to a clock could overflow, and PostgreSQL's timeouts end near it.
-        const LONGEST: Duration = Duration::from_secs(24 * 24 * 3600);
-        // In lower case, so that "5M" is five minutes and not five months.
-        humantime::parse_duration(&text.trim().to_ascii_lowercase())
-            .ok()
-            .filter(|duration| (Duration::from_millis(1)..=LONGEST).contains(duration))
-            .ok_or_else(|| {
-                Problem::new(
-                    "not a duration",
-                    "write one with a unit, such as \"500ms\", \"30s\" or \"5min\", from 1ms to 24 days",
-                )
-            })
+        duration(text, 24)
+    }
+}
+
+/// A sum of time over many servers, which may be longer than any timeout.
+pub(super) struct Quota(pub Duration);
+
+impl Parse for Quota {
+    fn parse(text: &str) -> Result<Self, Problem> {
+        duration(text, 100_000).map(Self)
     }
 }
 

@@ -41,7 +41,9 @@ impl<'a> Import<'a> {
         }
         match entries.iter().position(|(name, _)| *name == "*").map(|at| entries.remove(at).1) {
             Some(fallback) => {
-                fallback.remark("there is no fallback database; each needs a section, which --database NAME writes");
+                fallback.remark(
+                    "there is no fallback database; each needs a section, which --database NAME writes",
+                );
                 for name in fallbacks {
                     if entries.iter().all(|(known, _)| known != name) {
                         entries.push((name, fallback));
@@ -49,10 +51,14 @@ impl<'a> Import<'a> {
                 }
             }
             None if fallbacks.is_empty() => {}
-            None => return Err(ImportError("--database fills in a * entry, and [databases] has none".into())),
+            None => {
+                return Err(ImportError("--database fills in a * entry, and [databases] has none".into()));
+            }
         }
         entries.retain(|(name, setting)| {
-            DatabaseName::parse(name).map_err(|problem| setting.remark(format!("left out: {problem}"))).is_ok()
+            DatabaseName::parse(name)
+                .map_err(|problem| setting.remark(format!("left out: {problem}")))
+                .is_ok()
         });
         if entries.is_empty() {
             let fix = "if it has only a * entry, name each database with --database NAME";
@@ -66,7 +72,10 @@ impl<'a> Import<'a> {
         let forced_user = own.text("user");
         let password = own.text("password").or_else(|| self.password_of(forced_user?));
         if password.is_some_and(is_hashed) {
-            own.remark("user", "its password is hashed; put the plain one in the url if the server asks for it");
+            own.remark(
+                "user",
+                "its password is hashed; put the plain one in the url if the server asks for it",
+            );
         }
         let login = forced_user.map(|user| (user, password.filter(|password| !is_hashed(password))));
         let url = self.url(own, login, own.text("dbname").unwrap_or(name))?;
@@ -79,25 +88,27 @@ impl<'a> Import<'a> {
         }
         let default_mode = pool_mode(globals)?;
         self.draft.key("pool_mode", pool_mode(own)?.or(default_mode).unwrap_or("session"), "");
-        self.sizes(own, forced_user.is_some())?;
+        let pool_size = self.sizes(own, forced_user.is_some())?;
         let default_lifetime = globals.seconds("server_lifetime")?;
         match own.seconds("server_lifetime")?.or(default_lifetime) {
-            Some(time) if time == "off" => self.draft.key("server_lifetime", "1ms", "0: use each server once"),
+            Some(time) if time == "off" => {
+                self.draft.key("server_lifetime", "1ms", "0: use each server once")
+            }
             Some(time) => self.draft.key("server_lifetime", time, ""),
             None => {}
         }
         if let Some(time) = globals.seconds("server_idle_timeout")? {
             self.draft.key("server_idle_timeout", time, "");
         }
-        self.timeouts(name)
+        self.limits(name, pool_size)
     }
 
-    fn sizes(&mut self, own: &Settings, has_one_pool: bool) -> Result<(), ImportError> {
+    /// Returns the size of one user's pool.
+    fn sizes(&mut self, own: &Settings, has_one_pool: bool) -> Result<u32, ImportError> {
         let globals = &self.ini.globals;
         let either = |name, global| Ok::<_, ImportError>(own.count(name)?.or(globals.count(global)?));
         let pool_size = either("pool_size", "default_pool_size")?.unwrap_or(DEFAULT_POOL_SIZE);
         let cap = either("max_db_connections", "max_db_connections")?;
-        self.draft.key("direct_connections", pool_size, "pool_size, for each user");
         let total = if has_one_pool {
             let total = cap.map_or(pool_size, |cap| cap.min(pool_size));
             if let Some(warm) = either("min_pool_size", "min_pool_size")? {
@@ -111,12 +122,13 @@ impl<'a> Import<'a> {
         };
         let note = if cap.is_some() { "max_db_connections" } else { "for all users together" };
         self.draft.key("max_connections", total, note);
-        Ok(())
+        Ok(pool_size)
     }
 
-    fn timeouts(&mut self, database: &str) -> Result<(), ImportError> {
+    fn limits(&mut self, database: &str, pool_size: u32) -> Result<(), ImportError> {
         let globals = &self.ini.globals;
-        self.draft.section(&["databases", database, "direct_limits"]);
+        self.draft.section(&["databases", database, "direct"]);
+        self.draft.key("max_connections", pool_size, "pool_size, for each user");
         let wait = globals.seconds("query_wait_timeout")?.unwrap_or_else(|| "120s".into());
         self.draft.key("queue_timeout", if wait == "off" { "24days" } else { &wait }, "query_wait_timeout");
         for (theirs, ours) in [
@@ -134,25 +146,37 @@ impl<'a> Import<'a> {
     /// PgBouncer asks the database that the client named; we ask one for all, since roles are a server's.
     fn auth_query(&mut self, databases: &[(&str, Settings)]) -> Result<(), ImportError> {
         let globals = &self.ini.globals;
-        let has_user = |settings: &Settings| settings.0.iter().any(|s| s.name == "auth_user" && !s.value.is_empty());
+        let has_user =
+            |settings: &Settings| settings.0.iter().any(|s| s.name == "auth_user" && !s.value.is_empty());
         let Some((name, own)) = databases.iter().find(|(_, own)| has_user(globals) || has_user(own)) else {
-            ["auth_query", "auth_dbname"].iter().for_each(|name| globals.remark(name, "unused without auth_user"));
+            ["auth_query", "auth_dbname"]
+                .iter()
+                .for_each(|name| globals.remark(name, "unused without auth_user"));
             return Ok(());
         };
         let either = |name| own.text(name).or(globals.text(name));
         let user = either("auth_user").unwrap_or_default();
         let (name, server) = match either("auth_dbname") {
-            Some(asked) => (asked, databases.iter().find(|(name, _)| *name == asked).map_or(own, |(_, own)| own)),
+            Some(asked) => {
+                (asked, databases.iter().find(|(name, _)| *name == asked).map_or(own, |(_, own)| own))
+            }
             None => (*name, own),
         };
         let password = self.password_of(user).filter(|password| !is_hashed(password));
         let has_password = password.is_some();
         let url = self.url(server, Some((user, password)), server.text("dbname").unwrap_or(name))?;
         if !has_password {
-            self.remarks.push(format!("auth_user {user} has no plain password; add it to query_url if the server asks"));
+            self.remarks.push(format!(
+                "auth_user {user} has no plain password; add it to query_url if the server asks"
+            ));
         }
-        if databases.iter().any(|(_, other)| ["host", "port"].iter().any(|key| other.text(key) != server.text(key))) {
-            self.remarks.push(format!("auth_query now asks only the server of {name}, for the users of all databases"));
+        if databases
+            .iter()
+            .any(|(_, other)| ["host", "port"].iter().any(|key| other.text(key) != server.text(key)))
+        {
+            self.remarks.push(format!(
+                "auth_query now asks only the server of {name}, for the users of all databases"
+            ));
         }
         self.has_auth_query = true;
         self.draft.section(&["auth"]);
@@ -162,7 +186,12 @@ impl<'a> Import<'a> {
         Ok(())
     }
 
-    fn url(&self, own: &Settings, login: Option<(&str, Option<&str>)>, database: &str) -> Result<String, ImportError> {
+    fn url(
+        &self,
+        own: &Settings,
+        login: Option<(&str, Option<&str>)>,
+        database: &str,
+    ) -> Result<String, ImportError> {
         let escape = |text| utf8_percent_encode(text, RESERVED);
         let login = match login {
             Some((user, Some(password))) => format!("{}:{}@", escape(user), escape(password)),
@@ -178,10 +207,19 @@ impl<'a> Import<'a> {
         }
         let address = |host: &&str| {
             let host = host.trim_matches(['[', ']']);
-            if host.contains(':') { format!("[{host}]:{port}") } else { format!("{}:{port}", utf8_percent_encode(host, RESERVED)) }
+            if host.contains(':') {
+                format!("[{host}]:{port}")
+            } else {
+                format!("{}:{port}", utf8_percent_encode(host, RESERVED))
+            }
         };
         let hosts: Vec<String> = hosts.iter().map(address).collect();
-        Ok(format!("postgres://{login}{}/{}?{}", hosts.join(","), escape(database), self.url_parameters(own)?))
+        Ok(format!(
+            "postgres://{login}{}/{}?{}",
+            hosts.join(","),
+            escape(database),
+            self.url_parameters(own)?
+        ))
     }
 
     fn url_parameters(&self, own: &Settings) -> Result<String, ImportError> {
@@ -196,11 +234,18 @@ impl<'a> Import<'a> {
             ("sslrootcert", self.file("server_tls_ca_file")),
             ("sslcert", self.file("server_tls_cert_file")),
             ("sslkey", self.file("server_tls_key_file")),
-            ("connect_timeout", timeout.and_then(|time| humantime::parse_duration(&time).ok()).map(|time| time.as_secs_f64().ceil().to_string())),
+            (
+                "connect_timeout",
+                timeout
+                    .and_then(|time| humantime::parse_duration(&time).ok())
+                    .map(|time| time.as_secs_f64().ceil().to_string()),
+            ),
             ("application_name", own.text("application_name").map(str::to_owned)),
             ("options", Some(options.join(" ")).filter(|options| !options.is_empty())),
         ];
-        let pair = |(name, value): (&str, Option<String>)| Some(format!("{name}={}", utf8_percent_encode(&value?, RESERVED_IN_QUERY)));
+        let pair = |(name, value): (&str, Option<String>)| {
+            Some(format!("{name}={}", utf8_percent_encode(&value?, RESERVED_IN_QUERY)))
+        };
         Ok(parameters.into_iter().filter_map(pair).collect::<Vec<_>>().join("&"))
     }
 }
@@ -215,9 +260,13 @@ pub(super) fn pool_mode(settings: &Settings) -> Result<Option<&'static str>, Imp
         "session" => Ok(Some("session")),
         "transaction" => Ok(Some("transaction")),
         "statement" => {
-            setting.remark("statement became transaction, which also allows transactions of several statements");
+            setting
+                .remark("statement became transaction, which also allows transactions of several statements");
             Ok(Some("transaction"))
         }
-        _ => Err(setting.error("expected session, transaction or statement; a comment needs a line of its own")),
+        _ => {
+            Err(setting
+                .error("expected session, transaction or statement; a comment needs a line of its own"))
+        }
     }
 }

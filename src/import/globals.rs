@@ -38,15 +38,20 @@ impl Import<'_> {
         let port = globals.count("listen_port")?.unwrap_or(DEFAULT_PORT);
         let mut hosts = globals.list("listen_addr");
         if hosts.is_empty() {
-            self.remarks.push("listen_addr is unset: Landlord listens on 127.0.0.1 beside the Unix socket".into());
+            self.remarks
+                .push("listen_addr is unset: Landlord listens on 127.0.0.1 beside the Unix socket".into());
             hosts.push("127.0.0.1");
         } else if hosts.contains(&"*") {
-            globals.remark("listen_addr", "* became every IPv4 address; add \"[::]:PORT\" to `listen` for IPv6");
+            globals
+                .remark("listen_addr", "* became every IPv4 address; add \"[::]:PORT\" to `listen` for IPv6");
             hosts = vec!["0.0.0.0"];
         }
-        let address = |host: &&str| if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+        let address = |host: &&str| {
+            if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+        };
         self.draft.key("listen", hosts.iter().map(address).collect::<Vec<_>>(), "listen_addr, listen_port");
-        let is_loopback = |host: &&str| *host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let is_loopback =
+            |host: &&str| *host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         Ok(!hosts.iter().all(is_loopback))
     }
 
@@ -54,7 +59,9 @@ impl Import<'_> {
         let globals = &self.ini.globals;
         let is_written = globals.0.iter().any(|setting| setting.name == "unix_socket_dir");
         match globals.text("unix_socket_dir") {
-            Some(dir) if dir.starts_with('@') => globals.remark("unix_socket_dir", "there are no abstract sockets"),
+            Some(dir) if dir.starts_with('@') => {
+                globals.remark("unix_socket_dir", "there are no abstract sockets")
+            }
             Some(dir) => self.draft.key("unix_socket_dir", dir, ""),
             None if is_written => {}
             None => self.draft.key("unix_socket_dir", "/tmp", "PgBouncer's default"),
@@ -68,11 +75,15 @@ impl Import<'_> {
         let globals = &self.ini.globals;
         let [cert, key, ca] = ["cert", "key", "ca"].map(|kind| format!("client_tls_{kind}_file"));
         if mode == "disable" {
-            [cert, key, ca].iter().for_each(|name| globals.remark(name, "unused, since client_tls_sslmode is disable"));
+            [cert, key, ca]
+                .iter()
+                .for_each(|name| globals.remark(name, "unused, since client_tls_sslmode is disable"));
             return Ok(());
         }
         let (Some(cert), Some(key)) = (self.file(&cert), self.file(&key)) else {
-            return Err(ImportError("client_tls_sslmode needs client_tls_cert_file and client_tls_key_file".into()));
+            return Err(ImportError(
+                "client_tls_sslmode needs client_tls_cert_file and client_tls_key_file".into(),
+            ));
         };
         self.draft.section(&["tls"]);
         self.draft.key("cert", cert, "");

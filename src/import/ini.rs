@@ -65,7 +65,8 @@ impl Setting {
 
     /// The value as a connection string: `name=value name='quoted ''value'''`.
     pub fn parameters(&self) -> Result<Settings, ImportError> {
-        let malformed = || self.error("expected name=value pairs; put a value that has spaces in 'single quotes'");
+        let malformed =
+            || self.error("expected name=value pairs; put a value that has spaces in 'single quotes'");
         let (mut parameters, mut rest) = (Settings::default(), self.value.trim());
         while !rest.is_empty() {
             let (name, after) = rest.split_once('=').ok_or_else(malformed)?;
@@ -91,7 +92,10 @@ impl Settings {
     /// Takes a setting, which then counts as carried over. An empty value is PgBouncer's way to unset one.
     pub fn take(&self, name: &str) -> Option<&Setting> {
         let named = self.0.iter().filter(|setting| setting.name == name);
-        named.inspect(|setting| setting.carry()).fold(None, |_, later| Some(later)).filter(|last| !last.value.is_empty())
+        named
+            .inspect(|setting| setting.carry())
+            .fold(None, |_, later| Some(later))
+            .filter(|last| !last.value.is_empty())
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {
@@ -118,7 +122,8 @@ impl Settings {
     /// Seconds, as a duration in pooler.toml. Zero is `off`.
     pub fn seconds(&self, name: &str) -> Result<Option<String>, ImportError> {
         let Some(setting) = self.take(name) else { return Ok(None) };
-        let seconds = setting.value.parse().ok().filter(|seconds: &f64| seconds.is_finite() && *seconds >= 0.0);
+        let seconds =
+            setting.value.parse().ok().filter(|seconds: &f64| seconds.is_finite() && *seconds >= 0.0);
         let millis = (seconds.ok_or_else(|| setting.error(NOT_A_NUMBER))? * 1000.0).ceil() as u64;
         Ok(Some(match millis {
             0 => "off".to_owned(),
@@ -144,7 +149,8 @@ impl Ini {
     }
 
     fn include(&mut self, path: &Path, depth: usize) -> Result<(), ImportError> {
-        let text = read_text(path).map_err(|error| ImportError(format!("cannot read {}: {error}", path.display())))?;
+        let text = read_text(path)
+            .map_err(|error| ImportError(format!("cannot read {}: {error}", path.display())))?;
         for (line, number) in text.lines().map(str::trim).zip(1..) {
             let place = format!("{}:{number}", path.display());
             if line.is_empty() || line.starts_with([';', '#']) {
@@ -152,7 +158,9 @@ impl Ini {
             }
             if let Some(name) = line.strip_prefix("%include") {
                 if depth == MAX_INCLUDE_DEPTH {
-                    return Err(ImportError(format!("{place}: includes nest over 10 deep; does a file include itself?")));
+                    return Err(ImportError(format!(
+                        "{place}: includes nest over 10 deep; does a file include itself?"
+                    )));
                 }
                 self.include(&locate(name.trim(), path), depth + 1)?;
             } else if let Some((name, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
@@ -173,7 +181,11 @@ impl Ini {
             Some("databases") => (&mut self.databases, name),
             Some("users") => (&mut self.users, name),
             Some(section) => (&mut self.others, format!("[{section}] {name}")),
-            None => return Err(ImportError(format!("{place}: a setting before any section; add [pgbouncer] above it"))),
+            None => {
+                return Err(ImportError(format!(
+                    "{place}: a setting before any section; add [pgbouncer] above it"
+                )));
+            }
         };
         settings.0.push(Setting::new(name, value.trim().to_owned(), place));
         Ok(())

@@ -15,7 +15,7 @@ const REASONS: &[(&[&str], &str)] = &[
         "not needed: every setting follows its client from server to server",
     ),
     (&["max_prepared_statements"], "prepared statements always work; our key of this name only bounds them"),
-    (&["reserve_pool"], "there is no reserve pool; raise direct_connections if clients wait"),
+    (&["reserve_pool"], "there is no reserve pool; raise max_connections if clients wait"),
     (&["min_pool_size"], "only the pool of the URL's own role can be kept warm, by min_connections"),
     (&["connect_query"], "nothing is run on a new connection; use ALTER ROLE … SET, or options= in the URL"),
     (&["client_encoding"], "each client's own encoding is used"),
@@ -32,8 +32,14 @@ const REASONS: &[(&[&str], &str)] = &[
     (&["scram_iterations"], "a verifier keeps its own count, and plain passwords get 4,096"),
     (&["client_tls", "server_tls"], "TLS is 1.2 or 1.3 with strong ciphers, and has no such setting"),
     (&["dns_", "resolv_conf"], "the system resolves a name at each new connection"),
-    (&["server_round_robin", "load_balance_hosts"], "connections go to the primary; list standbys in `replicas`"),
-    (&["peer_id", "[peers]"], "cancel requests are not passed between processes; `workers` uses more cores in one"),
+    (
+        &["server_round_robin", "load_balance_hosts"],
+        "connections go to the primary; list standbys in `replicas`",
+    ),
+    (
+        &["peer_id", "[peers]"],
+        "cancel requests are not passed between processes; `workers` uses more cores in one",
+    ),
     (
         &["pkt_buf", "sbuf_loopcnt", "listen_backlog", "tcp_", "max_packet_size"],
         "buffers and sockets are not tunable; max_query_size bounds a statement",

@@ -22,12 +22,16 @@ impl Import<'_> {
         let auth_type = globals.word("auth_type").unwrap_or_default();
         match auth_type.as_str() {
             "" | "scram-sha-256" | "cert" => {}
-            "md5" | "plain" => globals.remark("auth_type", "every login is SCRAM, which drivers have spoken since 2018"),
+            "md5" | "plain" => {
+                globals.remark("auth_type", "every login is SCRAM, which drivers have spoken since 2018")
+            }
             _ => globals.remark("auth_type", "every user now needs a password, a certificate or a token"),
         }
         let mut names: BTreeSet<String> = self.passwords.keys().cloned().collect();
         names.extend(users.0.iter().map(|setting| setting.name.clone()));
-        names.extend(["admin_users", "stats_users"].iter().flat_map(|list| globals.list(list)).map(str::to_owned));
+        names.extend(
+            ["admin_users", "stats_users"].iter().flat_map(|list| globals.list(list)).map(str::to_owned),
+        );
         names.iter().try_for_each(|name| self.user(name, auth_type == "cert"))
     }
 
@@ -41,7 +45,11 @@ impl Import<'_> {
             return Ok(());
         }
         if password.is_none() && !by_certificate && !self.has_auth_query {
-            let cause = if self.password_of(name).is_some_and(is_md5_hash) { "only an MD5 hash" } else { "no password" };
+            let cause = if self.password_of(name).is_some_and(is_md5_hash) {
+                "only an MD5 hash"
+            } else {
+                "no password"
+            };
             let fix = "add its section, with the password or a verifier from `landlord hash-password`";
             self.remarks.push(format!("user {name} is left out: it has {cause}; {fix}"));
             return Ok(());

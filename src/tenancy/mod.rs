@@ -4,6 +4,8 @@ mod directory;
 mod limits;
 mod names;
 mod tenant;
+#[cfg(test)]
+mod tests;
 mod user;
 
 pub(crate) use self::directory::Directory;

@@ -16,7 +16,15 @@ fn tenant(name: &str, id: &str) -> Tenant {
         settings: settings.clone(),
     };
     let (name, id) = (name.parse().unwrap(), id.parse().unwrap());
-    Tenant { name, id, tier: tier.into(), limits, settings, placement: Placement::default(), status: Status::Active }
+    Tenant {
+        name,
+        id,
+        tier: tier.into(),
+        limits,
+        settings,
+        placement: Placement::default(),
+        status: Status::Active,
+    }
 }
 
 fn user(name: &str, access: Access) -> User {
@@ -25,7 +33,9 @@ fn user(name: &str, access: Access) -> User {
 
 #[test]
 fn ids_that_applications_use_are_accepted() {
-    for id in ["0", "1", "-5", UUID, "acme", "org_2NxQ", "01ARZ3NDEKTSV4RRFFQ69G5FAV", "507f1f77bcf86cd799439011"] {
+    for id in
+        ["0", "1", "-5", UUID, "acme", "org_2NxQ", "01ARZ3NDEKTSV4RRFFQ69G5FAV", "507f1f77bcf86cd799439011"]
+    {
         assert_eq!(id.parse::<TenantId>().unwrap().as_str(), id);
     }
 }
@@ -33,7 +43,9 @@ fn ids_that_applications_use_are_accepted() {
 #[test]
 fn a_second_spelling_of_a_number_or_uuid_is_refused_with_the_first() {
     let (upper, regrouped) = (UUID.to_uppercase(), "a0ee-bc99-9c0b-4ef8-bb6d-6bb9-bd38-0a11");
-    for (id, usual) in [("01", "1"), ("-0", "0"), ("1_000", "1000"), ("0x1F", "31"), (&upper, UUID), (regrouped, UUID)] {
+    for (id, usual) in
+        [("01", "1"), ("-0", "0"), ("1_000", "1000"), ("0x1F", "31"), (&upper, UUID), (regrouped, UUID)]
+    {
         let error = id.parse::<TenantId>().unwrap_err().to_string();
         assert!(error.ends_with(&format!("write \"{usual}\"")), "{error}");
     }

@@ -48,7 +48,7 @@ pub(crate) enum Membership {
 pub(crate) struct Direct {
     /// `None` follows the database's `direct_role`.
     pub role: Option<Role>,
-    /// `None` takes the database's `direct_connections`.
+    /// `None` takes that of the database's `direct_limits`.
     pub max_connections: Option<u32>,
     /// `Admin` or `Monitor`, for one who also uses the console, as PgBouncer allows.
     pub console: Option<Access>,

@@ -25,7 +25,7 @@ pub use client::{ClientExt, connect, sqlstate, try_connect};
 pub use cluster::{Cluster, pg_tool};
 pub use database::Database;
 pub use message::Message;
-pub use pooler::{Outcome, Pooler, Setup, landlord, run};
+pub use pooler::{Outcome, Pooler, Setup, landlord, run, spawn_until_listening};
 pub use reply::{Replies, Reply, Rows, ServerError};
 pub use wire::{Startup, Wire};
 

@@ -45,6 +45,18 @@ pub async fn run(command: &mut Command) -> Outcome {
     Outcome { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
 }
 
+/// Starts a pooler that [`Pooler`] cannot, such as one with no file. Dropping the result kills it.
+pub async fn spawn_until_listening(command: &mut Command, port: u16) -> tokio::process::Child {
+    let command = std::mem::replace(command, Command::new(""));
+    let mut child = tokio::process::Command::from(command).kill_on_drop(true).stderr(Stdio::null()).spawn().unwrap();
+    eventually("the pooler listens", async || {
+        assert!(child.try_wait().unwrap().is_none(), "the pooler exited");
+        TcpStream::connect(("127.0.0.1", port)).await.is_ok()
+    })
+    .await;
+    child
+}
+
 /// The standard config: the database `app`, the tier `standard`, and these users, all with [`PASSWORD`].
 ///
 /// | User | Is |
