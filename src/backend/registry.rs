@@ -133,8 +133,14 @@ impl<'a> Entitlement<'a> {
                 let role =
                     direct.role.clone().or_else(|| (database.direct_role == DirectRole::Own).then(own));
                 let login = Login { role, tenantless: true, ..Login::default() };
-                let cap = direct.max_connections.unwrap_or(database.direct_connections);
-                plain(Who::User(user.name.clone()), Purpose::Primary, login, cap)
+                let limits = direct.limits(database);
+                Ok(Self {
+                    who: Who::User(user.name.clone()),
+                    purpose: Purpose::Primary,
+                    login,
+                    limits,
+                    tier: None,
+                })
             }
             (Access::Tenant(_) | Access::Service(_), Some(tenant)) => Ok(Self {
                 who: Who::Tenant(tenant.name.clone()),

@@ -60,8 +60,6 @@ pub(crate) struct Database {
     pub tenant_column: String,
     /// The cap on service logins' work with no tenant chosen.
     pub no_tenant_connections: u32,
-    /// The cap for each direct user.
-    pub direct_connections: u32,
     /// For each direct user.
     pub direct_limits: Arc<Limits>,
     pub direct_role: DirectRole,
@@ -115,7 +113,6 @@ impl Database {
             maintenance: section.section("maintenance", Maintenance::read)?,
             tenant_column: section.or::<Identifier>("tenant_column", "tenant_id")?.0,
             no_tenant_connections: section.or::<Positive>("no_tenant_connections", "2")?.get(),
-            direct_connections: direct_limits.max_connections,
             direct_limits: direct_limits.into(),
             direct_role: section.or("direct_role", "own")?,
             server_idle_timeout: section.or("server_idle_timeout", "10min")?,

@@ -321,6 +321,12 @@ fn check_references(
             .unwrap_or_else(|| "remove it".into());
         return Err(section.error("databases", Problem::new(format!("there is no database `{name}`"), fix)));
     }
+    let needs_url_role = matches!(user.access, Access::Tenant(_) | Access::Service(_));
+    let mut usable = config.databases.values().filter(|database| user.may_use(&database.name));
+    if needs_url_role && usable.all(|database| database.home.url.user.is_empty()) {
+        let fix = "put the role that tenants share in it, as in postgres://app:password@host/app";
+        return Err(section.error("", Problem::new("its database's url names no role", fix)));
+    }
     if user.access == Access::Maintenance
         && config.databases.values().all(|database| database.maintenance.is_none())
     {

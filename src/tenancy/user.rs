@@ -1,11 +1,12 @@
 //! A login and what it may reach.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::{TenantName, UserName};
-use crate::config::{DatabaseName, PoolMode, Problem, Role, Secret};
+use super::{Limits, TenantName, UserName};
+use crate::config::{Database, DatabaseName, PoolMode, Problem, Role, Secret};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct User {
@@ -52,6 +53,14 @@ pub(crate) struct Direct {
     pub max_connections: Option<u32>,
     /// `Admin` or `Monitor`, for one who also uses the console, as PgBouncer allows.
     pub console: Option<Access>,
+}
+
+impl Direct {
+    pub(crate) fn limits(&self, database: &Database) -> Arc<Limits> {
+        let shared = &database.direct_limits;
+        let with_cap = |max_connections| Arc::new(Limits { max_connections, ..Limits::clone(shared) });
+        self.max_connections.map_or_else(|| shared.clone(), with_cap)
+    }
 }
 
 impl Membership {
