@@ -11,4 +11,17 @@ pub(crate) struct State {
     pub(crate) directory: ArcSwap<Directory>,
     pub(crate) auth: Authenticator,
     pub(crate) pools: crate::backend::Pools,
+    pub(crate) catalog: crate::catalog::Catalog,
+    pub(crate) meter: crate::telemetry::Meter,
+    pub(crate) changed: Changes,
+}
+
+/// Counts swaps of the configuration and the directory.
+#[derive(Default)]
+pub(crate) struct Changes(tokio::sync::watch::Sender<u64>);
+
+impl Changes {
+    pub(crate) fn bump(&self) {
+        self.0.send_modify(|version| *version += 1);
+    }
 }

@@ -1,1 +1,191 @@
+//! The catalog: tiers, tenants and users kept in PostgreSQL, and the usage that poolers send back to it.
 
+mod billing;
+mod calendar;
+mod entries;
+mod ledger;
+mod poolers;
+mod quotas;
+mod source;
+mod store;
+mod survey;
+mod watch;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::{Duration, SystemTime};
+
+pub(crate) use calendar::Month;
+pub(crate) use ledger::usage_in;
+use parking_lot::Mutex;
+pub(crate) use poolers::{Laggards, Mark, await_poolers, pooler_without};
+pub(crate) use quotas::Spent;
+pub(crate) use store::{Error, connect};
+pub(crate) use survey::{Survey, Wanted};
+use tokio::sync::Notify;
+
+use self::billing::Billing;
+use self::entries::Entries;
+use crate::config::Config;
+use crate::state::State;
+use crate::telemetry::Totals;
+use crate::tenancy::{Directory, Tenant};
+use crate::wire::Refusal;
+
+/// How long starting and stopping wait for a catalog that does not answer.
+const START_PATIENCE: Duration = Duration::from_secs(15);
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+/// With no catalog, rounds only notice that a new month has begun.
+const IDLE_ROUND: Duration = Duration::from_secs(10);
+
+/// One pooler's side of the catalog.
+pub(crate) struct Catalog {
+    /// Tells this process apart from every other, past or present.
+    run: String,
+    /// Held while a directory is made and swapped in, so that a reload and a change cannot undo each other.
+    entries: Mutex<Entries>,
+    rejected: AtomicUsize,
+    link: tokio::sync::watch::Sender<Link>,
+    loaded: AtomicBool,
+    left: AtomicBool,
+    /// The tenants that are out of service for a move, a restore or a deletion.
+    operations: Mutex<Vec<String>>,
+    /// Tells the watcher that the configuration has changed.
+    wake: Notify,
+    billing: tokio::sync::Mutex<Billing>,
+    offsets: quotas::Offsets,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+enum Link {
+    #[default]
+    Untried,
+    Up,
+    Down(String),
+}
+
+/// How the catalog is doing, for readiness and the console.
+pub(crate) struct Status {
+    pub(crate) connected: bool,
+    /// Whether it has been read since the process started.
+    pub(crate) loaded: bool,
+    /// How many entries are not valid.
+    pub(crate) rejected: usize,
+}
+
+impl Default for Catalog {
+    fn default() -> Self {
+        let (entries, rejected, link, loaded, left, operations, wake, billing, offsets) = Default::default();
+        let run = hex::encode(rand::random::<[u8; 16]>());
+        Self { run, entries, rejected, link, loaded, left, operations, wake, billing, offsets }
+    }
+}
+
+impl Catalog {
+    pub(crate) fn status(&self) -> Status {
+        Status {
+            connected: *self.link.borrow() == Link::Up,
+            loaded: self.loaded.load(Ordering::Relaxed),
+            rejected: self.rejected.load(Ordering::Relaxed),
+        }
+    }
+
+    pub(crate) fn operations(&self) -> Vec<String> {
+        self.operations.lock().clone()
+    }
+
+    fn note_look(&self, complete: bool) {
+        self.loaded.fetch_or(complete, Ordering::Relaxed);
+    }
+
+    fn has_left(&self) -> bool {
+        self.left.load(Ordering::Relaxed)
+    }
+}
+
+/// Starts following the catalog and flushing usage. Returns after the first read, or the first failure.
+pub(crate) async fn start(state: &Arc<State>) {
+    tokio::spawn(watch::watch(state.clone()));
+    if state.config.load().catalog.is_some() {
+        let mut link = state.catalog.link.subscribe();
+        let first = async {
+            if link.wait_for(|link| *link != Link::Untried).await.is_ok_and(|link| *link == Link::Up) {
+                // So that a restart gives no tenant its quota anew.
+                state.catalog.billing.lock().await.round(state).await;
+            }
+        };
+        let _ = tokio::time::timeout(START_PATIENCE, first).await;
+    }
+    let state = state.clone();
+    tokio::spawn(async move {
+        loop {
+            let interval = state.config.load().catalog.as_ref().map(|catalog| catalog.usage_interval);
+            tokio::time::sleep(interval.unwrap_or(IDLE_ROUND)).await;
+            state.catalog.billing.lock().await.round(&state).await;
+        }
+    });
+}
+
+/// Flushes the last usage. Call it once no client is left.
+pub(crate) async fn finish(state: &State) {
+    state.catalog.left.store(true, Ordering::Relaxed);
+    let last = async {
+        let mut billing = state.catalog.billing.lock().await;
+        billing.round(state).await;
+        billing.leave(&state.catalog.run).await;
+    };
+    if tokio::time::timeout(STOP_PATIENCE, last).await.is_err() {
+        tracing::warn!("the catalog did not answer; the last usage may be lost");
+    }
+}
+
+/// Puts a new configuration in force, with the entries last read from the catalog added to its own.
+pub(crate) fn apply_config(state: &State, config: Arc<Config>) {
+    let mut entries = state.catalog.entries.lock();
+    if config.catalog.is_none() {
+        *entries = Entries::default();
+    }
+    let directory = entries.rebuild(&config);
+    state.config.store(config);
+    publish(state, &entries, directory);
+    state.catalog.wake.notify_one();
+}
+
+/// Off the runtime's threads, since a large catalog takes longer than clients should wait.
+async fn absorb(state: &Arc<State>, updates: Vec<source::Update>) {
+    let state = state.clone();
+    let work = tokio::task::spawn_blocking(move || {
+        let mut entries = state.catalog.entries.lock();
+        let (config, current) = (state.config.load_full(), state.directory.load_full());
+        if config.catalog.is_some()
+            && let Some(directory) = entries.apply(updates, &config, &current)
+        {
+            publish(&state, &entries, directory);
+        }
+    });
+    // It fails only when the runtime is shutting down.
+    let _ = work.await;
+}
+
+fn publish(state: &State, entries: &Entries, directory: Directory) {
+    state.catalog.rejected.store(entries.rejections().len(), Ordering::Relaxed);
+    state.directory.store(directory.into());
+    state.pools.refresh(state);
+    state.changed.bump();
+}
+
+/// What the tenant has used this month, if it has a quota.
+pub(crate) fn spent(state: &State, tenant: &Tenant) -> Option<Spent> {
+    quotas::has_quota(&tenant.limits).then(|| {
+        let mut metered = Totals::default();
+        for database in state.config.load().databases.keys() {
+            metered += state.meter.account(database, Some(&tenant.name)).totals();
+        }
+        state.catalog.offsets.spent(&tenant.name, &metered)
+    })
+}
+
+/// Refuses a new transaction of a tenant that has used up a monthly quota.
+pub(crate) fn check_quota(state: &State, tenant: &Tenant) -> Result<(), Refusal> {
+    spent(state, tenant).map_or(Ok(()), |spent| spent.check(tenant, SystemTime::now(), Month::current()))
+}

@@ -8,6 +8,7 @@ mod health;
 mod import;
 mod init;
 mod install;
+mod output;
 mod serve;
 mod tenant;
 mod usage;
@@ -43,7 +44,10 @@ enum Command {
     /// Validate the configuration and audit each database for holes in tenant isolation
     Check(check::Args),
 
-    // (catalog: Tenant, Usage)
+    /// Add, change, export, move and delete tenants
+    Tenant(tenant::Args),
+    /// Report a month's usage by tenant
+    Usage(usage::Args),
 
     /// Write a starting configuration for a database
     Init(init::Args),
@@ -66,7 +70,8 @@ impl Command {
             Self::Install(args) => install::run(args),
             Self::Check(args) => check::run(args),
 
-            // (catalog)
+            Self::Tenant(args) => tenant::run(args),
+            Self::Usage(args) => usage::run(args),
 
             Self::Init(args) => init::run(args),
             Self::Import(args) => import::run(args),

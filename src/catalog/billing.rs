@@ -1,0 +1,119 @@
+//! The round made at each `usage_interval`: flush usage, learn what other poolers have counted, and tidy.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio_postgres::Client;
+
+use super::calendar::{Day, Month};
+use super::ledger::Ledger;
+use super::quotas::{Spending, has_quota};
+use super::store::{self, within};
+use super::{Error, poolers};
+use crate::config::{Config, ServerUrl};
+use crate::state::State;
+use crate::telemetry::with_causes;
+use crate::tenancy::TenantName;
+
+const ROUND_TIMEOUT: Duration = Duration::from_secs(30);
+const TIDY_EVERY: Duration = Duration::from_secs(600);
+
+/// This month's totals of the tenants with usage written since `$2`, or of all if that is null. The margin
+/// covers flushes that began before `$2` and committed after it.
+const SPENT: &str = "
+    SELECT tenant, sum(transactions)::int8, sum(server_us)::int8
+    FROM landlord_catalog.usage
+    WHERE day >= to_date($1, 'YYYY-MM')
+      AND ($2::timestamptz IS NULL OR tenant IN (
+          SELECT tenant FROM landlord_catalog.usage
+          WHERE day >= to_date($1, 'YYYY-MM') AND day >= $2::date - 2 AND updated_at > $2 - interval '1 minute'))
+    GROUP BY tenant";
+
+const TIDY: &str = "
+    DELETE FROM landlord_catalog.changes WHERE changed_at < now() - interval '1 hour';
+    DELETE FROM landlord_catalog.poolers WHERE heard_at < now() - interval '1 hour';
+    DELETE FROM landlord_catalog.usage_batches WHERE flushed_at < now() - interval '90 days'";
+
+pub(super) struct Billing {
+    ledger: Ledger,
+    month: Month,
+    /// The catalog's clock when spending was last read.
+    read_at: Option<SystemTime>,
+    tidy_at: Instant,
+    connection: Option<(ServerUrl, Client)>,
+    failing: bool,
+}
+
+impl Default for Billing {
+    fn default() -> Self {
+        let (ledger, read_at, connection, failing) = Default::default();
+        Self { ledger, month: Month::current(), read_at, tidy_at: Instant::now(), connection, failing }
+    }
+}
+
+impl Billing {
+    /// Usage that cannot be flushed is kept for the next round.
+    pub(super) async fn round(&mut self, state: &State) {
+        let today = Day::of(SystemTime::now());
+        if std::mem::replace(&mut self.month, today.month()) != self.month {
+            state.catalog.offsets.restart(self.ledger.counted_by_tenant());
+            self.read_at = None;
+        }
+        self.ledger.collect(&state.meter, today);
+        let config = state.config.load_full();
+        if config.catalog.is_none() {
+            return self.ledger.discard();
+        }
+        let outcome = within(ROUND_TIMEOUT, self.exchange(state, &config)).await;
+        match (std::mem::replace(&mut self.failing, outcome.is_err()), outcome) {
+            (_, Err(Error::CannotInstall)) => self.ledger.discard(),
+            (false, Err(error)) => {
+                tracing::warn!(cause = with_causes(&error), "cannot flush usage; keeping it")
+            }
+            (true, Ok(())) => tracing::info!("usage is being flushed again"),
+            _ => {}
+        }
+    }
+
+    /// Takes this pooler off the catalog's list, so that no operation waits for it.
+    pub(super) async fn leave(&mut self, run: &str) {
+        if let Some((_, client)) = &self.connection {
+            // If this fails the pooler counts as silent, as after a crash.
+            let _ = poolers::leave(client, run).await;
+        }
+    }
+
+    async fn exchange(&mut self, state: &State, config: &Config) -> Result<(), Error> {
+        let url = &config.catalog.as_ref().ok_or(Error::NotConfigured)?.url;
+        // Taken out while in use, so that a failure or a timeout drops it.
+        let client = match self.connection.take().filter(|(old, client)| old == url && !client.is_closed()) {
+            Some((_, client)) => client,
+            None => store::connect(config).await?,
+        };
+        self.ledger.flush(&client, &state.catalog.run).await?;
+        if state.directory.load().tenants().any(|tenant| has_quota(&tenant.limits)) {
+            self.read_spending(state, &client).await?;
+        }
+        if Instant::now() >= self.tidy_at {
+            self.tidy_at = Instant::now() + TIDY_EVERY;
+            client.batch_execute(TIDY).await?;
+        }
+        self.connection = Some((url.clone(), client));
+        Ok(())
+    }
+
+    /// Runs straight after a flush, when the catalog holds exactly what the ledger has counted.
+    async fn read_spending(&mut self, state: &State, client: &Client) -> Result<(), Error> {
+        let now = client.query_one("SELECT now()", &[]).await?.try_get(0)?;
+        let own = self.ledger.counted_by_tenant();
+        let mut offsets = Vec::new();
+        for row in client.query(SPENT, &[&self.month.to_string(), &self.read_at]).await? {
+            let Ok(tenant) = row.try_get::<_, &str>(0)?.parse::<TenantName>() else { continue };
+            let everywhere = Spending { transactions: row.try_get(1)?, server_us: row.try_get(2)? };
+            let offset = own.get(&tenant).map_or(everywhere, |own| everywhere.less(own));
+            offsets.push((tenant, offset));
+        }
+        state.catalog.offsets.update(offsets);
+        self.read_at = Some(now);
+        Ok(())
+    }
+}

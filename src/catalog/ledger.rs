@@ -1,0 +1,153 @@
+//! Carrying usage from the meter to the catalog exactly once.
+//!
+//! A batch is frozen with a number before it is first sent, and sent unchanged until the catalog
+//! confirms it. The catalog keeps each run's last number, and adds nothing for a number it has had.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio_postgres::Client;
+
+use super::Error;
+use super::calendar::{Day, Month};
+use crate::config::DatabaseName;
+use crate::telemetry::{Meter, Totals};
+use crate::tenancy::TenantName;
+
+type AccountKey = (DatabaseName, TenantName);
+type Batch = HashMap<(Day, AccountKey), Totals>;
+
+/// One statement, so that the number and the sums commit together. Rows are sorted so that two poolers
+/// lock them in the same order.
+const ADD: &str = "
+    WITH fresh AS (
+        INSERT INTO landlord_catalog.usage_batches AS last (run, batch) VALUES ($1, $2)
+        ON CONFLICT (run) DO UPDATE SET batch = $2, flushed_at = now() WHERE last.batch < $2
+        RETURNING 1)
+    INSERT INTO landlord_catalog.usage AS u
+    SELECT date '1970-01-01' + (r->>0)::int, r->>1, r->>2, (r->>3)::int8, (r->>4)::int8, (r->>5)::int8,
+           (r->>6)::int8, (r->>7)::int8, (r->>8)::int8, (r->>9)::int8, (r->>10)::int8, (r->>11)::int8
+    FROM jsonb_array_elements($3::text::jsonb) AS r
+    WHERE EXISTS (TABLE fresh)
+    ORDER BY 1, 2, 3
+    ON CONFLICT (day, tenant, database) DO UPDATE SET
+        transactions = u.transactions + excluded.transactions,
+        statements = u.statements + excluded.statements,
+        rows = least(u.rows::numeric + excluded.rows, 9223372036854775807),
+        bytes_in = u.bytes_in + excluded.bytes_in,
+        bytes_out = u.bytes_out + excluded.bytes_out,
+        errors = u.errors + excluded.errors,
+        refusals = u.refusals + excluded.refusals,
+        server_us = u.server_us + excluded.server_us,
+        wait_us = u.wait_us + excluded.wait_us,
+        updated_at = now()";
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// Each account as it stood when last collected.
+    counted: HashMap<AccountKey, Totals>,
+    unsent: Batch,
+    /// Sent, perhaps, but not confirmed.
+    frozen: Batch,
+    number: i64,
+}
+
+impl Ledger {
+    /// Books to `day` what the meter has added since the last call.
+    pub(super) fn collect(&mut self, meter: &Meter, day: Day) {
+        for account in meter.accounts() {
+            let Some(tenant) = &account.tenant else { continue };
+            let key = (account.database.clone(), tenant.clone());
+            let now = account.totals();
+            let before = self.counted.insert(key.clone(), now).unwrap_or_default();
+            if now != before {
+                *self.unsent.entry((day, key)).or_default() += now.since(&before);
+            }
+        }
+    }
+
+    /// For a pooler with no catalog to send to.
+    pub(super) fn discard(&mut self) {
+        self.unsent.clear();
+    }
+
+    /// May be dropped or fail at any point, and called again.
+    pub(super) async fn flush(&mut self, client: &Client, run: &str) -> Result<(), Error> {
+        loop {
+            if self.frozen.is_empty() {
+                if self.unsent.is_empty() {
+                    return Ok(());
+                }
+                self.frozen = std::mem::take(&mut self.unsent);
+                self.number += 1;
+            }
+            client.execute(ADD, &[&run, &self.number, &encode(&self.frozen)]).await?;
+            self.frozen = Batch::new();
+        }
+    }
+
+    /// What has been collected for each tenant, over all databases.
+    pub(super) fn counted_by_tenant(&self) -> HashMap<TenantName, Totals> {
+        let mut sums: HashMap<TenantName, Totals> = HashMap::new();
+        for ((_, tenant), totals) in &self.counted {
+            *sums.entry(tenant.clone()).or_default() += *totals;
+        }
+        sums
+    }
+}
+
+/// What all poolers have flushed for a month, by tenant.
+pub(crate) async fn usage_in(client: &Client, month: Month) -> Result<Vec<(String, Totals)>, Error> {
+    const MONTH: &str = "
+        SELECT tenant, ARRAY[sum(transactions), sum(statements), least(sum(rows), 9223372036854775807), sum(bytes_in),
+                             sum(bytes_out), sum(errors), sum(refusals), sum(server_us), sum(wait_us)]::int8[]
+        FROM landlord_catalog.usage, to_date($1, 'YYYY-MM') AS first
+        WHERE day >= first AND day < first + interval '1 month'
+        GROUP BY tenant";
+    let read = |row: &tokio_postgres::Row| {
+        let sums: Vec<i64> = row.get(1);
+        let [transactions, statements, rows, bytes_in, bytes_out, errors, refusals, server_us, wait_us] =
+            std::array::from_fn(|place| sums[place].max(0).unsigned_abs());
+        let (server_time, wait_time) = (Duration::from_micros(server_us), Duration::from_micros(wait_us));
+        (
+            row.get(0),
+            Totals {
+                transactions,
+                statements,
+                rows,
+                bytes_in,
+                bytes_out,
+                errors,
+                refusals,
+                server_time,
+                wait_time,
+            },
+        )
+    };
+    Ok(client.query(MONTH, &[&month.to_string()]).await?.iter().map(read).collect())
+}
+
+pub(super) fn micros(time: Duration) -> i64 {
+    time.as_micros().try_into().unwrap_or(i64::MAX)
+}
+
+fn encode(batch: &Batch) -> String {
+    let rows = batch.iter().map(|((day, (database, tenant)), t)| {
+        serde_json::json!([
+            day.since_epoch(),
+            tenant.as_str(),
+            database.as_str(),
+            t.transactions,
+            t.statements,
+            t.rows.min(i64::MAX.unsigned_abs()),
+            t.bytes_in,
+            t.bytes_out,
+            t.errors,
+            t.refusals,
+            micros(t.server_time),
+            micros(t.wait_time),
+        ])
+        .to_string()
+    });
+    format!("[{}]", rows.collect::<Vec<_>>().join(","))
+}

@@ -1,0 +1,134 @@
+//! Connecting to the catalog's database, and creating or upgrading its tables.
+
+use std::time::Duration;
+
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, GenericClient};
+
+use crate::backend::dial::{self, DialError};
+use crate::config::{self, Config};
+
+/// Step N takes the tables from version N to N + 1. A released step is never edited.
+const STEPS: [&str; 1] = [include_str!("../../sql/catalog_1.sql")];
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("this needs a catalog: add a [catalog] section with a url")]
+    NotConfigured,
+    #[error("cannot connect to the catalog")]
+    Dial(#[from] DialError),
+    #[error("a query on the catalog failed")]
+    Query(#[from] tokio_postgres::Error),
+    #[error("the catalog did not answer within {0:?}")]
+    Timeout(Duration),
+    #[error(
+        "the role in [catalog] url may not create schema landlord_catalog; grant it CREATE on the database"
+    )]
+    CannotInstall,
+    #[error("the catalog has version {0}, which is newer than this Landlord; upgrade Landlord")]
+    TooNew(usize),
+    #[error(
+        "the server role {0} can reach the catalog, and so could any tenant's SQL; give [catalog] url a \
+         role of its own, and revoke USAGE on schema landlord_catalog from {0}"
+    )]
+    InReach(String),
+    #[error("{key} failed")]
+    OwnQuery { key: &'static str, source: tokio_postgres::Error },
+    #[error("the catalog has more than {0} entries of one kind")]
+    TooLarge(usize),
+}
+
+/// A connection to a catalog whose tables are ready.
+pub(crate) async fn connect(config: &Config) -> Result<Client, Error> {
+    let catalog = config.catalog.as_ref().ok_or(Error::NotConfigured)?;
+    let mut client = dial::connect(&catalog.url).await?;
+    prepare(&mut client, config, catalog).await?;
+    Ok(client)
+}
+
+/// Returns whether the tables exist. Where tenants come from the user's own query, they need not.
+pub(super) async fn prepare_if_needed(
+    client: &mut Client,
+    config: &Config,
+    catalog: &config::Catalog,
+) -> Result<bool, Error> {
+    match prepare(client, config, catalog).await {
+        Err(Error::CannotInstall) if catalog.tenants_query.is_some() => Ok(false),
+        other => other.map(|()| true),
+    }
+}
+
+async fn prepare(client: &mut Client, config: &Config, catalog: &config::Catalog) -> Result<(), Error> {
+    // Checked before installing too, so that a wrong URL leaves no schema under the wrong owner.
+    ensure_out_of_reach(client, config, catalog).await?;
+    if version(client).await? == STEPS.len() {
+        return Ok(());
+    }
+    let unable = [SqlState::INSUFFICIENT_PRIVILEGE, SqlState::READ_ONLY_SQL_TRANSACTION];
+    match upgrade(client).await {
+        Err(Error::Query(error)) if error.code().is_some_and(|code| unable.contains(code)) => {
+            Err(Error::CannotInstall)
+        }
+        other => other,
+    }
+}
+
+async fn version(client: &impl GenericClient) -> Result<usize, Error> {
+    const INSTALLED: &str =
+        "SELECT FROM pg_tables WHERE schemaname = 'landlord_catalog' AND tablename = 'version'";
+    if client.query_opt(INSTALLED, &[]).await?.is_none() {
+        return Ok(0);
+    }
+    let version: i32 =
+        client.query_one("SELECT version FROM landlord_catalog.version", &[]).await?.try_get(0)?;
+    match version.unsigned_abs() as usize {
+        newer if newer > STEPS.len() => Err(Error::TooNew(newer)),
+        version => Ok(version),
+    }
+}
+
+async fn upgrade(client: &mut Client) -> Result<(), Error> {
+    let work = client.transaction().await?;
+    // Poolers that start together take turns, and the later ones find nothing to do.
+    work.batch_execute("SELECT pg_advisory_xact_lock(hashtext('landlord_catalog'))").await?;
+    for step in &STEPS[version(&work).await?..] {
+        work.batch_execute(step).await?;
+        work.batch_execute("UPDATE landlord_catalog.version SET version = version + 1").await?;
+    }
+    Ok(work.commit().await?)
+}
+
+/// Tenants' SQL runs in the configured databases only, so a catalog elsewhere is out of its reach.
+async fn ensure_out_of_reach(
+    client: &Client,
+    config: &Config,
+    catalog: &config::Catalog,
+) -> Result<(), Error> {
+    // A superuser is left to the pool, which refuses it as a server role with a better message.
+    const WITHIN_REACH: &str = "
+        SELECT rolname::text FROM pg_roles r
+        WHERE rolname = ANY ($1::text[]) AND NOT rolsuper
+          AND EXISTS (SELECT FROM pg_roles other
+                      WHERE pg_has_role(r.oid, other.oid, 'MEMBER')
+                        AND (other.rolname = current_user
+                             OR has_schema_privilege(other.oid, to_regnamespace('landlord_catalog')::oid, 'USAGE')))
+        LIMIT 1";
+    let servers =
+        config.databases.values().flat_map(|database| database.stamps.values().chain([&database.home]));
+    let roles: Vec<&str> = servers
+        .filter(|server| server.url.database == catalog.url.database)
+        .map(|server| server.url.user.as_str())
+        .collect();
+    match client.query_opt(WITHIN_REACH, &[&roles]).await? {
+        Some(role) => Err(Error::InReach(role.try_get(0)?)),
+        None => Ok(()),
+    }
+}
+
+/// A connection that has gone silent never fails by itself.
+pub(super) async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    tokio::time::timeout(limit, work).await.map_err(|_| Error::Timeout(limit))?
+}

@@ -1,0 +1,229 @@
+//! Following the catalog: woken by LISTEN, polling behind it, and reconnecting for as long as it takes.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use postgres_protocol::escape::escape_identifier;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio_postgres::Client;
+
+use super::poolers::{HEARTBEAT, Standing};
+use super::source::{self, Kind, Update};
+use super::store::{self, within};
+use super::{Error, Link};
+use crate::backend::{Scope, dial};
+use crate::config::{self, Config};
+use crate::state::State;
+use crate::telemetry::with_causes;
+
+const RECONNECT_AFTER: Duration = Duration::from_millis(500);
+const POLL_TIMEOUT: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+/// The least time between two looks, however many notifications come.
+const REST: Duration = Duration::from_millis(10);
+/// Well inside the hour for which the catalog keeps its list of changes.
+const READ_ALL_EVERY: Duration = Duration::from_secs(30 * 60);
+/// Beyond this many changes, reading everything is as quick.
+const MOST_CHANGES: i64 = 20_000;
+/// A user's own query is polled for at most one part in this many of the time.
+const QUERY_DUTY: u32 = 20;
+
+/// The snapshot of now, what has been committed since the snapshot `$1`, and who is under an operation.
+const CHANGES: &str = "
+    SELECT pg_current_snapshot()::text, coalesce(array_agg(kind), '{}'), coalesce(array_agg(name), '{}'),
+           ARRAY(SELECT tenant FROM landlord_catalog.operations JOIN landlord_catalog.tenants ON name = tenant
+                 WHERE status <> 'active' AND plan->>'step' <> 'clear')
+    FROM (SELECT DISTINCT kind, name FROM landlord_catalog.changes
+          WHERE xid >= pg_snapshot_xmin($1::text::pg_snapshot) AND NOT pg_visible_in_snapshot(xid, $1::text::pg_snapshot)
+            AND xid < pg_snapshot_xmax(pg_current_snapshot())
+          LIMIT $2) AS changed";
+
+/// Runs for the life of the process.
+pub(super) async fn watch(state: Arc<State>) {
+    loop {
+        let config = state.config.load_full();
+        let Some(settings) = &config.catalog else {
+            state.catalog.wake.notified().await;
+            continue;
+        };
+        if let Err(error) = follow(&state, &config, settings).await {
+            let cause = with_causes(&error);
+            if state.catalog.link.send_replace(Link::Down(cause.clone())) != Link::Down(cause.clone()) {
+                tracing::warn!(cause, "the catalog is unavailable; carrying on with what was last read");
+            }
+            tokio::time::sleep(RECONNECT_AFTER).await;
+        }
+    }
+}
+
+/// Follows over one connection, until it fails or `[catalog]` changes.
+async fn follow(state: &Arc<State>, config: &Config, settings: &config::Catalog) -> Result<(), Error> {
+    let (mut client, mut connection) = dial::connect_undriven(&settings.url).await?;
+    let notified = Arc::new(Notify::new());
+    // In a set, so that the socket closes when this function returns.
+    let mut driver = JoinSet::new();
+    driver.spawn({
+        let notified = notified.clone();
+        async move {
+            while let Some(Ok(_)) = poll_fn(|context| connection.poll_message(context)).await {
+                notified.notify_one();
+            }
+        }
+    });
+    let has_tables = within(READ_TIMEOUT, open(&mut client, config, settings)).await?;
+    let mut reader = Reader::new(state, settings, client, has_tables);
+    let mut prompted = false;
+    while state.config.load().catalog.as_ref() == Some(settings) {
+        let draining = reader.look(prompted).await?;
+        tokio::time::sleep(REST).await;
+        let pause = if draining { REST } else { settings.poll_interval.min(HEARTBEAT) };
+        prompted = tokio::select! {
+            () = notified.notified() => true,
+            () = state.catalog.wake.notified() => true,
+            () = tokio::time::sleep(pause) => false,
+        };
+    }
+    Ok(())
+}
+
+/// Returns whether the catalog's tables exist. With a query of the user's own, they need not.
+async fn open(client: &mut Client, config: &Config, settings: &config::Catalog) -> Result<bool, Error> {
+    let has_tables = store::prepare_if_needed(client, config, settings).await?;
+    if !has_tables {
+        tracing::warn!("{}; until then no usage is stored", Error::CannotInstall);
+    }
+    let listen = format!("LISTEN landlord_catalog; LISTEN {}", escape_identifier(&settings.channel));
+    if let Err(error) = client.batch_execute(&listen).await {
+        tracing::warn!(cause = with_causes(&error), "cannot LISTEN on the catalog; polling only");
+    }
+    client.batch_execute(&format!("SET statement_timeout = {}", READ_TIMEOUT.as_millis())).await?;
+    Ok(has_tables)
+}
+
+struct Reader<'a> {
+    state: &'a Arc<State>,
+    settings: &'a config::Catalog,
+    client: Client,
+    has_tables: bool,
+    /// The snapshot up to which changes have been applied.
+    seen: Option<String>,
+    read_all_at: Instant,
+    query_at: Instant,
+    report_at: Instant,
+    /// Why one of the user's own queries failed when last run.
+    query_failure: Option<String>,
+}
+
+/// For each kind that changed, the names, or `None` for all.
+type Changes = BTreeMap<Kind, Option<Vec<String>>>;
+
+impl<'a> Reader<'a> {
+    fn new(state: &'a Arc<State>, settings: &'a config::Catalog, client: Client, has_tables: bool) -> Self {
+        let now = Instant::now();
+        let (read_all_at, query_at, report_at) = (now, now, now);
+        Self {
+            state,
+            settings,
+            client,
+            has_tables,
+            seen: None,
+            read_all_at,
+            query_at,
+            report_at,
+            query_failure: None,
+        }
+    }
+
+    /// Applies what has changed. Returns whether an operation waits for this pooler's transactions.
+    async fn look(&mut self, prompted: bool) -> Result<bool, Error> {
+        let (changes, operations) = within(POLL_TIMEOUT, self.poll(prompted)).await?;
+        let mut updates = within(READ_TIMEOUT, self.read_tables(changes)).await?;
+        if prompted || Instant::now() >= self.query_at {
+            updates.extend(within(READ_TIMEOUT, self.run_own_queries()).await?);
+        }
+        if !updates.is_empty() {
+            super::absorb(self.state, updates).await;
+        }
+        let link = self.query_failure.clone().map_or(Link::Up, Link::Down);
+        if self.state.catalog.link.send_replace(link.clone()) != link {
+            match link {
+                Link::Down(cause) => tracing::warn!(cause, "carrying on with what the query last returned"),
+                _ => tracing::info!(
+                    tenants = self.state.directory.load().tenants().len(),
+                    "following the catalog"
+                ),
+            }
+        }
+        self.state.catalog.note_look(self.query_failure.is_none());
+        self.state.catalog.operations.lock().clone_from(&operations);
+        within(POLL_TIMEOUT, self.report(operations)).await
+    }
+
+    async fn poll(&mut self, prompted: bool) -> Result<(Changes, Vec<String>), Error> {
+        if !self.has_tables {
+            return Ok(Default::default());
+        }
+        let row = self.client.query_one(CHANGES, &[&self.seen, &MOST_CHANGES]).await?;
+        let (kinds, names): (Vec<&str>, Vec<Option<String>>) = (row.try_get(1)?, row.try_get(2)?);
+        self.seen = Some(row.try_get(0)?);
+        if prompted || !kinds.is_empty() {
+            self.report_at = Instant::now();
+        }
+        let mut changes = Changes::new();
+        if kinds.len() as i64 == MOST_CHANGES || Instant::now() >= self.read_all_at {
+            self.read_all_at = Instant::now() + READ_ALL_EVERY;
+            changes.extend(Kind::ALL.map(|kind| (kind, None)));
+        }
+        for (word, name) in kinds.into_iter().zip(names) {
+            let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.word() == word) else { continue };
+            match (changes.entry(kind).or_insert(Some(Vec::new())), name) {
+                (Some(names), Some(name)) => names.push(name),
+                (names, _) => *names = None,
+            }
+        }
+        Ok((changes, row.try_get(3)?))
+    }
+
+    async fn read_tables(&self, changes: Changes) -> Result<Vec<Update>, Error> {
+        let mut updates = Vec::new();
+        for (kind, names) in changes.into_iter().filter(|(kind, _)| kind.own_query(self.settings).is_none()) {
+            updates.push(source::read_table(&self.client, kind, names).await?);
+        }
+        Ok(updates)
+    }
+
+    async fn run_own_queries(&mut self) -> Result<Vec<Update>, Error> {
+        let started = Instant::now();
+        let mut updates = Vec::new();
+        self.query_failure = None;
+        for kind in Kind::ALL.into_iter().filter(|kind| kind.own_query(self.settings).is_some()) {
+            match source::read_all(&self.client, self.settings, kind).await {
+                Ok(update) => updates.push(update),
+                Err(error @ Error::OwnQuery { .. }) => self.query_failure = Some(with_causes(&error)),
+                Err(error) => return Err(error),
+            }
+        }
+        self.query_at = started + started.elapsed() * QUERY_DUTY;
+        Ok(updates)
+    }
+
+    /// Counts transactions only now that the directory is swapped: one that begins later sees the change.
+    async fn report(&mut self, mut operations: Vec<String>) -> Result<bool, Error> {
+        let due = !operations.is_empty() || Instant::now() >= self.report_at;
+        let Some(seen) = self.seen.as_deref().filter(|_| due && !self.state.catalog.has_left()) else {
+            return Ok(false);
+        };
+        operations
+            .retain(|name| name.parse().is_ok_and(|name| self.state.pools.busy(&Scope::Tenant(name)) > 0));
+        let config = self.state.config.load_full();
+        let stamps: Vec<_> =
+            config.databases.values().flat_map(|database| database.stamps.keys().cloned()).collect();
+        let standing = Standing { run: &self.state.catalog.run, seen, busy: &operations, stamps: &stamps };
+        standing.report(&self.client).await?;
+        self.report_at = Instant::now() + HEARTBEAT;
+        Ok(!operations.is_empty())
+    }
+}

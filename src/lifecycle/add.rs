@@ -1,0 +1,126 @@
+//! `tenant add`. The entry commits last, so no client meets a tenant whose schema is not ready.
+
+use std::sync::Arc;
+
+use serde_json::json;
+use tokio_postgres::Transaction;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::ToSql;
+
+use super::command::{Add, object};
+use super::desk::{Desk, commit, find};
+use super::error::{Context, Result, refuse};
+use super::provision::{Furnishing, provision};
+use super::site::{Atlas, is_set_apart};
+use super::{Items, Operator, inspect};
+use crate::catalog::{Survey, Wanted};
+use crate::config::Config;
+use crate::tenancy::Directory;
+
+pub(super) async fn add(config: &Arc<Config>, operator: &Operator, add: &Add) -> Result<Items> {
+    let furnishing = Furnishing::read(config, operator, &add.furnish)?;
+    let mut desk = Desk::open(config, &add.name).await?;
+    let work = desk.client.transaction().await?;
+    let is_new = insert_entry(&work, add).await?;
+    let survey = Survey::on(&work, config, Wanted::Tenant(&add.name)).await?;
+    let tenant = find(&survey, &add.name)?;
+
+    let mut items = Items::default();
+    items.add("result", format!("{} {}", add.name, if is_new { "is added" } else { "was already there" }));
+    items.add("place", inspect::describe(&tenant.placement));
+    add_login(&work, config, add, &mut items).await?;
+    for service in &add.service {
+        add_membership(&work, service, &add.name).await?;
+    }
+    if is_set_apart(&tenant.placement) || tenant.placement.role.is_some() {
+        for site in Atlas::new(config, &survey.directory).sites(&tenant, &tenant.placement)? {
+            provision(&site, &tenant.name, &tenant.placement, &furnishing).await?;
+        }
+    } else if add.furnish.sql.is_some() {
+        refuse!("--sql makes the tables of a --schema or a --database, and this tenant has neither");
+    }
+    let mark = commit(work).await?;
+    items.laggards(&desk.spread(&mark).await?);
+    Ok(items)
+}
+
+fn random_password() -> String {
+    hex::encode(rand::random::<[u8; 16]>())
+}
+
+/// Returns whether it is new. A repeat must describe the same tenant.
+async fn insert_entry(work: &Transaction<'_>, add: &Add) -> Result<bool> {
+    const COLUMNS: &str = "name, id, tier, stamp, url, database, schema, role, overrides, settings";
+    const VALUES: &str = "$1, $2, $3, $4, $5, $6, $7, $8, $9, $10";
+    let (name, id, tier, at) = (add.name.as_str(), add.id.as_str(), add.tier.as_str(), &add.location);
+    let (limits, settings) = (object(&add.overrides.limit), object(&add.overrides.setting));
+    let values: [&(dyn ToSql + Sync); 10] =
+        [&name, &id, &tier, &at.stamp, &at.url, &at.database, &add.schema, &add.role, &limits, &settings];
+
+    let same = format!(
+        "SELECT ({COLUMNS}) IS NOT DISTINCT FROM ({VALUES}) FROM landlord_catalog.tenants WHERE name = $1::text"
+    );
+    match work.query_opt(&same, &values).await?.map(|row| row.get(0)) {
+        Some(true) => return Ok(false),
+        Some(false) => {
+            refuse!("there is a tenant `{name}` already, with other values; `tenant show` gives them")
+        }
+        None => {}
+    }
+    let role_password = add.role.as_ref().map(|_| add.role_password.clone().unwrap_or_else(random_password));
+    let insert =
+        format!("INSERT INTO landlord_catalog.tenants ({COLUMNS}, role_password) VALUES ({VALUES}, $11)");
+    match work.execute(&insert, &[&values[..], &[&role_password]].concat()).await {
+        Err(error) if error.code() == Some(&SqlState::UNIQUE_VIOLATION) => {
+            refuse!("another tenant has the id \"{id}\"; give each tenant an id of its own")
+        }
+        other => Ok(other.map(|_| true)?),
+    }
+}
+
+/// Only a verifier is stored. A repeat keeps the password, unless it gives one.
+async fn add_login(work: &Transaction<'_>, config: &Config, add: &Add, items: &mut Items) -> Result<()> {
+    let Some(user) = add.user.as_deref() else { return Ok(()) };
+    if config.catalog.as_ref().is_some_and(|catalog| catalog.users_query.is_some()) {
+        refuse!("logins belong in the tables that users_query reads; leave out --user");
+    }
+    let owner = work.query_opt("SELECT tenant FROM landlord_catalog.users WHERE name = $1", &[&user]).await?;
+    if config.directory.user(user).is_some()
+        || owner.as_ref().is_some_and(|row| row.get::<_, Option<&str>>(0) != Some(&add.name))
+    {
+        refuse!("there is a login `{user}` already; choose another name");
+    }
+    items.add("user", user);
+    if owner.is_some() && add.password.is_none() {
+        items.add("password", "unchanged; pass --password to set a new one");
+        return Ok(());
+    }
+    let password = add.password.clone().unwrap_or_else(random_password);
+    let verifier = match password.as_str() {
+        "" => refuse!("the password is empty"),
+        verifier if verifier.starts_with("SCRAM-SHA-256$") => verifier.to_owned(),
+        plain => postgres_protocol::password::scram_sha_256(plain.as_bytes()),
+    };
+    let invalid = || format!("the login `{user}` is not valid");
+    let parsed =
+        config.user_from_row(user, &json!({"password": verifier, "tenant": add.name})).context(invalid)?;
+    Directory::clone(&config.directory).put_user(parsed).context(invalid)?;
+    const PUT: &str = "
+        INSERT INTO landlord_catalog.users (name, password, tenant) VALUES ($1, $2, $3)
+        ON CONFLICT (name) DO UPDATE SET password = $2 WHERE users.tenant = $3";
+    work.execute(PUT, &[&user, &verifier, &add.name.as_str()]).await?;
+    if add.password.is_none() {
+        items.add("password", password);
+    }
+    Ok(())
+}
+
+async fn add_membership(work: &Transaction<'_>, service: &str, tenant: &str) -> Result<()> {
+    const IS_SERVICE: &str = "SELECT FROM landlord_catalog.users WHERE name = $1 AND tenant IS NULL";
+    if work.query_opt(IS_SERVICE, &[&service]).await?.is_none() {
+        refuse!("the catalog has no service login `{service}`; one in the file lists its tenants there");
+    }
+    const JOIN: &str = "INSERT INTO landlord_catalog.memberships VALUES ($1, $2) ON CONFLICT DO NOTHING";
+    work.execute(JOIN, &[&service, &tenant]).await?;
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! `tenant delete`. The entry goes last, so that a repeat knows where the remaining rows are.
+
+use std::sync::Arc;
+
+use super::command::Delete;
+use super::desk::{Desk, Edit, Plan, commit};
+use super::error::{Result, refuse};
+use super::provision::{Demolition, is_gone};
+use super::rows::{Footprint, purge};
+use super::site::{Atlas, Site};
+use super::{Items, Operator, recover};
+use crate::config::Config;
+use crate::tenancy::{Directory, Tenant};
+
+pub(super) async fn delete(config: &Arc<Config>, operator: &Operator, order: &Delete) -> Result<Items> {
+    let name = order.name.as_str();
+    let mut items = Items::default();
+    let mut desk = Desk::open(config, name).await?;
+    if !desk.exists().await? {
+        items.add("result", format!("there is no tenant {name}, so nothing was deleted"));
+        return Ok(items);
+    }
+    let (tenant, survey) = desk.survey().await?;
+    let sites = Atlas::new(config, &survey.directory).sites(&tenant, &tenant.placement)?;
+    let (rows, demolitions) = take_stock(&sites, &tenant, &survey.directory, &mut items).await?;
+    if order.dry_run {
+        items.add("result", format!("{rows} rows would be deleted; nothing was changed"));
+        return Ok(items);
+    }
+
+    let unfinished = recover::undo_unfinished(&mut desk).await?;
+    desk.advance(Edit::Suspend, unfinished).await?;
+    confirm(operator, order, rows)?;
+    recover::clear_copy(&mut desk, operator).await?;
+    // Until the drain is over nothing is lost, so a failure must leave the tenant free to resume.
+    let begun = desk.plan().await?;
+    let mark = desk.advance(Edit::Nothing, Some(Plan::Delete)).await?;
+    if let Err(error) = desk.drain(&mark, order.patience.timeout).await {
+        desk.advance(Edit::Nothing, begun).await?;
+        return Err(error);
+    }
+
+    let progress = operator.progress("deleting");
+    progress.set_length(rows);
+    for (site, demolition) in sites.iter().zip(demolitions) {
+        if !is_gone(site, name, &tenant.placement).await? {
+            let client = site.connect().await?;
+            purge(&client, &Footprint::discover(&client, &site.scope).await?, &progress).await?;
+        }
+        for failure in demolition.run(site, &tenant.placement).await? {
+            items.add("warning", failure);
+        }
+    }
+    let work = desk.client.transaction().await?;
+    for rows in ["memberships WHERE tenant", "users WHERE tenant", "tenants WHERE name"] {
+        work.execute(&format!("DELETE FROM landlord_catalog.{rows} = $1"), &[&name]).await?;
+    }
+    let mark = commit(work).await?;
+    items.add("result", format!("{name} is deleted"));
+    items.laggards(&desk.spread(&mark).await?);
+    Ok(items)
+}
+
+/// Lists what would go, and refuses now if that would touch anybody else's rows.
+async fn take_stock(
+    sites: &[Site<'_>],
+    tenant: &Tenant,
+    directory: &Directory,
+    items: &mut Items,
+) -> Result<(u64, Vec<Demolition>)> {
+    let role_of = |tenant: &Tenant| tenant.placement.role.as_ref().map(|role| role.name.clone());
+    let role_is_shared =
+        directory.tenants().any(|other| other.name != tenant.name && role_of(other) == role_of(tenant));
+    let (mut total, mut demolitions) = (0, Vec::new());
+    for site in sites {
+        if !is_gone(site, &tenant.name, &tenant.placement).await? {
+            let client = site.connect().await?;
+            let footprint = Footprint::discover(&client, &site.scope).await?;
+            footprint.ensure_self_contained(&client).await?;
+            for (table, rows) in footprint.counts(&client).await?.into_iter().rev() {
+                items.count(&table, rows);
+                total += rows;
+            }
+        }
+        let demolition = Demolition::plan(site, &tenant.name, &tenant.placement, role_is_shared).await?;
+        demolition.statements().for_each(|sql| items.add("then", sql));
+        demolitions.push(demolition);
+    }
+    Ok((total, demolitions))
+}
+
+fn confirm(operator: &Operator, order: &Delete, rows: u64) -> Result<()> {
+    let name = order.name.as_str();
+    let question = format!("{name} is suspended. Type its name to delete its {rows} rows for good: ");
+    match operator {
+        _ if order.yes => Ok(()),
+        Operator::Shell { ask, .. } if ask(&question).is_some_and(|answer| answer.trim() == name) => Ok(()),
+        _ => {
+            refuse!("`{name}` is suspended, and nothing is deleted yet; pass --yes to delete its {rows} rows")
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Undoing an operation whose command failed or died, so that the tenant is where it was.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::command::Location;
+use super::desk::{Desk, Edit, Plan};
+use super::error::{Result, refuse};
+use super::rows::{Extent, Footprint, lift_fence, purge};
+use super::site::{Atlas, Site};
+use super::{Operator, inspect};
+use crate::config::Config;
+use crate::state::State;
+use crate::telemetry::with_causes;
+use crate::tenancy::{Status, Tenant};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Runs in every pooler, and releases a tenant that is held by a command that no longer runs.
+pub(crate) async fn stand_by(state: Arc<State>) {
+    let mut last_failure = String::new();
+    loop {
+        tokio::time::sleep(LOOK_EVERY).await;
+        for name in state.catalog.operations() {
+            let is_held =
+                state.directory.load().tenant(&name).is_some_and(|tenant| tenant.status == Status::Held);
+            if is_held && let Err(error) = release_if_abandoned(&state.config.load_full(), &name).await {
+                let cause = with_causes(&error);
+                if cause != std::mem::replace(&mut last_failure, cause.clone()) {
+                    tracing::error!(
+                        tenant = name,
+                        cause,
+                        "cannot check on a held tenant; `tenant resume` releases it"
+                    );
+                }
+            }
+        }
+    }
+}
+
+async fn release_if_abandoned(config: &Arc<Config>, name: &str) -> Result<()> {
+    let Some(mut desk) = Desk::open_if_free(config, name).await? else { return Ok(()) };
+    if let Some(Plan::Move { .. } | Plan::Restore) = desk.plan().await? {
+        undo_unfinished(&mut desk).await?;
+        tracing::warn!(tenant = name, "the command that held this tenant is gone; released it where it was");
+    }
+    Ok(())
+}
+
+/// Releases the tenant from a move or restore that did not end. Returns the step that remains, if any.
+pub(super) async fn undo_unfinished(desk: &mut Desk<'_>) -> Result<Option<Plan>> {
+    let next = match desk.plan().await? {
+        Some(Plan::Move { to, extent }) => {
+            let (tenant, survey) = desk.survey().await?;
+            for mut site in Atlas::new(desk.config, &survey.directory).sites(&tenant, &tenant.placement)? {
+                site.scope.extent = extent;
+                open_fence(&site).await?;
+            }
+            Some(Plan::Clear { at: to, extent, moved: false })
+        }
+        Some(Plan::Restore) => None,
+        other => return Ok(other),
+    };
+    desk.advance(Edit::Release, next).await?;
+    desk.plan().await
+}
+
+/// Lets the tenant write at `site` again.
+pub(super) async fn open_fence(site: &Site<'_>) -> Result<()> {
+    let mut client = site.connect().await?;
+    let footprint = Footprint::discover(&client, &site.scope).await?;
+    lift_fence(&mut client, &footprint, &site.config.tenant_setting, LOCK_PATIENCE).await
+}
+
+/// Refuses while an earlier operation has left something to do.
+pub(super) async fn ensure_settled(desk: &mut Desk<'_>) -> Result<()> {
+    let name = desk.name;
+    match undo_unfinished(desk).await? {
+        Some(Plan::Delete) => {
+            refuse!("the deletion of `{name}` has begun; run `tenant delete` again to finish")
+        }
+        Some(Plan::Clear { moved: true, .. }) => refuse!(
+            "the last move of `{name}` has left its old copy; run that `tenant move` again to delete it, \
+             or with --keep-old to keep it"
+        ),
+        _ => clear_copy(desk, &Operator::Console).await,
+    }
+}
+
+/// Deletes the copy that a move has left over, if there is one.
+pub(super) async fn clear_copy(desk: &mut Desk<'_>, operator: &Operator) -> Result<()> {
+    let Some(Plan::Clear { at, extent, .. }) = desk.plan().await? else { return Ok(()) };
+    let (tenant, survey) = desk.survey().await?;
+    let atlas = Atlas::new(desk.config, &survey.directory);
+    for site in stale_sites(&atlas, &tenant, &at, extent)? {
+        let client = site.connect().await?;
+        let footprint = Footprint::discover(&client, &site.scope).await?;
+        let progress = operator.progress("clearing");
+        progress.set_length(footprint.counts(&client).await?.iter().map(|(_, rows)| rows).sum());
+        purge(&client, &footprint, &progress).await?;
+    }
+    desk.advance(Edit::Nothing, None).await?;
+    Ok(())
+}
+
+/// The sites at `at` that are still only a copy: the catalog may have been edited by hand since.
+fn stale_sites<'a>(
+    atlas: &Atlas<'a>,
+    tenant: &Tenant,
+    at: &Location,
+    extent: Extent,
+) -> Result<Vec<Site<'a>>> {
+    let (live, placement) = (atlas.sites(tenant, &tenant.placement)?, at.of(&tenant.placement)?);
+    let mut sites = atlas.sites(tenant, &placement)?;
+    sites.retain(|site| !live.iter().any(|live| live.is_at(site)));
+    for site in &mut sites {
+        if extent != Extent::Rows && site.scope.extent != extent {
+            refuse!(
+                "another tenant now lives in {}, where a copy is left over",
+                inspect::describe(&placement)
+            );
+        }
+        site.scope.extent = extent;
+    }
+    Ok(sites)
+}
