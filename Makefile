@@ -3,13 +3,14 @@
 # make drivers the driver matrix alone
 # make lint    formatting and clippy
 # make bench   direct, PgBouncer and Landlord side by side; BENCH='--quick' passes options
+# make check-image    builds the container image with podman and runs queries through it
 # make check-install  the slow checks of packaging and installation
 #
 # Each installs what it is missing, or says what to install.
 
 export PG
 
-.PHONY: demo test drivers lint bench check-install
+.PHONY: demo test drivers lint bench check-image check-install
 
 demo:
 	@scripts/with rust postgres -- cargo run --locked -- demo
@@ -29,6 +30,9 @@ lint:
 bench:
 	@scripts/with rust -- cargo build --locked --release
 	@scripts/with rust postgres bench -- python3 bench/run.py $(BENCH)
+
+check-image:
+	@scripts/with rust postgres containers -- cargo test --locked --test it -- --ignored packaging::
 
 check-install:
 	@scripts/with rust postgres -- scripts/check-install

@@ -32,8 +32,8 @@ pub(super) fn run(args: Args) -> Outcome {
 }
 
 fn check(args: &Args) -> Result<SocketAddr, String> {
-    let config = Config::load(&args.config.path).map_err(|error| error.to_string())?;
-    let mut address = *config.listen.first().ok_or("the configuration has no `listen` address")?;
+    let listen = Config::load_listen(&args.config.path).map_err(|error| error.to_string())?;
+    let mut address = *listen.first().ok_or("the configuration has no `listen` address")?;
     match address.ip() {
         IpAddr::V4(ip) if ip.is_unspecified() => address.set_ip(Ipv4Addr::LOCALHOST.into()),
         IpAddr::V6(ip) if ip.is_unspecified() => address.set_ip(Ipv6Addr::LOCALHOST.into()),

@@ -42,6 +42,7 @@ use self::value::{Mode, Positive, Size, Workers};
 use crate::tenancy::Directory;
 
 pub(crate) const DEFAULT_PATH: &str = "pooler.toml";
+const DEFAULT_LISTEN: &str = "127.0.0.1:6432";
 
 /// A whole, valid configuration. docs/configuration.md describes each key.
 #[derive(Clone)]
@@ -86,10 +87,10 @@ struct Source {
     root: Arc<Node>,
 }
 
-impl Config {
+impl Source {
     /// Reads the file and the environment. Only the default file may be absent, so that a mistyped path
     /// never yields some other configuration.
-    pub(crate) fn load(path: &Path) -> Result<Self> {
+    fn load(path: &Path) -> Result<Self> {
         let variables = Variables::of_process();
         let may_be_absent = path == Path::new(DEFAULT_PATH) && variables.name_a_database();
         let mut root = match read_text(path) {
@@ -105,7 +106,23 @@ impl Config {
             }
         };
         variables.override_keys(&mut root)?;
-        Self::read(Source { path: path.into(), root: root.into() })
+        Ok(Self { path: path.into(), root: root.into() })
+    }
+
+    fn context(&self) -> Context<'_> {
+        Context::new(Some(self.path.parent().unwrap_or(Path::new(""))))
+    }
+}
+
+impl Config {
+    pub(crate) fn load(path: &Path) -> Result<Self> {
+        Self::read(Source::load(path)?)
+    }
+
+    /// Only `listen`, for a probe: the pooler is no less alive while some other key awaits mending.
+    pub(crate) fn load_listen(path: &Path) -> Result<Vec<SocketAddr>> {
+        let source = Source::load(path)?;
+        source.context().open(&source.root)?.list_or("listen", DEFAULT_LISTEN)
     }
 
     /// Reads `text` as if it were the file at `path`.
@@ -127,7 +144,7 @@ impl Config {
     }
 
     fn read(source: Source) -> Result<Self> {
-        let context = Context::new(Some(source.path.parent().unwrap_or(Path::new(""))));
+        let context = source.context();
         let mut config = context.read(&source.root, |section| {
             let mut config = Self::read_keys(section, source.clone())?;
             section.each("databases", |name: DatabaseName, section| {
@@ -145,7 +162,7 @@ impl Config {
 
     fn read_keys(section: &mut Section<'_>, source: Source) -> Result<Self> {
         Ok(Self {
-            listen: section.list_or("listen", "127.0.0.1:6432")?,
+            listen: section.list_or("listen", DEFAULT_LISTEN)?,
             unix_socket_dir: section.optional("unix_socket_dir")?,
             unix_socket_mode: section.or::<Mode>("unix_socket_mode", "0777")?.0,
             reuse_port: section.or("reuse_port", "false")?,

@@ -44,7 +44,11 @@ impl<'a> Context<'a> {
 
     /// Reads the whole of `node` with `read`.
     pub fn read<T>(&'a self, node: &'a Node, read: impl FnOnce(&mut Section<'a>) -> Result<T>) -> Result<T> {
-        Section::open(self, String::new(), node, self.base.is_some())?.read(read)
+        self.open(node)?.read(read)
+    }
+
+    pub fn open(&'a self, node: &'a Node) -> Result<Section<'a>> {
+        Section::open(self, String::new(), node, self.base.is_some())
     }
 
     /// The text of a scalar, following `{ env = "NAME" }` and `{ file = "path" }`.

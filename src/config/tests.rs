@@ -247,25 +247,3 @@ fn a_reload_keeps_and_names_what_cannot_change() {
     save("listen = \"127.0.0.1:1\"");
     assert!(running.reload().err().unwrap().to_string().contains("still reaches beyond loopback"));
 }
-
-#[test]
-fn the_reference_describes_every_key() {
-    let reference = include_str!("../../docs/configuration.md");
-    let sources = [
-        include_str!("mod.rs"),
-        include_str!("database.rs"),
-        include_str!("features.rs"),
-        include_str!("tenants.rs"),
-    ];
-    let readers = ["or", "optional", "required", "list", "list_or"];
-    let mut count = 0;
-    for call in sources.iter().flat_map(|source| source.split("section.").skip(1)) {
-        let Some((reader, rest)) = call.split_once("(\"") else { continue };
-        if readers.contains(&reader.split("::").next().unwrap()) {
-            let key = rest.split('"').next().unwrap();
-            assert!(reference.contains(&format!("`{key}`")), "docs/configuration.md lacks `{key}`");
-            count += 1;
-        }
-    }
-    assert!(count > 80, "found only {count} keys");
-}

@@ -138,6 +138,8 @@ impl TomlFile<'_> {
             "keep only one of the two"
         } else if line.starts_with(';') || line.starts_with("//") {
             "comments begin with #; to convert a pgbouncer.ini, run `landlord import`"
+        } else if line.contains(['\u{a0}', '\u{201c}', '\u{201d}']) {
+            "retype the line: it has a curly quote or a no-break space"
         } else if line.starts_with('[') {
             "write a section as [users.name], with the name in double quotes if it has punctuation"
         } else if line.contains('\\') {

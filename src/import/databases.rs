@@ -178,6 +178,12 @@ impl<'a> Import<'a> {
                 "auth_query now asks only the server of {name}, for the users of all databases"
             ));
         }
+        if !has_user(globals) && !databases.iter().all(|(_, own)| has_user(own)) {
+            self.remarks.push(
+                "USERS THAT auth_query FINDS CAN NOW ASK FOR EVERY DATABASE, not only those with auth_user"
+                    .into(),
+            );
+        }
         self.has_auth_query = true;
         self.draft.section(&["auth"]);
         self.draft.key("query", either("auth_query").unwrap_or(DEFAULT_AUTH_QUERY), "");

@@ -65,8 +65,11 @@ impl Setting {
 
     /// The value as a connection string: `name=value name='quoted ''value'''`.
     pub fn parameters(&self) -> Result<Settings, ImportError> {
-        let malformed =
-            || self.error("expected name=value pairs; put a value that has spaces in 'single quotes'");
+        let malformed = || {
+            self.error(
+                "expected name=value pairs; 'quote' a value with spaces, and give a comment its own line",
+            )
+        };
         let (mut parameters, mut rest) = (Settings::default(), self.value.trim());
         while !rest.is_empty() {
             let (name, after) = rest.split_once('=').ok_or_else(malformed)?;
@@ -151,7 +154,7 @@ impl Ini {
     fn include(&mut self, path: &Path, depth: usize) -> Result<(), ImportError> {
         let text = read_text(path)
             .map_err(|error| ImportError(format!("cannot read {}: {error}", path.display())))?;
-        for (line, number) in text.lines().map(str::trim).zip(1..) {
+        for (line, number) in text.replace("\r\n", "\n").split(['\n', '\r']).map(str::trim).zip(1..) {
             let place = format!("{}:{number}", path.display());
             if line.is_empty() || line.starts_with([';', '#']) {
                 continue;

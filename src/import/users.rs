@@ -32,6 +32,9 @@ impl Import<'_> {
         names.extend(
             ["admin_users", "stats_users"].iter().flat_map(|list| globals.list(list)).map(str::to_owned),
         );
+        if names.is_empty() && !self.has_auth_query {
+            self.remarks.push("there are no users, so nobody can log in; add some, as [users.NAME]".into());
+        }
         names.iter().try_for_each(|name| self.user(name, auth_type == "cert"))
     }
 

@@ -144,3 +144,25 @@ async fn bash_completes_a_subcommand() {
     fs::write(&file, format!("{script}\n{complete}")).unwrap();
     assert_eq!(run(Command::new("bash").arg(file.path())).await.success(), "import\n");
 }
+
+#[test]
+fn the_reference_describes_every_key() {
+    let reference = include_str!("../../docs/configuration.md");
+    let sources = [
+        include_str!("../../src/config/mod.rs"),
+        include_str!("../../src/config/database.rs"),
+        include_str!("../../src/config/features.rs"),
+        include_str!("../../src/config/tenants.rs"),
+    ];
+    let readers = ["or", "optional", "required", "list", "list_or"];
+    let mut count = 0;
+    for call in sources.iter().flat_map(|source| source.split("section.").skip(1)) {
+        let Some((reader, rest)) = call.split_once("(\"") else { continue };
+        if readers.contains(&reader.split("::").next().unwrap()) {
+            let key = rest.split('"').next().unwrap();
+            assert!(reference.contains(&format!("`{key}`")), "docs/configuration.md lacks `{key}`");
+            count += 1;
+        }
+    }
+    assert!(count > 80, "found only {count} keys");
+}
