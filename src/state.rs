@@ -1,19 +1,49 @@
 //! What every part of a running pooler shares.
 
+use std::sync::Arc;
+
 use arc_swap::ArcSwap;
 
-use crate::auth::Authenticator;
+use crate::admin::Consoles;
+use crate::auth::{Authenticator, SetupError};
+use crate::backend::Pools;
+use crate::catalog::Catalog;
 use crate::config::Config;
+use crate::proxy::clients::Clients;
+use crate::service::Control;
+use crate::telemetry::{Meter, Recent};
 use crate::tenancy::Directory;
 
 pub(crate) struct State {
     pub(crate) config: ArcSwap<Config>,
     pub(crate) directory: ArcSwap<Directory>,
-    pub(crate) auth: Authenticator,
-    pub(crate) pools: crate::backend::Pools,
-    pub(crate) catalog: crate::catalog::Catalog,
-    pub(crate) meter: crate::telemetry::Meter,
     pub(crate) changed: Changes,
+    pub(crate) auth: Authenticator,
+    pub(crate) pools: Pools,
+    pub(crate) catalog: Catalog,
+    pub(crate) clients: Clients,
+    pub(crate) consoles: Consoles,
+    pub(crate) meter: Meter,
+    pub(crate) recent: Recent,
+    pub(crate) service: Control,
+}
+
+impl State {
+    pub(crate) fn new(config: Config) -> Result<Arc<Self>, SetupError> {
+        Ok(Arc::new(Self {
+            auth: Authenticator::new(&config)?,
+            directory: ArcSwap::new(config.directory.clone()),
+            config: ArcSwap::from_pointee(config),
+            changed: Changes::default(),
+            pools: Pools::default(),
+            catalog: Catalog::default(),
+            clients: Clients::default(),
+            consoles: Consoles::default(),
+            meter: Meter::default(),
+            recent: Recent::default(),
+            service: Control::default(),
+        }))
+    }
 }
 
 /// Counts swaps of the configuration and the directory.

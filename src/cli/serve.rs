@@ -1,6 +1,10 @@
 //! `landlord serve`: runs the pooler in the foreground.
 
+use std::process::ExitCode;
+
 use super::{ConfigPath, Outcome};
+use crate::config::Config;
+use crate::service;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -9,5 +13,6 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Outcome {
-    Err(format!("cannot serve {} yet", args.config.path.display()).into())
+    service::run(Config::load(&args.config.path)?)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -4,3 +4,4 @@ pub mod clients;
 pub mod handshake;
 pub mod listener;
 pub mod relay;
+pub mod socket;

@@ -1,1 +1,129 @@
+//! The pooler as a process: starting, reloading and stopping.
 
+mod control;
+mod drain;
+mod reload;
+mod signals;
+
+use std::io;
+use std::sync::Arc;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinSet;
+
+pub(crate) use self::control::{Control, Counted, Shutdown};
+pub(crate) use self::reload::{ChangeError, reload, set};
+use self::signals::Signals;
+use crate::auth::SetupError;
+use crate::config::Config;
+use crate::proxy::listener;
+use crate::proxy::socket::{self, BindError, Socket};
+use crate::state::State;
+use crate::telemetry::{self, http, logs};
+use crate::{audit, backend, catalog, fleet, lifecycle};
+
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Descriptors for everything but clients and pooled servers.
+const SPARE_FILES: u64 = 256;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StartError {
+    #[error(transparent)]
+    Auth(#[from] SetupError),
+    #[error(transparent)]
+    Bind(#[from] BindError),
+    #[error("cannot start: {0}")]
+    System(#[from] io::Error),
+}
+
+/// Serves until a signal or the console ends it.
+pub(crate) fn run(config: Config) -> Result<(), StartError> {
+    logs::start(config.log_format, config.log_level);
+    raise_file_limit(&config);
+    let runtime = runtime(config.workers)?;
+    let outcome = runtime.block_on(serve(config));
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// One worker needs no work stealing and no wake-ups across threads.
+fn runtime(workers: usize) -> io::Result<Runtime> {
+    match workers {
+        1 => Builder::new_current_thread().enable_all().build(),
+        _ => Builder::new_multi_thread().worker_threads(workers).enable_all().build(),
+    }
+}
+
+fn raise_file_limit(config: &Config) {
+    let servers: u64 =
+        config.databases.values().map(|database| u64::from(database.home.max_connections)).sum();
+    let needed = config.max_clients as u64 + servers + SPARE_FILES;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    // macOS refuses its own hard limit, and accepts a number.
+    for wanted in [maximum, Some(needed).max(current)] {
+        if setrlimit(Resource::Nofile, Rlimit { current: wanted, maximum }).is_ok() {
+            break;
+        }
+    }
+    if let Some(limit) = getrlimit(Resource::Nofile).current.filter(|&limit| limit < needed) {
+        tracing::warn!(
+            limit,
+            needed,
+            "the limit on open files is too low for max_clients; raise it with ulimit -Hn"
+        );
+    }
+}
+
+async fn serve(config: Config) -> Result<(), StartError> {
+    // First, so that a signal during start-up is handled and not fatal.
+    let signals = Signals::register()?;
+    let state = State::new(config)?;
+    let config = state.config.load_full();
+    tokio::spawn(signals.obey(state.clone()));
+    // Before binding: with a shared port, clients would wait here that a predecessor could serve.
+    tokio::select! {
+        () = catalog::start(&state) => {}
+        () = state.service.stopping() => return Ok(()),
+    }
+    let sockets = Socket::bind_all(&config).await?;
+    if let Some(http) = &config.http {
+        let listener = socket::bind_tcp(http.listen, config.reuse_port, false).await?;
+        tracing::info!(address = %http.listen, "serving probes, metrics and the status page");
+        tokio::spawn(until_succeeded(state.clone(), http::serve(state.clone(), listener)));
+    }
+    start_upkeep(&state);
+    let fleet = fleet::start(&state);
+
+    let mut listeners = JoinSet::new();
+    for socket in sockets {
+        tracing::info!(address = %socket.place(), version = %VERSION, "listening");
+        listeners.spawn(listener::run(state.clone(), socket));
+    }
+    listeners.join_all().await;
+    tracing::info!(clients = state.service.seated.get(), "stopped accepting clients");
+
+    drain::see_clients_out(&state).await;
+    drain::briefly("last reports", async { tokio::join!(catalog::finish(&state), fleet.finish()) }).await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+fn start_upkeep(state: &Arc<State>) {
+    audit::start(state);
+    backend::start(state);
+    tokio::spawn(lifecycle::stand_by(state.clone()));
+    tokio::spawn(telemetry::keep_sampling(state.clone()));
+    let state = state.clone();
+    tokio::spawn(async move { state.auth.watch().await });
+}
+
+/// Probes are answered during a drain, until a new process needs their port for its own.
+async fn until_succeeded(state: Arc<State>, serving: impl Future<Output = ()>) {
+    tokio::select! {
+        () = serving => {}
+        () = drain::successor(&state) => tracing::info!("left the HTTP port to the process that took over"),
+    }
+}

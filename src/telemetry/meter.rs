@@ -1,5 +1,6 @@
 //! Usage by database and tenant, counted in memory since the process started.
 
+use std::collections::BTreeMap;
 use std::ops::AddAssign;
 use std::sync::Arc;
 use std::time::Duration;
@@ -80,6 +81,7 @@ impl AddAssign for Totals {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tally {
     pub(crate) totals: Totals,
+    pub(crate) logins: u64,
     pub(crate) latency: Histogram,
     pub(crate) wait: Histogram,
 }
@@ -87,6 +89,7 @@ pub(crate) struct Tally {
 impl Tally {
     pub(crate) fn merge(&mut self, other: &Self) {
         self.totals += other.totals;
+        self.logins += other.logins;
         self.latency.merge(&other.latency);
         self.wait.merge(&other.wait);
     }
@@ -133,6 +136,10 @@ impl Account {
         self.books.lock().fresh.totals.refusals += 1;
     }
 
+    pub(crate) fn logged_in(&self) {
+        self.books.lock().fresh.logins += 1;
+    }
+
     pub(crate) fn totals(&self) -> Totals {
         let books = self.books.lock();
         let mut totals = books.settled.totals;
@@ -148,9 +155,9 @@ impl Account {
     }
 
     /// What was used since the last call, if anything.
-    pub(super) fn settle(&self) -> Option<Tally> {
+    fn settle(&self) -> Option<Tally> {
         let mut books = self.books.lock();
-        if books.fresh.totals == Totals::default() {
+        if books.fresh.totals == Totals::default() && books.fresh.logins == 0 {
             return None;
         }
         let fresh = std::mem::take(&mut books.fresh);
@@ -169,11 +176,29 @@ impl Meter {
     /// The account to charge, made on first use. Callers keep it rather than ask at each transaction.
     pub(crate) fn account(&self, database: &DatabaseName, tenant: Option<&TenantName>) -> Arc<Account> {
         let key = (database.clone(), tenant.cloned());
-        let open = || Account { database: database.clone(), tenant: tenant.cloned(), books: Mutex::default() };
+        let open =
+            || Account { database: database.clone(), tenant: tenant.cloned(), books: Mutex::default() };
         self.accounts.entry(key).or_insert_with(|| Arc::new(open())).clone()
     }
 
     pub(crate) fn accounts(&self) -> Vec<Arc<Account>> {
         self.accounts.iter().map(|entry| entry.value().clone()).collect()
+    }
+
+    pub(crate) fn by_database(&self) -> BTreeMap<DatabaseName, Tally> {
+        let mut databases = BTreeMap::<DatabaseName, Tally>::new();
+        for account in self.accounts() {
+            databases.entry(account.database.clone()).or_default().merge(&account.tally());
+        }
+        databases
+    }
+
+    /// Shows `visit` what each account has used since the last call.
+    pub(super) fn settle(&self, mut visit: impl FnMut(&Account, &Tally)) {
+        for account in self.accounts() {
+            if let Some(fresh) = account.settle() {
+                visit(&account, &fresh);
+            }
+        }
     }
 }

@@ -1,0 +1,32 @@
+# Run with: promtool test rules monitoring/alerts.test.yml
+rule_files: [alerts.yml]
+tests:
+  - name: a tenant is noisy only on a database that is busy
+    interval: 1m
+    input_series:
+      - { series: 'landlord_max_servers{database="busy"}', values: 10x20 }
+      - { series: 'landlord_server_seconds_total{database="busy"}', values: 0+600x20 }
+      - { series: 'landlord_tenant_server_seconds_total{database="busy",tenant="acme"}', values: 0+450x20 }
+      - { series: 'landlord_tenant_server_seconds_total{database="busy",tenant="globex"}', values: 0+150x20 }
+      - { series: 'landlord_max_servers{database="calm"}', values: 10x20 }
+      - { series: 'landlord_server_seconds_total{database="calm"}', values: 0+60x20 }
+      - { series: 'landlord_tenant_server_seconds_total{database="calm",tenant="acme"}', values: 0+60x20 }
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: LandlordNoisyNeighbour
+        exp_alerts:
+          - exp_labels: { severity: warning, database: busy, tenant: acme }
+            exp_annotations: { summary: acme takes 75% of the busy database busy. }
+
+  - name: a database may be down while it is paused
+    interval: 1m
+    input_series:
+      - { series: 'landlord_database_up{instance="a",database="app"}', values: 0x10 }
+      - { series: 'landlord_database_paused{instance="a",database="app"}', values: 1x3 0x6 }
+    alert_rule_test:
+      - { eval_time: 3m, alertname: LandlordDatabaseUnreachable, exp_alerts: [] }
+      - eval_time: 8m
+        alertname: LandlordDatabaseUnreachable
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a, database: app }
+            exp_annotations: { summary: a cannot connect to the database app. }

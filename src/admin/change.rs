@@ -1,0 +1,156 @@
+//! What the console's changing commands do.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::command::{Change, Target};
+use super::operator::Reply;
+use super::table::{Field, Kind, Value};
+use crate::backend::Scope;
+use crate::config::DatabaseName;
+use crate::lifecycle;
+use crate::service::{self, ChangeError};
+use crate::state::State;
+use crate::wire::{Refusal, SqlState};
+
+const POLL: Duration = Duration::from_millis(10);
+
+pub(super) fn fields(change: &Change) -> Result<Vec<Field>, Refusal> {
+    let Change::Tenant(words) = change else { return Ok(Vec::new()) };
+    Ok(lifecycle::columns(words)?.into_iter().map(|name| Field { name, kind: Kind::Text }).collect())
+}
+
+pub(super) async fn apply(state: &Arc<State>, change: &Change) -> Result<Reply, Refusal> {
+    let pools = &state.pools;
+    let mut reply = Reply::done(change.tag());
+    match change {
+        Change::Pause(target) => pause(state, &scope(state, target)?).await?,
+        Change::Resume(target) => pools.resume(&scope(state, target)?),
+        Change::Kill(target) => kill(state, &scope(state, target)?),
+        Change::KillClient(id) => {
+            if state.clients.kill(|client| client.id == *id) == 0 {
+                return Err(Refusal::new(SqlState::UNDEFINED_OBJECT, format!("no client has the id {id}")));
+            }
+        }
+        Change::Disable(name) => pools.disable(&database(state, name)?, true),
+        Change::Enable(name) => pools.disable(&database(state, name)?, false),
+        Change::Reconnect(target) => pools.reconnect(&scope(state, target)?),
+        Change::WaitClose(target) => {
+            let scope = scope(state, target)?;
+            while pools.closing(&scope) > 0 {
+                tokio::time::sleep(POLL).await;
+            }
+        }
+        Change::Reload => {
+            let kept = service::reload(state)
+                .await
+                .map_err(|error| unchanged(SqlState::CONFIG_FILE_ERROR, error))?;
+            reply.warnings.extend(kept.iter().map(|key| format!("{key} changes only at a restart")));
+        }
+        Change::Set { key, value } => {
+            let outcome = service::set(state, key.clone(), value.clone()).await;
+            outcome.map_err(|error| unchanged(SqlState::INVALID_PARAMETER_VALUE, error))?;
+        }
+        Change::Shutdown(how) => state.service.shut_down(*how),
+        Change::Tenant(words) => {
+            let rows = tenant(state.clone(), words.clone()).await?.into_iter();
+            reply.rows = Box::new(rows.map(|row| row.into_iter().map(Value::Text).collect()));
+        }
+    }
+    Ok(reply)
+}
+
+/// Success tells a script that it may stop PostgreSQL, so a pause that was lifted meanwhile is a failure.
+async fn pause(state: &State, scope: &Scope) -> Result<(), Refusal> {
+    let pools = &state.pools;
+    pools.pause(scope);
+    let wanted = match scope {
+        Scope::All => state.config.load().databases.keys().cloned().map(Scope::Database).collect(),
+        one => vec![one.clone()],
+    };
+    loop {
+        let (settled, paused) = (pools.busy(scope) == 0, pools.paused());
+        if !wanted.iter().all(|scope| paused.contains(scope)) {
+            return Err(Refusal::new(
+                SqlState::NOT_IN_PREREQUISITE_STATE,
+                "RESUME came before the pause took hold",
+            ));
+        }
+        if settled {
+            return Ok(());
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+fn kill(state: &State, scope: &Scope) {
+    state.pools.pause(scope);
+    state.pools.reconnect(scope);
+    state.clients.kill(|client| match scope {
+        Scope::All => true,
+        Scope::Database(name) => client.database == *name,
+        Scope::Tenant(name) => client.tenant.as_ref() == Some(name),
+    });
+}
+
+/// In a task of its own, so that a lost console connection does not leave a tenant half moved.
+async fn tenant(state: Arc<State>, words: Vec<String>) -> Result<Vec<Vec<String>>, Refusal> {
+    let running = tokio::spawn(async move { lifecycle::console(&state, &words).await });
+    let report =
+        running.await.map_err(|_| Refusal::new(SqlState::INTERNAL_ERROR, "the command was interrupted"))?;
+    Ok(report?.rows)
+}
+
+fn scope(state: &State, target: &Target) -> Result<Scope, Refusal> {
+    match target {
+        Target::All => Ok(Scope::All),
+        Target::Database(name) => database(state, name).map(Scope::Database),
+        Target::Tenant(name) => match state.directory.load().tenant(name) {
+            Some(tenant) => Ok(Scope::Tenant(tenant.name.clone())),
+            None => Err(Refusal::new(SqlState::UNDEFINED_OBJECT, format!("there is no tenant {name:?}"))),
+        },
+    }
+}
+
+fn database(state: &State, name: &str) -> Result<DatabaseName, Refusal> {
+    let found = state.config.load().database(name).map(|database| database.name.clone());
+    found
+        .ok_or_else(|| Refusal::new(SqlState::INVALID_CATALOG_NAME, format!("there is no database {name:?}")))
+}
+
+fn unchanged(code: SqlState, error: ChangeError) -> Refusal {
+    Refusal::new(code, error.to_string()).with_detail("The running configuration is unchanged.")
+}
+
+/// The command for the log, without any part that could be a password or a key.
+pub(super) fn redacted(change: &Change) -> String {
+    let is_plain =
+        |word: &str| word.len() <= 24 && word.chars().all(|c| c.is_ascii_alphanumeric() || "./_".contains(c));
+    let object = match change {
+        Change::Pause(target)
+        | Change::Resume(target)
+        | Change::Kill(target)
+        | Change::Reconnect(target)
+        | Change::WaitClose(target) => match target {
+            Target::All => String::new(),
+            Target::Database(name) => name.clone(),
+            Target::Tenant(name) => format!("TENANT {name}"),
+        },
+        Change::KillClient(id) => id.to_string(),
+        Change::Disable(name) | Change::Enable(name) => name.clone(),
+        Change::Reload => String::new(),
+        Change::Set { key, value } => {
+            let is_secret = ["password", "key", "url", "secret"].iter().any(|part| key.contains(part));
+            format!("{key} = {}", if is_plain(value) && !is_secret { value } else { "…" })
+        }
+        Change::Shutdown(how) => format!("{how:?}"),
+        Change::Tenant(words) => words
+            .iter()
+            .take_while(|word| !word.starts_with('-'))
+            .take(3)
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(" "),
+    };
+    format!("{} {object:.200}", change.tag()).trim_end().to_owned()
+}

@@ -1,0 +1,95 @@
+//! Views of the process as a whole.
+
+use super::{VIEWS, View};
+use crate::admin::command;
+use crate::admin::table::Kind::{Int4, Text};
+use crate::admin::table::Value;
+use crate::backend::{Scope, Standing};
+use crate::config::Entry;
+use crate::service;
+use crate::state::State;
+
+pub(super) const VERSION: View<()> = View {
+    gather: |_| vec![()],
+    columns: &[("version", Text, |()| Value::Text(format!("Landlord {}", service::VERSION)))],
+};
+
+pub(super) const HELP: View<(String, &str)> = View {
+    gather: |_| {
+        let views = VIEWS.iter().map(|(name, summary, view)| {
+            (format!("SHOW {name}{}", if view.has_tenant() { " [tenant]" } else { "" }), *summary)
+        });
+        views.chain(command::HELP.iter().map(|&(usage, summary)| (usage.to_owned(), summary))).collect()
+    },
+    columns: &[("command", Text, |row| Value::text(&row.0)), ("description", Text, |row| Value::text(row.1))],
+};
+
+pub(super) const CONFIG: View<Entry> = View {
+    gather: |state| {
+        let mut entries = state.config.load().entries().to_vec();
+        entries.sort_by(|a, b| a.key.cmp(&b.key));
+        entries
+    },
+    columns: &[
+        ("key", Text, |entry| Value::text(&entry.key)),
+        ("value", Text, |entry| Value::text(&entry.value)),
+        ("default", Text, |entry| Value::text(&entry.default)),
+        ("changeable", Text, |entry| Value::yes_no(entry.is_changeable())),
+    ],
+};
+
+pub(super) const LISTS: View<(&str, usize)> = View {
+    gather: lists,
+    columns: &[("list", Text, |row| Value::text(row.0)), ("items", Int4, |row| Value::whole(row.1))],
+};
+
+pub(super) const STATE: View<(&str, Value)> = View {
+    gather: condition,
+    columns: &[("key", Text, |row| Value::text(row.0)), ("value", Text, |row| row.1.clone())],
+};
+
+/// The zeros are PgBouncer's peers, slab caches and DNS cache, which its exporters insist on.
+fn lists(state: &State) -> Vec<(&'static str, usize)> {
+    let (directory, pools) = (state.directory.load(), state.pools.pools());
+    vec![
+        ("databases", state.config.load().databases.len()),
+        ("users", directory.users().len()),
+        ("peers", 0),
+        ("pools", pools.len()),
+        ("peer_pools", 0),
+        ("free_clients", 0),
+        ("used_clients", state.service.seated.get()),
+        ("login_clients", state.service.arriving.get()),
+        ("free_servers", 0),
+        ("used_servers", pools.iter().map(|pool| pool.active + pool.idle + pool.dialing).sum()),
+        ("dns_names", 0),
+        ("dns_zones", 0),
+        ("dns_queries", 0),
+        ("dns_pending", 0),
+        ("tenants", directory.tenants().len()),
+        ("tiers", directory.tiers().len()),
+    ]
+}
+
+fn condition(state: &State) -> Vec<(&'static str, Value)> {
+    let (config, service, paused) = (state.config.load(), &state.service, state.pools.paused());
+    let all_paused = config.databases.keys().all(|name| paused.contains(&Scope::Database(name.clone())));
+    let catalog = state.catalog.status();
+    let link = if catalog.connected { "connected" } else { "unreachable" };
+    let fleet = match state.pools.standing() {
+        Standing::Alone => "off".to_owned(),
+        Standing::Leasing => "connected".to_owned(),
+        Standing::Fallback { poolers } => format!("unreachable; using 1/{poolers} of each limit"),
+    };
+    vec![
+        ("active", Value::yes_no(!all_paused)),
+        ("paused", Value::yes_no(all_paused)),
+        ("suspended", Value::yes_no(false)),
+        ("stopping", Value::yes_no(service.shutdown().is_some())),
+        ("last_reload_failed", Value::yes_no(service.last_reload_failed())),
+        ("catalog", Value::text(if config.catalog.is_some() { link } else { "off" })),
+        ("catalog_rejected_entries", Value::text(catalog.rejected)),
+        ("fleet", Value::Text(fleet)),
+        ("uptime_seconds", Value::text(service.uptime().as_secs())),
+    ]
+}

@@ -1,0 +1,178 @@
+//! Views of tenants and tiers: their limits, their load now, and what they have used.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{View, count_by};
+use crate::admin::table::Kind::{Float8, Int4, Int8, Text};
+use crate::admin::table::Value;
+use crate::backend::{Obstacle, Scope, TenantView};
+use crate::state::State;
+use crate::telemetry::{Account, Ranked, Tally};
+use crate::tenancy::{Tenant, TenantName, Tier, TierName};
+
+/// Servers and waiters, over all databases.
+#[derive(Clone, Copy, Default)]
+struct Load {
+    active: usize,
+    waiting: usize,
+    oldest_wait: Duration,
+    obstacle: Option<Obstacle>,
+}
+
+impl Load {
+    fn add(&mut self, view: &TenantView) {
+        self.active += view.active;
+        self.waiting += view.waiting;
+        if view.oldest_wait > self.oldest_wait {
+            (self.oldest_wait, self.obstacle) = (view.oldest_wait, view.obstacle);
+        }
+    }
+}
+
+pub(super) struct TenantRow {
+    tenant: Arc<Tenant>,
+    paused: bool,
+    clients: usize,
+    load: Load,
+}
+
+fn tenants(state: &State) -> Vec<TenantRow> {
+    let mut loads = HashMap::<TenantName, Load>::new();
+    for view in state.pools.tenants() {
+        if let Some(tenant) = &view.tenant {
+            loads.entry(tenant.clone()).or_default().add(&view);
+        }
+    }
+    let of_tenant = |scope| if let Scope::Tenant(name) = scope { Some(name) } else { None };
+    let paused: HashSet<_> = state.pools.paused().into_iter().filter_map(of_tenant).collect();
+    let clients = count_by(state.clients.list().into_iter().filter_map(|client| client.tenant).collect());
+    let row = |tenant: &Arc<Tenant>| TenantRow {
+        tenant: tenant.clone(),
+        paused: paused.contains(&tenant.name),
+        clients: clients(&tenant.name),
+        load: loads.get(&tenant.name).copied().unwrap_or_default(),
+    };
+    let mut rows: Vec<_> = state.directory.load().tenants().map(row).collect();
+    rows.sort_unstable_by(|a, b| a.tenant.name.cmp(&b.tenant.name));
+    rows
+}
+
+pub(super) const TENANTS: View<TenantRow> = View {
+    gather: tenants,
+    columns: &[
+        ("tenant", Text, |row| Value::text(&row.tenant.name)),
+        ("id", Text, |row| Value::text(&row.tenant.id)),
+        ("tier", Text, |row| Value::text(&row.tenant.tier.name)),
+        ("status", Text, |row| Value::text(row.tenant.status)),
+        ("paused", Int4, |row| Value::whole(row.paused)),
+        ("clients", Int4, |row| Value::whole(row.clients)),
+        ("sv_active", Int4, |row| Value::whole(row.load.active)),
+        ("max_connections", Int4, |row| Value::whole(row.tenant.limits.max_connections)),
+        ("cl_waiting", Int4, |row| Value::whole(row.load.waiting)),
+        ("max_queue", Int4, |row| Value::whole(row.tenant.limits.max_queue)),
+        ("maxwait_ms", Float8, |row| Value::millis(row.load.oldest_wait)),
+        ("wait_reason", Text, |row| Value::maybe(row.load.obstacle)),
+        ("weight", Int4, |row| Value::whole(row.tenant.limits.weight)),
+        ("rate", Text, |row| Value::maybe(row.tenant.limits.rate)),
+        ("burst", Int4, |row| Value::limit(row.tenant.limits.rate.and(Some(row.tenant.limits.burst)))),
+        ("stamp", Text, |row| Value::maybe(row.tenant.placement.stamp.as_ref())),
+    ],
+};
+
+pub(super) struct TierRow {
+    tier: Arc<Tier>,
+    tenants: usize,
+    load: Load,
+}
+
+fn tiers(state: &State) -> Vec<TierRow> {
+    let directory = state.directory.load();
+    let mut loads = HashMap::<&TierName, Load>::new();
+    for view in state.pools.tenants() {
+        if let Some(tenant) = view.tenant.as_ref().and_then(|name| directory.tenant(name)) {
+            loads.entry(&tenant.tier.name).or_default().add(&view);
+        }
+    }
+    let members = count_by(directory.tenants().map(|tenant| tenant.tier.name.clone()).collect());
+    let row = |tier: &Arc<Tier>| TierRow {
+        tier: tier.clone(),
+        tenants: members(&tier.name),
+        load: loads.get(&tier.name).copied().unwrap_or_default(),
+    };
+    directory.tiers().map(row).collect()
+}
+
+pub(super) const TIERS: View<TierRow> = View {
+    gather: tiers,
+    columns: &[
+        ("tier", Text, |row| Value::text(&row.tier.name)),
+        ("tenants", Int4, |row| Value::whole(row.tenants)),
+        ("sv_active", Int4, |row| Value::whole(row.load.active)),
+        ("cl_waiting", Int4, |row| Value::whole(row.load.waiting)),
+        ("max_connections", Int4, |row| Value::whole(row.tier.limits.max_connections)),
+        ("total_connections", Int4, |row| Value::limit(row.tier.total_connections)),
+        ("reserve", Int4, |row| Value::whole(row.tier.reserve)),
+        ("weight", Int4, |row| Value::whole(row.tier.limits.weight)),
+        ("max_clients", Int4, |row| Value::limit(row.tier.limits.max_clients)),
+        ("max_queue", Int4, |row| Value::whole(row.tier.limits.max_queue)),
+        ("queue_timeout", Text, |row| Value::span(row.tier.limits.queue_timeout)),
+        ("rate", Text, |row| Value::maybe(row.tier.limits.rate)),
+        ("burst", Int4, |row| Value::limit(row.tier.limits.rate.and(Some(row.tier.limits.burst)))),
+        ("on_rate", Text, |row| Value::text(row.tier.limits.on_rate)),
+        ("statement_timeout", Text, |row| Value::span(row.tier.limits.statement_timeout)),
+        ("transaction_timeout", Text, |row| Value::span(row.tier.limits.transaction_timeout)),
+        ("idle_in_transaction_timeout", Text, |row| Value::span(row.tier.limits.idle_in_transaction_timeout)),
+        ("monthly_transactions", Int8, |row| Value::limit(row.tier.limits.monthly_transactions)),
+        ("monthly_server_time", Text, |row| Value::span(row.tier.limits.monthly_server_time)),
+    ],
+};
+
+pub(super) struct UsageRow {
+    account: Arc<Account>,
+    tally: Tally,
+}
+
+fn usage(state: &State) -> Vec<UsageRow> {
+    let mut accounts = state.meter.accounts();
+    accounts.sort_unstable_by(|a, b| (&a.database, &a.tenant).cmp(&(&b.database, &b.tenant)));
+    accounts.into_iter().map(|account| UsageRow { tally: account.tally(), account }).collect()
+}
+
+pub(super) const USAGE: View<UsageRow> = View {
+    gather: usage,
+    columns: &[
+        ("database", Text, |row| Value::text(&row.account.database)),
+        ("tenant", Text, |row| Value::maybe(row.account.tenant.as_ref())),
+        ("transactions", Int8, |row| Value::Whole(row.tally.totals.transactions)),
+        ("statements", Int8, |row| Value::Whole(row.tally.totals.statements)),
+        ("server_ms", Float8, |row| Value::millis(row.tally.totals.server_time)),
+        ("wait_ms", Float8, |row| Value::millis(row.tally.totals.wait_time)),
+        ("rows", Int8, |row| Value::Whole(row.tally.totals.rows)),
+        ("bytes_in", Int8, |row| Value::Whole(row.tally.totals.bytes_in)),
+        ("bytes_out", Int8, |row| Value::Whole(row.tally.totals.bytes_out)),
+        ("errors", Int8, |row| Value::Whole(row.tally.totals.errors)),
+        ("refusals", Int8, |row| Value::Whole(row.tally.totals.refusals)),
+        ("p50_ms", Float8, |row| Value::millis(row.tally.latency.quantile(0.5))),
+        ("p99_ms", Float8, |row| Value::millis(row.tally.latency.quantile(0.99))),
+    ],
+};
+
+pub(super) const TOP: View<Ranked> = View {
+    gather: |state| state.recent.window().top(),
+    columns: &[
+        ("tenant", Text, |row| Value::maybe(row.tenant.as_ref())),
+        ("share_percent", Float8, |row| Value::Fraction((row.share * 1000.0).round() / 10.0)),
+        ("noisy", Text, |row| Value::yes_no(row.is_noisy())),
+        ("tps", Float8, |row| Value::rounded(row.rate)),
+        ("server_ms", Float8, |row| Value::millis(row.sample.tally.totals.server_time)),
+        ("wait_ms", Float8, |row| Value::millis(row.sample.tally.totals.wait_time)),
+        ("p50_ms", Float8, |row| Value::millis(row.sample.tally.latency.quantile(0.5))),
+        ("p99_ms", Float8, |row| Value::millis(row.sample.tally.latency.quantile(0.99))),
+        ("errors", Int8, |row| Value::Whole(row.sample.tally.totals.errors)),
+        ("refusals", Int8, |row| Value::Whole(row.sample.tally.totals.refusals)),
+        ("sv_active", Int4, |row| Value::whole(row.sample.demand.active)),
+        ("cl_waiting", Int4, |row| Value::whole(row.sample.demand.waiting)),
+    ],
+};

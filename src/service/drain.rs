@@ -1,0 +1,70 @@
+//! What happens between closing the listeners and exiting.
+
+use std::time::Duration;
+
+use tokio::net::{TcpStream, UnixStream};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Shutdown;
+use crate::backend::Scope;
+use crate::proxy::socket;
+use crate::state::State;
+
+const TICK: Duration = Duration::from_millis(20);
+const SUCCESSOR_CHECK: Duration = Duration::from_millis(200);
+/// The limit on each last step, such as cancelling the queries of clients that were cut off.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// Returns when every client has left or has been closed, as the kind of shutdown asks.
+pub(super) async fn see_clients_out(state: &State) {
+    let service = &state.service;
+    let mut deadline = None;
+    loop {
+        // Sleeping first also lets the console acknowledge its SHUTDOWN.
+        sleep(TICK).await;
+        let shutdown = service.shutdown();
+        if shutdown == Some(Shutdown::AfterTransactions) && deadline.is_none() {
+            deadline = Some(Instant::now() + state.config.load().shutdown_timeout);
+            state.clients.drain();
+        }
+        let overdue = deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        // In this order, since a client is seated before it stops arriving.
+        let deserted = service.arriving.get() == 0 && service.seated.get() == 0;
+        if deserted || overdue || shutdown == Some(Shutdown::Now) {
+            break;
+        }
+    }
+    let clients = state.clients.kill(|_| true);
+    if clients > 0 {
+        tracing::warn!(clients, "closing the clients that remain");
+    }
+    let queries_ended = async {
+        while state.clients.len() > 0 || state.pools.busy(&Scope::All) > 0 {
+            sleep(TICK).await;
+        }
+    };
+    briefly("running queries", queries_ended).await;
+}
+
+pub(super) async fn briefly(what: &str, step: impl Future) {
+    if timeout(GRACE, step).await.is_err() {
+        tracing::warn!("gave up waiting for {what}");
+    }
+}
+
+/// Resolves when this process is stopping and another takes clients at its address.
+pub(super) async fn successor(state: &State) {
+    state.service.stopping().await;
+    let config = state.config.load_full();
+    loop {
+        sleep(SUCCESSOR_CHECK).await;
+        let answered = match (config.listen.first(), socket::unix_path(&config)) {
+            (Some(address), _) => TcpStream::connect(address).await.is_ok(),
+            (None, Some(path)) => UnixStream::connect(path).await.is_ok(),
+            (None, None) => false,
+        };
+        if answered {
+            return;
+        }
+    }
+}
