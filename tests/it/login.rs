@@ -265,7 +265,7 @@ async fn a_password_withdrawn_during_the_login_no_longer_counts() {
 
 #[tokio::test]
 async fn every_maintenance_login_is_logged() {
-    let role = format!("maintenance.role = \"maintainer\"\nmaintenance.password = \"{PASSWORD}\"");
+    let role = format!("maintenance.role = \"maintainer\"\nmaintenance.role_password = \"{PASSWORD}\"");
     let user = format!("[users.migrate]\npassword = \"{PASSWORD}\"\nmaintenance = true");
     let pooler = Setup::new(&Database::new().await).database(&role).more(&user).start().await;
     for _ in 0..2 {
