@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
@@ -12,6 +12,8 @@ use tokio::sync::{Semaphore, oneshot};
 const CALM: usize = 16;
 /// Steps of logins that may run between two looks at the sockets of clients that are in.
 const TURNS: usize = 8;
+/// Longer than a real login takes, even when it is throttled.
+const STALLED: Duration = Duration::from_secs(2);
 /// Strangers must not be able to fill the disk, or to block a worker on a slow log.
 const LINES_PER_SECOND: u32 = 50;
 
@@ -33,7 +35,7 @@ struct Logged {
 struct Waiting {
     next: u64,
     /// Oldest first. Dropping a sender evicts its login.
-    logins: BTreeMap<u64, oneshot::Sender<()>>,
+    logins: BTreeMap<u64, (Instant, oneshot::Sender<()>)>,
 }
 
 impl Default for Lobby {
@@ -58,8 +60,13 @@ impl Lobby {
         }
         waiting.next += 1;
         let number = waiting.next;
-        waiting.logins.insert(number, sender);
+        waiting.logins.insert(number, (Instant::now(), sender));
         Ticket { lobby: self, number, eviction }
+    }
+
+    /// Frees the sockets of logins that have stalled, for when the process has no descriptor left.
+    pub(crate) fn evict_stalled(&self) {
+        self.waiting.lock().logins.retain(|_, (began, _)| began.elapsed() < STALLED);
     }
 
     /// Waits, in a storm, for this login's turn at the processor.

@@ -4,6 +4,8 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::io::AsyncWriteExt;
+
 use super::handshake::{self, Arrival, Login};
 use super::relay;
 use super::socket::Socket;
@@ -33,6 +35,7 @@ pub(crate) async fn run(state: Arc<State>, socket: Socket) {
                     tracing::warn!(%error, "cannot accept clients for now; they wait in the kernel's queue");
                     complained = Some(Instant::now());
                 }
+                state.auth.lobby.evict_stalled();
                 tokio::time::sleep(BACK_OFF).await;
             }
         }
@@ -49,9 +52,10 @@ fn welcome(state: &Arc<State>, stream: Stream, peer: Peer) {
         let _arriving = arriving;
         match handshake::accept(&state, stream, peer).await {
             None => {}
-            Some(Arrival::Cancel(key)) => {
+            Some(Arrival::Cancel(key, mut stream)) => {
                 state.consoles.cancel(&key);
                 state.clients.cancel(&key).await;
+                let _ = tokio::time::timeout(BACK_OFF, stream.shutdown()).await;
             }
             Some(Arrival::Console(login)) => drop(tokio::spawn(admin::serve(state, login))),
             Some(Arrival::Pooled(login)) => {

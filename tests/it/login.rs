@@ -199,6 +199,17 @@ async fn half_finished_logins_give_way_to_a_real_one() {
 }
 
 #[tokio::test]
+async fn stalled_logins_give_up_their_descriptors_when_none_is_left() {
+    let mut pooler =
+        Pooler::prepare(&Setup::new(&Database::new().await).top("login_timeout = \"1h\"").text());
+    let limited = ["-c", "ulimit -n 64 && exec \"$0\" \"$@\"", env!("CARGO_BIN_EXE_landlord")];
+    pooler.spawn(std::process::Command::new("sh").args(limited));
+    eventually("it listens", async || TcpStream::connect(("127.0.0.1", pooler.port)).await.is_ok()).await;
+    let _stalled = join_all((0..80).map(|_| Wire::open(pooler.port))).await;
+    assert_eq!(pooler.console().await.rows("SHOW VERSION").await.len(), 1);
+}
+
+#[tokio::test]
 async fn max_clients_holds_and_leaves_the_console_open() {
     let pooler = Setup::new(&Database::new().await).top("max_clients = 3").start().await;
     let startup = pooler.startup("alice");

@@ -26,7 +26,8 @@ use crate::wire::{CancelKey, Malformed, Refusal, Setting, SqlState};
 const FAREWELL: Duration = Duration::from_secs(1);
 
 pub(crate) enum Arrival {
-    Cancel(CancelKey),
+    /// The client takes the end of the stream to mean that the cancel has been dealt with.
+    Cancel(CancelKey, Stream),
     Console(Login),
     Pooled(Login),
 }
@@ -104,7 +105,7 @@ pub(crate) async fn accept(state: &Arc<State>, stream: Stream, peer: Peer) -> Op
     };
     drop(ticket);
     match outcome {
-        Ok(Purpose::Cancel(key)) => return Some(Arrival::Cancel(key)),
+        Ok(Purpose::Cancel(key)) => return Some(Arrival::Cancel(key, channel.into_parts()?.0)),
         Ok(Purpose::Session(admission)) => return arrive(channel, peer, admission),
         // Port probes and health checks end this way.
         Err(Failure::Gone(error)) if is_hang_up(&error) => tracing::debug!(%peer, "left before logging in"),
