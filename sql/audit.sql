@@ -7,7 +7,7 @@ WITH acting AS (
     WHERE rolname = session_user OR pg_has_role(session_user, oid, 'MEMBER') AND NOT current_setting('is_superuser')::boolean
 ), spaces AS (
     SELECT oid, nspname, nspowner, nspacl FROM pg_namespace
-    WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'landlord', 'landlord_catalog')
+    WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'landlord', 'landlord_catalog', 'landlord_fence')
 ), ignored AS (
     SELECT classoid, objoid FROM pg_description WHERE objsubid = 0 AND description ILIKE '%landlord:ignore%'
 ), relations AS (
@@ -18,6 +18,7 @@ WITH acting AS (
     WHERE prokind IN ('f', 'p') AND prolang NOT IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal'))
 )
 SELECT json_build_object(
+    'major_version', current_setting('server_version_num')::int / 10000,
     'roles', ARRAY(
         SELECT json_build_object(
             'name', r.oid::regrole::text, 'is_login', rolname = session_user, 'is_acting', r.oid IN (TABLE acting),

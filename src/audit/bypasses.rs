@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::expression::{calls, mentions};
 use super::finding::{Finding, Kind, Severity};
+use super::roles::revoke;
 use super::snapshot::{Function, Relation, RelationKind, Role};
 use super::survey::Survey;
 
@@ -14,6 +15,27 @@ pub(super) fn immutable_helpers(survey: &Survey<'_>) -> Vec<Finding> {
         Kind::ImmutableHelper.found(Severity::Grave, name, problem, format!("ALTER FUNCTION {name} STABLE;"))
     };
     survey.immutable_helpers().map(finding).collect()
+}
+
+/// Whoever can redefine a view or function runs code in the transactions of every tenant that uses it.
+pub(super) fn replaceable(survey: &Survey<'_>, login: &Role) -> Vec<Finding> {
+    let snapshot = survey.snapshot;
+    let views = snapshot.relations.iter().filter(|view| view.kind == RelationKind::View && !view.ignored);
+    let views = views.map(|view| ("VIEW", &view.name, &view.owner, false));
+    let functions = snapshot.functions.iter().filter(|function| !function.ignored);
+    let functions = functions.map(|f| ("ROUTINE", &f.name, &f.owner, survey.is_helper(f)));
+    let finding = |(keyword, name, owner, decides_tenant): (&str, &String, &String, bool)| {
+        let owner = snapshot.role(owner).filter(|owner| owner.is_acting)?;
+        let problem =
+            format!("the server role has the rights of its owner {}, who can redefine it", owner.name);
+        let fix = if owner.is_login {
+            format!("ALTER {keyword} {name} OWNER TO CURRENT_USER;")
+        } else {
+            revoke(owner, login)
+        };
+        Some(Kind::OwningRole.found(Severity::grave_if(decides_tenant), name, problem, fix))
+    };
+    views.chain(functions).filter_map(finding).collect()
 }
 
 pub(super) fn views(survey: &Survey<'_>, login: &Role) -> Vec<Finding> {
@@ -39,7 +61,12 @@ fn plain_view(survey: &Survey<'_>, view: &Relation, reached: bool) -> Option<Fin
     let mut tables = view.reads.iter().filter_map(|name| survey.relation(name));
     let table = tables.find(|table| is_open_to(survey, role, table))?;
     let problem = format!("it reads {} as its owner {owner}, whom no policy confines", table.name);
-    let fix = format!("ALTER VIEW {name} SET (security_invoker = true);");
+    let fix = match survey.snapshot.major_version {
+        ..15 => {
+            format!("-- With row security forced on the table:\nALTER VIEW {name} OWNER TO {};", table.owner)
+        }
+        _ => format!("ALTER VIEW {name} SET (security_invoker = true);"),
+    };
     Some(Kind::BypassingView.found(Severity::Grave, name, problem, fix))
 }
 

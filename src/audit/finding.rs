@@ -70,9 +70,8 @@ impl Kind {
 }
 
 impl Severity {
-    /// A hole matters less while the server role has no privilege that leads to it.
-    pub(super) fn grave_if(reachable: bool) -> Self {
-        if reachable { Self::Grave } else { Self::Warning }
+    pub(super) fn grave_if(is_exploitable: bool) -> Self {
+        if is_exploitable { Self::Grave } else { Self::Warning }
     }
 }
 

@@ -82,7 +82,7 @@ fn foreign_key(survey: &Survey<'_>, table: &Relation, key: &ForeignKey) -> Optio
     }
     let problem =
         format!("a row can refer to another tenant's row in {}, and learn that it exists", target.name);
-    let fix = widened_key(table, key, target, (here, there));
+    let fix = widened_key(table, key, target, (here, there), &actions(key, survey.snapshot.major_version));
     Some(Kind::ForeignKeyWithoutTenant.found(Severity::Warning, &object, problem, fix))
 }
 
@@ -91,6 +91,7 @@ fn widened_key(
     key: &ForeignKey,
     target: &Relation,
     (here, there): (&Column, &Column),
+    actions: &str,
 ) -> String {
     let (from, mut to): (Vec<&str>, Vec<&str>) = key.pairs.iter().map(|(from, to)| (&**from, &**to)).unzip();
     to.insert(0, &there.name);
@@ -98,16 +99,20 @@ fn widened_key(
     let (from, to, name) = (from.join(", "), to.join(", "), &key.name);
     let index =
         if has_index { String::new() } else { format!("CREATE UNIQUE INDEX ON {} ({to});\n", target.name) };
+    let references = format!("REFERENCES {} ({to}){actions}", target.name);
+    let add = format!("ADD CONSTRAINT {name} FOREIGN KEY ({}, {from}) {references}", here.name);
+    format!("{index}ALTER TABLE {} DROP CONSTRAINT {name},\n    {add};", table.name)
+}
 
-    // What follows the target's columns; SET NULL must leave the tenant column alone.
-    let actions = operands(&key.definition, " ").into_iter().skip(5).collect::<Vec<_>>().join(" ");
-    let actions =
-        format!(" {actions}").replace("ON DELETE SET NULL", &format!("ON DELETE SET NULL ({from})"));
-    format!(
-        "{index}ALTER TABLE {} DROP CONSTRAINT {name},\n    ADD CONSTRAINT {name} FOREIGN KEY ({}, {from}) REFERENCES {} ({to}){};",
-        table.name,
-        here.name,
-        target.name,
-        actions.trim_end()
-    )
+/// What follows `FOREIGN KEY (..) REFERENCES target(..)`, changed so that SET NULL spares the tenant column.
+fn actions(key: &ForeignKey, major_version: u32) -> String {
+    const SET_NULL: &str = " ON DELETE SET NULL";
+    let actions: String =
+        operands(&key.definition, " ").iter().skip(5).flat_map(|word| [" ", word]).collect();
+    let columns: Vec<&str> = key.pairs.iter().map(|(column, _)| &**column).collect();
+    match major_version {
+        _ if actions.contains(&format!("{SET_NULL} (")) => actions,
+        ..15 => actions.replace(SET_NULL, " /* ON DELETE SET NULL would need PostgreSQL 15 */"),
+        _ => actions.replace(SET_NULL, &format!("{SET_NULL} ({})", columns.join(", "))),
+    }
 }

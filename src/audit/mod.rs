@@ -86,6 +86,9 @@ fn inspect(survey: &Survey<'_>, target: &Target) -> Vec<Finding> {
     for (table, column) in survey.tenant_tables() {
         findings.extend(Table { survey, target, login, table, column }.findings());
     }
+    if target.is_shared {
+        findings.extend(bypasses::replaceable(survey, login));
+    }
     findings.extend(bypasses::immutable_helpers(survey));
     findings.extend(bypasses::views(survey, login));
     findings.extend(bypasses::definers(survey));

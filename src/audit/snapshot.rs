@@ -8,6 +8,7 @@ use tokio_postgres::{Client, Error};
 
 #[derive(Deserialize)]
 pub(super) struct Snapshot {
+    pub major_version: u32,
     /// Those that tenants can act as, and the owners of views and SECURITY DEFINER functions.
     pub roles: Vec<Role>,
     pub schemas: Vec<Schema>,

@@ -130,6 +130,10 @@ impl<'a> Survey<'a> {
         !relation.is_view() && !relation.ignored && self.tenant_columns.contains_key(&*relation.name)
     }
 
+    pub(super) fn is_helper(&self, function: &Function) -> bool {
+        self.tenant_source(&function.source).is_some()
+    }
+
     /// Functions whose result the planner may keep in a plan, although it depends on the tenant.
     pub(super) fn immutable_helpers(&self) -> impl Iterator<Item = &'a Function> {
         let policies = self.snapshot.relations.iter().flat_map(|relation| &relation.policies);
@@ -137,8 +141,7 @@ impl<'a> Survey<'a> {
         self.snapshot.functions.iter().filter(move |function| {
             let reads_settings = mentions(&function.source, "current_setting");
             function.immutable
-                && (self.tenant_source(&function.source).is_some()
-                    || reads_settings && in_policies.contains(&*function.bare_name))
+                && (self.is_helper(function) || reads_settings && in_policies.contains(&*function.bare_name))
         })
     }
 

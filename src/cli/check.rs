@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::{COULD_NOT_RUN, ConfigPath, Outcome};
 use crate::audit::{self, Finding, Severity, Target};
+use crate::catalog::{self, Survey, Wanted};
 use crate::config::Config;
 use crate::telemetry::with_causes;
 
@@ -34,32 +36,67 @@ struct Audit {
     error: Option<String>,
 }
 
+#[derive(Default, Serialize)]
+struct Report {
+    /// Entries of the catalog that poolers pass over, each with the reason.
+    invalid_entries: Vec<String>,
+    audits: Vec<Audit>,
+}
+
 pub(super) fn run(args: Args) -> Outcome {
-    let config = Config::load(&args.config.path)?;
+    let config = Arc::new(Config::load(&args.config.path)?);
     super::block_on(async {
-        let audits =
-            if args.offline { Vec::new() } else { audit_all(&Target::all(&config, &config.directory)).await };
+        let report = if args.offline { Report::default() } else { Report::on(&config).await? };
         let mut out = io::stdout().lock();
         if args.json {
-            writeln!(out, "{:#}", serde_json::json!({ "audits": audits }))?;
+            writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?;
         } else {
             writeln!(out, "{} is valid.", config.path().display())?;
-            audits.iter().try_for_each(|audit| print(&mut out, audit))?;
             if !args.offline {
-                let [grave, warnings, notes] = tally(&audits);
-                let failed = audits.iter().filter(|audit| audit.error.is_some()).count();
-                writeln!(
-                    out,
-                    "\nGrave: {grave}. Warnings: {warnings}. Notes: {notes}. Not audited: {failed}."
-                )?;
+                report.print(&mut out)?;
             }
         }
-        Ok(match tally(&audits) {
-            _ if audits.iter().any(|audit| audit.error.is_some()) => ExitCode::from(COULD_NOT_RUN),
-            [0, 0, _] => ExitCode::SUCCESS,
-            _ => ExitCode::FAILURE,
-        })
+        Ok(report.exit_code())
     })
+}
+
+impl Report {
+    async fn on(config: &Arc<Config>) -> Result<Self, catalog::Error> {
+        let Survey { directory, rejected } = Survey::take(config, Wanted::Everything).await?;
+        let invalid = rejected.iter().map(|entry| format!("{} {}: {}", entry.kind, entry.name, entry.reason));
+        Ok(Self {
+            invalid_entries: invalid.collect(),
+            audits: audit_all(&Target::all(config, &directory)).await,
+        })
+    }
+
+    /// Grave findings, warnings and notes. An invalid entry is a warning.
+    fn tally(&self) -> [usize; 3] {
+        let findings = || self.audits.iter().flat_map(|audit| &audit.findings);
+        let count = |severity| findings().filter(|finding| finding.severity == severity).count();
+        [count(Severity::Grave), count(Severity::Warning) + self.invalid_entries.len(), count(Severity::Note)]
+    }
+
+    fn failures(&self) -> usize {
+        self.audits.iter().filter(|audit| audit.error.is_some()).count()
+    }
+
+    fn exit_code(&self) -> ExitCode {
+        match (self.failures(), self.tally()) {
+            (0, [0, 0, _]) => ExitCode::SUCCESS,
+            (0, _) => ExitCode::FAILURE,
+            _ => ExitCode::from(COULD_NOT_RUN),
+        }
+    }
+
+    fn print(&self, out: &mut impl Write) -> io::Result<()> {
+        for entry in &self.invalid_entries {
+            writeln!(out, "warning: the catalog has an invalid {}", printable(entry))?;
+        }
+        self.audits.iter().try_for_each(|audit| print(out, audit))?;
+        let ([grave, warnings, notes], failures) = (self.tally(), self.failures());
+        writeln!(out, "\nGrave: {grave}. Warnings: {warnings}. Notes: {notes}. Not audited: {failures}.")
+    }
 }
 
 async fn audit_all(targets: &[Target]) -> Vec<Audit> {
@@ -79,12 +116,6 @@ async fn audit_all(targets: &[Target]) -> Vec<Audit> {
         audits.push(audit);
     }
     audits
-}
-
-fn tally(audits: &[Audit]) -> [usize; 3] {
-    let findings = || audits.iter().flat_map(|audit| &audit.findings);
-    [Severity::Grave, Severity::Warning, Severity::Note]
-        .map(|severity| findings().filter(|f| f.severity == severity).count())
 }
 
 fn print(out: &mut impl Write, audit: &Audit) -> io::Result<()> {

@@ -103,6 +103,33 @@ async fn finds_privileged_and_owning_server_roles() {
 }
 
 #[tokio::test]
+async fn finds_helpers_and_views_that_a_tenant_could_redefine() {
+    let audited = Audited::new().await;
+    let sound = "create function me() returns text stable language sql return landlord.tenant_id();
+        create view atlas as table countries";
+    audited.accepts(sound).await;
+    audited.finds("alter function me owner to app", &["owning-role"]).await;
+    audited.finds("alter view atlas owner to app", &["owning-role"]).await;
+}
+
+#[tokio::test]
+async fn audits_the_catalogs_tenants_and_reports_its_invalid_entries() {
+    let (Audited { db, setup }, catalog) = (Audited::new().await, Database::empty().await);
+    let config = setup.more(&format!("[catalog]\nurl = \"{}\"", catalog.url("migrator"))).text();
+    let pooler = Pooler::prepare(&config);
+    pooler.command(&["tenant", "add", "hooli", "--id", "4", "--tier", "standard"]).await.success();
+    assert_eq!(findings(&config).await, [] as [Value; 0]);
+
+    db.run("create schema hooli; grant usage on schema hooli to app").await;
+    catalog.run("update landlord_catalog.tenants set schema = 'hooli'").await;
+    assert_eq!(kinds_of(&findings(&config).await), ["shared-schema"]);
+
+    catalog.run("update landlord_catalog.tenants set tier = 'gone'").await;
+    let outcome = pooler.command(&["check"]).await;
+    assert!(outcome.code == Some(1) && outcome.stdout.contains("invalid tenant hooli"), "{outcome:?}");
+}
+
+#[tokio::test]
 async fn finds_tables_without_row_security_force_or_a_policy() {
     let audited = Audited::new().await;
     audited
@@ -269,7 +296,9 @@ async fn finds_foreign_keys_without_the_tenant_column() {
         alter table lines add code text references orders (code) on delete set null deferrable";
     audited.finds(by_code, &["foreign-key-without-tenant", "unique-without-tenant"]).await;
     let kept = "select pg_get_constraintdef(oid) from pg_constraint where conname = 'lines_code_fkey'";
-    assert!(audited.db.value(kept).await.ends_with("ON DELETE SET NULL (code) DEFERRABLE"));
+    let has_lists = audited.db.cluster.major_version().await >= 15;
+    let actions = if has_lists { "ON DELETE SET NULL (code) DEFERRABLE" } else { "code) DEFERRABLE" };
+    assert!(audited.db.value(kept).await.ends_with(actions));
 
     let orphan = "create unique index global on orders (id); comment on index global is 'landlord:ignore';
         create table remarks (order_id int references orders (id))";
