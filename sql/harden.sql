@@ -4,10 +4,24 @@
 -- the caller may not take are skipped, and the last statement reports what is closed. It takes rights from
 -- PUBLIC, so from every ordinary role: members of pg_read_all_stats and pg_signal_backend keep theirs.
 
+SET search_path = pg_catalog, pg_temp;
+
 DO $$
 DECLARE
     step text;
 BEGIN
+    -- The pooler's reset must still be able to tell whether SQL has replaced one of its prepared statements.
+    IF pg_has_role((SELECT proowner FROM pg_catalog.pg_proc WHERE oid = 'pg_prepared_statement'::regproc), 'USAGE') THEN
+        IF to_regnamespace('landlord') IS NULL THEN
+            CREATE SCHEMA landlord;
+            GRANT USAGE ON SCHEMA landlord TO PUBLIC;
+        END IF;
+        CREATE OR REPLACE FUNCTION landlord.prepared_statements() RETURNS TABLE (from_sql boolean)
+            LANGUAGE plpgsql STABLE SECURITY DEFINER
+            AS 'BEGIN RETURN QUERY SELECT p.from_sql FROM pg_catalog.pg_prepared_statement() p; END';
+        GRANT EXECUTE ON FUNCTION landlord.prepared_statements() TO PUBLIC;
+    END IF;
+
     FOR step IN
         -- Other tenants' query text, and the means to interrupt them.
         SELECT format('REVOKE EXECUTE ON FUNCTION %1$s FROM PUBLIC; GRANT EXECUTE ON FUNCTION %1$s TO %2$s',

@@ -15,7 +15,8 @@ BEGIN
             FROM pg_proc WHERE pronamespace = 'landlord'::regnamespace
         )
         SELECT DISTINCT format('REVOKE ALL ON %s FROM %s CASCADE', name, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
-        FROM objects, aclexplode(acl) WHERE grantee <> owner
+        FROM objects, aclexplode(acl)
+        WHERE grantee <> owner AND pg_get_userbyid(owner) = current_user -- What hardening adds is a superuser's.
     LOOP
         EXECUTE command;
     END LOOP;

@@ -192,6 +192,7 @@ async fn hardening_closes_what_a_shared_role_exposes_and_pooling_still_works() {
     }
 
     pooler.command(&["install", "--harden", "--url", &db.url("postgres")]).await.success();
+    install(&db, &key_line("seal_key", KEY), &[]).await.success();
     let prepared = bob.prepare(VISIBLE).await.unwrap();
     for exposure in exposures {
         assert_eq!(alice.error(exposure).await.code, "42501", "{exposure}");
