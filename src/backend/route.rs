@@ -113,6 +113,11 @@ impl Route {
         !self.replicas.is_empty()
     }
 
+    /// The limits that apply on this route.
+    pub(crate) fn terms(&self) -> &Limits {
+        &self.limits
+    }
+
     pub(crate) fn limits(&self) -> Allowance {
         let (now, limits, party) = (now(), &self.limits, self.party());
         let load = self.primary.pool.lock().admission.scheduler.load_of(party.flow);

@@ -13,12 +13,14 @@ use super::target::Greeting;
 use crate::config::ServerUrl;
 use crate::net::Stream;
 use crate::seal::{SealKeys, Sealer};
-use crate::session::ServerState;
+use crate::session::{Census, ServerState};
 use crate::wire::{Header, Refusal, SqlState, read, to_server};
 
-/// The backend's pid, whether it is a standby, and the first role within reach that escapes row security.
+/// The backend's pid, whether it is a standby, the first role within reach that escapes row security, and
+/// whether the database has been hardened.
 const VETTING_SQL: &str = "\
-    SELECT pg_catalog.pg_backend_pid(), pg_catalog.pg_is_in_recovery(), r.rolname, r.rolsuper \
+    SELECT pg_catalog.pg_backend_pid(), pg_catalog.pg_is_in_recovery(), r.rolname, r.rolsuper, \
+    NOT pg_catalog.has_function_privilege('pg_catalog.pg_prepared_statement()', 'EXECUTE') \
     FROM (VALUES (1)) AS one LEFT JOIN pg_catalog.pg_roles AS r ON (r.rolsuper OR r.rolbypassrls) \
     AND pg_catalog.pg_has_role(SESSION_USER, r.oid, CASE WHEN \
     pg_catalog.current_setting('server_version_num')::pg_catalog.int4 OPERATOR(pg_catalog.<) 160000 \
@@ -72,7 +74,7 @@ impl Server {
         let answer = timeout(url.connect_timeout, ask(&mut stream, &sql)).await;
         let columns = answer.unwrap_or(Err(DialError::Timeout(url.connect_timeout)))?;
         let strange = || DialError::Protocol("a strange reply to the role check".into());
-        let [Some(pid), Some(standby), unsafe_role, superuser, binding @ ..] = &columns[..] else {
+        let [Some(pid), Some(standby), unsafe_role, superuser, Some(hardened), binding @ ..] = &columns[..] else {
             return Err(strange().into());
         };
         if required.primary && standby != "f" {
@@ -91,7 +93,7 @@ impl Server {
             (Some(_), _) => return Err(strange().into()),
         };
         let (pid, greeting) = (pid.parse().map_err(|_| strange())?, Greeting::from(parameters.as_slice()));
-        let session = ServerState::new(parameters);
+        let session = ServerState::new(&parameters, if hardened == "t" { Census::Hardened } else { Census::Catalog });
         Ok((Box::new(Self { stream, pid, canceller, seal, plans_leak: false, session }), greeting))
     }
 

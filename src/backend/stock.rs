@@ -154,7 +154,6 @@ impl Stock {
             let close = dead
                 || open > capacity
                 || idle_for >= nanos(spec.idle_timeout) && !keeps_warm
-                || idle_for >= nanos(LEFTOVER_GRACE) && idle.server.session.has_leftovers()
                 || is_old(now, idle.id, record, spec.lifetime);
             open -= usize::from(close);
             close

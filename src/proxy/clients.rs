@@ -1,19 +1,51 @@
-//! The clients that are logged in. Nothing registers here until the relay does.
+//! The registry of connected clients, through which a cancel or the console reaches each one's task.
 
-use std::time::{Instant, SystemTime};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant, SystemTime};
 
+use bytes::Bytes;
+use dashmap::DashMap;
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use subtle::ConstantTimeEq;
+use tokio::sync::Notify;
+
+use super::handshake::{Login, Protocol};
 use crate::config::DatabaseName;
 use crate::net::Peer;
+use crate::session::Reported;
 use crate::tenancy::{TenantName, UserName};
 use crate::wire::CancelKey;
 
-#[derive(Default)]
-pub(crate) struct Clients {}
+/// How long a cancel request is kept open while it is being acted on.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
 
+#[derive(Default)]
+pub(crate) struct Clients {
+    /// By the process id that each client was given.
+    entries: Arc<DashMap<i32, Arc<Entry>>>,
+    last_id: AtomicU64,
+    draining: AtomicBool,
+}
+
+/// What a client is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Activity {
+    Idle,
+    Waiting { since: Instant },
+    /// `pid` is the server's.
+    Active { pid: i32 },
+    Pinned { pid: i32, reason: &'static str },
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct ClientView {
     pub(crate) id: u64,
     pub(crate) user: UserName,
     pub(crate) database: DatabaseName,
+    /// For a service login, the tenant of its latest transaction.
     pub(crate) tenant: Option<TenantName>,
     pub(crate) peer: Peer,
     pub(crate) tls: bool,
@@ -23,27 +55,163 @@ pub(crate) struct ClientView {
     pub(crate) activity: Activity,
 }
 
-pub(crate) enum Activity {
-    Idle,
-    Waiting { since: Instant },
-    Active { pid: i32 },
-    Pinned { pid: i32, reason: &'static str },
+/// Something asked of a client's task from outside, in order of urgency.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Signal {
+    Kill = 1,
+    Cancel = 2,
+    /// Close at the next transaction boundary.
+    Drain = 4,
+}
+
+struct Entry {
+    id: u64,
+    key: CancelKey,
+    user: UserName,
+    database: DatabaseName,
+    peer: Peer,
+    tls: bool,
+    connected: SystemTime,
+    live: Mutex<Live>,
+    signals: AtomicU8,
+    waker: AtomicWaker,
+    cancel_done: Notify,
+}
+
+/// What changes while a client is connected.
+pub(super) struct Live {
+    pub(super) tenant: Option<TenantName>,
+    pub(super) activity: Activity,
+    pub(super) last_request: Instant,
+    pub(super) reported: Reported,
+}
+
+/// A client's place in the registry, until it is dropped.
+pub(super) struct Registration {
+    entry: Arc<Entry>,
+    entries: Arc<DashMap<i32, Arc<Entry>>>,
+}
+
+impl Entry {
+    fn signal(&self, signal: Signal) {
+        self.signals.fetch_or(signal as u8, Ordering::AcqRel);
+        self.waker.wake();
+    }
+
+    fn view(&self) -> ClientView {
+        let live = self.live.lock();
+        ClientView {
+            id: self.id,
+            user: self.user.clone(),
+            database: self.database.clone(),
+            tenant: live.tenant.clone(),
+            peer: self.peer,
+            tls: self.tls,
+            connected: self.connected,
+            last_request: SystemTime::now() - live.last_request.elapsed(),
+            application_name: String::from_utf8_lossy(live.reported.get("application_name").unwrap_or_default()).into(),
+            activity: live.activity,
+        }
+    }
 }
 
 impl Clients {
+    pub(super) fn register(&self, login: &Login) -> Registration {
+        let secret = match login.protocol {
+            Protocol::V3_0 => Bytes::copy_from_slice(&rand::random::<[u8; 4]>()),
+            Protocol::V3_2 => Bytes::copy_from_slice(&rand::random::<[u8; 32]>()),
+        };
+        // Above any real process id, so that none passed to pg_cancel_backend can hit a server.
+        let vacancy = loop {
+            if let dashmap::Entry::Vacant(vacancy) = self.entries.entry(rand::random_range(1 << 23..i32::MAX)) {
+                break vacancy;
+            }
+        };
+        let tenant = login.tenant.as_ref().map(|tenant| tenant.name.clone());
+        let entry = Arc::new(Entry {
+            id: self.last_id.fetch_add(1, Ordering::Relaxed) + 1,
+            key: CancelKey { pid: *vacancy.key(), secret },
+            user: login.user.name.clone(),
+            database: login.database.clone(),
+            peer: login.peer,
+            tls: login.stream.is_tls(),
+            connected: SystemTime::now(),
+            live: Mutex::new(Live { tenant, activity: Activity::Idle, last_request: Instant::now(), reported: Reported::default() }),
+            signals: AtomicU8::new(0),
+            waker: AtomicWaker::new(),
+            cancel_done: Notify::new(),
+        });
+        drop(vacancy.insert(entry.clone()));
+        if self.draining.load(Ordering::SeqCst) {
+            entry.signal(Signal::Drain);
+        }
+        Registration { entry, entries: self.entries.clone() }
+    }
+
+    /// Returns when the cancel has had its effect, for a driver takes that as leave to send its next statement.
+    pub(crate) async fn cancel(&self, key: &CancelKey) {
+        let entry = self.entries.get(&key.pid).map(|entry| entry.clone());
+        let Some(entry) = entry.filter(|entry| entry.key.secret.ct_eq(&key.secret).into()) else { return };
+        let done = entry.cancel_done.notified();
+        entry.signal(Signal::Cancel);
+        let _ = tokio::time::timeout(CANCEL_PATIENCE, done).await;
+    }
+
     pub(crate) fn list(&self) -> Vec<ClientView> {
-        Vec::new()
+        let mut views: Vec<ClientView> = self.entries.iter().map(|entry| entry.view()).collect();
+        views.sort_by_key(|view| view.id);
+        views
+    }
+
+    /// Closes the chosen clients and stops their statements. Returns how many.
+    pub(crate) fn kill(&self, chosen: impl Fn(&ClientView) -> bool) -> usize {
+        let doomed = self.entries.iter().filter(|entry| chosen(&entry.view()));
+        doomed.map(|entry| entry.signal(Signal::Kill)).count()
+    }
+
+    /// Closes every client at its next transaction boundary.
+    pub(crate) fn drain(&self) {
+        self.draining.store(true, Ordering::SeqCst);
+        self.entries.iter().for_each(|entry| entry.signal(Signal::Drain));
     }
 
     pub(crate) fn len(&self) -> usize {
-        0
+        self.entries.len()
+    }
+}
+
+impl Registration {
+    pub(super) fn key(&self) -> &CancelKey {
+        &self.entry.key
     }
 
-    pub(crate) fn kill(&self, _chosen: impl Fn(&ClientView) -> bool) -> usize {
-        0
+    pub(super) fn peer(&self) -> Peer {
+        self.entry.peer
     }
 
-    pub(crate) fn drain(&self) {}
+    pub(super) fn update(&self, change: impl FnOnce(&mut Live)) {
+        change(&mut self.entry.live.lock());
+    }
 
-    pub(crate) async fn cancel(&self, _key: &CancelKey) {}
+    /// Takes the most urgent signal.
+    pub(super) fn poll_signal(&self, cx: &Context<'_>) -> Poll<Signal> {
+        self.entry.waker.register(cx.waker());
+        let pending = self.entry.signals.load(Ordering::Acquire);
+        let found = [Signal::Kill, Signal::Cancel, Signal::Drain].into_iter().find(|&signal| pending & signal as u8 != 0);
+        let Some(signal) = found else { return Poll::Pending };
+        self.entry.signals.fetch_and(!(signal as u8), Ordering::AcqRel);
+        Poll::Ready(signal)
+    }
+
+    /// Lets those go who asked for a cancel.
+    pub(super) fn cancel_done(&self) {
+        self.entry.cancel_done.notify_waiters();
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.entries.remove(&self.entry.key.pid);
+        self.cancel_done();
+    }
 }

@@ -1,14 +1,213 @@
+//! The session core: messages in, messages out, with no socket and no clock.
+//!
+//! A [`Session`] is what one client has built up, and a [`ServerState`] is what one server connection holds.
+//! Between transactions the session reads alone, with [`Session::plan`]. For a transaction the two are joined
+//! in a [`Link`], which makes the server look like the client's private connection.
+//!
+//! One *unit* is in flight at a time: the messages up to a Sync, Query or FunctionCall. So the transaction
+//! status is always known when the next unit starts, and every transaction is admitted on its own.
 
+mod cache;
+mod context;
+mod effects;
+mod exchange;
+mod ledger;
+mod own;
+mod planning;
+mod prepared;
+mod probe;
+mod profile;
+mod replies;
+mod reported;
+mod request;
+mod requests;
+mod rewrite;
+mod settling;
+mod statements;
+#[cfg(test)]
+mod tests;
 
-/// What a server connection holds.
-pub(crate) struct ServerState;
+use std::sync::Arc;
 
-impl ServerState {
-    pub(crate) fn new(_parameters: Vec<(String, String)>) -> Self {
-        Self
+use bytes::BytesMut;
+
+use crate::statement::{Backslash, Hold};
+use crate::wire::{Refusal, Setting, Status};
+pub(crate) use exchange::{Link, Progress, ServerState, Tenure};
+pub(crate) use own::Census;
+pub(crate) use planning::{Need, Plan};
+pub(crate) use prepared::Budget;
+use prepared::{Names, Statement};
+pub(crate) use profile::Context;
+pub(crate) use reported::Reported;
+
+/// Bytes waiting to be written.
+#[derive(Default)]
+pub(crate) struct Outbox {
+    pub(crate) to_client: BytesMut,
+    pub(crate) to_server: BytesMut,
+}
+
+/// The settings that the core obeys.
+#[derive(Clone, Debug)]
+pub(crate) struct Rules {
+    /// The PostgreSQL setting that carries the tenant's id.
+    pub(crate) tenant_setting: Box<str>,
+    pub(crate) max_query_size: usize,
+    pub(crate) client_statements: Budget,
+    pub(crate) server_statements: Budget,
+    pub(crate) prepare_unnamed: bool,
+    /// Whether to remember each transaction's latest statement, for the slow-query log.
+    pub(crate) keep_text: bool,
+    /// Whether BEGIN waits in the pooler until it is known where the transaction should run.
+    pub(crate) hold_begin: bool,
+}
+
+/// How a login comes by its tenant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Binding {
+    /// It has one, for good.
+    Fixed,
+    /// It chooses one by setting the tenant's id.
+    Service,
+    /// It has none and is not held to one, as a maintenance login.
+    Free,
+}
+
+/// What the core asks of the shell in the middle of a message.
+pub(crate) trait Host {
+    /// The tenant's limits and what remains of them, as JSON.
+    fn limits(&self) -> String;
+}
+
+/// Why a client's connection must end.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum End {
+    /// The client said goodbye.
+    Terminated,
+    /// The client is to be told this.
+    Fatal(Refusal),
+    /// The server rejects a setting of the client's or the tenant's.
+    BadSetting(Refusal),
+    /// The server's last words are on their way to the client already.
+    ServerFatal,
+}
+
+impl From<crate::wire::Malformed> for End {
+    fn from(malformed: crate::wire::Malformed) -> Self {
+        Self::Fatal(Refusal::new(crate::wire::SqlState::PROTOCOL_VIOLATION, malformed.0))
+    }
+}
+
+/// Why a client keeps its server between transactions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pin {
+    Holds(Hold),
+    /// More settings than are carried from server to server.
+    Settings,
+    /// The server could not be asked what the client left.
+    Unknown,
+}
+
+impl Pin {
+    pub(crate) fn describe(self) -> &'static str {
+        match self {
+            Self::Holds(hold) => hold.describe(),
+            Self::Settings => "too many settings",
+            Self::Unknown => "unknown session state",
+        }
     }
 
-    pub(crate) fn has_leftovers(&self) -> bool {
-        false
+    /// Whether rows may lie in the session, where row-level security no longer guards them.
+    pub(crate) fn may_hold_rows(self) -> bool {
+        matches!(self, Self::Holds(Hold::TempTable | Hold::Cursor) | Self::Unknown)
+    }
+}
+
+/// What the client's statements have come to since the shell last took it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) statements: u64,
+    pub(crate) rows: u64,
+    pub(crate) errors: u64,
+}
+
+/// What one client has built up, which follows it from server to server.
+pub(crate) struct Session {
+    pub(crate) rules: Rules,
+    pub(crate) tally: Tally,
+    binding: Binding,
+    /// What the client asked for at login, which RESET returns to.
+    startup: Arc<[Setting]>,
+    /// The startup settings with the client's changes since.
+    settings: Arc<[Setting]>,
+    reported: Reported,
+    names: Names,
+    unnamed: Option<Arc<Statement>>,
+    status: Status,
+    /// The opening statements of a transaction that no server has seen yet.
+    held: Vec<Arc<Statement>>,
+    /// An extended-protocol message failed, so all up to the next Sync is dropped.
+    skipping: bool,
+    /// Bytes still to come of a message that is being dropped.
+    dropping: usize,
+    /// The tenant that a service login chose for the session.
+    chosen: Option<Box<str>>,
+    pin: Option<Pin>,
+    /// The context of the latest transaction.
+    latest: Option<Arc<Context>>,
+    /// The latest context that had a tenant.
+    last_tenant: Option<Arc<Context>>,
+    /// The latest attempt met a stale statement, so the next one parses afresh.
+    distrusts_cache: bool,
+}
+
+impl Session {
+    /// `reported` is what the client was told of its parameters at login.
+    pub(crate) fn new(rules: Rules, binding: Binding, startup: Arc<[Setting]>, reported: Reported) -> Self {
+        Self {
+            rules,
+            tally: Tally::default(),
+            binding,
+            settings: startup.clone(),
+            startup,
+            reported,
+            names: Names::default(),
+            unnamed: None,
+            status: Status::Idle,
+            held: Vec::new(),
+            skipping: false,
+            dropping: 0,
+            chosen: None,
+            pin: None,
+            latest: None,
+            last_tenant: None,
+            distrusts_cache: false,
+        }
+    }
+
+    pub(crate) fn pin(&self) -> Option<Pin> {
+        self.pin
+    }
+
+    /// The id of the tenant that the client ran as last.
+    pub(crate) fn last_tenant(&self) -> Option<&str> {
+        self.last_tenant.as_ref().map(|context| &*context.id)
+    }
+
+    /// Whether the client believes that it is inside a transaction block.
+    pub(crate) fn in_block(&self) -> bool {
+        self.status != Status::Idle
+    }
+
+    pub(crate) fn reported(&self) -> &Reported {
+        &self.reported
+    }
+
+    pub(crate) fn backslash(&self) -> Backslash {
+        match self.reported.get("standard_conforming_strings") {
+            Some(b"off") => Backslash::Escapes,
+            _ => Backslash::Literal,
+        }
     }
 }

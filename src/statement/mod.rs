@@ -1,1 +1,149 @@
+//! What kind of statement these bytes are, and what it may do to a session.
+//!
+//! This is a scanner, not a parser, and no defence: SQL can always hide an effect in a function. It tells the
+//! session where context may go and when to ask the server what changed.
 
+mod lexer;
+mod scanner;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+pub(crate) use lexer::Backslash;
+use lexer::{Lexer, Token};
+pub(crate) use scanner::scan;
+
+/// The setting through which a tenant reads its own limits.
+pub(crate) const LIMITS_SETTING: &str = "landlord.limits";
+
+/// What the scanner found in the text of one Query or Parse.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Scan {
+    pub(crate) class: Class,
+    /// What a leading BEGIN or SET TRANSACTION asks for.
+    pub(crate) access: Option<Access>,
+    pub(crate) effects: Vec<Located>,
+}
+
+/// How a text relates to transactions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    /// Queries and data changes, which run inside a transaction and never end it.
+    Plain,
+    /// A well-formed BEGIN or START TRANSACTION, with its command tag.
+    Begin(&'static str),
+    /// SET TRANSACTION or SET LOCAL.
+    SetLocal,
+    /// COMMIT or ROLLBACK, without AND CHAIN.
+    End(Ending),
+    /// Reads no rows and takes no snapshot, so that nothing which does may be put before it.
+    Control,
+    Copy,
+    /// Any other single statement. It may commit, or refuse to run in a transaction.
+    Utility,
+    /// Several statements, not all of them plain.
+    Mixed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Commit,
+    Rollback,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    ReadOnly,
+    ReadWrite,
+}
+
+/// An effect, and the statement that has it.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Located {
+    pub(crate) effect: Effect,
+    /// How many statements come before it in the text.
+    pub(crate) index: usize,
+    pub(crate) span: Range<usize>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    /// SET or `set_config`.
+    Set { name: Operand, value: Operand, scope: Scope },
+    /// RESET or SET … TO DEFAULT, with its command tag. No name means all.
+    Reset { name: Option<String>, scope: Scope, tag: &'static str },
+    /// Leaves state that cannot move to another server.
+    Holds(Hold),
+    /// May create or free such state.
+    MayHold,
+    /// May change any setting, too.
+    Opaque,
+    /// Names a prepared statement in SQL.
+    Names(Verb, Vec<u8>),
+    /// DEALLOCATE ALL or DISCARD ALL.
+    DropsStatements,
+    ReadsLimits,
+}
+
+/// An argument, as far as the text gives it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Operand {
+    Constant(Vec<u8>),
+    Parameter(u16),
+    Computed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Transaction,
+    /// Known to outlast the transaction, or not known to end with it.
+    Session,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verb {
+    Prepare,
+    Execute,
+    Deallocate,
+}
+
+/// Session state that ties a client to its server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hold {
+    TempTable,
+    Cursor,
+    AdvisoryLock,
+    Prepared,
+    Listen,
+}
+
+impl Hold {
+    pub(crate) fn describe(self) -> &'static str {
+        match self {
+            Self::TempTable => "temporary table",
+            Self::Cursor => "held cursor",
+            Self::AdvisoryLock => "advisory lock",
+            Self::Prepared => "SQL PREPARE",
+            Self::Listen => "LISTEN",
+        }
+    }
+}
+
+/// The text without its comments and with `?` for every constant, for logs.
+pub(crate) fn redact(text: &[u8], backslash: Backslash) -> String {
+    let mut lexer = Lexer::new(text, backslash);
+    let (mut redacted, mut end) = (Vec::new(), 0);
+    while let Some(token) = lexer.next() {
+        if lexer.span().start > end && end > 0 {
+            redacted.push(b' ');
+        }
+        end = lexer.span().end;
+        match token {
+            Token::Text(..) | Token::Verbatim(_) | Token::Number(_) => redacted.push(b'?'),
+            _ => redacted.extend_from_slice(&text[lexer.span()]),
+        }
+    }
+    String::from_utf8_lossy(&redacted).into_owned()
+}

@@ -68,3 +68,14 @@ pub(crate) fn parameter(after_names: &[u8], number: u16) -> Option<Option<&[u8]>
     }
     reader.value()
 }
+
+/// Whether parameter `number` of such a Bind is in binary format.
+pub(crate) fn is_binary(after_names: &[u8], number: u16) -> bool {
+    let mut reader = Reader(after_names);
+    let index = match reader.u16() {
+        Some(1) => 0,
+        Some(count) if (1..=count).contains(&number) => usize::from(number - 1),
+        _ => return false,
+    };
+    reader.take(index * 2).and_then(|_| reader.u16()) == Some(1)
+}

@@ -41,6 +41,8 @@ impl SqlState {
 /// How far a refusal reaches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Severity {
+    /// Nothing fails.
+    Warning,
     /// The statement fails and the connection stays usable.
     Error,
     /// The connection closes.
@@ -69,11 +71,12 @@ impl Refusal {
         Self { hint: Some(hint.into()), ..self }
     }
 
-    /// Appends this as an ErrorResponse.
+    /// Appends this as an ErrorResponse or NoticeResponse.
     pub(crate) fn write(&self, severity: Severity, out: &mut BytesMut) {
-        let severity = match severity {
-            Severity::Error => "ERROR",
-            Severity::Fatal => "FATAL",
+        let (tag, severity) = match severity {
+            Severity::Warning => (b'N', "WARNING"),
+            Severity::Error => (b'E', "ERROR"),
+            Severity::Fatal => (b'E', "FATAL"),
         };
         let fields = [
             (b'S', Some(severity)),
@@ -83,7 +86,7 @@ impl Refusal {
             (b'D', self.detail.as_deref()),
             (b'H', self.hint.as_deref()),
         ];
-        message(out, b'E', |out| {
+        message(out, tag, |out| {
             for (kind, text) in fields.into_iter().filter_map(|(kind, text)| Some((kind, text?))) {
                 out.put_u8(kind);
                 put_cstr(out, text);

@@ -1,0 +1,179 @@
+//! Gets a server for a transaction, or the reason why there is none.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Instant;
+
+use super::buffers::consume;
+use super::identity::Obstruction;
+use super::io::{Appetite, Event, Wires};
+use super::transaction::Outcome;
+use super::{Relay, fatal, killed};
+use crate::backend::Want;
+use crate::catalog;
+use crate::proxy::clients::{Activity, Signal};
+use crate::session::{Binding, End, Need, Pin, Tenure};
+use crate::tenancy::Tenant;
+use crate::wire::{Refusal, SqlState};
+
+/// How many servers may turn out unfit before a transaction is refused. After a restart, all idle ones are.
+const MAX_ATTEMPTS: usize = 16;
+
+/// Why a transaction did not get its server.
+enum Denied {
+    Refused(Refusal),
+    Closed(End),
+}
+
+impl From<Refusal> for Denied {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+fn cancelled() -> Refusal {
+    Refusal::new(SqlState::QUERY_CANCELED, "canceling statement due to user request")
+}
+
+/// Waits for `future` while the client can still cancel, leave or be closed.
+async fn wait<T>(wires: &mut Wires, draining: &mut bool, since: Instant, future: impl Future<Output = T>) -> Result<T, Denied> {
+    let (mut future, mut announced) = (pin!(future), false);
+    poll_fn(|cx| {
+        if let Poll::Ready(value) = future.as_mut().poll(cx) {
+            return Poll::Ready(Ok(value));
+        }
+        if !std::mem::replace(&mut announced, true) {
+            wires.registration.update(|live| live.activity = Activity::Waiting { since });
+        }
+        loop {
+            match std::task::ready!(wires.poll(None, Appetite::Sated, cx)) {
+                Event::Signal(Signal::Cancel) => {
+                    wires.registration.cancel_done();
+                    return Poll::Ready(Err(cancelled().into()));
+                }
+                Event::Signal(Signal::Kill) => return Poll::Ready(Err(Denied::Closed(killed()))),
+                Event::Signal(Signal::Drain) => *draining = true,
+                Event::ClientGone => return Poll::Ready(Err(Denied::Closed(End::Terminated))),
+                Event::Moved | Event::Deadline | Event::ServerGone => {}
+            }
+        }
+    })
+    .await
+}
+
+impl Relay {
+    /// Runs or refuses the transaction that the client's next message starts.
+    pub(super) async fn serve(&mut self, need: Need) -> Result<(), End> {
+        let asked = Instant::now();
+        if let Some(refusal) = self.identity.expiry().filter(|_| !self.session.in_block()) {
+            return Err(End::Fatal(refusal));
+        }
+        let mut refusal = None;
+        for _ in 0..MAX_ATTEMPTS {
+            refusal = match self.admit(&need, asked).await {
+                Ok(tenure) => match self.relay(tenure, asked).await? {
+                    Outcome::Done => return Ok(()),
+                    Outcome::Unfit => continue,
+                    Outcome::Cancelled => Some(cancelled()),
+                },
+                Err(Denied::Refused(refusal)) => Some(refusal),
+                Err(Denied::Closed(end)) => return Err(end),
+            };
+            break;
+        }
+        let unfit = || Refusal::new(SqlState::CONNECTION_FAILURE, "no server connection could be prepared");
+        self.refuse(&refusal.unwrap_or_else(unfit))
+    }
+
+    fn refuse(&mut self, refusal: &Refusal) -> Result<(), End> {
+        let (user, tenant) = (self.identity.user.name.as_str(), &*self.destination.context.tenant);
+        tracing::debug!(user, tenant, cause = refusal.message, "transaction refused");
+        self.destination.account.refused();
+        self.publish_rest();
+        let buffers = self.wires.buffers.get();
+        let used = self.session.refuse(&buffers.from_client, refusal, &mut buffers.out.to_client)?;
+        consume(&mut buffers.from_client, used);
+        Ok(())
+    }
+
+    /// Leaves a server in `self.lease`, charged to the transaction's tenant.
+    async fn admit(&mut self, need: &Need, asked: Instant) -> Result<Tenure, Denied> {
+        let (id, binding) = (need.tenant.as_deref(), self.identity.binding());
+        loop {
+            if !self.destination.is_current(&self.state, binding, id) {
+                self.reroute(id, asked).await?;
+            }
+            if let Some(tenant) = self.destination.tenant.as_ref().filter(|_| binding != Binding::Free) {
+                catalog::check_quota(&self.state, tenant)?;
+            }
+            if self.lease.is_some() {
+                return self.readmit(asked).await.map(|()| Tenure::Kept);
+            }
+            let checkout = self.destination.route.checkout(Want { read_only: need.read_only });
+            let lease = wait(&mut self.wires, &mut self.draining, asked, checkout).await??;
+            // The tenant may have been held or moved during the wait.
+            let still_fits = self.destination.is_current(&self.state, binding, id)
+                || self.identity.resolve(&self.state, id).is_ok_and(|destination| lease.suits(&destination.route));
+            if still_fits {
+                self.lease = Some(lease);
+                return Ok(Tenure::Fresh);
+            }
+            lease.release();
+        }
+    }
+
+    async fn reroute(&mut self, id: Option<&str>, asked: Instant) -> Result<(), Denied> {
+        loop {
+            let seen = self.state.changed.version();
+            match self.identity.resolve(&self.state, id) {
+                Ok(destination) => {
+                    if destination.context.version != self.destination.context.version {
+                        self.session.rules = self.identity.rules(&self.state.config.load(), &destination.route);
+                    }
+                    self.check_kept_rows(&destination.context.id)?;
+                    self.destination = destination;
+                    let tenant = self.destination.tenant.as_ref().map(|tenant| tenant.name.clone());
+                    self.wires.registration.update(|live| live.tenant = tenant);
+                    return Ok(());
+                }
+                Err(Obstruction::Held(tenant)) => Box::pin(self.await_release(&tenant, seen, asked)).await?,
+                Err(Obstruction::Refused(refusal)) => return Err(refusal.into()),
+                Err(Obstruction::Lapsed(refusal)) => return Err(Denied::Closed(End::Fatal(refusal))),
+            }
+        }
+    }
+
+    /// Waits while a tenant is being moved, however long that takes; the client can cancel.
+    async fn await_release(&mut self, tenant: &Tenant, seen: u64, asked: Instant) -> Result<(), Denied> {
+        // A move waits for every server of its tenant.
+        if self.lease.is_some() && *self.destination.context.tenant == *tenant.name {
+            let message = "the tenant is being moved, and this session cannot follow it";
+            return Err(Denied::Closed(fatal(SqlState::ADMIN_SHUTDOWN, message)));
+        }
+        wait(&mut self.wires, &mut self.draining, asked, self.state.changed.moved_on(seen)).await
+    }
+
+    /// A service login must not carry one tenant's rows into another's transaction.
+    pub(super) fn check_kept_rows(&self, id: &str) -> Result<(), Refusal> {
+        match self.session.pin().filter(|pin| pin.may_hold_rows()).map(Pin::describe) {
+            Some(what) if !id.is_empty() && self.session.last_tenant().is_some_and(|last| last != id) => {
+                let message = format!("cannot change tenant while the session has a {what} of another");
+                Err(Refusal::new(SqlState::INSUFFICIENT_PRIVILEGE, message))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Admits another transaction on the server that the client has kept.
+    async fn readmit(&mut self, asked: Instant) -> Result<(), Denied> {
+        let (route, Some(lease)) = (&self.destination.route, &mut self.lease) else { return Ok(()) };
+        if !lease.suits(route) && self.identity.binding() != Binding::Service {
+            return Err(Denied::Closed(fatal(SqlState::ADMIN_SHUTDOWN, "the server has changed, and this session cannot follow")));
+        }
+        if lease.session.tenant() != Some(&self.destination.context.tenant) {
+            return Ok(lease.transfer(route)?);
+        }
+        Ok(wait(&mut self.wires, &mut self.draining, asked, route.readmit()).await??)
+    }
+}

@@ -1,0 +1,68 @@
+//! The four buffers of a busy client, which it gives back when it falls idle.
+
+use std::cell::RefCell;
+
+use bytes::{Buf, BytesMut};
+
+use crate::session::Outbox;
+
+/// Past this many unsent bytes, nothing more is read from the other side.
+pub(super) const HIGH_WATER: usize = 128 * 1024;
+/// A buffer that grew past this is freed instead of being used again.
+const MAX_KEPT_CAPACITY: usize = 4 * HIGH_WATER;
+/// How many sets of buffers a thread keeps.
+const MAX_SPARES: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Buffers {
+    pub(super) from_client: BytesMut,
+    pub(super) from_server: BytesMut,
+    pub(super) out: Outbox,
+}
+
+thread_local! {
+    #[expect(clippy::vec_box, reason = "a client holds the box, so that it is one word when idle")]
+    static SPARES: RefCell<Vec<Box<Buffers>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Buffers, if the client has any at the moment.
+#[derive(Default)]
+pub(super) struct Loan(Option<Box<Buffers>>);
+
+impl Loan {
+    pub(super) fn get(&mut self) -> &mut Buffers {
+        self.0.get_or_insert_with(|| SPARES.with_borrow_mut(Vec::pop).unwrap_or_default())
+    }
+
+    /// Gives the buffers back, whatever is in them.
+    pub(super) fn discard(&mut self) {
+        self.0.iter_mut().flat_map(|buffers| buffers.each()).for_each(BytesMut::clear);
+        self.give_back_if_empty();
+    }
+
+    pub(super) fn give_back_if_empty(&mut self) {
+        let is_empty = |buffers: &mut Box<Buffers>| buffers.each().iter().all(|buffer| buffer.is_empty());
+        let Some(mut buffers) = self.0.take_if(is_empty) else { return };
+        for buffer in buffers.each() {
+            if buffer.try_reclaim(MAX_KEPT_CAPACITY) {
+                *buffer = BytesMut::new();
+            }
+        }
+        SPARES.with_borrow_mut(|spares| {
+            if spares.len() < MAX_SPARES {
+                spares.push(buffers);
+            }
+        });
+    }
+}
+
+impl Buffers {
+    fn each(&mut self) -> [&mut BytesMut; 4] {
+        [&mut self.from_client, &mut self.from_server, &mut self.out.to_client, &mut self.out.to_server]
+    }
+}
+
+/// Drops the first `count` bytes. A buffer that is used up starts again where it is warm in the cache.
+pub(super) fn consume(buffer: &mut BytesMut, count: usize) {
+    if count == buffer.len() { buffer.clear() } else { buffer.advance(count) }
+}

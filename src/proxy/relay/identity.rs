@@ -1,0 +1,162 @@
+//! Who a client is, and where its next transaction goes, by the configuration of the moment.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use crate::backend::Route;
+use crate::config::{Config, DatabaseName, PoolMode};
+use crate::session::{Binding, Budget, Context, Host, Rules};
+use crate::state::State;
+use crate::telemetry::Account;
+use crate::tenancy::{Access, Status, Tenant, User};
+use crate::wire::{Refusal, SqlState};
+
+/// What one client may have prepared. It bounds the pooler's memory; the servers' is bounded by the configuration.
+const CLIENT_STATEMENTS: Budget = Budget { count: 20_000, bytes: 64 << 20 };
+
+pub(super) struct Identity {
+    pub(super) user: Arc<User>,
+    /// False for a user that is in no directory, and so cannot be removed from one.
+    pub(super) listed: bool,
+    pub(super) database: DatabaseName,
+    /// The tenant for the whole connection, as it was at login.
+    pub(super) tenant: Option<Arc<Tenant>>,
+    pub(super) expires: Option<SystemTime>,
+}
+
+/// Where transactions go, until the tenant or the configuration changes.
+pub(super) struct Destination {
+    pub(super) route: Route,
+    pub(super) context: Arc<Context>,
+    pub(super) tenant: Option<Arc<Tenant>>,
+    pub(super) account: Arc<Account>,
+    pub(super) pool_mode: PoolMode,
+}
+
+/// Why a transaction has nowhere to go.
+pub(super) enum Obstruction {
+    /// For now, as while its tenant is moved.
+    Held(Arc<Tenant>),
+    Refused(Refusal),
+    /// The login itself has lapsed.
+    Lapsed(Refusal),
+}
+
+impl Host for Destination {
+    fn limits(&self) -> String {
+        serde_json::to_string(&self.route.limits()).unwrap_or_default()
+    }
+}
+
+impl Destination {
+    /// Whether this is still the place for the tenant with this id, or for work with no tenant chosen.
+    pub(super) fn is_current(&self, state: &State, binding: Binding, id: Option<&str>) -> bool {
+        self.context.version == state.changed.version()
+            && (binding != Binding::Service || *self.context.id == *id.unwrap_or(""))
+    }
+}
+
+fn lapsed(message: String) -> Obstruction {
+    Obstruction::Lapsed(Refusal::new(SqlState::INVALID_AUTHORIZATION, message))
+}
+
+impl Identity {
+    pub(super) fn binding(&self) -> Binding {
+        match (&self.user.access, &self.tenant) {
+            (Access::Tenant(_), _) | (Access::Service(_), Some(_)) => Binding::Fixed,
+            (Access::Service(_), None) => Binding::Service,
+            _ => Binding::Free,
+        }
+    }
+
+    pub(super) fn rules(&self, config: &Config, route: &Route) -> Rules {
+        Rules {
+            tenant_setting: config.tenant_setting.as_str().into(),
+            max_query_size: config.max_query_size,
+            client_statements: CLIENT_STATEMENTS,
+            server_statements: Budget { count: config.max_prepared_statements, bytes: config.max_prepared_bytes },
+            prepare_unnamed: config.prepare_unnamed,
+            keep_text: config.slow_query.is_some(),
+            hold_begin: self.binding() == Binding::Service || route.has_replicas(),
+        }
+    }
+
+    pub(super) fn expiry(&self) -> Option<Refusal> {
+        self.expires
+            .filter(|&expires| expires <= SystemTime::now())
+            .map(|_| Refusal::new(SqlState::INVALID_AUTHORIZATION, "the token that this connection logged in with has expired"))
+    }
+
+    /// The tenant that a transaction may run as. `id` is a service login's choice.
+    pub(super) fn tenant(&mut self, state: &State, id: Option<&str>) -> Result<Option<Arc<Tenant>>, Obstruction> {
+        let directory = state.directory.load();
+        if self.listed {
+            let name = &self.user.name;
+            let user = directory.user(name).filter(|user| user.may_use(&self.database));
+            let user = user.ok_or_else(|| lapsed(format!("user \"{name}\" may no longer use this database")))?;
+            if std::mem::discriminant(&user.access) != std::mem::discriminant(&self.user.access) {
+                return Err(lapsed(format!("user \"{name}\" has become another kind of login")));
+            }
+            // A direct user's password may have come from the userlist, and the pool logs in with it.
+            if !user.passwords.is_empty() || !matches!(user.access, Access::Direct(_)) {
+                self.user = user.clone();
+            }
+        }
+        let found = match (&self.tenant, id) {
+            // A tenant that was deleted and added again under its name is another tenant.
+            (Some(own), _) => directory.tenant(&own.name).filter(|tenant| tenant.id == own.id),
+            (None, Some(id)) => directory.tenant_by_id(id).filter(|tenant| tenant.id.as_str() == id),
+            (None, None) => return Ok(None),
+        };
+        let permitted = found.filter(|tenant| match &self.user.access {
+            Access::Tenant(name) => *name == tenant.name,
+            Access::Service(membership) => membership.allows(&tenant.name),
+            _ => true,
+        });
+        let refuse = |message| Err(Obstruction::Refused(Refusal::new(SqlState::INSUFFICIENT_PRIVILEGE, message)));
+        match permitted {
+            Some(tenant) if tenant.status == Status::Suspended && self.binding() != Binding::Free => {
+                refuse(format!("tenant \"{}\" is suspended", tenant.name))
+            }
+            Some(tenant) => Ok(Some(tenant.clone())),
+            None => refuse(format!("the tenant is unknown, or not one that user \"{}\" may act for", self.user.name)),
+        }
+    }
+
+    pub(super) fn resolve(&mut self, state: &State, id: Option<&str>) -> Result<Box<Destination>, Obstruction> {
+        // Read first, so that a change during the rest makes the result out of date.
+        let version = state.changed.version();
+        match self.tenant(state, id)? {
+            Some(tenant) if tenant.status == Status::Held => Err(Obstruction::Held(tenant)),
+            tenant => self.destination(state, tenant, version).map_err(Obstruction::Refused),
+        }
+    }
+
+    pub(super) fn destination(&self, state: &State, tenant: Option<Arc<Tenant>>, version: u64) -> Result<Box<Destination>, Refusal> {
+        let config = state.config.load();
+        let route = state.pools.route(&config, &self.database, &self.user, tenant.as_ref())?;
+        let tenanted = tenant.as_deref().filter(|_| self.binding() != Binding::Free);
+        let schema = tenant.as_ref().and_then(|tenant| tenant.placement.schema.as_ref());
+        let mut settings = tenanted.map_or_else(Vec::new, |tenant| tenant.settings.to_vec());
+        if let Some(schema) = schema.filter(|_| settings.iter().all(|setting| setting.0 != "search_path")) {
+            settings.push(("search_path".to_owned(), format!("\"{}\", public", schema.replace('"', "\"\""))));
+        }
+        let context = Context {
+            tenant: tenant.as_ref().map_or("", |tenant| tenant.name.as_str()).into(),
+            login: self.user.name.as_str().into(),
+            id: tenanted.map_or("", |tenant| tenant.id.as_str()).into(),
+            settings,
+            own_plans: schema.is_some(),
+            may_pin: route.terms().pinning,
+            version,
+        };
+        let by_database = || config.database(&self.database).map(|database| database.pool_mode);
+        Ok(Box::new(Destination {
+            route,
+            account: state.meter.account(&self.database, tenanted.map(|tenant| &tenant.name)),
+            pool_mode: self.user.pool_mode.or_else(by_database).filter(|_| context.may_pin).unwrap_or(PoolMode::Transaction),
+            context: Arc::new(context),
+            tenant,
+        }))
+    }
+}

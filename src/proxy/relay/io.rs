@@ -1,0 +1,128 @@
+//! Drives both sockets in both directions, and waits for whatever comes first.
+
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use bytes::BytesMut;
+use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio::time::Sleep;
+
+use super::buffers::{HIGH_WATER, Loan, consume};
+use crate::net::Stream;
+use crate::proxy::clients::{Registration, Signal};
+
+/// The room that a read is given at least. It grows for a peer that fills it.
+const MIN_READ: usize = 4096;
+
+pub(super) enum Event {
+    /// Bytes were read, or a full buffer has drained.
+    Moved,
+    Signal(Signal),
+    Deadline,
+    ClientGone,
+    ServerGone,
+}
+
+/// Everything about a client that can wake its task.
+pub(super) struct Wires {
+    pub(super) stream: Stream,
+    pub(super) buffers: Loan,
+    pub(super) registration: Registration,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+/// Whether the session is waiting for the rest of a message, however long the buffer is already.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Appetite {
+    Hungry,
+    Sated,
+}
+
+fn poll_fill(stream: &mut Stream, buffer: &mut BytesMut, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    buffer.reserve(MIN_READ);
+    let room = buffer.capacity() - buffer.len();
+    let count = ready!(pin!(stream.read_buf(buffer)).poll(cx))?;
+    if count == room && count < HIGH_WATER {
+        buffer.reserve(HIGH_WATER.min(4 * count));
+    }
+    Poll::Ready(if count == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) })
+}
+
+/// Writes what it can. Ready once all is out, or with an error.
+pub(super) fn poll_drain(stream: &mut Stream, buffer: &mut BytesMut, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    while !buffer.is_empty() {
+        match ready!(Pin::new(&mut *stream).poll_write(cx, buffer))? {
+            0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+            count => consume(buffer, count),
+        }
+    }
+    // TLS keeps what the socket would not take.
+    if stream.is_tls() { Pin::new(stream).poll_flush(cx) } else { Poll::Ready(Ok(())) }
+}
+
+impl Wires {
+    pub(super) fn new(stream: Stream, registration: Registration) -> Self {
+        Self { stream, buffers: Loan::default(), registration, timer: None }
+    }
+
+    /// Sets or clears the one timer.
+    pub(super) fn wake_at(&mut self, deadline: Option<Instant>) {
+        match (deadline.map(tokio::time::Instant::from_std), &mut self.timer) {
+            (None, _) => self.timer = None,
+            (Some(deadline), Some(timer)) if timer.deadline() == deadline => {}
+            (Some(deadline), Some(timer)) => timer.as_mut().reset(deadline),
+            (Some(deadline), None) => self.timer = Some(Box::pin(tokio::time::sleep_until(deadline))),
+        }
+    }
+
+    pub(super) fn poll(&mut self, mut server: Option<&mut Stream>, appetite: Appetite, cx: &mut Context<'_>) -> Poll<Event> {
+        let buffers = self.buffers.get();
+        let out = &mut buffers.out;
+        let was_full = (out.to_client.len() >= HIGH_WATER, out.to_server.len() >= HIGH_WATER);
+        // A server that stops reading has usually said why, so a failed write waits for the read to fail too.
+        if let Some(server) = &mut server
+            && let Poll::Ready(Err(_)) = poll_drain(server, &mut out.to_server, cx)
+        {
+            out.to_server.clear();
+        }
+        if let Poll::Ready(Err(_)) = poll_drain(&mut self.stream, &mut out.to_client, cx) {
+            return Poll::Ready(Event::ClientGone);
+        }
+        let is_full = (out.to_client.len() >= HIGH_WATER, out.to_server.len() >= HIGH_WATER);
+        let mut moved = was_full != is_full;
+        if let Some(server) = server.filter(|_| !is_full.0) {
+            match poll_fill(server, &mut buffers.from_server, cx) {
+                Poll::Ready(Ok(())) => moved = true,
+                Poll::Ready(Err(_)) => return Poll::Ready(Event::ServerGone),
+                Poll::Pending => {}
+            }
+        }
+        // Reading ahead is also how a client that has vanished is noticed.
+        let starved = appetite == Appetite::Hungry && is_full == (false, false) && !moved;
+        let mut heard = false;
+        if starved || buffers.from_client.len() < HIGH_WATER {
+            match poll_fill(&mut self.stream, &mut buffers.from_client, cx) {
+                Poll::Ready(Ok(())) => heard = true,
+                Poll::Ready(Err(_)) if !moved => return Poll::Ready(Event::ClientGone),
+                _ => {}
+            }
+        }
+        // A statement goes ahead of the cancel that was sent after it, but a stream of data does not.
+        if (!heard || buffers.from_client.len() >= MIN_READ)
+            && let Poll::Ready(signal) = self.registration.poll_signal(cx)
+        {
+            return Poll::Ready(Event::Signal(signal));
+        }
+        if self.timer.as_mut().is_some_and(|timer| timer.as_mut().poll(cx).is_ready()) {
+            self.timer = None;
+            return Poll::Ready(Event::Deadline);
+        }
+        if moved || heard {
+            return Poll::Ready(Event::Moved);
+        }
+        self.buffers.give_back_if_empty();
+        Poll::Pending
+    }
+}

@@ -1,0 +1,203 @@
+//! A logged-in client's task: it waits, gets a server, relays a transaction, and lets the server go.
+
+mod admission;
+mod buffers;
+mod errand;
+mod greeting;
+mod identity;
+mod io;
+mod timeouts;
+mod transaction;
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use self::buffers::{HIGH_WATER, consume};
+pub(crate) use self::greeting::Greetings;
+use self::identity::{Destination, Identity};
+use self::io::{Appetite, Event, Wires};
+use super::clients::Signal;
+use super::handshake::Login;
+use crate::auth::Seat;
+use crate::backend::{ClientSlot, Lease, Server};
+use crate::session::{End, Link, Need, Plan, Session};
+use crate::state::State;
+use crate::wire::{Refusal, Severity, SqlState, Status, to_client};
+
+/// How long a client that is being closed has to take its last bytes.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+struct Relay {
+    state: Arc<State>,
+    wires: Wires,
+    session: Session,
+    identity: Identity,
+    destination: Box<Destination>,
+    /// The server of the transaction in progress, or one that is kept between transactions.
+    lease: Option<Lease>,
+    /// Bytes from and to the client that have not been metered yet.
+    traffic: (u64, u64),
+    draining: bool,
+    _places: (ClientSlot, Option<Seat>),
+}
+
+fn fatal(code: SqlState, message: &str) -> End {
+    End::Fatal(Refusal::new(code, message))
+}
+
+fn killed() -> End {
+    fatal(SqlState::ADMIN_SHUTDOWN, "terminating connection due to administrator command")
+}
+
+fn server_lost() -> End {
+    fatal(SqlState::CONNECTION_FAILURE, "the connection to the server was lost")
+}
+
+/// Serves a client to the end of its connection. Only what an idle client needs stays in this future.
+pub(crate) fn run(state: Arc<State>, login: Login) -> impl Future<Output = ()> {
+    let opening = Box::pin(Relay::open(state, login));
+    async move {
+        let Some(mut relay) = opening.await else { return };
+        let end = loop {
+            let outcome = match relay.await_work().await {
+                Ok(need) => Box::pin(relay.serve(need)).await,
+                Err(end) => Err(end),
+            };
+            if let Err(end) = outcome {
+                break end;
+            }
+        };
+        Box::pin(relay.close(end)).await;
+    }
+}
+
+impl Relay {
+    async fn open(state: Arc<State>, login: Login) -> Option<Box<Self>> {
+        let registration = state.clients.register(&login);
+        let Login { mut stream, mut pending, early, user, listed, database, tenant, settings, expires, seat, .. } = login;
+        let identity = Identity { user, listed, database, tenant, expires };
+        let greeted = async {
+            // No version, so that the first transaction looks at the tenant's status.
+            let destination = identity.destination(&state, identity.tenant.clone(), 0)?;
+            let slot = destination.route.enter()?;
+            let rules = identity.rules(&state.config.load(), &destination.route);
+            let opening = state.greetings.open(&destination, &rules, settings).await?;
+            Ok::<_, Refusal>((destination, slot, Session::new(rules, identity.binding(), opening.settings, opening.reported)))
+        };
+        let (destination, slot, session) = match greeted.await {
+            Ok(parts) => parts,
+            Err(refusal) => {
+                let tenant = identity.tenant.as_ref().map(|tenant| tenant.name.as_str());
+                tracing::warn!(user = identity.user.name.as_str(), tenant, cause = refusal.message, "login refused");
+                refusal.write(Severity::Fatal, &mut pending);
+                let _ = tokio::time::timeout(FAREWELL, stream.send(&pending)).await;
+                return None;
+            }
+        };
+        registration.update(|live| live.reported = session.reported().clone());
+        let mut wires = Wires::new(stream, registration);
+        let buffers = wires.buffers.get();
+        buffers.from_client.extend_from_slice(&early);
+        let out = &mut buffers.out.to_client;
+        out.extend_from_slice(&pending);
+        session.reported().announce(&Default::default(), out);
+        to_client::backend_key(out, wires.registration.key());
+        to_client::ready(out, Status::Idle);
+        let (lease, traffic, draining) = (None, (0, 0), false);
+        Some(Box::new(Self { state, wires, session, identity, destination, lease, traffic, draining, _places: (slot, seat) }))
+    }
+
+    /// Answers what needs no server, until something does.
+    async fn await_work(&mut self) -> Result<Need, End> {
+        let mut deadline = self.idle_deadline();
+        loop {
+            if let Some(need) = self.plan()? {
+                self.wires.wake_at(None);
+                return Ok(need);
+            }
+            if self.draining && !self.session.in_block() {
+                return Err(fatal(SqlState::ADMIN_SHUTDOWN, "the pooler is shutting down"));
+            }
+            self.wires.wake_at(deadline);
+            let mut server = self.lease.as_mut().map(|lease| &mut lease.stream);
+            match poll_fn(|cx| self.wires.poll(server.as_deref_mut(), Appetite::Hungry, cx)).await {
+                Event::Moved => deadline = self.idle_deadline(),
+                Event::Signal(Signal::Cancel) => self.wires.registration.cancel_done(),
+                Event::Signal(Signal::Drain) => self.draining = true,
+                Event::Signal(Signal::Kill) => return Err(killed()),
+                Event::Deadline => {
+                    let idle = || Refusal::new(SqlState::IDLE_SESSION_TIMEOUT, "terminating connection due to client_idle_timeout");
+                    return Err(End::Fatal(self.identity.expiry().unwrap_or_else(idle)));
+                }
+                Event::ClientGone => return Err(End::Terminated),
+                Event::ServerGone => return Err(server_lost()),
+            }
+        }
+    }
+
+    fn plan(&mut self) -> Result<Option<Need>, End> {
+        let buffers = self.wires.buffers.get();
+        // A server that is kept may send notifications, or its last words.
+        if let Some(lease) = self.lease.as_mut().filter(|_| !buffers.from_server.is_empty()) {
+            let Server { session: server, .. } = &mut **lease;
+            let mut link = Link { session: &mut self.session, server, out: &mut buffers.out, host: &*self.destination };
+            let used = link.server_data(&buffers.from_server)?;
+            consume(&mut buffers.from_server, used);
+        }
+        if buffers.from_client.is_empty() || buffers.out.to_client.len() >= HIGH_WATER {
+            return Ok(None);
+        }
+        let before = buffers.out.to_client.len();
+        let (used, plan) = self.session.plan(&buffers.from_client, &mut buffers.out.to_client)?;
+        consume(&mut buffers.from_client, used);
+        self.traffic.0 += used as u64;
+        self.traffic.1 += (buffers.out.to_client.len() - before) as u64;
+        Ok(match plan {
+            // A client that never pauses is closed between two of its transactions too.
+            Plan::Server(need) if !self.draining || self.session.in_block() => Some(need),
+            _ => None,
+        })
+    }
+
+    fn idle_deadline(&self) -> Option<Instant> {
+        // A second late, so that the wall clock agrees that the token has expired.
+        let left = |expires: SystemTime| expires.duration_since(SystemTime::now()).unwrap_or_default() + Duration::from_secs(1);
+        let limits = [self.state.config.load().client_idle_timeout, self.identity.expires.map(left)];
+        Instant::checked_add(&limits.iter().any(Option::is_some).then(Instant::now)?, limits.into_iter().flatten().min()?)
+    }
+
+    async fn close(self: Box<Self>, end: End) {
+        let Self { mut wires, mut session, identity, destination, lease, _places: places, .. } = *self;
+        let buffers = wires.buffers.get();
+        let (user, tenant, peer) = (identity.user.name.as_str(), &*destination.context.tenant, wires.registration.peer());
+        match &end {
+            End::Fatal(refusal) | End::BadSetting(refusal) => {
+                tracing::warn!(user, tenant, %peer, cause = refusal.message, "client closed");
+                if lease.as_ref().is_none_or(|lease| !lease.session.is_mid_reply()) {
+                    refusal.write(Severity::Fatal, &mut buffers.out.to_client);
+                }
+            }
+            End::ServerFatal => tracing::warn!(user, tenant, %peer, "client closed by its server"),
+            End::Terminated => tracing::debug!(user, tenant, %peer, "client left"),
+        }
+        let is_quiet = buffers.from_server.is_empty() && buffers.out.to_server.is_empty() && end != End::ServerFatal;
+        let last_words = buffers.out.to_client.split();
+        let farewell = async move {
+            drop(places);
+            if !last_words.is_empty() {
+                let _ = tokio::time::timeout(FAREWELL, wires.stream.send(&last_words)).await;
+            }
+            wires.buffers.discard();
+            drop(wires);
+        };
+        let clean_up = async {
+            let Some(mut lease) = lease else { return };
+            match errand::run(&mut session, &mut lease, &*destination, |link| is_quiet && link.clean_up()).await {
+                Ok(()) => lease.release(),
+                Err(_) => lease.abandon().await,
+            }
+        };
+        tokio::join!(farewell, clean_up);
+    }
+}

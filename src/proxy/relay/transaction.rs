@@ -1,0 +1,262 @@
+//! Relays one transaction between a client and the server that it was given.
+
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::Instant;
+
+use futures_util::future::BoxFuture;
+
+use super::buffers::{HIGH_WATER, consume};
+use super::identity::Obstruction;
+use super::io::{Appetite, Event};
+use super::timeouts::{Clocks, Expiry};
+use super::{Relay, killed, server_lost};
+use crate::backend::Server;
+use crate::config::PoolMode;
+use crate::proxy::clients::{Activity, Signal};
+use crate::seal::Sealer;
+use crate::session::{End, Link, Pin, Progress, Tenure};
+use crate::statement;
+use crate::telemetry::Usage;
+use crate::wire::{Refusal, SqlState};
+
+pub(super) enum Outcome {
+    Done,
+    /// The server was closed before anything of the client's ran.
+    Unfit,
+    /// The same, because the client cancelled.
+    Cancelled,
+}
+
+/// What the shell keeps for the length of one transaction.
+struct Flight {
+    /// How much of the client's buffer the session has taken, and may want again.
+    taken: usize,
+    clocks: Clocks,
+    /// A cancel on its way to the server, which tells whether it arrived.
+    cancel: Option<BoxFuture<'static, bool>>,
+    cancelled: bool,
+    /// The version of the configuration that the tenant was last checked against.
+    checked: u64,
+}
+
+fn sealing<'a>(sealer: &'a Option<Sealer>, id: &'a str) -> impl FnOnce(&mut String) + 'a {
+    move |seal| seal.extend(sealer.as_ref().map(|sealer| sealer.seal(id)).as_ref().map(|seal| seal.as_str()))
+}
+
+impl Relay {
+    /// Calls `act` with the session joined to its server, and the server's sealer.
+    fn link<T>(&mut self, act: impl FnOnce(&mut Link<'_>, &Option<Sealer>) -> T) -> Result<T, End> {
+        let Server { session: server, seal, .. } = &mut **self.lease.as_mut().ok_or_else(server_lost)?;
+        let out = &mut self.wires.buffers.get().out;
+        Ok(act(&mut Link { session: &mut self.session, server, out, host: &*self.destination }, seal))
+    }
+
+    fn server(&mut self) -> Result<&mut Server, End> {
+        self.lease.as_deref_mut().ok_or_else(server_lost)
+    }
+
+    pub(super) async fn relay(&mut self, tenure: Tenure, asked: Instant) -> Result<Outcome, End> {
+        let (began, context) = (Instant::now(), self.destination.context.clone());
+        let &mut Server { pid, plans_leak, .. } = self.server()?;
+        self.wires.registration.update(|live| (live.activity, live.last_request) = (Activity::Active { pid }, asked));
+        self.link(|link, sealer| link.attach(&context, tenure, plans_leak, sealing(sealer, &context.id)))?;
+        let mut flight = Flight { taken: 0, clocks: Clocks::new(began), cancel: None, cancelled: false, checked: context.version };
+        let ended = self.pump(&mut flight).await;
+        self.wires.wake_at(None);
+        self.meter(asked, began);
+        // A cancel that is still on its way must not meet the server's next client.
+        if flight.cancel.is_some() && ended.is_err() {
+            self.server()?.session.condemn();
+        }
+        ended?;
+        let server = &self.server()?.session;
+        let (unfit, condemned) = (*server.progress() == Progress::Retry, server.is_condemned());
+        let buffers = self.wires.buffers.get();
+        let keeps = self.session.pin().is_some() || self.destination.pool_mode == PoolMode::Session;
+        if condemned && self.session.pin().is_some() {
+            return Err(server_lost());
+        } else if condemned || !keeps && !(buffers.from_server.is_empty() && buffers.out.to_server.is_empty()) {
+            buffers.from_server.clear();
+            buffers.out.to_server.clear();
+            tracing::debug!(pid, tenant = &*context.tenant, "server discarded");
+            self.lease = None;
+        } else if !keeps && let Some(lease) = self.lease.take() {
+            lease.release();
+        }
+        self.publish_rest();
+        Ok(match (unfit, flight.cancelled) {
+            (false, _) => Outcome::Done,
+            (true, false) => Outcome::Unfit,
+            (true, true) => Outcome::Cancelled,
+        })
+    }
+
+    /// Shows the console what the client does between transactions.
+    pub(super) fn publish_rest(&mut self) {
+        let reason = self.session.pin().map_or("session pooling", Pin::describe);
+        let activity = self.lease.as_ref().map_or(Activity::Idle, |lease| Activity::Pinned { pid: lease.pid, reason });
+        self.wires.registration.update(|live| {
+            live.activity = activity;
+            live.reported.clone_from(self.session.reported());
+        });
+    }
+
+    async fn pump(&mut self, flight: &mut Flight) -> Result<(), End> {
+        loop {
+            self.recheck_tenant(flight)?;
+            self.exchange(flight)?;
+            let Some(lease) = &mut self.lease else { return Err(server_lost()) };
+            let Server { stream, session: server, .. } = &mut **lease;
+            match server.progress() {
+                Progress::Wants(id) => {
+                    let id = id.clone();
+                    self.switch_tenant(&id)?;
+                    continue;
+                }
+                Progress::Done | Progress::Retry if flight.cancel.is_none() => return Ok(()),
+                _ => {}
+            }
+            let ended = self.session.tally.statements + self.session.tally.errors;
+            self.wires.wake_at(flight.clocks.deadline(server, ended, self.destination.route.terms()));
+            let appetite = if server.takes_input() && flight.cancel.is_none() { Appetite::Hungry } else { Appetite::Sated };
+            let event = poll_fn(|cx| {
+                if let Some(Poll::Ready(arrived)) = flight.cancel.as_mut().map(|cancel| cancel.as_mut().poll(cx)) {
+                    flight.cancel = None;
+                    self.wires.registration.cancel_done();
+                    if !arrived {
+                        server.condemn();
+                    }
+                    return Poll::Ready(Event::Moved);
+                }
+                self.wires.poll(Some(stream), appetite, cx)
+            });
+            match event.await {
+                Event::Moved => {}
+                Event::Signal(Signal::Cancel) => self.cancel(flight)?,
+                Event::Signal(Signal::Drain) => self.draining = true,
+                Event::Signal(Signal::Kill) => return Err(killed()),
+                Event::Deadline => self.time_out(flight)?,
+                Event::ClientGone => return Err(End::Terminated),
+                Event::ServerGone => return Err(server_lost()),
+            }
+        }
+    }
+
+    /// Gives the session what has arrived from either side.
+    fn exchange(&mut self, flight: &mut Flight) -> Result<(), End> {
+        let Server { session: server, .. } = &mut **self.lease.as_mut().ok_or_else(server_lost)?;
+        let buffers = self.wires.buffers.get();
+        let unsent = buffers.out.to_client.len();
+        let mut link = Link { session: &mut self.session, server, out: &mut buffers.out, host: &*self.destination };
+        if !buffers.from_server.is_empty() {
+            let used = link.server_data(&buffers.from_server)?;
+            consume(&mut buffers.from_server, used);
+        }
+        // A cancel is meant for the statement before, so no new one is sent beside it.
+        if flight.cancel.is_none() && link.out.to_server.len() < HIGH_WATER && link.out.to_client.len() < HIGH_WATER {
+            flight.taken += link.client_data(&buffers.from_client[flight.taken..])?;
+        }
+        self.traffic.1 += (link.out.to_client.len() - unsent) as u64;
+        if !server.may_retry() {
+            self.traffic.0 += flight.taken as u64;
+            consume(&mut buffers.from_client, std::mem::take(&mut flight.taken));
+        }
+        Ok(())
+    }
+
+    fn cancel(&mut self, flight: &mut Flight) -> Result<(), End> {
+        let server = self.server()?;
+        if flight.cancel.is_none() && server.session.can_cancel() {
+            let canceller = server.canceller.clone();
+            flight.cancel = Some(Box::pin(async move { canceller.cancel().await.is_ok() }));
+            flight.cancelled = true;
+        } else if flight.cancel.is_none() {
+            self.wires.registration.cancel_done();
+        }
+        Ok(())
+    }
+
+    fn time_out(&mut self, flight: &mut Flight) -> Result<(), End> {
+        match flight.clocks.expire() {
+            Some(Expiry::Park) if self.server()?.session.can_park() => self.link(|link, _| link.park()),
+            Some(Expiry::Cancel(reason)) => {
+                self.server()?.session.explain_cancel(reason);
+                self.cancel(flight)
+            }
+            Some(Expiry::Close(refusal)) => Err(End::Fatal(refusal)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails an open transaction whose tenant has been suspended or taken from the user.
+    fn recheck_tenant(&mut self, flight: &mut Flight) -> Result<(), End> {
+        let version = self.state.changed.version();
+        if flight.checked >= version || !self.session.in_block() {
+            return Ok(());
+        }
+        flight.checked = version;
+        let id = Some(&*self.destination.context.id).filter(|id| !id.is_empty());
+        match self.identity.tenant(&self.state, id) {
+            Err(Obstruction::Refused(refusal)) if *self.server()?.session.progress() == Progress::Open => {
+                flight.checked = u64::MAX;
+                self.link(|link, _| link.refuse_next(refusal))
+            }
+            Err(Obstruction::Lapsed(refusal)) => Err(End::Fatal(refusal)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Charges a running transaction to the tenant that it has just chosen, or refuses the choice.
+    fn switch_tenant(&mut self, id: &str) -> Result<(), End> {
+        let switched = match self.identity.resolve(&self.state, Some(id)) {
+            Ok(destination) => self.check_kept_rows(id).and_then(|()| {
+                let transferred = self.lease.as_mut().map(|lease| lease.transfer(&destination.route));
+                transferred.transpose().map(|_| destination)
+            }),
+            Err(Obstruction::Held(tenant)) => {
+                let message = format!("tenant \"{}\" is being moved", tenant.name);
+                let hint = "Choose the tenant in the first statement of the transaction, which then waits.";
+                Err(Refusal::new(SqlState::TOO_MANY_CONNECTIONS, message).with_hint(hint))
+            }
+            Err(Obstruction::Refused(refusal)) => Err(refusal),
+            Err(Obstruction::Lapsed(refusal)) => return Err(End::Fatal(refusal)),
+        };
+        match switched {
+            Ok(destination) => {
+                let (context, tenant) = (destination.context.clone(), destination.tenant.as_ref().map(|tenant| tenant.name.clone()));
+                self.destination = destination;
+                self.wires.registration.update(|live| live.tenant = tenant);
+                self.link(|link, sealer| link.retarget(&context, sealing(sealer, &context.id)))
+            }
+            Err(refusal) => self.link(|link, _| link.refuse_next(refusal)),
+        }
+    }
+
+    fn meter(&mut self, asked: Instant, began: Instant) {
+        let (now, tally) = (Instant::now(), std::mem::take(&mut self.session.tally));
+        let Some(server) = self.lease.as_ref().map(|lease| &lease.session) else { return };
+        let (bytes_in, bytes_out) = std::mem::take(&mut self.traffic);
+        let server_time = now - began;
+        self.destination.account.record(&Usage {
+            transactions: u64::from(server.has_run() && *server.progress() != Progress::Retry),
+            statements: tally.statements,
+            rows: tally.rows,
+            bytes_in,
+            bytes_out,
+            errors: tally.errors,
+            server_time,
+            wait_time: began - asked,
+            latency: now - asked,
+        });
+        if self.session.rules.keep_text && server.has_run() && self.state.config.load().slow_query.is_some_and(|limit| server_time >= limit) {
+            tracing::warn!(
+                user = self.identity.user.name.as_str(),
+                tenant = &*self.destination.context.tenant,
+                duration_ms = server_time.as_millis() as u64,
+                statement = statement::redact(server.latest_text(), self.session.backslash()),
+                "slow query"
+            );
+        }
+    }
+}

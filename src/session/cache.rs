@@ -1,0 +1,130 @@
+//! The statements that are prepared on one server, under names of the pooler's own.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::prepared::{Budget, Statement};
+use super::profile::PlanScope;
+
+/// Every statement and portal that the pooler names starts with this.
+pub(super) const PREFIX: &[u8] = b"landlord_";
+
+/// How many texts are remembered in order to tell a repeated unnamed statement from a single one.
+const MAX_SEEN: usize = 1024;
+
+/// The prefix and a serial number in hex.
+#[derive(Clone, Copy)]
+pub(super) struct ServerName([u8; PREFIX.len() + 12]);
+
+impl ServerName {
+    pub(super) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+struct Cached {
+    statement: Arc<Statement>,
+    scope: PlanScope,
+    sharing: Sharing,
+    name: ServerName,
+    used: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sharing {
+    Scope,
+    /// Parsed while settings were changing, so it serves only the Parse that made it.
+    Private,
+}
+
+#[derive(Default)]
+pub(super) struct Cache {
+    /// The hash only finds an entry; the text, types and scope decide whether it fits.
+    entries: HashMap<u64, Cached>,
+    bytes: usize,
+    clock: u64,
+    seen: HashSet<u64>,
+    /// Statements that the server still has, to be closed ahead of the next message.
+    pub(super) strays: Vec<Box<[u8]>>,
+}
+
+impl Cache {
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// The server's name for a statement that gives what `statement` gave when its client prepared it.
+    pub(super) fn find(&mut self, statement: &Arc<Statement>, scope: &PlanScope) -> Option<ServerName> {
+        let cached = self.entries.get_mut(&(statement.hash ^ scope.hash()))?;
+        let alike = || {
+            cached.sharing == Sharing::Scope
+                && cached.statement.definition == statement.definition
+                && cached.statement.shape.get() == statement.shape.get()
+        };
+        if cached.scope != *scope || !(Arc::ptr_eq(&cached.statement, statement) || alike()) {
+            return None;
+        }
+        self.clock += 1;
+        cached.used = self.clock;
+        Some(cached.name)
+    }
+
+    /// A statement with this definition, whoever prepared it.
+    pub(super) fn shared(&self, hash: u64, definition: &[u8], scope: &PlanScope) -> Option<&Arc<Statement>> {
+        let cached = self.entries.get(&(hash ^ scope.hash()))?;
+        (cached.sharing == Sharing::Scope && cached.scope == *scope && *cached.statement.definition == *definition)
+            .then_some(&cached.statement)
+    }
+
+    /// Whether this text has come by before.
+    pub(super) fn has_seen(&mut self, hash: u64) -> bool {
+        if self.seen.len() >= MAX_SEEN {
+            self.seen.clear();
+        }
+        !self.seen.insert(hash)
+    }
+
+    pub(super) fn next_name(&mut self) -> ServerName {
+        self.clock += 1;
+        let mut name = [0; PREFIX.len() + 12];
+        let (prefix, digits) = name.split_at_mut(PREFIX.len());
+        prefix.copy_from_slice(PREFIX);
+        for (place, digit) in digits.iter_mut().rev().enumerate() {
+            *digit = b"0123456789abcdef"[(self.clock >> (4 * place)) as usize & 15];
+        }
+        ServerName(name)
+    }
+
+    /// Makes room for a statement that is about to be parsed, and names it.
+    pub(super) fn insert(&mut self, statement: &Arc<Statement>, scope: &PlanScope, sharing: Sharing, budget: Budget) -> ServerName {
+        let key = statement.hash ^ scope.hash();
+        self.evict_key(key);
+        while self.entries.len() >= budget.count || self.bytes + statement.definition.len() > budget.bytes {
+            let Some((&oldest, _)) = self.entries.iter().min_by_key(|entry| entry.1.used) else { break };
+            self.evict_key(oldest);
+        }
+        let name = self.next_name();
+        self.bytes += statement.definition.len();
+        let cached = Cached { statement: statement.clone(), scope: scope.clone(), sharing, name, used: self.clock };
+        self.entries.insert(key, cached);
+        name
+    }
+
+    /// Closing a statement that the server lacks is no error, so this also serves for a Parse that failed.
+    pub(super) fn evict(&mut self, statement: &Statement, scope: &PlanScope) {
+        self.evict_key(statement.hash ^ scope.hash());
+    }
+
+    fn evict_key(&mut self, key: u64) {
+        if let Some(cached) = self.entries.remove(&key) {
+            self.bytes -= cached.statement.definition.len();
+            self.strays.push(cached.name.as_bytes().into());
+        }
+    }
+
+    /// The server has dropped all its statements.
+    pub(super) fn clear(&mut self) {
+        *self = Self { clock: self.clock, ..Self::default() };
+    }
+}

@@ -1,0 +1,168 @@
+//! Puts the tenant in place, and clears away whoever came before.
+//!
+//! A handover resets a server and sets the context for its session, so that it outlasts a COMMIT or a
+//! savepoint in the middle of a unit. Each transaction then sets it again, in case a function changed it. All
+//! of this goes ahead of the client's message with no Sync between, so a failure skips that message.
+
+use std::sync::Arc;
+
+use super::cache::PREFIX;
+use super::exchange::{Link, Progress, Stage, Tenure, Unnamed};
+use super::ledger::{Fate, Note, Reply};
+use super::own::{GUARD, Own};
+use super::profile::{Context, Profile, lookup};
+use super::Binding;
+use crate::statement::{Class, Scope};
+use crate::wire::{Status, to_server};
+
+/// Which portal the pooler's statements run in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Portal {
+    /// The client has none, or is about to replace it.
+    Unnamed,
+    Own,
+}
+
+fn is_local(scope: Scope) -> &'static [u8] {
+    if scope == Scope::Transaction { &[1] } else { &[0] }
+}
+
+impl Link<'_> {
+    /// Runs one of the pooler's statements, and gives its result this note.
+    pub(super) fn run_own(&mut self, own: Own, parameters: &[&[u8]], portal: Portal, fate: Fate, note: Note) {
+        self.prepare_own(own, fate);
+        self.run_named(&own.name(), parameters, portal, fate, note);
+    }
+
+    pub(super) fn run_named(&mut self, name: &[u8], parameters: &[&[u8]], portal: Portal, fate: Fate, note: Note) {
+        let portal_name = if portal == Portal::Own { PREFIX } else { b"" };
+        to_server::run(&mut self.out.to_server, portal_name, name, parameters);
+        self.expect(Reply::Ack, fate, Note::None);
+        self.expect(Reply::Result, fate, note);
+        if portal == Portal::Own {
+            to_server::about(&mut self.out.to_server, b'C', b'P', portal_name);
+            self.expect(Reply::Ack, fate, Note::None);
+        }
+    }
+
+    fn prepare_own(&mut self, own: Own, fate: Fate) {
+        if self.server.own.insert(own) {
+            to_server::parse_text(&mut self.out.to_server, &own.name(), &self.server.census.fill(own.text()));
+            self.expect(Reply::Ack, fate, Note::Own(own));
+        }
+    }
+
+    fn step(&mut self, own: Own, fate: Fate) {
+        self.run_own(own, &[], Portal::Unnamed, fate, Note::None);
+    }
+
+    /// Hands the server over to this client, if it was set up for another.
+    pub(super) fn freshen(&mut self) {
+        if !std::mem::take(&mut self.server.exchange.stale) {
+            return;
+        }
+        let Some(profile) = self.server.profile.clone() else { return };
+        self.close_strays(Fate::Handover);
+        self.step(Own::Begin, Fate::Handover);
+        self.step(Own::ResetAll, Fate::Handover);
+        // Functions keep plans of their own, which may have a tenant baked in as well.
+        if self.server.plans_leak {
+            self.step(Own::DiscardPlans, Fate::Handover);
+        }
+        let mut application = "";
+        if self.server.exchange.tenure == Tenure::Fresh {
+            for own in [Own::CloseAll, Own::Unlisten, Own::DiscardTemp, Own::DiscardSequences] {
+                self.step(own, Fate::Handover);
+            }
+            application = lookup(&profile.settings, "application_name").filter(|name| name.is_ascii()).unwrap_or("");
+            self.guard(&profile, application);
+        } else {
+            self.set("role", "none", Scope::Session, Portal::Unnamed, Fate::Handover);
+            self.set_context(Scope::Session, Portal::Unnamed, Fate::Handover);
+        }
+        for (name, value) in profile.all_settings() {
+            if name != "application_name" || application.is_empty() {
+                self.set(name, value, Scope::Session, Portal::Unnamed, Fate::Handover);
+            }
+        }
+        self.step(Own::Commit, Fate::Handover);
+        self.server.applied = Some(profile);
+        self.server.exchange.in_context = true;
+    }
+
+    fn guard(&mut self, profile: &Profile, application: &str) {
+        if !matches!(self.server.unnamed, Unnamed::Guard) {
+            to_server::parse_text(&mut self.out.to_server, b"", &self.server.census.fill(GUARD));
+            self.expect(Reply::Ack, Fate::Handover, Note::ServerUnnamed);
+            self.server.unnamed = Unnamed::Guard;
+        }
+        let statements = ((self.server.own.len() + self.server.cache.len()) as i64).to_be_bytes();
+        let setting = self.session.rules.tenant_setting.as_bytes();
+        let parameters = [&statements, setting, profile.id().as_bytes(), self.server.seal.as_bytes(), application.as_bytes()];
+        to_server::run(&mut self.out.to_server, b"", b"", &parameters);
+        self.expect(Reply::Ack, Fate::Handover, Note::None);
+        self.expect(Reply::Result, Fate::Handover, Note::None);
+    }
+
+    pub(super) fn set(&mut self, name: &str, value: &str, scope: Scope, portal: Portal, fate: Fate) {
+        self.run_own(Own::Set, &[name.as_bytes(), value.as_bytes(), is_local(scope)], portal, fate, Note::Setting);
+    }
+
+    pub(super) fn set_context(&mut self, scope: Scope, portal: Portal, fate: Fate) {
+        let (seal, setting) = (std::mem::take(&mut self.server.seal), std::mem::take(&mut self.session.rules.tenant_setting));
+        let profile = self.server.profile.take();
+        let id = profile.as_ref().map_or("", Profile::id);
+        let parameters = [setting.as_bytes(), id.as_bytes(), is_local(scope), seal.as_bytes()];
+        let (own, count) = if seal.is_empty() { (Own::Context, 3) } else { (Own::SealedContext, 4) };
+        self.run_own(own, &parameters[..count], portal, fate, Note::None);
+        (self.server.seal, self.session.rules.tenant_setting, self.server.profile) = (seal, setting, profile);
+    }
+
+    /// Runs `send` so that a statement of this class, put after it, still starts its own transaction.
+    /// Returns false, and sends nothing, where that cannot be done.
+    pub(super) fn ahead_of(&mut self, class: Class, portal: Option<Portal>, send: impl FnOnce(&mut Self, Scope, Portal)) -> bool {
+        let exchange = &self.server.exchange;
+        let alone = !exchange.in_block && exchange.stage != Stage::Running;
+        match (class, portal) {
+            (Class::Begin(_) | Class::SetLocal | Class::End(_) | Class::Control, _) => return false,
+            _ if self.session.status == Status::Failed => return false,
+            (Class::Plain, Some(portal)) => send(self, Scope::Transaction, portal),
+            (Class::Plain | Class::Copy | Class::Utility, _) if exchange.in_block => {
+                send(self, Scope::Transaction, portal.unwrap_or(Portal::Unnamed));
+            }
+            // VACUUM allows nothing before it in its transaction, and PostgreSQL 18 would not commit a Query.
+            _ if alone => {
+                self.server.exchange.opened_block = true;
+                self.step(Own::Begin, Fate::Context);
+                send(self, Scope::Session, Portal::Unnamed);
+                self.step(Own::Commit, Fate::Context);
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// Sets the context for the transaction, once, ahead of the first statement that can read rows. `portal`
+    /// is given for a Bind, and absent for a Query or FunctionCall.
+    pub(super) fn enter_context(&mut self, class: Class, portal: Option<Portal>) {
+        if !self.server.exchange.in_context && self.session.binding != Binding::Free {
+            let send = |link: &mut Self, scope, portal| link.set_context(scope, portal, Fate::Context);
+            self.server.exchange.in_context = self.ahead_of(class, portal, send);
+        }
+    }
+
+    /// Gives a transaction that began without a tenant the one that it has now chosen.
+    pub(crate) fn retarget(&mut self, context: &Arc<Context>, seal: impl FnOnce(&mut String)) {
+        let profile = Profile { context: context.clone(), settings: self.session.settings.clone(), names_tenant: false };
+        self.adopt(profile.clone(), seal);
+        self.server.exchange.progress = Progress::Open;
+        if self.session.status == Status::Failed {
+            return;
+        }
+        self.set_context(Scope::Transaction, Portal::Own, Fate::Swallow);
+        for (name, value) in context.settings.iter().filter(|setting| lookup(&profile.settings, &setting.0).is_none()) {
+            self.set(name, value, Scope::Transaction, Portal::Own, Fate::Swallow);
+        }
+        self.server.exchange.in_context = true;
+    }
+}

@@ -1,0 +1,192 @@
+//! Judges what a statement would do to the session, and notes what to ask the server afterwards.
+
+use std::borrow::Cow;
+
+use super::context::Portal;
+use super::exchange::Link;
+use super::ledger::Fate;
+use super::profile::{layered, lookup};
+use super::{Binding, Session};
+use crate::seal;
+use crate::statement::{Class, Effect, LIMITS_SETTING, Located, Operand, Scan, Scope, Verb};
+use crate::wire::{Refusal, Setting, SqlState, read};
+
+/// The parameters of a Bind, or none for a Query.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Arguments<'a> {
+    /// What follows the names in the Bind.
+    pub(super) bound: &'a [u8],
+    /// The count and ids of the parameter types.
+    pub(super) types: &'a [u8],
+}
+
+impl<'a> Arguments<'a> {
+    /// An operand as text. NULL reads as empty.
+    fn resolve(self, operand: &'a Operand) -> Option<Cow<'a, [u8]>> {
+        let number = match operand {
+            Operand::Constant(text) => return Some(text.into()),
+            Operand::Parameter(number) => *number,
+            Operand::Computed => return None,
+        };
+        let Some(value) = read::parameter(self.bound, number)? else { return Some(Cow::Borrowed(b"")) };
+        if !read::is_binary(self.bound, number) {
+            return Some(value.into());
+        }
+        let mut types = read::Reader(self.types.get(2 + 4 * usize::from(number - 1)..).unwrap_or_default());
+        let text = match (types.i32(), value.len()) {
+            (Some(21), 2) => i16::from_be_bytes(value.try_into().ok()?).to_string(),
+            (Some(23), 4) => i32::from_be_bytes(value.try_into().ok()?).to_string(),
+            (Some(20), 8) => i64::from_be_bytes(value.try_into().ok()?).to_string(),
+            (Some(2950), 16) => [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(&value[part])).join("-"),
+            _ => return Some(value.into()),
+        };
+        Some(text.into_bytes().into())
+    }
+}
+
+pub(super) enum Verdict<'a> {
+    Pass,
+    Refuse(&'a Located, Refusal),
+    /// A service login chose a tenant that is not this server's.
+    Switch(Box<str>),
+}
+
+fn denied(message: impl Into<String>) -> Refusal {
+    Refusal::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
+}
+
+impl Session {
+    pub(super) fn is_tenant_setting(&self, name: &[u8]) -> bool {
+        name.eq_ignore_ascii_case(self.rules.tenant_setting.as_bytes())
+    }
+
+    /// The first tenant that these effects choose.
+    pub(super) fn choice<'a>(&self, scan: &'a Scan, arguments: Arguments<'a>) -> Option<Cow<'a, [u8]>> {
+        scan.effects.iter().find_map(|located| match &located.effect {
+            Effect::Set { name, value, .. } if self.is_tenant_setting(&arguments.resolve(name)?) => {
+                arguments.resolve(value).filter(|id| !id.is_empty())
+            }
+            _ => None,
+        })
+    }
+}
+
+impl Link<'_> {
+    /// Judges a text before it is sent. What it notes only makes the pooler ask more, so it does no harm if
+    /// the statement never runs.
+    pub(super) fn vet<'a>(&mut self, scan: &'a Scan, arguments: Arguments<'_>) -> Verdict<'a> {
+        let mut chosen = self.server.exchange.has_tenant;
+        for located in &scan.effects {
+            let probe = &mut self.server.exchange.probe;
+            let objection = match &located.effect {
+                Effect::Set { name, value, scope } => match arguments.resolve(name) {
+                    Some(name) if self.session.is_tenant_setting(&name) && self.session.binding != Binding::Free => {
+                        match self.vet_choice(arguments.resolve(value).as_deref(), *scope, &mut chosen) {
+                            Ok(None) => None,
+                            Ok(Some(id)) => return Verdict::Switch(id),
+                            Err(refusal) => Some(refusal),
+                        }
+                    }
+                    Some(name) if name.eq_ignore_ascii_case(seal::SETTING.as_bytes()) => {
+                        Some(denied(format!("only the pooler sets {}", seal::SETTING)))
+                    }
+                    Some(name) => probe.touch(&String::from_utf8_lossy(&name).to_ascii_lowercase(), *scope),
+                    None => probe.suspect_everything(),
+                },
+                Effect::Reset { name, scope, .. } => {
+                    let resets_tenant = name.as_ref().is_none_or(|name| self.session.is_tenant_setting(name.as_bytes()));
+                    probe.reset(name.as_deref(), *scope, resets_tenant && self.session.binding == Binding::Service)
+                }
+                Effect::Holds(hold) => {
+                    probe.holds = true;
+                    self.context().filter(|context| !context.may_pin).map(|_| {
+                        let message = format!("your tier does not allow session state such as this: {}", hold.describe());
+                        Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, message)
+                    })
+                }
+                // Freeing a hold matters only to a client that has one, and `holds` is set for those in between.
+                Effect::MayHold => probe.suspect_holds(self.session.pin.is_some() || scan.class == Class::Plain),
+                Effect::Opaque => probe.suspect_everything(),
+                Effect::Names(..) | Effect::DropsStatements | Effect::ReadsLimits => None,
+            };
+            if let Some(refusal) = objection {
+                return Verdict::Refuse(located, refusal);
+            }
+        }
+        self.server.exchange.has_tenant = chosen;
+        Verdict::Pass
+    }
+
+    /// Returns the tenant to switch to, if there is one.
+    fn vet_choice(&mut self, id: Option<&[u8]>, scope: Scope, chosen: &mut bool) -> Result<Option<Box<str>>, Refusal> {
+        let setting = &self.session.rules.tenant_setting;
+        let Some(id) = id else {
+            return Err(denied(format!("{setting} must be set to a constant or a parameter, so that it can be checked")));
+        };
+        let is_current = self.context().is_some_and(|context| context.id.as_bytes() == id);
+        if self.session.binding == Binding::Fixed {
+            return if is_current { Ok(None) } else { Err(denied(format!("this login cannot set {setting} to another tenant"))) };
+        }
+        if !id.is_empty() && !is_current {
+            if *chosen {
+                return Err(denied("a transaction has one tenant, and this one has chosen already"));
+            }
+            return Ok(Some(String::from_utf8_lossy(id).into()));
+        }
+        *chosen |= !id.is_empty();
+        if scope == Scope::Session {
+            self.server.exchange.probe.touch_tenant(id.is_empty());
+        }
+        Ok(None)
+    }
+
+    /// Sends what a vetted text needs ahead of it. `portal` is given for a Bind.
+    pub(super) fn provide(&mut self, scan: &Scan, portal: Option<Portal>) {
+        self.enter_context(scan.class, portal);
+        let exchange = &mut self.server.exchange;
+        // The client's own choice stands from here on.
+        exchange.in_context |= exchange.has_tenant;
+        let reads = !matches!(scan.class, Class::Begin(_) | Class::SetLocal | Class::End(_) | Class::Control);
+        exchange.has_tenant |= reads && self.server.profile.as_ref().is_some_and(|profile| !profile.id().is_empty());
+        if scan.effects.iter().any(|located| located.effect == Effect::ReadsLimits) {
+            let limits = self.host.limits();
+            let class = if scan.class == Class::Mixed && self.server.exchange.in_block { Class::Utility } else { scan.class };
+            self.ahead_of(class, portal, |link, scope, portal| link.set(LIMITS_SETTING, &limits, scope, portal, Fate::Swallow));
+        }
+        for located in &scan.effects {
+            // DEALLOCATE and PREPARE look the name up when they are executed, and EXECUTE when it is bound.
+            if let Effect::Names(verb, name) = &located.effect
+                && (portal.is_none() || *verb == Verb::Execute)
+            {
+                self.lend(*verb, name);
+            }
+        }
+    }
+
+    /// What a RESET of `name`, or of all, would lose that a private connection keeps: the login's settings and
+    /// the tenant's.
+    pub(super) fn lost_by_reset(&self, name: Option<&str>) -> Vec<Setting> {
+        let Some(context) = self.context() else { return Vec::new() };
+        let is_reset = |setting: &&Setting| name.map_or(setting.0 != "role", |name| setting.0 == name);
+        let mut lost: Vec<Setting> = layered(&context.settings, &self.session.startup).filter(is_reset).cloned().collect();
+        let setting = &*self.session.rules.tenant_setting;
+        if self.session.binding == Binding::Fixed && name.is_none_or(|name| name == setting) && lookup(&lost, setting).is_none() {
+            lost.push((setting.to_owned(), context.id.to_string()));
+        }
+        lost
+    }
+
+    pub(super) fn loses_seal(&self, name: Option<&str>) -> bool {
+        !self.server.seal.is_empty() && name.is_none_or(|name| name == seal::SETTING)
+    }
+
+    /// Puts back, after the Execute of a RESET, what it should not have taken.
+    pub(super) fn restore(&mut self, name: Option<&str>, scope: Scope) {
+        for (name, value) in self.lost_by_reset(name) {
+            self.set(&name, &value, scope, Portal::Own, Fate::Swallow);
+        }
+        if self.loses_seal(name) {
+            self.set(seal::SETTING, &self.server.seal.clone(), scope, Portal::Own, Fate::Swallow);
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The pooler's own statements. Every name in them is qualified, so no `search_path` reaches them, and every
+//! value is a parameter, so none shows in `pg_stat_activity`.
+
+/// A statement that is prepared once on each server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Own {
+    Begin,
+    Commit,
+    ResetAll,
+    CloseAll,
+    Unlisten,
+    DiscardTemp,
+    DiscardSequences,
+    DiscardPlans,
+    /// Setting, id, and whether for the transaction only.
+    Context,
+    /// The same, and the seal.
+    SealedContext,
+    /// Name, value, and whether for the transaction only. Text travels as UTF-8 in `bytea`, whatever the
+    /// client's encoding.
+    Set,
+    Show,
+    ShowChanged,
+    ShowHolds,
+}
+
+impl Own {
+    pub(super) fn name(self) -> [u8; 10] {
+        let mut name = *b"landlord_a";
+        name[9] += self as u8;
+        name
+    }
+
+    pub(super) fn text(self) -> &'static str {
+        match self {
+            // A default of SERIALIZABLE DEFERRABLE that someone left could make a bare BEGIN wait.
+            Self::Begin => "BEGIN ISOLATION LEVEL READ COMMITTED",
+            Self::Commit => "COMMIT",
+            Self::ResetAll => "RESET ALL",
+            Self::CloseAll => "CLOSE ALL",
+            Self::Unlisten => "UNLISTEN *",
+            Self::DiscardTemp => "DISCARD TEMP",
+            Self::DiscardSequences => "DISCARD SEQUENCES",
+            Self::DiscardPlans => "DISCARD PLANS",
+            Self::Context => "SELECT WHERE pg_catalog.set_config($1, $2, $3) IS NULL",
+            Self::SealedContext => {
+                "SELECT WHERE pg_catalog.set_config($1, $2, $3) IS NULL \
+                 OR pg_catalog.set_config('landlord.seal', $4, $3) IS NULL"
+            }
+            Self::Set => {
+                "SELECT WHERE pg_catalog.set_config(\
+                 pg_catalog.convert_from($1, 'UTF8'), pg_catalog.convert_from($2, 'UTF8'), $3) IS NULL"
+            }
+            Self::Show => {
+                "SELECT $1::pg_catalog.bytea, pg_catalog.convert_to(\
+                 pg_catalog.current_setting(pg_catalog.convert_from($1, 'UTF8'), true), 'UTF8')"
+            }
+            Self::ShowChanged => {
+                "SELECT pg_catalog.convert_to(name, 'UTF8'), \
+                 pg_catalog.convert_to(pg_catalog.current_setting(name), 'UTF8') \
+                 FROM pg_catalog.pg_show_all_settings() WHERE source OPERATOR(pg_catalog.=) 'session'"
+            }
+            Self::ShowHolds => {
+                "SELECT EXISTS (SELECT FROM pg_catalog.pg_depend \
+                   WHERE refclassid OPERATOR(pg_catalog.=) 'pg_catalog.pg_namespace'::pg_catalog.regclass \
+                   AND refobjid OPERATOR(pg_catalog.=) pg_catalog.pg_my_temp_schema()), \
+                 EXISTS (SELECT FROM pg_catalog.pg_cursor() WHERE is_holdable), \
+                 EXISTS (SELECT FROM pg_catalog.pg_lock_status() WHERE locktype OPERATOR(pg_catalog.=) 'advisory' \
+                   AND pid OPERATOR(pg_catalog.=) pg_catalog.pg_backend_pid()), \
+                 EXISTS (SELECT FROM {census} WHERE from_sql), \
+                 EXISTS (SELECT FROM pg_catalog.pg_listening_channels())"
+            }
+        }
+    }
+}
+
+/// The end of a reset, and the start of the next context.
+///
+/// SQL can replace any named statement, the ones above included, but not the unnamed one, which is where this
+/// is kept. It divides by zero unless the server has exactly the `$1` statements that the pooler prepared, so
+/// that the client's statement, which follows without a Sync, is skipped.
+pub(super) const GUARD: &str = "SELECT 1 OPERATOR(pg_catalog./) (\
+    pg_catalog.sum(CASE WHEN from_sql THEN 1000000 ELSE 1 END) OPERATOR(pg_catalog.=) $1::pg_catalog.int8\
+    )::pg_catalog.int4, \
+    pg_catalog.pg_advisory_unlock_all(), \
+    pg_catalog.set_config('role', NULL, false) IS NULL, \
+    pg_catalog.set_config($2, $3, false) IS NULL, \
+    CASE WHEN $4 OPERATOR(pg_catalog.<>) '' THEN pg_catalog.set_config('landlord.seal', $4, false) END IS NULL, \
+    CASE WHEN $5 OPERATOR(pg_catalog.<>) '' THEN pg_catalog.set_config('application_name', $5, false) END IS NULL \
+    FROM {census}";
+
+/// Where the server's role can list its prepared statements.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Census {
+    #[default]
+    Catalog,
+    /// The hardening script has hidden their texts, and left this in its place.
+    Hardened,
+}
+
+impl Census {
+    pub(super) fn fill(self, text: &str) -> String {
+        let function = match self {
+            Self::Catalog => "pg_catalog.pg_prepared_statement()",
+            Self::Hardened => "landlord.prepared_statements()",
+        };
+        text.replace("{census}", function)
+    }
+}
+
+/// Which of the statements a server has.
+#[derive(Clone, Copy, Default)]
+pub(super) struct OwnSet(u16);
+
+impl OwnSet {
+    /// Returns whether it was missing.
+    pub(super) fn insert(&mut self, own: Own) -> bool {
+        let missing = self.0 & 1 << own as u8 == 0;
+        self.0 |= 1 << own as u8;
+        missing
+    }
+
+    pub(super) fn remove(&mut self, own: Own) {
+        self.0 &= !(1 << own as u8);
+    }
+
+    pub(super) fn len(self) -> usize {
+        self.0.count_ones() as usize
+    }
+}

@@ -1,0 +1,265 @@
+//! Reads a client that has no server: answers what needs none, and says what the rest needs.
+
+use std::sync::Arc;
+
+use bytes::BytesMut;
+
+use super::effects::Arguments;
+use super::prepared::{Home, Statement, text_of};
+use super::profile::lookup;
+use super::request::{self, Bind, Frame, Request, STREAM_HEAD, Target};
+use super::{Binding, End, Session};
+use crate::statement::{self, Access, Class, Effect, Ending, Operand, Scan};
+use crate::wire::{self, Refusal, Severity, SqlState, Status, to_client};
+
+/// How many statements are held back before the transaction takes a server anyway, and how long each may be.
+const MAX_HELD: usize = 16;
+const MAX_HELD_TEXT: usize = 4096;
+
+pub(crate) enum Plan {
+    /// Nothing can be done until more bytes arrive.
+    Wait,
+    Server(Need),
+}
+
+/// What kind of server the next message needs.
+pub(crate) struct Need {
+    /// The tenant's id, as a service login gave it. It has not been checked.
+    pub(crate) tenant: Option<Box<str>>,
+    pub(crate) read_only: bool,
+}
+
+/// The result of trying to answer a message without a server.
+enum Local {
+    /// It was answered, together with this many bytes after it.
+    Answered(usize),
+    Incomplete,
+    NeedsServer,
+}
+
+impl Session {
+    /// Answers what it can, and returns how many bytes that took and what the rest needs.
+    pub(crate) fn plan(&mut self, input: &[u8], out: &mut BytesMut) -> Result<(usize, Plan), End> {
+        let mut used = 0;
+        loop {
+            used += self.drop_remainder(&input[used..]);
+            let Some(frame) = request::next(&input[used..], self.rules.max_query_size)? else { return Ok((used, Plan::Wait)) };
+            let end = used + frame.bytes.len();
+            match self.answer(&frame, &input[end..], out)? {
+                Local::Answered(more) => used = end + more,
+                Local::Incomplete => return Ok((used, Plan::Wait)),
+                Local::NeedsServer => return Ok((used, self.need(&input[used..]).map_or(Plan::Wait, Plan::Server))),
+            }
+        }
+    }
+
+    /// Fails the message that `input` starts with, which [`Session::plan`] wanted a server for. Returns how
+    /// many bytes that took.
+    pub(crate) fn refuse(&mut self, input: &[u8], refusal: &Refusal, out: &mut BytesMut) -> Result<usize, End> {
+        let Some(frame) = request::next(input, self.rules.max_query_size)? else { return Ok(0) };
+        self.fail(&frame, refusal, out);
+        Ok(frame.bytes.len())
+    }
+
+    pub(super) fn drop_remainder(&mut self, input: &[u8]) -> usize {
+        let count = self.dropping.min(input.len());
+        self.dropping -= count;
+        count
+    }
+
+    pub(super) fn statement(&self, name: &[u8]) -> Option<&Arc<Statement>> {
+        if name.is_empty() { self.unnamed.as_ref() } else { self.names.get(name) }
+    }
+
+    fn fail(&mut self, frame: &Frame<'_>, refusal: &Refusal, out: &mut BytesMut) {
+        refusal.write(Severity::Error, out);
+        self.dropping = frame.missing;
+        if self.status == Status::InBlock {
+            self.status = Status::Failed;
+        }
+        if matches!(frame.request, Request::Query(_) | Request::Parse { name: [], .. }) {
+            self.unnamed = None;
+        }
+        match frame.request {
+            Request::Query(_) | Request::FunctionCall => to_client::ready(out, self.status),
+            _ => self.skipping = true,
+        }
+    }
+
+    fn answer(&mut self, frame: &Frame<'_>, following: &[u8], out: &mut BytesMut) -> Result<Local, End> {
+        match frame.request {
+            Request::Terminate => return Err(End::Terminated),
+            Request::Sync => {
+                self.skipping = false;
+                to_client::ready(out, self.status);
+            }
+            Request::Flush | Request::CopyData | Request::CopyEnd => self.dropping = frame.missing,
+            _ if self.skipping => self.dropping = frame.missing,
+            // A pinned server may have a statement or a cursor of that name.
+            Request::Close(target) if self.pin.is_none() || self.status == Status::Failed => {
+                match target {
+                    Target::Statement([]) => self.unnamed = None,
+                    Target::Statement(name) => drop(self.names.remove(name)),
+                    Target::Portal(_) => {}
+                }
+                to_client::bare(out, b'3');
+            }
+            _ if !self.rules.hold_begin && self.status == Status::Idle => return Ok(Local::NeedsServer),
+            _ => match self.hold(frame, following, out) {
+                Local::NeedsServer if self.status == Status::Failed => {
+                    let message = "current transaction is aborted, commands ignored until end of transaction block";
+                    self.fail(frame, &Refusal::new(SqlState::IN_FAILED_TRANSACTION, message), out);
+                }
+                local => return Ok(local),
+            },
+        }
+        Ok(Local::Answered(0))
+    }
+
+    /// Whether this statement can be answered now and run later, or never.
+    fn can_hold(&self, scan: &Scan, length: usize) -> bool {
+        let is_harmless = |effect: &Effect| match effect {
+            Effect::Set { name: Operand::Constant(name), .. } => !self.is_tenant_setting(name) && !name.starts_with(b"landlord."),
+            _ => false,
+        };
+        match (scan.class, self.status) {
+            (Class::Begin(_), Status::Idle) | (Class::End(_), Status::InBlock | Status::Failed) => true,
+            (Class::SetLocal, Status::InBlock) => {
+                self.held.len() < MAX_HELD && length <= MAX_HELD_TEXT && scan.effects.iter().all(|located| is_harmless(&located.effect))
+            }
+            _ => false,
+        }
+    }
+
+    fn can_hold_prepared(&self, statement: &Statement) -> bool {
+        self.can_hold(&statement.scan, statement.definition.len()) && statement.parameter_types() == [0, 0]
+    }
+
+    /// Stands in for the server while a transaction only opens, sets itself up or ends.
+    fn hold(&mut self, frame: &Frame<'_>, following: &[u8], out: &mut BytesMut) -> Local {
+        match frame.request {
+            Request::Query(text) if text.len() <= MAX_HELD_TEXT => {
+                if !self.can_hold(&statement::scan(text, self.backslash()), text.len()) {
+                    return Local::NeedsServer;
+                }
+                self.run_held(Statement::new(&[text, &[0, 0, 0]].concat(), Home::Cache, self.backslash()), out);
+                self.unnamed = None;
+                to_client::ready(out, self.status);
+            }
+            Request::Parse { name, definition } if definition.len() <= MAX_HELD_TEXT => {
+                let statement = Statement::new(definition, Home::Cache, self.backslash());
+                if !self.can_hold_prepared(&statement) {
+                    return Local::NeedsServer;
+                }
+                if name.is_empty() {
+                    self.unnamed = Some(statement);
+                } else if let Err(refusal) = self.names.admit(name, definition, self.rules.client_statements) {
+                    self.fail(frame, &refusal, out);
+                    return Local::Answered(0);
+                } else {
+                    self.names.insert(name.into(), statement);
+                }
+                to_client::bare(out, b'1');
+            }
+            Request::Describe(Target::Statement(name)) if self.statement(name).is_some_and(|held| self.can_hold_prepared(held)) => {
+                wire::message(out, b't', |out| out.extend_from_slice(&[0, 0]));
+                to_client::bare(out, b'n');
+            }
+            Request::Bind(bind) if frame.missing == 0 => return self.hold_bound(bind, following, out),
+            _ => return Local::NeedsServer,
+        }
+        Local::Answered(0)
+    }
+
+    /// There are no portals without a server, so a Bind is answered only together with its Execute.
+    fn hold_bound(&mut self, bind: Bind<'_>, following: &[u8], out: &mut BytesMut) -> Local {
+        let has_parameters = wire::read::parameter(bind.rest, 1).is_some();
+        let Some(statement) = self.statement(bind.statement).filter(|held| self.can_hold_prepared(held) && !has_parameters) else {
+            return Local::NeedsServer;
+        };
+        let (statement, mut used, mut described) = (statement.clone(), 0, false);
+        loop {
+            let next = match request::next(&following[used..], 0) {
+                Ok(Some(next)) => next,
+                Ok(None) => return Local::Incomplete,
+                Err(_) => return Local::NeedsServer,
+            };
+            used += next.bytes.len();
+            match next.request {
+                Request::Describe(Target::Portal(portal)) if portal == bind.portal && !described => described = true,
+                Request::Execute { portal } if portal == bind.portal => break,
+                _ => return Local::NeedsServer,
+            }
+        }
+        to_client::bare(out, b'2');
+        if described {
+            to_client::bare(out, b'n');
+        }
+        self.run_held(statement, out);
+        Local::Answered(used)
+    }
+
+    fn run_held(&mut self, statement: Arc<Statement>, out: &mut BytesMut) {
+        let tag = match (statement.scan.class, self.status) {
+            (Class::Begin(tag), _) => tag,
+            (Class::End(Ending::Commit), Status::InBlock) => "COMMIT",
+            (Class::End(_), _) => "ROLLBACK",
+            _ => "SET",
+        };
+        to_client::command_complete(out, tag);
+        if matches!(statement.scan.class, Class::End(_)) {
+            self.held.clear();
+            self.status = Status::Idle;
+        } else {
+            self.held.push(statement);
+            self.status = Status::InBlock;
+        }
+    }
+
+    /// Looks ahead to the first statement that would run, or gives `None` if that has yet to arrive.
+    fn need(&self, input: &[u8]) -> Option<Need> {
+        if !self.rules.hold_begin {
+            return Some(Need { tenant: None, read_only: false });
+        }
+        let (mut at, mut parsed) = (0, Vec::new());
+        loop {
+            let frame = match request::next(&input[at..], self.rules.max_query_size) {
+                Ok(Some(frame)) => frame,
+                Ok(None) if at < STREAM_HEAD => return None,
+                _ => break,
+            };
+            at += frame.bytes.len();
+            match frame.request {
+                Request::Parse { name, definition } => parsed.push((name, definition)),
+                Request::Describe(Target::Statement(_)) | Request::Close(_) => {}
+                Request::Query(text) => {
+                    return Some(self.need_of(Some(&statement::scan(text, self.backslash())), Arguments::default()));
+                }
+                Request::Bind(Bind { statement: name, rest: bound, .. }) => {
+                    if let Some((_, definition)) = parsed.iter().rfind(|parse| parse.0 == name) {
+                        let text = text_of(definition);
+                        let arguments = Arguments { bound, types: &definition[text.len() + 1..] };
+                        return Some(self.need_of(Some(&statement::scan(text, self.backslash())), arguments));
+                    }
+                    let Some(statement) = self.statement(name) else { break };
+                    return Some(self.need_of(Some(&statement.scan), Arguments { bound, types: statement.parameter_types() }));
+                }
+                _ => break,
+            }
+        }
+        Some(self.need_of(None, Arguments::default()))
+    }
+
+    fn need_of(&self, scan: Option<&Scan>, arguments: Arguments<'_>) -> Need {
+        let choice = scan.filter(|_| self.binding == Binding::Service).and_then(|scan| self.choice(scan, arguments));
+        let tenant = match choice {
+            Some(id) => Some(String::from_utf8_lossy(&id).into()),
+            None => self.chosen.clone(),
+        };
+        let asked = scan.and_then(|scan| scan.access).or_else(|| self.held.iter().rev().find_map(|held| held.scan.access));
+        let by_default = || lookup(&self.settings, "default_transaction_read_only").is_some_and(|value| value == "on");
+        // What a replica would pin, such as a held cursor, would keep the client's writes there too.
+        let pins = scan.is_some_and(|scan| scan.effects.iter().any(|located| matches!(located.effect, Effect::Holds(_))));
+        Need { tenant, read_only: !pins && asked.map_or_else(by_default, |access| access == Access::ReadOnly) }
+    }
+}

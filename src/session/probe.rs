@@ -1,0 +1,208 @@
+//! Asks the server, when a transaction is over, what it left in the session.
+//!
+//! Asking is exact where tracking is not: rollbacks, savepoints and the spelling of values are the server's.
+
+use super::context::Portal;
+use super::exchange::Link;
+use super::ledger::{Fate, Note};
+use super::own::Own;
+use super::profile::{Profile, lookup};
+use super::{Binding, Pin};
+use crate::seal;
+use crate::statement::{Hold, LIMITS_SETTING, Scope};
+use crate::wire::{Refusal, Setting, Severity, SqlState, read};
+
+/// How many settings, and how many bytes of them, follow a client. More pin it.
+const MAX_SETTINGS: usize = 256;
+const MAX_SETTINGS_BYTES: usize = 64 * 1024;
+
+/// Settings that end with the transaction, or that the pooler manages.
+const NOT_CARRIED: [&str; 7] = [
+    "transaction_isolation",
+    "transaction_read_only",
+    "transaction_deferrable",
+    "seed",
+    "session_authorization",
+    seal::SETTING,
+    LIMITS_SETTING,
+];
+
+/// In the order of the columns of [`Own::ShowHolds`], those that can hold rows first.
+const HOLDS: [Hold; 5] = [Hold::TempTable, Hold::Cursor, Hold::AdvisoryLock, Hold::Prepared, Hold::Listen];
+
+/// What there is to ask, and the answers so far.
+#[derive(Default)]
+pub(super) struct Probe {
+    /// Settings that were set by name.
+    named: Vec<String>,
+    /// Any setting may have changed.
+    all: bool,
+    /// Some were changed in ways that even `all` does not find.
+    opaque: bool,
+    /// A setting was changed for this transaction.
+    local: bool,
+    pub(super) holds: bool,
+    /// A service login set its tenant for the session.
+    tenant: Option<TenantChange>,
+    found: Vec<Setting>,
+    hold: Option<Hold>,
+    pub(super) failed: bool,
+    pub(super) sent: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum TenantChange {
+    Chosen,
+    Cleared,
+}
+
+/// These return an objection, to suit their caller, and have none.
+impl Probe {
+    pub(super) fn touch(&mut self, name: &str, scope: Scope) -> Option<Refusal> {
+        if scope == Scope::Transaction {
+            self.local |= !name.contains('.') && !name.ends_with("_timeout");
+        } else if self.named.len() <= MAX_SETTINGS && !self.named.iter().any(|named| named == name) {
+            self.named.push(name.to_owned());
+        }
+        None
+    }
+
+    pub(super) fn reset(&mut self, name: Option<&str>, scope: Scope, clears_tenant: bool) -> Option<Refusal> {
+        self.all |= scope == Scope::Session;
+        self.local |= scope == Scope::Transaction;
+        if clears_tenant && scope == Scope::Session {
+            self.touch_tenant(true);
+        }
+        name.filter(|name| name.contains('.')).and_then(|name| self.touch(name, scope))
+    }
+
+    pub(super) fn suspect_holds(&mut self, suspect: bool) -> Option<Refusal> {
+        self.holds |= suspect;
+        None
+    }
+
+    pub(super) fn suspect_everything(&mut self) -> Option<Refusal> {
+        (self.all, self.opaque, self.holds) = (true, true, true);
+        None
+    }
+}
+
+impl Probe {
+    pub(super) fn suspect_settings(&mut self) {
+        self.all = true;
+    }
+
+    pub(super) fn touch_tenant(&mut self, cleared: bool) {
+        self.tenant = self.tenant.max(Some(if cleared { TenantChange::Cleared } else { TenantChange::Chosen }));
+    }
+
+    pub(super) fn settings_in_flux(&self) -> bool {
+        self.local || self.all || !self.named.is_empty()
+    }
+
+    pub(super) fn is_due(&self) -> bool {
+        self.all || self.holds || self.tenant.is_some() || !self.named.is_empty()
+    }
+
+    pub(super) fn take_row(&mut self, row: &[u8], note: &Note) {
+        let mut columns = read::columns(row);
+        if matches!(note, Note::Holds) {
+            self.hold = HOLDS.into_iter().zip(columns).find(|(_, held)| *held == Some(&[1])).map(|(hold, _)| hold);
+        } else if let (Some(Some(name)), Some(Some(value))) = (columns.next(), columns.next()) {
+            let name = String::from_utf8_lossy(name).to_ascii_lowercase();
+            self.found.retain(|setting| setting.0 != name);
+            self.found.push((name, String::from_utf8_lossy(value).into_owned()));
+        }
+    }
+}
+
+impl Link<'_> {
+    pub(super) fn send_probe(&mut self) {
+        let probe = &mut self.server.exchange.probe;
+        probe.sent = true;
+        let (all, holds, mut names) = (probe.all, probe.holds, probe.named.clone());
+        if all {
+            // The list of all settings has neither the role nor custom ones.
+            names.extend(self.session.settings.iter().map(|setting| setting.0.clone()).filter(|name| name.contains('.')));
+            names.push("role".to_owned());
+        }
+        if probe.tenant.is_some() {
+            names.push(self.session.rules.tenant_setting.to_string());
+        }
+        for name in names {
+            self.run_own(Own::Show, &[name.as_bytes()], Portal::Unnamed, Fate::Probe, Note::None);
+        }
+        if all {
+            self.run_own(Own::ShowChanged, &[], Portal::Unnamed, Fate::Probe, Note::None);
+        }
+        if holds {
+            self.run_own(Own::ShowHolds, &[], Portal::Unnamed, Fate::Probe, Note::Holds);
+        }
+        self.sync(Fate::Probe);
+    }
+
+    /// Makes the server's answers the session's.
+    pub(super) fn conclude_probe(&mut self) {
+        let probe = std::mem::take(&mut self.server.exchange.probe);
+        if probe.failed {
+            // The server has the truth, so the client stays with it, and it is asked again next time.
+            return self.pin_to(Some(Pin::Unknown));
+        }
+        if let Some(change) = probe.tenant {
+            self.adopt_choice(lookup(&probe.found, &self.session.rules.tenant_setting).unwrap_or(""), change);
+        }
+        let settings = self.merged(&probe);
+        let bytes: usize = settings.iter().map(|(name, value)| name.len() + value.len()).sum();
+        if settings.len().max(probe.named.len()) > MAX_SETTINGS || bytes > MAX_SETTINGS_BYTES {
+            return self.pin_to(Some(Pin::Settings));
+        }
+        if *settings != *self.session.settings {
+            self.session.settings = settings.into();
+        }
+        let settings = self.session.settings.clone();
+        self.server.profile = self.server.profile.take().map(|profile| Profile { settings, ..profile });
+        if let Some(profile) = &self.server.profile {
+            self.server.scope = profile.plan_scope(self.server.plans_leak);
+        }
+        if probe.holds && self.session.pin != Some(Pin::Settings) {
+            self.pin_to(probe.hold.map(Pin::Holds));
+        }
+        let trusted = self.server.applied.is_some() && probe.tenant.is_none() && (!probe.opaque || self.session.pin.is_some());
+        self.server.applied = self.server.profile.clone().filter(|_| trusted);
+    }
+
+    fn merged(&self, probe: &Probe) -> Vec<Setting> {
+        let tenant = self.context().map_or(&[][..], |context| &context.settings);
+        let is_clients = |(name, value): &&Setting| {
+            let managed = self.session.binding != Binding::Free && self.session.is_tenant_setting(name.as_bytes());
+            // The tenant's settings are in the session too, spelt as the server likes.
+            let is_tenants = lookup(tenant, name).is_some_and(|given| {
+                given == value || !probe.named.contains(name) && lookup(&self.session.settings, name).is_none()
+            });
+            let is_default = name == "role" && value == "none" && lookup(tenant, name).is_none();
+            !(managed || is_tenants || is_default || NOT_CARRIED.contains(&name.as_str()))
+        };
+        let unasked = self.session.settings.iter().filter(|setting| !probe.all && !probe.named.contains(&setting.0));
+        let mut settings: Vec<Setting> = unasked.chain(probe.found.iter().filter(is_clients)).cloned().collect();
+        settings.sort();
+        settings
+    }
+
+    /// Only an id that was checked on its way in is taken.
+    fn adopt_choice(&mut self, id: &str, change: TenantChange) {
+        if id.is_empty() && change == TenantChange::Cleared {
+            self.session.chosen = None;
+        } else if !id.is_empty() && self.context().is_some_and(|context| *context.id == *id) {
+            self.session.chosen = Some(id.into());
+        }
+    }
+
+    fn pin_to(&mut self, pin: Option<Pin>) {
+        self.session.pin = pin;
+        if let Some(pin) = pin.filter(|_| self.context().is_some_and(|context| !context.may_pin)) {
+            let message = format!("your tier does not allow session state, so this was discarded: {}", pin.describe());
+            Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, message).write(Severity::Warning, &mut self.out.to_client);
+            (self.session.pin, self.server.condemned) = (None, true);
+        }
+    }
+}

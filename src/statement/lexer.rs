@@ -1,0 +1,238 @@
+//! Splits SQL into tokens by PostgreSQL's lexical rules, so that nothing hides in a string or a comment.
+
+use std::ops::Range;
+
+use memchr::{memchr, memchr2, memmem};
+
+/// What a backslash means inside `'…'`, which `standard_conforming_strings` decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Backslash {
+    Literal,
+    Escapes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Token<'a> {
+    /// A keyword or an unquoted name.
+    Word(&'a [u8]),
+    /// The inside of `"…"`.
+    Name(&'a [u8]),
+    /// The inside of `'…'`.
+    Text(&'a [u8], Backslash),
+    /// The inside of `$tag$…$tag$`.
+    Verbatim(&'a [u8]),
+    Number(&'a [u8]),
+    Parameter(u16),
+    Symbol(u8),
+}
+
+impl Token<'_> {
+    /// Whether this is the keyword `word`, which is given in lower case.
+    pub(super) fn is(self, word: &str) -> bool {
+        matches!(self, Token::Word(text) if text.eq_ignore_ascii_case(word.as_bytes()))
+    }
+
+    /// The identifier that this spells.
+    pub(super) fn identifier(self) -> Option<Vec<u8>> {
+        match self {
+            Token::Word(text) => Some(text.to_ascii_lowercase()),
+            Token::Name(text) => Some(undouble(text, b'"')),
+            _ => None,
+        }
+    }
+
+    /// The value of a constant, unless it uses escapes.
+    pub(super) fn constant(self) -> Option<Vec<u8>> {
+        match self {
+            Token::Text(text, Backslash::Escapes) if text.contains(&b'\\') => None,
+            Token::Text(text, _) => Some(undouble(text, b'\'')),
+            Token::Verbatim(text) | Token::Number(text) => Some(text.to_vec()),
+            _ => None,
+        }
+    }
+}
+
+fn undouble(text: &[u8], quote: u8) -> Vec<u8> {
+    let mut second = false;
+    let first_of_each_pair = |byte: &u8| {
+        second = *byte == quote && !second;
+        *byte != quote || second
+    };
+    text.iter().copied().filter(first_of_each_pair).collect()
+}
+
+/// An iterator over tokens. Copy it to look ahead.
+#[derive(Clone, Copy)]
+pub(super) struct Lexer<'a> {
+    text: &'a [u8],
+    start: usize,
+    at: usize,
+    backslash: Backslash,
+}
+
+fn starts_word(byte: u8) -> bool {
+    byte.is_ascii_alphabetic() || byte == b'_' || byte >= 0x80
+}
+
+impl<'a> Lexer<'a> {
+    pub(super) fn new(text: &'a [u8], backslash: Backslash) -> Self {
+        Self { text, start: 0, at: 0, backslash }
+    }
+
+    /// Where the token returned last lies.
+    pub(super) fn span(&self) -> Range<usize> {
+        self.start..self.at
+    }
+
+    pub(super) fn peek(&self) -> Option<Token<'a>> {
+        { *self }.next()
+    }
+
+    /// Consumes these keywords if all of them come next.
+    pub(super) fn eat(&mut self, words: &[&str]) -> bool {
+        let mut ahead = *self;
+        let found = words.iter().all(|word| ahead.next().is_some_and(|token| token.is(word)));
+        if found {
+            *self = ahead;
+        }
+        found
+    }
+
+    pub(super) fn eat_symbol(&mut self, symbol: u8) -> bool {
+        self.peek() == Some(Token::Symbol(symbol)) && self.next().is_some()
+    }
+
+    pub(super) fn at_statement_end(&self) -> bool {
+        matches!(self.peek(), None | Some(Token::Symbol(b';')))
+    }
+
+    fn rest(&self) -> &'a [u8] {
+        &self.text[self.at..]
+    }
+
+    fn take_while(&mut self, keep: impl Fn(u8) -> bool) -> &'a [u8] {
+        let rest = self.rest();
+        let length = rest.iter().position(|&byte| !keep(byte)).unwrap_or(rest.len());
+        self.at += length;
+        &rest[..length]
+    }
+
+    fn skip_blanks(&mut self) {
+        loop {
+            match self.rest() {
+                [b' ' | b'\t'..=b'\r', ..] => self.at += 1,
+                rest @ [b'-', b'-', ..] => self.at += memchr2(b'\n', b'\r', rest).unwrap_or(rest.len()),
+                [b'/', b'*', ..] => self.skip_comment(),
+                _ => return,
+            }
+        }
+    }
+
+    fn skip_comment(&mut self) {
+        let mut depth = 0_usize;
+        loop {
+            match self.rest() {
+                [] => return,
+                [b'/', b'*', ..] => (depth, self.at) = (depth + 1, self.at + 2),
+                [b'*', b'/', ..] => (depth, self.at) = (depth - 1, self.at + 2),
+                _ => self.at += 1,
+            }
+            if depth == 0 {
+                return;
+            }
+        }
+    }
+
+    /// Reads from an opening quote to its closing one, or to the end of the text.
+    fn quoted(&mut self, quote: u8, backslash: Backslash) -> &'a [u8] {
+        self.at += 1;
+        let from = self.at;
+        loop {
+            let rest = self.rest();
+            let found = match backslash {
+                Backslash::Literal => memchr(quote, rest),
+                Backslash::Escapes => memchr2(quote, b'\\', rest),
+            };
+            let Some(offset) = found else {
+                self.at = self.text.len();
+                return &self.text[from..];
+            };
+            if rest[offset] == quote && rest.get(offset + 1) != Some(&quote) {
+                self.at += offset + 1;
+                return &self.text[from..self.at - 1];
+            }
+            self.at = (self.at + offset + 2).min(self.text.len());
+        }
+    }
+
+    /// A string, with the pieces that continue it on later lines, which keep its escaping.
+    fn string(&mut self, backslash: Backslash) -> Token<'a> {
+        let from = self.at + 1;
+        let first = self.quoted(b'\'', backslash);
+        let first_end = self.at;
+        while let Some(quote) = self.continuation() {
+            self.at = quote;
+            self.quoted(b'\'', backslash);
+        }
+        Token::Text(if self.at == first_end { first } else { &self.text[from..self.at] }, backslash)
+    }
+
+    fn continuation(&self) -> Option<usize> {
+        let (mut at, mut new_line) = (self.at, false);
+        loop {
+            match &self.text[at..] {
+                [b'\n' | b'\r', ..] => (at, new_line) = (at + 1, true),
+                [b' ' | b'\t'..=b'\r', ..] => at += 1,
+                rest @ [b'-', b'-', ..] => at += memchr2(b'\n', b'\r', rest)?,
+                [b'\'', ..] if new_line => return Some(at),
+                _ => return None,
+            }
+        }
+    }
+
+    fn dollar(&mut self) -> Token<'a> {
+        self.at += 1;
+        let digits = self.take_while(|byte| byte.is_ascii_digit());
+        if !digits.is_empty() {
+            let add = |number: u16, digit: &u8| number.saturating_mul(10).saturating_add(u16::from(digit - b'0'));
+            return Token::Parameter(digits.iter().fold(0, add));
+        }
+        self.take_while(|byte| starts_word(byte) || byte.is_ascii_digit());
+        if self.rest().first() != Some(&b'$') {
+            self.at = self.start + 1;
+            return Token::Symbol(b'$');
+        }
+        self.at += 1;
+        let (delimiter, rest) = (&self.text[self.span()], self.rest());
+        let length = memmem::find(rest, delimiter).unwrap_or(rest.len());
+        self.at = (self.at + length + delimiter.len()).min(self.text.len());
+        Token::Verbatim(&rest[..length])
+    }
+}
+
+impl<'a> Iterator for Lexer<'a> {
+    type Item = Token<'a>;
+
+    fn next(&mut self) -> Option<Token<'a>> {
+        self.skip_blanks();
+        self.start = self.at;
+        Some(match *self.rest() {
+            [] => return None,
+            [b'\'', ..] => self.string(self.backslash),
+            [b'"', ..] => Token::Name(self.quoted(b'"', Backslash::Literal)),
+            [b'$', ..] => self.dollar(),
+            [b'e' | b'E', b'\'', ..] => {
+                self.at += 1;
+                self.string(Backslash::Escapes)
+            }
+            [byte, ..] if starts_word(byte) => {
+                Token::Word(self.take_while(|byte| starts_word(byte) || byte.is_ascii_digit() || byte == b'$'))
+            }
+            [b'0'..=b'9', ..] => Token::Number(self.take_while(|byte| byte.is_ascii_alphanumeric() || byte == b'.')),
+            [byte, ..] => {
+                self.at += 1;
+                Token::Symbol(byte)
+            }
+        })
+    }
+}

@@ -1,0 +1,201 @@
+//! Walks a text statement by statement, and classifies each by its opening words.
+
+use super::lexer::{Backslash, Lexer, Token};
+use super::{Access, Class, Effect, Ending, Hold, LIMITS_SETTING, Located, Scan, Verb, settings};
+
+/// PostgreSQL cuts identifiers to this many bytes.
+const NAME_LENGTH: usize = 63;
+
+/// Scans the text of a Query or Parse.
+pub(crate) fn scan(text: &[u8], backslash: Backslash) -> Scan {
+    let mut scan = Scan { class: Class::Control, access: None, effects: Vec::new() };
+    let mut lexer = Lexer::new(text, backslash);
+    let mut index = 0;
+    while let Some(first) = lexer.next() {
+        if first == Token::Symbol(b';') {
+            continue;
+        }
+        let start = lexer.span().start;
+        let mut found = Found::default();
+        let class = found.opening(first, lexer);
+        let end = found.body(first, class, &mut lexer);
+        if index == 0 {
+            (scan.class, scan.access) = (class, found.access);
+        } else if (scan.class, class) != (Class::Plain, Class::Plain) {
+            scan.class = Class::Mixed;
+        }
+        scan.effects.extend(found.effects.into_iter().map(|effect| Located { effect, index, span: start..end }));
+        index += 1;
+    }
+    scan
+}
+
+/// What one statement has shown so far.
+#[derive(Default)]
+struct Found {
+    access: Option<Access>,
+    effects: Vec<Effect>,
+}
+
+/// A short word in lower case, to match keywords against.
+fn folded<'a>(token: Token<'_>, space: &'a mut [u8; 32]) -> &'a [u8] {
+    let (Token::Word(word) | Token::Name(word)) = token else { return &[] };
+    let Some(space) = space.get_mut(..word.len()) else { return &[] };
+    space.copy_from_slice(word);
+    space.make_ascii_lowercase();
+    space
+}
+
+impl Found {
+    fn with(&mut self, effect: Effect, class: Class) -> Class {
+        if self.effects.last() != Some(&effect) {
+            self.effects.push(effect);
+        }
+        class
+    }
+
+    fn opening(&mut self, first: Token<'_>, mut rest: Lexer<'_>) -> Class {
+        match folded(first, &mut [0; 32]) {
+            b"select" | b"insert" | b"update" | b"delete" | b"merge" | b"with" | b"values" | b"table" => Class::Plain,
+            b"" if first == Token::Symbol(b'(') => Class::Plain,
+            b"begin" => {
+                let _ = rest.eat(&["work"]) || rest.eat(&["transaction"]);
+                self.modes(rest, Class::Begin("BEGIN"))
+            }
+            b"start" if rest.eat(&["transaction"]) => self.modes(rest, Class::Begin("START TRANSACTION")),
+            b"commit" | b"end" => ending(rest, Ending::Commit),
+            b"rollback" | b"abort" => ending(rest, Ending::Rollback),
+            b"set" if rest.eat(&["transaction"]) => self.modes(rest, Class::SetLocal),
+            b"set" => settings::set(rest, &mut self.effects),
+            b"reset" => self.with(settings::reset(rest), Class::Control),
+            b"show" if settings::name(&mut rest).is_some_and(|name| name == LIMITS_SETTING) => {
+                self.with(Effect::ReadsLimits, Class::Utility)
+            }
+            b"show" | b"savepoint" | b"release" | b"lock" | b"notify" | b"checkpoint" => Class::Control,
+            b"listen" => self.with(Effect::Holds(Hold::Listen), Class::Control),
+            b"unlisten" | b"close" => self.with(Effect::MayHold, Class::Control),
+            b"discard" if rest.eat(&["all"]) => self.with(Effect::DropsStatements, Class::Utility),
+            b"discard" | b"drop" => self.with(Effect::MayHold, Class::Utility),
+            b"do" | b"call" => self.with(Effect::Opaque, Class::Utility),
+            b"copy" => Class::Copy,
+            b"prepare" => self.prepare(rest),
+            b"execute" => self.names(Verb::Execute, rest),
+            b"deallocate" => self.deallocate(rest),
+            _ => Class::Utility,
+        }
+    }
+
+    /// Reads transaction modes. The pooler may answer a statement of `class` itself, so only known ones pass.
+    fn modes(&mut self, mut rest: Lexer<'_>, class: Class) -> Class {
+        const OTHERS: [&[&str]; 6] = [
+            &["isolation", "level", "serializable"],
+            &["isolation", "level", "repeatable", "read"],
+            &["isolation", "level", "read", "committed"],
+            &["isolation", "level", "read", "uncommitted"],
+            &["deferrable"],
+            &["not", "deferrable"],
+        ];
+        while !rest.at_statement_end() {
+            if rest.eat(&["read", "only"]) {
+                self.access = Some(Access::ReadOnly);
+            } else if rest.eat(&["read", "write"]) {
+                self.access = Some(Access::ReadWrite);
+            } else if !OTHERS.iter().any(|mode| rest.eat(mode)) {
+                return Class::Control;
+            }
+            if rest.eat_symbol(b',') && rest.at_statement_end() {
+                return Class::Control;
+            }
+        }
+        class
+    }
+
+    fn prepare(&mut self, rest: Lexer<'_>) -> Class {
+        let mut ahead = rest;
+        if ahead.eat(&["transaction"]) && ahead.next().is_some_and(|token| token.constant().is_some()) {
+            return Class::Control;
+        }
+        self.effects.push(Effect::Holds(Hold::Prepared));
+        self.names(Verb::Prepare, rest)
+    }
+
+    fn deallocate(&mut self, mut rest: Lexer<'_>) -> Class {
+        let mut ahead = rest;
+        if ahead.eat(&["prepare"]) && !ahead.at_statement_end() {
+            rest = ahead;
+        }
+        self.effects.push(Effect::MayHold);
+        if rest.eat(&["all"]) { self.with(Effect::DropsStatements, Class::Utility) } else { self.names(Verb::Deallocate, rest) }
+    }
+
+    fn names(&mut self, verb: Verb, mut rest: Lexer<'_>) -> Class {
+        if let Some(mut name) = rest.next().and_then(Token::identifier) {
+            name.truncate(NAME_LENGTH);
+            self.effects.push(Effect::Names(verb, name));
+        }
+        Class::Utility
+    }
+
+    /// Reads to the end of the statement, and returns where its last token ends.
+    fn body(&mut self, first: Token<'_>, class: Class, lexer: &mut Lexer<'_>) -> usize {
+        let (mut previous, mut end) = (first, lexer.span().end);
+        // Rules keep semicolons inside parentheses, and functions inside BEGIN ATOMIC … END.
+        let mut depth = usize::from(first == Token::Symbol(b'('));
+        let mut atomic = false;
+        while let Some(token) = lexer.next() {
+            match token {
+                Token::Symbol(b';') if depth == 0 && !atomic => break,
+                Token::Symbol(b'(') => depth += 1,
+                Token::Symbol(b')') => depth = depth.saturating_sub(1),
+                Token::Text(text, _) if text.eq_ignore_ascii_case(LIMITS_SETTING.as_bytes()) => {
+                    self.with(Effect::ReadsLimits, class);
+                }
+                Token::Word(_) if atomic => {
+                    atomic = !(token.is("end") && (previous == Token::Symbol(b';') || previous.is("atomic")));
+                }
+                Token::Word(_) if depth == 0 && token.is("atomic") => atomic = first.is("create") && previous.is("begin"),
+                Token::Word(word) | Token::Name(word) if word.len() >= 4 => self.word(token, previous, first, class, lexer),
+                _ => {}
+            }
+            (previous, end) = (token, lexer.span().end);
+        }
+        end
+    }
+
+    fn word(&mut self, token: Token<'_>, previous: Token<'_>, first: Token<'_>, class: Class, rest: &Lexer<'_>) {
+        let runs = class == Class::Plain;
+        let effect = match folded(token, &mut [0; 32]) {
+            b"set_config" if runs => settings::set_config(*rest),
+            b"pg_advisory_lock" | b"pg_advisory_lock_shared" | b"pg_try_advisory_lock" | b"pg_try_advisory_lock_shared" => {
+                Some(if runs { Effect::Holds(Hold::AdvisoryLock) } else { Effect::MayHold })
+            }
+            b"pg_advisory_unlock" | b"pg_advisory_unlock_shared" | b"pg_advisory_unlock_all" | b"pg_temp" => {
+                Some(Effect::MayHold)
+            }
+            b"temp" | b"temporary" if ["create", "local", "global", "replace"].iter().any(|word| previous.is(word)) => {
+                Some(Effect::Holds(Hold::TempTable))
+            }
+            // `INSERT INTO temp` names an ordinary table, so the server has the last word.
+            b"temp" | b"temporary" if previous.is("into") => Some(Effect::MayHold),
+            b"drop" if previous.is("commit") => {
+                self.effects.retain(|effect| *effect != Effect::Holds(Hold::TempTable));
+                None
+            }
+            b"hold" if first.is("declare") && previous.is("with") => Some(Effect::Holds(Hold::Cursor)),
+            b"execute" if first.is("explain") || previous.is("as") && first.is("create") => {
+                self.names(Verb::Execute, *rest);
+                None
+            }
+            _ => None,
+        };
+        if let Some(effect) = effect {
+            self.with(effect, class);
+        }
+    }
+}
+
+fn ending(mut rest: Lexer<'_>, ending: Ending) -> Class {
+    let _ = rest.eat(&["work"]) || rest.eat(&["transaction"]);
+    rest.eat(&["and", "no", "chain"]);
+    if rest.at_statement_end() { Class::End(ending) } else { Class::Control }
+}

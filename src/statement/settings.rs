@@ -1,0 +1,140 @@
+//! Reads SET, RESET and `set_config`: which setting, to what, and for how long.
+
+use super::lexer::{Lexer, Token};
+use super::{Class, Effect, Operand, Scope};
+
+/// Settings that SQL spells with keywords.
+const SPELLINGS: [(&[&str], &str); 7] = [
+    (&["time", "zone"], "timezone"),
+    (&["session", "authorization"], "session_authorization"),
+    (&["transaction", "isolation", "level"], "transaction_isolation"),
+    (&["xml", "option"], "xmloption"),
+    (&["names"], "client_encoding"),
+    (&["schema"], "search_path"),
+    (&["role"], "role"),
+];
+
+/// A setting's name, in lower case.
+pub(super) fn name(rest: &mut Lexer<'_>) -> Option<String> {
+    for (words, name) in SPELLINGS {
+        let mut ahead = *rest;
+        if ahead.eat(words) && ahead.peek() != Some(Token::Symbol(b'.')) {
+            *rest = ahead;
+            return Some(name.to_owned());
+        }
+    }
+    let mut name = rest.next()?.identifier()?;
+    while rest.eat_symbol(b'.') {
+        name.push(b'.');
+        name.extend(rest.next()?.identifier()?);
+    }
+    // `U&"…"` spells a name in escapes, which are not decoded here.
+    (rest.peek() != Some(Token::Symbol(b'&'))).then(|| String::from_utf8_lossy(&name).to_ascii_lowercase())
+}
+
+/// Reads what follows SET.
+pub(super) fn set(mut rest: Lexer<'_>, effects: &mut Vec<Effect>) -> Class {
+    if rest.eat(&["constraints"]) {
+        return Class::Control;
+    }
+    if rest.eat(&["session", "characteristics"]) {
+        effects.push(Effect::Opaque);
+        return Class::Control;
+    }
+    let scope = scope(&mut rest);
+    let Some(name) = name(&mut rest) else {
+        effects.push(Effect::Opaque);
+        return Class::Control;
+    };
+    let _ = rest.eat(&["to"]) || rest.eat_symbol(b'=');
+    effects.push(if rest.eat(&["default"]) || name == "timezone" && rest.eat(&["local"]) {
+        Effect::Reset { name: Some(name), scope, tag: "SET" }
+    } else {
+        Effect::Set { name: Operand::Constant(name.into_bytes()), value: value(rest), scope }
+    });
+    if scope == Scope::Transaction { Class::SetLocal } else { Class::Control }
+}
+
+fn scope(rest: &mut Lexer<'_>) -> Scope {
+    let mut ahead = *rest;
+    let local = ahead.eat(&["local"]);
+    let is_prefix = (local || ahead.eat(&["session"]))
+        && ahead.peek().is_some_and(|next| next != Token::Symbol(b'.') && !next.is("authorization"));
+    if is_prefix {
+        *rest = ahead;
+    }
+    if is_prefix && local { Scope::Transaction } else { Scope::Session }
+}
+
+fn value(mut rest: Lexer<'_>) -> Operand {
+    let value = signed(&mut rest).or_else(|| rest.next()?.identifier());
+    value.filter(|_| rest.at_statement_end()).map_or(Operand::Computed, Operand::Constant)
+}
+
+/// A constant, with its minus sign. Nothing is consumed if none comes next.
+fn signed(rest: &mut Lexer<'_>) -> Option<Vec<u8>> {
+    let mut ahead = *rest;
+    let sign: &[u8] = if ahead.eat_symbol(b'-') { b"-" } else { b"" };
+    let constant = ahead.next()?.constant()?;
+    *rest = ahead;
+    Some([sign, &constant].concat())
+}
+
+/// Reads what follows RESET.
+pub(super) fn reset(mut rest: Lexer<'_>) -> Effect {
+    let name = if rest.eat(&["all"]) { Some(None) } else { name(&mut rest).map(Some) };
+    match name {
+        Some(name) if rest.at_statement_end() => Effect::Reset { name, scope: Scope::Session, tag: "RESET" },
+        _ => Effect::Opaque,
+    }
+}
+
+/// Reads the arguments of `set_config`, if it is called here.
+pub(super) fn set_config(mut rest: Lexer<'_>) -> Option<Effect> {
+    if !rest.eat_symbol(b'(') {
+        return None;
+    }
+    let Some(name) = argument(&mut rest, b',') else { return Some(Effect::Opaque) };
+    let Some(value) = argument(&mut rest, b',') else {
+        return Some(Effect::Set { name, value: Operand::Computed, scope: Scope::Session });
+    };
+    let local = match argument(&mut rest, b')') {
+        Some(Operand::Constant(flag)) => matches!(&flag.to_ascii_lowercase()[..], b"true" | b"t"),
+        _ => false,
+    };
+    Some(Effect::Set { name, value, scope: if local { Scope::Transaction } else { Scope::Session } })
+}
+
+/// A constant or parameter, perhaps in casts and parentheses, up to `separator`. NULL reads as empty.
+fn argument(rest: &mut Lexer<'_>, separator: u8) -> Option<Operand> {
+    const MAX_DEPTH: usize = 8;
+    let mut depth = 0;
+    while depth < MAX_DEPTH && (rest.eat(&["cast"]) | rest.eat_symbol(b'(')) {
+        depth += 1;
+    }
+    let operand = match signed(rest) {
+        Some(constant) => Operand::Constant(constant),
+        None => match rest.next()? {
+            Token::Parameter(number) => Operand::Parameter(number),
+            token if token.is("null") => Operand::Constant(Vec::new()),
+            token if token.is("true") || token.is("false") => Operand::Constant(token.identifier()?),
+            _ => return None,
+        },
+    };
+    loop {
+        if rest.eat(&["as"]) || rest.eat_symbol(b':') && rest.eat_symbol(b':') {
+            lossless_type(rest)?;
+        } else if depth > 0 && rest.eat_symbol(b')') {
+            depth -= 1;
+        } else {
+            return (depth == 0 && rest.eat_symbol(separator)).then_some(operand);
+        }
+    }
+}
+
+/// Consumes a type through which a tenant id passes unchanged. `char`, for one, would cut `12` to `1`.
+fn lossless_type(rest: &mut Lexer<'_>) -> Option<()> {
+    const TYPES: [&str; 11] =
+        ["text", "varchar", "uuid", "bigint", "integer", "int", "smallint", "int8", "int4", "boolean", "bool"];
+    (rest.eat(&["character", "varying"]) || TYPES.iter().any(|name| rest.eat(&[name]))).then_some(())
+}

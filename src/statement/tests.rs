@@ -1,0 +1,92 @@
+//! What the scanner makes of the statements that drivers and people send.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+fn class(text: &str) -> Class {
+    scan(text.as_bytes(), Backslash::Literal).class
+}
+
+fn effects(text: &str) -> Vec<Effect> {
+    scan(text.as_bytes(), Backslash::Literal).effects.into_iter().map(|located| located.effect).collect()
+}
+
+fn constant(text: &str) -> Operand {
+    Operand::Constant(text.into())
+}
+
+#[test]
+fn statements_are_classed_by_their_opening_words() {
+    for (text, expected) in [
+        ("", Class::Control),
+        (" /* a /* commit; */ */ SELECT 1; (values (2));", Class::Plain),
+        ("select $x$;commit;$x$, E'\\';begin', \"a;\"\"b\" -- ; vacuum", Class::Plain),
+        ("select E'a'\n'\\'; commit'", Class::Plain),
+        ("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;", Class::Begin("BEGIN")),
+        ("begin nonsense", Class::Control),
+        ("commit work", Class::End(Ending::Commit)),
+        ("commit and chain", Class::Control),
+        ("rollback to a", Class::Control),
+        ("set local work_mem = 1", Class::SetLocal),
+        ("set local.x = 1", Class::Control),
+        ("vacuum", Class::Utility),
+        ("create function f() returns int begin atomic select case when true then 1 end; end", Class::Utility),
+        ("create rule r as on insert to t do (select 1; select 2)", Class::Utility),
+        ("begin; select 1", Class::Mixed),
+    ] {
+        assert_eq!(class(text), expected, "{text}");
+    }
+}
+
+#[test]
+fn backslashes_follow_the_session_setting() {
+    let text = br"select '\'; commit; --'";
+    assert_eq!(scan(text, Backslash::Literal).class, Class::Mixed);
+    assert_eq!(scan(text, Backslash::Escapes).class, Class::Plain);
+}
+
+#[test]
+fn every_spelling_of_a_tenant_choice_is_read() {
+    for (text, value, scope) in [
+        ("SET LOCAL App.Tenant_ID TO 7", constant("7"), Scope::Transaction),
+        ("set session \"app.tenant_id\" = 'a''b'", constant("a'b"), Scope::Session),
+        ("set app.tenant_id = 1, 2", Operand::Computed, Scope::Session),
+        ("select pg_catalog.set_config('app.tenant_id', $2::text, TRUE)", Operand::Parameter(2), Scope::Transaction),
+        ("select set_config('app.tenant_id', cast((-4) as varchar), false)", constant("-4"), Scope::Session),
+        ("select set_config('app.tenant_id', '12'::char, true)", Operand::Computed, Scope::Session),
+        ("select set_config('app.tenant_id', '1' || '2', true)", Operand::Computed, Scope::Session),
+    ] {
+        assert_eq!(effects(text), [Effect::Set { name: constant("app.tenant_id"), value, scope }], "{text}");
+    }
+}
+
+#[test]
+fn state_that_cannot_move_is_noticed() {
+    assert_eq!(effects("create temp table t (temp int)"), [Effect::Holds(Hold::TempTable)]);
+    assert_eq!(effects("create temp table t (a int) on commit drop"), []);
+    assert_eq!(effects("declare c cursor with hold for select 1"), [Effect::Holds(Hold::Cursor)]);
+    assert_eq!(effects("select pg_try_advisory_lock(1), pg_advisory_xact_lock(2)"), [Effect::Holds(Hold::AdvisoryLock)]);
+    assert_eq!(effects("DEALLOCATE PREPARE \"S_1\""), [Effect::MayHold, Effect::Names(Verb::Deallocate, "S_1".into())]);
+    assert_eq!(effects("alter role app set app.tenant_id = 2"), []);
+}
+
+#[test]
+fn redaction_keeps_no_constant_and_no_comment() {
+    let text = b"select /* pw */ 'a''b', $$c$$, 12.5 from t1 where x=$1 and y = E'unfinished";
+    assert_eq!(redact(text, Backslash::Literal), "select ?, ?, ? from t1 where x=$1 and y = ?");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 2000, ..Default::default() })]
+
+    #[test]
+    fn spans_of_any_text_lie_inside_it_and_in_order(
+        text in r#"(set |reset |all|set_config|select |local |[a-e]|[;()'"$\\,.=: \n]|/\*|\*/|--|\$1){0,30}"#
+    ) {
+        let scan = scan(text.as_bytes(), Backslash::Escapes);
+        prop_assert!(scan.effects.iter().all(|found| found.span.start < found.span.end && found.span.end <= text.len()));
+        prop_assert!(scan.effects.is_sorted_by_key(|found| found.span.start));
+    }
+}
