@@ -34,10 +34,17 @@ pub(crate) struct Clients {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Activity {
     Idle,
-    Waiting { since: Instant },
+    Waiting {
+        since: Instant,
+    },
     /// `pid` is the server's.
-    Active { pid: i32 },
-    Pinned { pid: i32, reason: &'static str },
+    Active {
+        pid: i32,
+    },
+    Pinned {
+        pid: i32,
+        reason: &'static str,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -109,7 +116,10 @@ impl Entry {
             tls: self.tls,
             connected: self.connected,
             last_request: SystemTime::now() - live.last_request.elapsed(),
-            application_name: String::from_utf8_lossy(live.reported.get("application_name").unwrap_or_default()).into(),
+            application_name: String::from_utf8_lossy(
+                live.reported.get("application_name").unwrap_or_default(),
+            )
+            .into(),
             activity: live.activity,
         }
     }
@@ -123,7 +133,8 @@ impl Clients {
         };
         // Above any real process id, so that none passed to pg_cancel_backend can hit a server.
         let vacancy = loop {
-            if let dashmap::Entry::Vacant(vacancy) = self.entries.entry(rand::random_range(1 << 23..i32::MAX)) {
+            if let dashmap::Entry::Vacant(vacancy) = self.entries.entry(rand::random_range(1 << 23..i32::MAX))
+            {
                 break vacancy;
             }
         };
@@ -136,7 +147,12 @@ impl Clients {
             peer: login.peer,
             tls: login.stream.is_tls(),
             connected: SystemTime::now(),
-            live: Mutex::new(Live { tenant, activity: Activity::Idle, last_request: Instant::now(), reported: Reported::default() }),
+            live: Mutex::new(Live {
+                tenant,
+                activity: Activity::Idle,
+                last_request: Instant::now(),
+                reported: Reported::default(),
+            }),
             signals: AtomicU8::new(0),
             waker: AtomicWaker::new(),
             cancel_done: Notify::new(),
@@ -197,7 +213,9 @@ impl Registration {
     pub(super) fn poll_signal(&self, cx: &Context<'_>) -> Poll<Signal> {
         self.entry.waker.register(cx.waker());
         let pending = self.entry.signals.load(Ordering::Acquire);
-        let found = [Signal::Kill, Signal::Cancel, Signal::Drain].into_iter().find(|&signal| pending & signal as u8 != 0);
+        let found = [Signal::Kill, Signal::Cancel, Signal::Drain]
+            .into_iter()
+            .find(|&signal| pending & signal as u8 != 0);
         let Some(signal) = found else { return Poll::Pending };
         self.entry.signals.fetch_and(!(signal as u8), Ordering::AcqRel);
         Poll::Ready(signal)

@@ -73,7 +73,9 @@ impl Cache {
     /// A statement with this definition, whoever prepared it.
     pub(super) fn shared(&self, hash: u64, definition: &[u8], scope: &PlanScope) -> Option<&Arc<Statement>> {
         let cached = self.entries.get(&(hash ^ scope.hash()))?;
-        (cached.sharing == Sharing::Scope && cached.scope == *scope && *cached.statement.definition == *definition)
+        (cached.sharing == Sharing::Scope
+            && cached.scope == *scope
+            && *cached.statement.definition == *definition)
             .then_some(&cached.statement)
     }
 
@@ -97,7 +99,13 @@ impl Cache {
     }
 
     /// Makes room for a statement that is about to be parsed, and names it.
-    pub(super) fn insert(&mut self, statement: &Arc<Statement>, scope: &PlanScope, sharing: Sharing, budget: Budget) -> ServerName {
+    pub(super) fn insert(
+        &mut self,
+        statement: &Arc<Statement>,
+        scope: &PlanScope,
+        sharing: Sharing,
+        budget: Budget,
+    ) -> ServerName {
         let key = statement.hash ^ scope.hash();
         self.evict_key(key);
         while self.entries.len() >= budget.count || self.bytes + statement.definition.len() > budget.bytes {
@@ -106,7 +114,8 @@ impl Cache {
         }
         let name = self.next_name();
         self.bytes += statement.definition.len();
-        let cached = Cached { statement: statement.clone(), scope: scope.clone(), sharing, name, used: self.clock };
+        let cached =
+            Cached { statement: statement.clone(), scope: scope.clone(), sharing, name, used: self.clock };
         self.entries.insert(key, cached);
         name
     }

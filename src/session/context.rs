@@ -6,12 +6,12 @@
 
 use std::sync::Arc;
 
+use super::Binding;
 use super::cache::PREFIX;
 use super::exchange::{Link, Progress, Stage, Tenure, Unnamed};
 use super::ledger::{Fate, Note, Reply};
 use super::own::{GUARD, Own};
 use super::profile::{Context, Profile, lookup};
-use super::Binding;
 use crate::statement::{Class, Scope};
 use crate::wire::{Status, to_server};
 
@@ -34,7 +34,14 @@ impl Link<'_> {
         self.run_named(&own.name(), parameters, portal, fate, note);
     }
 
-    pub(super) fn run_named(&mut self, name: &[u8], parameters: &[&[u8]], portal: Portal, fate: Fate, note: Note) {
+    pub(super) fn run_named(
+        &mut self,
+        name: &[u8],
+        parameters: &[&[u8]],
+        portal: Portal,
+        fate: Fate,
+        note: Note,
+    ) {
         let portal_name = if portal == Portal::Own { PREFIX } else { b"" };
         to_server::run(&mut self.out.to_server, portal_name, name, parameters);
         self.expect(Reply::Ack, fate, Note::None);
@@ -74,7 +81,8 @@ impl Link<'_> {
             for own in [Own::CloseAll, Own::Unlisten, Own::DiscardTemp, Own::DiscardSequences] {
                 self.step(own, Fate::Handover);
             }
-            application = lookup(&profile.settings, "application_name").filter(|name| name.is_ascii()).unwrap_or("");
+            application =
+                lookup(&profile.settings, "application_name").filter(|name| name.is_ascii()).unwrap_or("");
             self.guard(&profile, application);
         } else {
             self.set("role", "none", Scope::Session, Portal::Unnamed, Fate::Handover);
@@ -98,18 +106,31 @@ impl Link<'_> {
         }
         let statements = ((self.server.own.len() + self.server.cache.len()) as i64).to_be_bytes();
         let setting = self.session.rules.tenant_setting.as_bytes();
-        let parameters = [&statements, setting, profile.id().as_bytes(), self.server.seal.as_bytes(), application.as_bytes()];
+        let parameters = [
+            &statements,
+            setting,
+            profile.id().as_bytes(),
+            self.server.seal.as_bytes(),
+            application.as_bytes(),
+        ];
         to_server::run(&mut self.out.to_server, b"", b"", &parameters);
         self.expect(Reply::Ack, Fate::Handover, Note::None);
         self.expect(Reply::Result, Fate::Handover, Note::None);
     }
 
     pub(super) fn set(&mut self, name: &str, value: &str, scope: Scope, portal: Portal, fate: Fate) {
-        self.run_own(Own::Set, &[name.as_bytes(), value.as_bytes(), is_local(scope)], portal, fate, Note::Setting);
+        self.run_own(
+            Own::Set,
+            &[name.as_bytes(), value.as_bytes(), is_local(scope)],
+            portal,
+            fate,
+            Note::Setting,
+        );
     }
 
     pub(super) fn set_context(&mut self, scope: Scope, portal: Portal, fate: Fate) {
-        let (seal, setting) = (std::mem::take(&mut self.server.seal), std::mem::take(&mut self.session.rules.tenant_setting));
+        let (seal, setting) =
+            (std::mem::take(&mut self.server.seal), std::mem::take(&mut self.session.rules.tenant_setting));
         let profile = self.server.profile.take();
         let id = profile.as_ref().map_or("", Profile::id);
         let parameters = [setting.as_bytes(), id.as_bytes(), is_local(scope), seal.as_bytes()];
@@ -120,7 +141,12 @@ impl Link<'_> {
 
     /// Runs `send` so that a statement of this class, put after it, still starts its own transaction.
     /// Returns false, and sends nothing, where that cannot be done.
-    pub(super) fn ahead_of(&mut self, class: Class, portal: Option<Portal>, send: impl FnOnce(&mut Self, Scope, Portal)) -> bool {
+    pub(super) fn ahead_of(
+        &mut self,
+        class: Class,
+        portal: Option<Portal>,
+        send: impl FnOnce(&mut Self, Scope, Portal),
+    ) -> bool {
         let exchange = &self.server.exchange;
         let alone = !exchange.in_block && exchange.stage != Stage::Running;
         match (class, portal) {
@@ -153,14 +179,20 @@ impl Link<'_> {
 
     /// Gives a transaction that began without a tenant the one that it has now chosen.
     pub(crate) fn retarget(&mut self, context: &Arc<Context>, seal: impl FnOnce(&mut String)) {
-        let profile = Profile { context: context.clone(), settings: self.session.settings.clone(), names_tenant: false };
+        let profile = Profile {
+            context: context.clone(),
+            settings: self.session.settings.clone(),
+            names_tenant: false,
+        };
         self.adopt(profile.clone(), seal);
         self.server.exchange.progress = Progress::Open;
         if self.session.status == Status::Failed {
             return;
         }
         self.set_context(Scope::Transaction, Portal::Own, Fate::Swallow);
-        for (name, value) in context.settings.iter().filter(|setting| lookup(&profile.settings, &setting.0).is_none()) {
+        for (name, value) in
+            context.settings.iter().filter(|setting| lookup(&profile.settings, &setting.0).is_none())
+        {
             self.set(name, value, Scope::Transaction, Portal::Own, Fate::Swallow);
         }
         self.server.exchange.in_context = true;

@@ -37,7 +37,9 @@ impl<'a> Arguments<'a> {
             (Some(21), 2) => i16::from_be_bytes(value.try_into().ok()?).to_string(),
             (Some(23), 4) => i32::from_be_bytes(value.try_into().ok()?).to_string(),
             (Some(20), 8) => i64::from_be_bytes(value.try_into().ok()?).to_string(),
-            (Some(2950), 16) => [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(&value[part])).join("-"),
+            (Some(2950), 16) => {
+                [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(&value[part])).join("-")
+            }
             _ => return Some(value.into()),
         };
         Some(text.into_bytes().into())
@@ -80,7 +82,9 @@ impl Link<'_> {
             let probe = &mut self.server.exchange.probe;
             let objection = match &located.effect {
                 Effect::Set { name, value, scope } => match arguments.resolve(name) {
-                    Some(name) if self.session.is_tenant_setting(&name) && self.session.binding != Binding::Free => {
+                    Some(name)
+                        if self.session.is_tenant_setting(&name) && self.session.binding != Binding::Free =>
+                    {
                         match self.vet_choice(arguments.resolve(value).as_deref(), *scope, &mut chosen) {
                             Ok(None) => None,
                             Ok(Some(id)) => return Verdict::Switch(id),
@@ -94,18 +98,28 @@ impl Link<'_> {
                     None => probe.suspect_everything(),
                 },
                 Effect::Reset { name, scope, .. } => {
-                    let resets_tenant = name.as_ref().is_none_or(|name| self.session.is_tenant_setting(name.as_bytes()));
-                    probe.reset(name.as_deref(), *scope, resets_tenant && self.session.binding == Binding::Service)
+                    let resets_tenant =
+                        name.as_ref().is_none_or(|name| self.session.is_tenant_setting(name.as_bytes()));
+                    probe.reset(
+                        name.as_deref(),
+                        *scope,
+                        resets_tenant && self.session.binding == Binding::Service,
+                    )
                 }
                 Effect::Holds(hold) => {
                     probe.holds = true;
                     self.context().filter(|context| !context.may_pin).map(|_| {
-                        let message = format!("your tier does not allow session state such as this: {}", hold.describe());
+                        let message = format!(
+                            "your tier does not allow session state such as this: {}",
+                            hold.describe()
+                        );
                         Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, message)
                     })
                 }
                 // Freeing a hold matters only to a client that has one, and `holds` is set for those in between.
-                Effect::MayHold => probe.suspect_holds(self.session.pin.is_some() || scan.class == Class::Plain),
+                Effect::MayHold => {
+                    probe.suspect_holds(self.session.pin.is_some() || scan.class == Class::Plain)
+                }
                 Effect::Opaque => probe.suspect_everything(),
                 Effect::Names(..) | Effect::DropsStatements | Effect::ReadsLimits => None,
             };
@@ -118,14 +132,25 @@ impl Link<'_> {
     }
 
     /// Returns the tenant to switch to, if there is one.
-    fn vet_choice(&mut self, id: Option<&[u8]>, scope: Scope, chosen: &mut bool) -> Result<Option<Box<str>>, Refusal> {
+    fn vet_choice(
+        &mut self,
+        id: Option<&[u8]>,
+        scope: Scope,
+        chosen: &mut bool,
+    ) -> Result<Option<Box<str>>, Refusal> {
         let setting = &self.session.rules.tenant_setting;
         let Some(id) = id else {
-            return Err(denied(format!("{setting} must be set to a constant or a parameter, so that it can be checked")));
+            return Err(denied(format!(
+                "{setting} must be set to a constant or a parameter, so that it can be checked"
+            )));
         };
         let is_current = self.context().is_some_and(|context| context.id.as_bytes() == id);
         if self.session.binding == Binding::Fixed {
-            return if is_current { Ok(None) } else { Err(denied(format!("this login cannot set {setting} to another tenant"))) };
+            return if is_current {
+                Ok(None)
+            } else {
+                Err(denied(format!("this login cannot set {setting} to another tenant")))
+            };
         }
         if !id.is_empty() && !is_current {
             if *chosen {
@@ -147,11 +172,18 @@ impl Link<'_> {
         // The client's own choice stands from here on.
         exchange.in_context |= exchange.has_tenant;
         let reads = !matches!(scan.class, Class::Begin(_) | Class::SetLocal | Class::End(_) | Class::Control);
-        exchange.has_tenant |= reads && self.server.profile.as_ref().is_some_and(|profile| !profile.id().is_empty());
+        exchange.has_tenant |=
+            reads && self.server.profile.as_ref().is_some_and(|profile| !profile.id().is_empty());
         if scan.effects.iter().any(|located| located.effect == Effect::ReadsLimits) {
             let limits = self.host.limits();
-            let class = if scan.class == Class::Mixed && self.server.exchange.in_block { Class::Utility } else { scan.class };
-            self.ahead_of(class, portal, |link, scope, portal| link.set(LIMITS_SETTING, &limits, scope, portal, Fate::Swallow));
+            let class = if scan.class == Class::Mixed && self.server.exchange.in_block {
+                Class::Utility
+            } else {
+                scan.class
+            };
+            self.ahead_of(class, portal, |link, scope, portal| {
+                link.set(LIMITS_SETTING, &limits, scope, portal, Fate::Swallow)
+            });
         }
         for located in &scan.effects {
             // DEALLOCATE and PREPARE look the name up when they are executed, and EXECUTE when it is bound.
@@ -168,9 +200,13 @@ impl Link<'_> {
     pub(super) fn lost_by_reset(&self, name: Option<&str>) -> Vec<Setting> {
         let Some(context) = self.context() else { return Vec::new() };
         let is_reset = |setting: &&Setting| name.map_or(setting.0 != "role", |name| setting.0 == name);
-        let mut lost: Vec<Setting> = layered(&context.settings, &self.session.startup).filter(is_reset).cloned().collect();
+        let mut lost: Vec<Setting> =
+            layered(&context.settings, &self.session.startup).filter(is_reset).cloned().collect();
         let setting = &*self.session.rules.tenant_setting;
-        if self.session.binding == Binding::Fixed && name.is_none_or(|name| name == setting) && lookup(&lost, setting).is_none() {
+        if self.session.binding == Binding::Fixed
+            && name.is_none_or(|name| name == setting)
+            && lookup(&lost, setting).is_none()
+        {
             lost.push((setting.to_owned(), context.id.to_string()));
         }
         lost

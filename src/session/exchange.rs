@@ -175,7 +175,8 @@ impl ServerState {
         self.has_run()
     }
 
-    pub(crate) const SWEEP: &str = "CLOSE ALL; UNLISTEN *; DISCARD TEMP; SELECT pg_catalog.pg_advisory_unlock_all()";
+    pub(crate) const SWEEP: &str =
+        "CLOSE ALL; UNLISTEN *; DISCARD TEMP; SELECT pg_catalog.pg_advisory_unlock_all()";
 
     /// [`Self::SWEEP`] has succeeded.
     pub(crate) fn swept(&mut self) {
@@ -242,9 +243,16 @@ pub(crate) struct Link<'a> {
 impl Link<'_> {
     /// Starts a transaction. `seal` makes the seal for the context's tenant, and is called only if the server
     /// has to be set up.
-    pub(crate) fn attach(&mut self, context: &Arc<Context>, tenure: Tenure, plans_leak: bool, seal: impl FnOnce(&mut String)) {
+    pub(crate) fn attach(
+        &mut self,
+        context: &Arc<Context>,
+        tenure: Tenure,
+        plans_leak: bool,
+        seal: impl FnOnce(&mut String),
+    ) {
         let session = &mut *self.session;
-        let names_tenant = session.binding != Binding::Service || session.chosen.as_ref() == Some(&context.id);
+        let names_tenant =
+            session.binding != Binding::Service || session.chosen.as_ref() == Some(&context.id);
         let profile = Profile { context: context.clone(), settings: session.settings.clone(), names_tenant };
         let stale = self.server.applied.as_ref() != Some(&profile) || self.server.plans_leak != plans_leak;
         if stale {

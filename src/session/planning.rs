@@ -43,19 +43,28 @@ impl Session {
         let mut used = 0;
         loop {
             used += self.drop_remainder(&input[used..]);
-            let Some(frame) = request::next(&input[used..], self.rules.max_query_size)? else { return Ok((used, Plan::Wait)) };
+            let Some(frame) = request::next(&input[used..], self.rules.max_query_size)? else {
+                return Ok((used, Plan::Wait));
+            };
             let end = used + frame.bytes.len();
             match self.answer(&frame, &input[end..], out)? {
                 Local::Answered(more) => used = end + more,
                 Local::Incomplete => return Ok((used, Plan::Wait)),
-                Local::NeedsServer => return Ok((used, self.need(&input[used..]).map_or(Plan::Wait, Plan::Server))),
+                Local::NeedsServer => {
+                    return Ok((used, self.need(&input[used..]).map_or(Plan::Wait, Plan::Server)));
+                }
             }
         }
     }
 
     /// Fails the message that `input` starts with, which [`Session::plan`] wanted a server for. Returns how
     /// many bytes that took.
-    pub(crate) fn refuse(&mut self, input: &[u8], refusal: &Refusal, out: &mut BytesMut) -> Result<usize, End> {
+    pub(crate) fn refuse(
+        &mut self,
+        input: &[u8],
+        refusal: &Refusal,
+        out: &mut BytesMut,
+    ) -> Result<usize, End> {
         let Some(frame) = request::next(input, self.rules.max_query_size)? else { return Ok(0) };
         self.fail(&frame, refusal, out);
         Ok(frame.bytes.len())
@@ -107,7 +116,8 @@ impl Session {
             _ if !self.rules.hold_begin && self.status == Status::Idle => return Ok(Local::NeedsServer),
             _ => match self.hold(frame, following, out) {
                 Local::NeedsServer if self.status == Status::Failed => {
-                    let message = "current transaction is aborted, commands ignored until end of transaction block";
+                    let message =
+                        "current transaction is aborted, commands ignored until end of transaction block";
                     self.fail(frame, &Refusal::new(SqlState::IN_FAILED_TRANSACTION, message), out);
                 }
                 local => return Ok(local),
@@ -119,13 +129,17 @@ impl Session {
     /// Whether this statement can be answered now and run later, or never.
     fn can_hold(&self, scan: &Scan, length: usize) -> bool {
         let is_harmless = |effect: &Effect| match effect {
-            Effect::Set { name: Operand::Constant(name), .. } => !self.is_tenant_setting(name) && !name.starts_with(b"landlord."),
+            Effect::Set { name: Operand::Constant(name), .. } => {
+                !self.is_tenant_setting(name) && !name.starts_with(b"landlord.")
+            }
             _ => false,
         };
         match (scan.class, self.status) {
             (Class::Begin(_), Status::Idle) | (Class::End(_), Status::InBlock | Status::Failed) => true,
             (Class::SetLocal, Status::InBlock) => {
-                self.held.len() < MAX_HELD && length <= MAX_HELD_TEXT && scan.effects.iter().all(|located| is_harmless(&located.effect))
+                self.held.len() < MAX_HELD
+                    && length <= MAX_HELD_TEXT
+                    && scan.effects.iter().all(|located| is_harmless(&located.effect))
             }
             _ => false,
         }
@@ -142,7 +156,10 @@ impl Session {
                 if !self.can_hold(&statement::scan(text, self.backslash()), text.len()) {
                     return Local::NeedsServer;
                 }
-                self.run_held(Statement::new(&[text, &[0, 0, 0]].concat(), Home::Cache, self.backslash()), out);
+                self.run_held(
+                    Statement::new(&[text, &[0, 0, 0]].concat(), Home::Cache, self.backslash()),
+                    out,
+                );
                 self.unnamed = None;
                 to_client::ready(out, self.status);
             }
@@ -153,7 +170,8 @@ impl Session {
                 }
                 if name.is_empty() {
                     self.unnamed = Some(statement);
-                } else if let Err(refusal) = self.names.admit(name, definition, self.rules.client_statements) {
+                } else if let Err(refusal) = self.names.admit(name, definition, self.rules.client_statements)
+                {
                     self.fail(frame, &refusal, out);
                     return Local::Answered(0);
                 } else {
@@ -161,7 +179,9 @@ impl Session {
                 }
                 to_client::bare(out, b'1');
             }
-            Request::Describe(Target::Statement(name)) if self.statement(name).is_some_and(|held| self.can_hold_prepared(held)) => {
+            Request::Describe(Target::Statement(name))
+                if self.statement(name).is_some_and(|held| self.can_hold_prepared(held)) =>
+            {
                 wire::message(out, b't', |out| out.extend_from_slice(&[0, 0]));
                 to_client::bare(out, b'n');
             }
@@ -174,7 +194,9 @@ impl Session {
     /// There are no portals without a server, so a Bind is answered only together with its Execute.
     fn hold_bound(&mut self, bind: Bind<'_>, following: &[u8], out: &mut BytesMut) -> Local {
         let has_parameters = wire::read::parameter(bind.rest, 1).is_some();
-        let Some(statement) = self.statement(bind.statement).filter(|held| self.can_hold_prepared(held) && !has_parameters) else {
+        let Some(statement) =
+            self.statement(bind.statement).filter(|held| self.can_hold_prepared(held) && !has_parameters)
+        else {
             return Local::NeedsServer;
         };
         let (statement, mut used, mut described) = (statement.clone(), 0, false);
@@ -186,7 +208,9 @@ impl Session {
             };
             used += next.bytes.len();
             match next.request {
-                Request::Describe(Target::Portal(portal)) if portal == bind.portal && !described => described = true,
+                Request::Describe(Target::Portal(portal)) if portal == bind.portal && !described => {
+                    described = true
+                }
                 Request::Execute { portal } if portal == bind.portal => break,
                 _ => return Local::NeedsServer,
             }
@@ -233,7 +257,9 @@ impl Session {
                 Request::Parse { name, definition } => parsed.push((name, definition)),
                 Request::Describe(Target::Statement(_)) | Request::Close(_) => {}
                 Request::Query(text) => {
-                    return Some(self.need_of(Some(&statement::scan(text, self.backslash())), Arguments::default()));
+                    return Some(
+                        self.need_of(Some(&statement::scan(text, self.backslash())), Arguments::default()),
+                    );
                 }
                 Request::Bind(Bind { statement: name, rest: bound, .. }) => {
                     if let Some((_, definition)) = parsed.iter().rfind(|parse| parse.0 == name) {
@@ -242,7 +268,10 @@ impl Session {
                         return Some(self.need_of(Some(&statement::scan(text, self.backslash())), arguments));
                     }
                     let Some(statement) = self.statement(name) else { break };
-                    return Some(self.need_of(Some(&statement.scan), Arguments { bound, types: statement.parameter_types() }));
+                    return Some(self.need_of(
+                        Some(&statement.scan),
+                        Arguments { bound, types: statement.parameter_types() },
+                    ));
                 }
                 _ => break,
             }
@@ -251,15 +280,24 @@ impl Session {
     }
 
     fn need_of(&self, scan: Option<&Scan>, arguments: Arguments<'_>) -> Need {
-        let choice = scan.filter(|_| self.binding == Binding::Service).and_then(|scan| self.choice(scan, arguments));
+        let choice =
+            scan.filter(|_| self.binding == Binding::Service).and_then(|scan| self.choice(scan, arguments));
         let tenant = match choice {
             Some(id) => Some(String::from_utf8_lossy(&id).into()),
             None => self.chosen.clone(),
         };
-        let asked = scan.and_then(|scan| scan.access).or_else(|| self.held.iter().rev().find_map(|held| held.scan.access));
-        let by_default = || lookup(&self.settings, "default_transaction_read_only").is_some_and(|value| value == "on");
+        let asked = scan
+            .and_then(|scan| scan.access)
+            .or_else(|| self.held.iter().rev().find_map(|held| held.scan.access));
+        let by_default =
+            || lookup(&self.settings, "default_transaction_read_only").is_some_and(|value| value == "on");
         // What a replica would pin, such as a held cursor, would keep the client's writes there too.
-        let pins = scan.is_some_and(|scan| scan.effects.iter().any(|located| matches!(located.effect, Effect::Holds(_))));
-        Need { tenant, read_only: !pins && asked.map_or_else(by_default, |access| access == Access::ReadOnly) }
+        let pins = scan.is_some_and(|scan| {
+            scan.effects.iter().any(|located| matches!(located.effect, Effect::Holds(_)))
+        });
+        Need {
+            tenant,
+            read_only: !pins && asked.map_or_else(by_default, |access| access == Access::ReadOnly),
+        }
     }
 }

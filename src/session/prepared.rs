@@ -67,7 +67,13 @@ pub(super) fn text_of(definition: &[u8]) -> &[u8] {
 impl Statement {
     pub(super) fn new(definition: &[u8], home: Home, backslash: Backslash) -> Arc<Self> {
         let scan = statement::scan(text_of(definition), backslash);
-        Arc::new(Self { definition: definition.into(), hash: hash(definition), home, scan, shape: OnceLock::new() })
+        Arc::new(Self {
+            definition: definition.into(),
+            hash: hash(definition),
+            home,
+            scan,
+            shape: OnceLock::new(),
+        })
     }
 
     pub(super) fn text(&self) -> &[u8] {
@@ -100,8 +106,10 @@ impl Names {
             return Err(Refusal::new(SqlState::DUPLICATE_STATEMENT, message));
         }
         if self.statements.len() >= budget.count || self.bytes + definition.len() > budget.bytes {
-            let message =
-                format!("a client may have {} prepared statements of {} bytes in all", budget.count, budget.bytes);
+            let message = format!(
+                "a client may have {} prepared statements of {} bytes in all",
+                budget.count, budget.bytes
+            );
             let hint = "Close the statements that are no longer needed.";
             return Err(Refusal::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).with_hint(hint));
         }

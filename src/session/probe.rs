@@ -93,7 +93,8 @@ impl Probe {
     }
 
     pub(super) fn touch_tenant(&mut self, cleared: bool) {
-        self.tenant = self.tenant.max(Some(if cleared { TenantChange::Cleared } else { TenantChange::Chosen }));
+        self.tenant =
+            self.tenant.max(Some(if cleared { TenantChange::Cleared } else { TenantChange::Chosen }));
     }
 
     pub(super) fn settings_in_flux(&self) -> bool {
@@ -107,7 +108,8 @@ impl Probe {
     pub(super) fn take_row(&mut self, row: &[u8], note: &Note) {
         let mut columns = read::columns(row);
         if matches!(note, Note::Holds) {
-            self.hold = HOLDS.into_iter().zip(columns).find(|(_, held)| *held == Some(&[1])).map(|(hold, _)| hold);
+            self.hold =
+                HOLDS.into_iter().zip(columns).find(|(_, held)| *held == Some(&[1])).map(|(hold, _)| hold);
         } else if let (Some(Some(name)), Some(Some(value))) = (columns.next(), columns.next()) {
             let name = String::from_utf8_lossy(name).to_ascii_lowercase();
             self.found.retain(|setting| setting.0 != name);
@@ -123,7 +125,13 @@ impl Link<'_> {
         let (all, holds, mut names) = (probe.all, probe.holds, probe.named.clone());
         if all {
             // The list of all settings has neither the role nor custom ones.
-            names.extend(self.session.settings.iter().map(|setting| setting.0.clone()).filter(|name| name.contains('.')));
+            names.extend(
+                self.session
+                    .settings
+                    .iter()
+                    .map(|setting| setting.0.clone())
+                    .filter(|name| name.contains('.')),
+            );
             names.push("role".to_owned());
         }
         if probe.tenant.is_some() {
@@ -167,23 +175,29 @@ impl Link<'_> {
         if probe.holds && self.session.pin != Some(Pin::Settings) {
             self.pin_to(probe.hold.map(Pin::Holds));
         }
-        let trusted = self.server.applied.is_some() && probe.tenant.is_none() && (!probe.opaque || self.session.pin.is_some());
+        let trusted = self.server.applied.is_some()
+            && probe.tenant.is_none()
+            && (!probe.opaque || self.session.pin.is_some());
         self.server.applied = self.server.profile.clone().filter(|_| trusted);
     }
 
     fn merged(&self, probe: &Probe) -> Vec<Setting> {
         let tenant = self.context().map_or(&[][..], |context| &context.settings);
         let is_clients = |(name, value): &&Setting| {
-            let managed = self.session.binding != Binding::Free && self.session.is_tenant_setting(name.as_bytes());
+            let managed =
+                self.session.binding != Binding::Free && self.session.is_tenant_setting(name.as_bytes());
             // The tenant's settings are in the session too, spelt as the server likes.
             let is_tenants = lookup(tenant, name).is_some_and(|given| {
-                given == value || !probe.named.contains(name) && lookup(&self.session.settings, name).is_none()
+                given == value
+                    || !probe.named.contains(name) && lookup(&self.session.settings, name).is_none()
             });
             let is_default = name == "role" && value == "none" && lookup(tenant, name).is_none();
             !(managed || is_tenants || is_default || NOT_CARRIED.contains(&name.as_str()))
         };
-        let unasked = self.session.settings.iter().filter(|setting| !probe.all && !probe.named.contains(&setting.0));
-        let mut settings: Vec<Setting> = unasked.chain(probe.found.iter().filter(is_clients)).cloned().collect();
+        let unasked =
+            self.session.settings.iter().filter(|setting| !probe.all && !probe.named.contains(&setting.0));
+        let mut settings: Vec<Setting> =
+            unasked.chain(probe.found.iter().filter(is_clients)).cloned().collect();
         settings.sort();
         settings
     }
@@ -200,8 +214,10 @@ impl Link<'_> {
     fn pin_to(&mut self, pin: Option<Pin>) {
         self.session.pin = pin;
         if let Some(pin) = pin.filter(|_| self.context().is_some_and(|context| !context.may_pin)) {
-            let message = format!("your tier does not allow session state, so this was discarded: {}", pin.describe());
-            Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, message).write(Severity::Warning, &mut self.out.to_client);
+            let message =
+                format!("your tier does not allow session state, so this was discarded: {}", pin.describe());
+            Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, message)
+                .write(Severity::Warning, &mut self.out.to_client);
             (self.session.pin, self.server.condemned) = (None, true);
         }
     }

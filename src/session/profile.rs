@@ -64,7 +64,9 @@ impl Profile {
     /// between clients that agree on them.
     pub(super) fn plan_scope(&self, plans_leak: bool) -> PlanScope {
         let harmless = |name: &str| {
-            name.contains('.') || name.ends_with("_timeout") || ["application_name", "extra_float_digits"].contains(&name)
+            name.contains('.')
+                || name.ends_with("_timeout")
+                || ["application_name", "extra_float_digits"].contains(&name)
         };
         let mut key = Vec::new();
         if plans_leak || self.context.own_plans {

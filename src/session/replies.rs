@@ -30,9 +30,17 @@ fn out_of_step() -> End {
 
 /// The server's objection to a setting, as PostgreSQL would raise it at login.
 fn bad_setting(error: &[u8]) -> Refusal {
-    let known = [SqlState::UNDEFINED_OBJECT, SqlState::INSUFFICIENT_PRIVILEGE, SqlState("55P02"), SqlState::FEATURE_NOT_SUPPORTED];
+    let known = [
+        SqlState::UNDEFINED_OBJECT,
+        SqlState::INSUFFICIENT_PRIVILEGE,
+        SqlState("55P02"),
+        SqlState::FEATURE_NOT_SUPPORTED,
+    ];
     let code = known.into_iter().find(|code| code.0.as_bytes() == read::field(error, b'C'));
-    Refusal::new(code.unwrap_or(SqlState::INVALID_PARAMETER_VALUE), String::from_utf8_lossy(read::field(error, b'M')))
+    Refusal::new(
+        code.unwrap_or(SqlState::INVALID_PARAMETER_VALUE),
+        String::from_utf8_lossy(read::field(error, b'M')),
+    )
 }
 
 impl Link<'_> {
@@ -114,7 +122,9 @@ impl Link<'_> {
     fn is_clients_notice(&self) -> bool {
         let mut entries = self.server.ledger.iter();
         let parsing = matches!(entries.next(), Some(Entry { note: Note::Cached(_), .. }))
-            && entries.find(|entry| entry.reply != Reply::Description).is_some_and(|entry| entry.reply == Reply::MadeUp(Some(b'1')));
+            && entries
+                .find(|entry| entry.reply != Reply::Description)
+                .is_some_and(|entry| entry.reply == Reply::MadeUp(Some(b'1')));
         parsing || self.fate() == Fate::Forward
     }
 
@@ -131,7 +141,9 @@ impl Link<'_> {
     fn result(&mut self, message: Message<'_>) -> Result<(), End> {
         let entry = self.server.ledger.front().ok_or_else(out_of_step)?;
         let settles = match (entry.reply, message.tag) {
-            (Reply::Ack, b'1' | b'2' | b'3') | (Reply::Description, b'T' | b'n') | (Reply::Result, b'C' | b'I' | b's') => true,
+            (Reply::Ack, b'1' | b'2' | b'3')
+            | (Reply::Description, b'T' | b'n')
+            | (Reply::Result, b'C' | b'I' | b's') => true,
             (Reply::Description, b't') | (Reply::Script, b'T' | b'C' | b'I' | b'V') => false,
             (Reply::Result | Reply::Script, b'D' | b'G' | b'H' | b'd' | b'c') => false,
             _ => return Err(out_of_step()),
@@ -159,7 +171,9 @@ impl Link<'_> {
                 self.server.exchange.probe.failed |= message.missing > 0;
             }
             (_, b't', _) => self.server.exchange.parameter_types = message.body().into(),
-            (_, b'T' | b'n', Note::Shape(statement)) => self.compare_shape(&statement.clone(), message.body()),
+            (_, b'T' | b'n', Note::Shape(statement)) => {
+                self.compare_shape(&statement.clone(), message.body())
+            }
             _ => {}
         }
         if settles {
@@ -200,7 +214,9 @@ impl Link<'_> {
             self.pass(message);
             return Err(End::ServerFatal);
         };
-        if let (Fate::Handover, Note::Setting, false) = (entry.fate, &entry.note, is_fatal || code == b"57014") {
+        if let (Fate::Handover, Note::Setting, false) =
+            (entry.fate, &entry.note, is_fatal || code == b"57014")
+        {
             return Err(End::BadSetting(bad_setting(message.body())));
         }
         let is_stale = matches!(entry.note, Note::Reuses(_)) && code == b"0A000";
@@ -220,7 +236,10 @@ impl Link<'_> {
         }
         // The pooler's own transaction has failed, and would pass for the client's.
         if entry.fate == Fate::Handover || entry.fate == Fate::Context && self.server.exchange.opened_block {
-            return Err(End::Fatal(Refusal::new(SqlState::CONNECTION_FAILURE, "the server connection could not be prepared")));
+            return Err(End::Fatal(Refusal::new(
+                SqlState::CONNECTION_FAILURE,
+                "the server connection could not be prepared",
+            )));
         }
         self.report(message, code);
         self.skip();
@@ -273,8 +292,10 @@ impl Link<'_> {
         let last = ledger.back().map(|entry| (entry.reply, entry.fate));
         let ends_unit = matches!(last, Some((Reply::Ready, _)));
         // A Query whose own preparation failed is answered as a Query is: with ReadyForQuery.
-        exchange.owes_sync = matches!(last, Some((Reply::Script, _))) && ledger.len() <= exchange.added_for_script;
-        self.session.skipping = !exchange.owes_sync && !matches!(last, Some((Reply::Ready, Fate::Forward | Fate::Probe)));
+        exchange.owes_sync =
+            matches!(last, Some((Reply::Script, _))) && ledger.len() <= exchange.added_for_script;
+        self.session.skipping =
+            !exchange.owes_sync && !matches!(last, Some((Reply::Ready, Fate::Forward | Fate::Probe)));
         self.take_back(self.server.ledger.len() - usize::from(ends_unit));
     }
 

@@ -33,7 +33,9 @@ impl Reported {
 
     /// Takes a setting's value as given, if it is one that is reported.
     pub(crate) fn assume(&mut self, name: &str, value: &str) {
-        if let Some(name) = self.0.iter().map(|pair| &pair.0).find(|known| known.eq_ignore_ascii_case(name.as_bytes())) {
+        if let Some(name) =
+            self.0.iter().map(|pair| &pair.0).find(|known| known.eq_ignore_ascii_case(name.as_bytes()))
+        {
             self.set(&name.clone(), value.as_bytes());
         }
     }

@@ -29,10 +29,15 @@ pub(super) struct Bind<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Request<'a> {
     Query(&'a [u8]),
-    Parse { name: &'a [u8], definition: &'a [u8] },
+    Parse {
+        name: &'a [u8],
+        definition: &'a [u8],
+    },
     Bind(Bind<'a>),
     Describe(Target<'a>),
-    Execute { portal: &'a [u8] },
+    Execute {
+        portal: &'a [u8],
+    },
     Close(Target<'a>),
     Sync,
     Flush,
@@ -62,14 +67,16 @@ pub(super) fn next(input: &[u8], max_query_size: usize) -> Result<Option<Frame<'
         _ => return Err(Malformed("invalid frontend message type").into()),
     };
     if header.body > limit {
-        let message = format!("a message of {} bytes is longer than the {limit} allowed for its type", header.body);
+        let message =
+            format!("a message of {} bytes is longer than the {limit} allowed for its type", header.body);
         return Err(End::Fatal(Refusal::new(SqlState::PROTOCOL_VIOLATION, message)));
     }
     if input.len() < awaited {
         return Ok(None);
     }
     let bytes = &input[..header.total().min(input.len())];
-    let request = request(header.tag, Reader(&bytes[Header::SIZE..])).ok_or(Malformed("invalid message format"))?;
+    let request =
+        request(header.tag, Reader(&bytes[Header::SIZE..])).ok_or(Malformed("invalid message format"))?;
     Ok(Some(Frame { request, bytes, missing: header.total() - bytes.len() }))
 }
 

@@ -45,12 +45,15 @@ impl Link<'_> {
             if self.server.exchange.progress != Progress::Open || !self.server.takes_input() {
                 return Ok(used);
             }
-            let Some(frame) = request::next(&input[used..], self.session.rules.max_query_size)? else { return Ok(used) };
+            let Some(frame) = request::next(&input[used..], self.session.rules.max_query_size)? else {
+                return Ok(used);
+            };
             let (end, owed) = (used + frame.bytes.len(), self.server.ledger.len());
             if self.take(&frame, &input[end..])? == Taken::Yes {
                 used = end;
                 self.server.exchange.pristine &= frame.missing == 0;
-                let too_much = self.server.ledger.len() > MAX_OWED.max(owed) || self.server.may_retry() && used > MAX_REPLAY;
+                let too_much = self.server.ledger.len() > MAX_OWED.max(owed)
+                    || self.server.may_retry() && used > MAX_REPLAY;
                 if too_much && self.server.exchange.intake == Intake::Open && frame.missing == 0 {
                     self.barrier();
                 }
@@ -122,7 +125,11 @@ impl Link<'_> {
             _ => {
                 self.start_running(|_| {});
                 self.forward(frame);
-                self.expect(if is_close { Reply::Ack } else { Reply::Description }, Fate::Forward, Note::None);
+                self.expect(
+                    if is_close { Reply::Ack } else { Reply::Description },
+                    Fate::Forward,
+                    Note::None,
+                );
             }
         }
         Taken::Yes
@@ -225,7 +232,9 @@ impl Link<'_> {
     fn bind(&mut self, frame: &Frame<'_>, bind: Bind<'_>) -> Taken {
         let statement = self.session.statement(bind.statement).cloned();
         if let Some(statement) = statement.as_ref().filter(|statement| !statement.scan.effects.is_empty()) {
-            match self.vet(&statement.scan, Arguments { bound: bind.rest, types: statement.parameter_types() }) {
+            match self
+                .vet(&statement.scan, Arguments { bound: bind.rest, types: statement.parameter_types() })
+            {
                 Verdict::Pass => {}
                 Verdict::Switch(id) => return self.switch(id),
                 Verdict::Refuse(_, refusal) => {
@@ -238,7 +247,8 @@ impl Link<'_> {
         if matches!(whereabouts, Whereabouts::Pending) || !self.watch(bind.portal, statement.as_ref()) {
             return Taken::NotYet;
         }
-        let portal = if bind.portal.is_empty() || !self.server.has_run() { Portal::Unnamed } else { Portal::Own };
+        let portal =
+            if bind.portal.is_empty() || !self.server.has_run() { Portal::Unnamed } else { Portal::Own };
         let replays = !self.session.held.is_empty() && !self.server.has_run();
         self.start_running(|link| {
             if let Some(statement) = &statement {
@@ -251,7 +261,11 @@ impl Link<'_> {
                 // In a very small cache, the held statements may have pushed this one out.
                 let name = if replays { self.cached_name(&statement) } else { name };
                 self.forward_renamed(frame, bind, name.as_bytes());
-                if std::mem::take(&mut self.server.exchange.owes_parse) { Note::Reuses(statement) } else { Note::Uses(statement) }
+                if std::mem::take(&mut self.server.exchange.owes_parse) {
+                    Note::Reuses(statement)
+                } else {
+                    Note::Uses(statement)
+                }
             }
             _ => {
                 self.forward(frame);
@@ -278,7 +292,9 @@ impl Link<'_> {
         self.server.portals.retain(|watched| *watched.0 != *portal);
         if let Some(statement) = statement.filter(|statement| statement.scan.class != Class::Plain) {
             if self.server.portals.len() >= MAX_WATCHED_PORTALS {
-                let message = format!("at most {MAX_WATCHED_PORTALS} portals of utility statements may wait to be executed");
+                let message = format!(
+                    "at most {MAX_WATCHED_PORTALS} portals of utility statements may wait to be executed"
+                );
                 self.refuse_next(Refusal::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
                 return false;
             }
@@ -312,7 +328,8 @@ impl Link<'_> {
             Some(Class::Begin(_)) => exchange.in_block = true,
             Some(Class::End(_)) => {
                 (exchange.in_block, exchange.in_context) = (false, false);
-                exchange.at_boundary = self.session.binding == Binding::Service || self.session.status == Status::Failed;
+                exchange.at_boundary =
+                    self.session.binding == Binding::Service || self.session.status == Status::Failed;
             }
             Some(Class::Copy) => must_wait = true,
             _ => {}

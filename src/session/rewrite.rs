@@ -41,7 +41,12 @@ fn expression(text: &str) -> String {
 
 impl Link<'_> {
     /// The text to send instead, if any. `refused` is where the text is cut off; `None` there means its start.
-    pub(super) fn rewrite(&self, text: &[u8], scan: &Scan, refused: Option<(Option<&Located>, Refusal)>) -> Option<(Vec<u8>, Rewrite)> {
+    pub(super) fn rewrite(
+        &self,
+        text: &[u8],
+        scan: &Scan,
+        refused: Option<(Option<&Located>, Refusal)>,
+    ) -> Option<(Vec<u8>, Rewrite)> {
         let cut = refused.as_ref().map_or(text.len(), |(at, _)| at.map_or(0, |located| located.span.start));
         let (mut edited, mut rewrite, mut copied, mut length) = (Vec::new(), Rewrite::default(), 0, 0);
         for located in scan.effects.iter().take_while(|located| located.span.start < cut) {
@@ -72,12 +77,19 @@ impl Link<'_> {
             return None;
         }
         let (local, setting) = (scope == Scope::Transaction, seal::SETTING);
-        let mut block = format!("DO $$DECLARE seal pg_catalog.text := pg_catalog.current_setting('{setting}', true); BEGIN ");
+        let mut block = format!(
+            "DO $$DECLARE seal pg_catalog.text := pg_catalog.current_setting('{setting}', true); BEGIN "
+        );
         if name.is_none() {
             block.push_str("RESET ALL; ");
         }
         for (name, value) in lost {
-            let _ = write!(block, "PERFORM pg_catalog.set_config({}, {}, {local}); ", expression(&name), expression(&value));
+            let _ = write!(
+                block,
+                "PERFORM pg_catalog.set_config({}, {}, {local}); ",
+                expression(&name),
+                expression(&value)
+            );
         }
         if loses_seal {
             let _ = write!(block, "PERFORM pg_catalog.set_config('{setting}', seal, {local}); ");
@@ -94,7 +106,9 @@ impl Rewrite {
 
     /// The refusal that this error stands for.
     pub(super) fn refusal(&self, error: &[u8]) -> Option<&Refusal> {
-        self.refusal.as_ref().filter(|_| memchr::memmem::find(read::field(error, b'M'), REFUSED.as_bytes()).is_some())
+        self.refusal
+            .as_ref()
+            .filter(|_| memchr::memmem::find(read::field(error, b'M'), REFUSED.as_bytes()).is_some())
     }
 
     /// Appends an error or notice, with its position counted in the client's own text.
@@ -102,7 +116,11 @@ impl Rewrite {
         wire::message(out, tag, |out| {
             for (kind, value) in read::fields(body) {
                 out.put_u8(kind);
-                match str::from_utf8(value).ok().filter(|_| kind == b'P').and_then(|text| text.parse::<usize>().ok()) {
+                match str::from_utf8(value)
+                    .ok()
+                    .filter(|_| kind == b'P')
+                    .and_then(|text| text.parse::<usize>().ok())
+                {
                     Some(position) => {
                         let before = self.splices.iter().filter(|splice| splice.end < position);
                         let shift: isize = before.map(|splice| splice.growth).sum();

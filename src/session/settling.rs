@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use super::Binding;
 use super::Pin;
 use super::exchange::{Intake, Link, Progress, Stage, Unnamed};
 use super::ledger::{Entry, Fate, Reply};
 use super::probe::Probe;
 use super::profile::Profile;
-use super::Binding;
 use crate::wire::{Status, to_client};
 
 impl Link<'_> {
@@ -31,7 +31,9 @@ impl Link<'_> {
         }
         match self.server.exchange.intake {
             Intake::Barred => self.server.exchange.intake = Intake::Open,
-            Intake::Settling { visible } if self.server.exchange.progress == Progress::Open => self.settle(visible),
+            Intake::Settling { visible } if self.server.exchange.progress == Progress::Open => {
+                self.settle(visible)
+            }
             _ => {}
         }
     }
@@ -96,8 +98,13 @@ impl Link<'_> {
 
     /// A function can change a setting unseen, but the server reports the commonest ones.
     fn compare_reported(&mut self) {
-        let (Some(before), Some(profile)) = (self.server.exchange.reported_before.take(), &self.server.profile) else { return };
-        let same_context = self.session.latest.as_ref().is_some_and(|latest| Arc::ptr_eq(latest, &profile.context));
+        let (Some(before), Some(profile)) =
+            (self.server.exchange.reported_before.take(), &self.server.profile)
+        else {
+            return;
+        };
+        let same_context =
+            self.session.latest.as_ref().is_some_and(|latest| Arc::ptr_eq(latest, &profile.context));
         if !same_context {
             self.session.latest = Some(profile.context.clone());
             if !profile.context.id.is_empty() {
@@ -112,7 +119,8 @@ impl Link<'_> {
         }
         if self.server.reported.was_set_since(&before) {
             // After a change of tenant, the difference is most likely that tenant's settings.
-            if same_context || profile.context.settings.is_empty() && self.session.binding != Binding::Service {
+            if same_context || profile.context.settings.is_empty() && self.session.binding != Binding::Service
+            {
                 self.server.exchange.probe.suspect_settings();
             } else if self.session.pin.is_none() {
                 self.server.applied = None;
@@ -131,6 +139,7 @@ impl Link<'_> {
             self.server.profile = Some(profile);
         }
         let exchange = &mut self.server.exchange;
-        (self.server.applied, exchange.stale, exchange.probe, exchange.reported_before) = (None, true, Probe::default(), None);
+        (self.server.applied, exchange.stale, exchange.probe, exchange.reported_before) =
+            (None, true, Probe::default(), None);
     }
 }

@@ -54,7 +54,9 @@ impl Link<'_> {
     /// `following` is the input after this message.
     pub(super) fn parse_unnamed(&mut self, frame: &Frame<'_>, definition: &[u8], following: &[u8]) {
         let previous = self.session.unnamed.take();
-        let repeats = self.session.rules.prepare_unnamed && definition.len() <= MAX_REUSED && self.session.status != Status::Failed;
+        let repeats = self.session.rules.prepare_unnamed
+            && definition.len() <= MAX_REUSED
+            && self.session.status != Status::Failed;
         if repeats && let Some(statement) = self.reusable(definition, following) {
             self.session.unnamed = Some(statement);
             self.server.exchange.owes_parse = true;
@@ -78,7 +80,8 @@ impl Link<'_> {
     /// The server's copy of an unnamed statement that is bound at once.
     fn reusable(&mut self, definition: &[u8], following: &[u8]) -> Option<Arc<Statement>> {
         let next = request::next(following, 0).ok()??;
-        let bound_next = matches!(next.request, Request::Bind(Bind { statement: [], .. })) && next.missing == 0;
+        let bound_next =
+            matches!(next.request, Request::Bind(Bind { statement: [], .. })) && next.missing == 0;
         if !bound_next || self.session.distrusts_cache || self.server.exchange.probe.settings_in_flux() {
             return None;
         }
@@ -88,7 +91,8 @@ impl Link<'_> {
 
     /// Parses a statement into the server's cache, with the parameter types that it had at first.
     fn cache(&mut self, statement: &Arc<Statement>) -> ServerName {
-        let sharing = if self.server.exchange.probe.settings_in_flux() { Sharing::Private } else { Sharing::Scope };
+        let sharing =
+            if self.server.exchange.probe.settings_in_flux() { Sharing::Private } else { Sharing::Scope };
         let budget = self.session.rules.server_statements;
         let name = self.server.cache.insert(statement, &self.server.scope, sharing, budget);
         self.close_strays(Fate::Swallow);
@@ -129,7 +133,8 @@ impl Link<'_> {
                 return Whereabouts::Pending;
             }
             Some(statement) => {
-                if !matches!(&self.server.unnamed, Unnamed::Client(held) if held.as_ptr() == Arc::as_ptr(statement)) {
+                if !matches!(&self.server.unnamed, Unnamed::Client(held) if held.as_ptr() == Arc::as_ptr(statement))
+                {
                     self.parse_again(b"", statement, Note::ServerUnnamed);
                     self.server.unnamed = Unnamed::Client(Arc::downgrade(statement));
                 }
@@ -140,7 +145,8 @@ impl Link<'_> {
                 self.server.unnamed = Unnamed::Unknown;
             }
             None if name.starts_with(PREFIX) => {
-                let message = format!("prepared statement \"{}\" does not exist", String::from_utf8_lossy(name));
+                let message =
+                    format!("prepared statement \"{}\" does not exist", String::from_utf8_lossy(name));
                 self.refuse_next(Refusal::new(SqlState::INVALID_STATEMENT_NAME, message));
                 return Whereabouts::Pending;
             }
@@ -156,7 +162,10 @@ impl Link<'_> {
             && statement.shape.get() != Some(&shape)
         {
             self.server.cache.evict(statement, &self.server.scope);
-            self.refuse_next(Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, "cached plan must not change result type"));
+            self.refuse_next(Refusal::new(
+                SqlState::FEATURE_NOT_SUPPORTED,
+                "cached plan must not change result type",
+            ));
         }
     }
 

@@ -194,7 +194,8 @@ impl<'a> Lexer<'a> {
         self.at += 1;
         let digits = self.take_while(|byte| byte.is_ascii_digit());
         if !digits.is_empty() {
-            let add = |number: u16, digit: &u8| number.saturating_mul(10).saturating_add(u16::from(digit - b'0'));
+            let add =
+                |number: u16, digit: &u8| number.saturating_mul(10).saturating_add(u16::from(digit - b'0'));
             return Token::Parameter(digits.iter().fold(0, add));
         }
         self.take_while(|byte| starts_word(byte) || byte.is_ascii_digit());
@@ -225,10 +226,12 @@ impl<'a> Iterator for Lexer<'a> {
                 self.at += 1;
                 self.string(Backslash::Escapes)
             }
-            [byte, ..] if starts_word(byte) => {
-                Token::Word(self.take_while(|byte| starts_word(byte) || byte.is_ascii_digit() || byte == b'$'))
+            [byte, ..] if starts_word(byte) => Token::Word(
+                self.take_while(|byte| starts_word(byte) || byte.is_ascii_digit() || byte == b'$'),
+            ),
+            [b'0'..=b'9', ..] => {
+                Token::Number(self.take_while(|byte| byte.is_ascii_alphanumeric() || byte == b'.'))
             }
-            [b'0'..=b'9', ..] => Token::Number(self.take_while(|byte| byte.is_ascii_alphanumeric() || byte == b'.')),
             [byte, ..] => {
                 self.at += 1;
                 Token::Symbol(byte)

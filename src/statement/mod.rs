@@ -71,9 +71,17 @@ pub(crate) struct Located {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
     /// SET or `set_config`.
-    Set { name: Operand, value: Operand, scope: Scope },
+    Set {
+        name: Operand,
+        value: Operand,
+        scope: Scope,
+    },
     /// RESET or SET … TO DEFAULT, with its command tag. No name means all.
-    Reset { name: Option<String>, scope: Scope, tag: &'static str },
+    Reset {
+        name: Option<String>,
+        scope: Scope,
+        tag: &'static str,
+    },
     /// Leaves state that cannot move to another server.
     Holds(Hold),
     /// May create or free such state.

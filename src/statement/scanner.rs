@@ -24,7 +24,11 @@ pub(crate) fn scan(text: &[u8], backslash: Backslash) -> Scan {
         } else if (scan.class, class) != (Class::Plain, Class::Plain) {
             scan.class = Class::Mixed;
         }
-        scan.effects.extend(found.effects.into_iter().map(|effect| Located { effect, index, span: start..end }));
+        scan.effects.extend(found.effects.into_iter().map(|effect| Located {
+            effect,
+            index,
+            span: start..end,
+        }));
         index += 1;
     }
     scan
@@ -56,7 +60,9 @@ impl Found {
 
     fn opening(&mut self, first: Token<'_>, mut rest: Lexer<'_>) -> Class {
         match folded(first, &mut [0; 32]) {
-            b"select" | b"insert" | b"update" | b"delete" | b"merge" | b"with" | b"values" | b"table" => Class::Plain,
+            b"select" | b"insert" | b"update" | b"delete" | b"merge" | b"with" | b"values" | b"table" => {
+                Class::Plain
+            }
             b"" if first == Token::Symbol(b'(') => Class::Plain,
             b"begin" => {
                 let _ = rest.eat(&["work"]) || rest.eat(&["transaction"]);
@@ -125,7 +131,11 @@ impl Found {
             rest = ahead;
         }
         self.effects.push(Effect::MayHold);
-        if rest.eat(&["all"]) { self.with(Effect::DropsStatements, Class::Utility) } else { self.names(Verb::Deallocate, rest) }
+        if rest.eat(&["all"]) {
+            self.with(Effect::DropsStatements, Class::Utility)
+        } else {
+            self.names(Verb::Deallocate, rest)
+        }
     }
 
     fn names(&mut self, verb: Verb, mut rest: Lexer<'_>) -> Class {
@@ -153,8 +163,12 @@ impl Found {
                 Token::Word(_) if atomic => {
                     atomic = !(token.is("end") && (previous == Token::Symbol(b';') || previous.is("atomic")));
                 }
-                Token::Word(_) if depth == 0 && token.is("atomic") => atomic = first.is("create") && previous.is("begin"),
-                Token::Word(word) | Token::Name(word) if word.len() >= 4 => self.word(token, previous, first, class, lexer),
+                Token::Word(_) if depth == 0 && token.is("atomic") => {
+                    atomic = first.is("create") && previous.is("begin")
+                }
+                Token::Word(word) | Token::Name(word) if word.len() >= 4 => {
+                    self.word(token, previous, first, class, lexer)
+                }
                 _ => {}
             }
             (previous, end) = (token, lexer.span().end);
@@ -162,17 +176,29 @@ impl Found {
         end
     }
 
-    fn word(&mut self, token: Token<'_>, previous: Token<'_>, first: Token<'_>, class: Class, rest: &Lexer<'_>) {
+    fn word(
+        &mut self,
+        token: Token<'_>,
+        previous: Token<'_>,
+        first: Token<'_>,
+        class: Class,
+        rest: &Lexer<'_>,
+    ) {
         let runs = class == Class::Plain;
         let effect = match folded(token, &mut [0; 32]) {
             b"set_config" if runs => settings::set_config(*rest),
-            b"pg_advisory_lock" | b"pg_advisory_lock_shared" | b"pg_try_advisory_lock" | b"pg_try_advisory_lock_shared" => {
+            b"pg_advisory_lock"
+            | b"pg_advisory_lock_shared"
+            | b"pg_try_advisory_lock"
+            | b"pg_try_advisory_lock_shared" => {
                 Some(if runs { Effect::Holds(Hold::AdvisoryLock) } else { Effect::MayHold })
             }
             b"pg_advisory_unlock" | b"pg_advisory_unlock_shared" | b"pg_advisory_unlock_all" | b"pg_temp" => {
                 Some(Effect::MayHold)
             }
-            b"temp" | b"temporary" if ["create", "local", "global", "replace"].iter().any(|word| previous.is(word)) => {
+            b"temp" | b"temporary"
+                if ["create", "local", "global", "replace"].iter().any(|word| previous.is(word)) =>
+            {
                 Some(Effect::Holds(Hold::TempTable))
             }
             // `INSERT INTO temp` names an ordinary table, so the server has the last word.

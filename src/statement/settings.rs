@@ -134,7 +134,8 @@ fn argument(rest: &mut Lexer<'_>, separator: u8) -> Option<Operand> {
 
 /// Consumes a type through which a tenant id passes unchanged. `char`, for one, would cut `12` to `1`.
 fn lossless_type(rest: &mut Lexer<'_>) -> Option<()> {
-    const TYPES: [&str; 11] =
-        ["text", "varchar", "uuid", "bigint", "integer", "int", "smallint", "int8", "int4", "boolean", "bool"];
+    const TYPES: [&str; 11] = [
+        "text", "varchar", "uuid", "bigint", "integer", "int", "smallint", "int8", "int4", "boolean", "bool",
+    ];
     (rest.eat(&["character", "varying"]) || TYPES.iter().any(|name| rest.eat(&[name]))).then_some(())
 }

@@ -32,7 +32,10 @@ fn statements_are_classed_by_their_opening_words() {
         ("set local work_mem = 1", Class::SetLocal),
         ("set local.x = 1", Class::Control),
         ("vacuum", Class::Utility),
-        ("create function f() returns int begin atomic select case when true then 1 end; end", Class::Utility),
+        (
+            "create function f() returns int begin atomic select case when true then 1 end; end",
+            Class::Utility,
+        ),
         ("create rule r as on insert to t do (select 1; select 2)", Class::Utility),
         ("begin; select 1", Class::Mixed),
     ] {
@@ -53,7 +56,11 @@ fn every_spelling_of_a_tenant_choice_is_read() {
         ("SET LOCAL App.Tenant_ID TO 7", constant("7"), Scope::Transaction),
         ("set session \"app.tenant_id\" = 'a''b'", constant("a'b"), Scope::Session),
         ("set app.tenant_id = 1, 2", Operand::Computed, Scope::Session),
-        ("select pg_catalog.set_config('app.tenant_id', $2::text, TRUE)", Operand::Parameter(2), Scope::Transaction),
+        (
+            "select pg_catalog.set_config('app.tenant_id', $2::text, TRUE)",
+            Operand::Parameter(2),
+            Scope::Transaction,
+        ),
         ("select set_config('app.tenant_id', cast((-4) as varchar), false)", constant("-4"), Scope::Session),
         ("select set_config('app.tenant_id', '12'::char, true)", Operand::Computed, Scope::Session),
         ("select set_config('app.tenant_id', '1' || '2', true)", Operand::Computed, Scope::Session),
@@ -67,8 +74,14 @@ fn state_that_cannot_move_is_noticed() {
     assert_eq!(effects("create temp table t (temp int)"), [Effect::Holds(Hold::TempTable)]);
     assert_eq!(effects("create temp table t (a int) on commit drop"), []);
     assert_eq!(effects("declare c cursor with hold for select 1"), [Effect::Holds(Hold::Cursor)]);
-    assert_eq!(effects("select pg_try_advisory_lock(1), pg_advisory_xact_lock(2)"), [Effect::Holds(Hold::AdvisoryLock)]);
-    assert_eq!(effects("DEALLOCATE PREPARE \"S_1\""), [Effect::MayHold, Effect::Names(Verb::Deallocate, "S_1".into())]);
+    assert_eq!(
+        effects("select pg_try_advisory_lock(1), pg_advisory_xact_lock(2)"),
+        [Effect::Holds(Hold::AdvisoryLock)]
+    );
+    assert_eq!(
+        effects("DEALLOCATE PREPARE \"S_1\""),
+        [Effect::MayHold, Effect::Names(Verb::Deallocate, "S_1".into())]
+    );
     assert_eq!(effects("alter role app set app.tenant_id = 2"), []);
 }
 

@@ -37,7 +37,12 @@ fn cancelled() -> Refusal {
 }
 
 /// Waits for `future` while the client can still cancel, leave or be closed.
-async fn wait<T>(wires: &mut Wires, draining: &mut bool, since: Instant, future: impl Future<Output = T>) -> Result<T, Denied> {
+async fn wait<T>(
+    wires: &mut Wires,
+    draining: &mut bool,
+    since: Instant,
+    future: impl Future<Output = T>,
+) -> Result<T, Denied> {
     let (mut future, mut announced) = (pin!(future), false);
     poll_fn(|cx| {
         if let Poll::Ready(value) = future.as_mut().poll(cx) {
@@ -114,7 +119,10 @@ impl Relay {
             let lease = wait(&mut self.wires, &mut self.draining, asked, checkout).await??;
             // The tenant may have been held or moved during the wait.
             let still_fits = self.destination.is_current(&self.state, binding, id)
-                || self.identity.resolve(&self.state, id).is_ok_and(|destination| lease.suits(&destination.route));
+                || self
+                    .identity
+                    .resolve(&self.state, id)
+                    .is_ok_and(|destination| lease.suits(&destination.route));
             if still_fits {
                 self.lease = Some(lease);
                 return Ok(Tenure::Fresh);
@@ -129,7 +137,8 @@ impl Relay {
             match self.identity.resolve(&self.state, id) {
                 Ok(destination) => {
                     if destination.context.version != self.destination.context.version {
-                        self.session.rules = self.identity.rules(&self.state.config.load(), &destination.route);
+                        self.session.rules =
+                            self.identity.rules(&self.state.config.load(), &destination.route);
                     }
                     self.check_kept_rows(&destination.context.id)?;
                     self.destination = destination;
@@ -169,7 +178,10 @@ impl Relay {
     async fn readmit(&mut self, asked: Instant) -> Result<(), Denied> {
         let (route, Some(lease)) = (&self.destination.route, &mut self.lease) else { return Ok(()) };
         if !lease.suits(route) && self.identity.binding() != Binding::Service {
-            return Err(Denied::Closed(fatal(SqlState::ADMIN_SHUTDOWN, "the server has changed, and this session cannot follow")));
+            return Err(Denied::Closed(fatal(
+                SqlState::ADMIN_SHUTDOWN,
+                "the server has changed, and this session cannot follow",
+            )));
         }
         if lease.session.tenant() != Some(&self.destination.context.tenant) {
             return Ok(lease.transfer(route)?);

@@ -35,15 +35,23 @@ type Key = (Arc<[Setting]>, Vec<Setting>);
 pub(crate) struct Greetings(Mutex<HashMap<Key, Opening>>);
 
 fn is_utf8(encoding: &str) -> bool {
-    let letters = encoding.chars().filter(char::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase());
+    let letters =
+        encoding.chars().filter(char::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase());
     ["utf8", "unicode"].iter().any(|name| letters.clone().eq(name.chars()))
 }
 
 impl Greetings {
-    pub(super) async fn open(&self, destination: &Destination, rules: &Rules, mut settings: Vec<Setting>) -> Result<Opening, Refusal> {
+    pub(super) async fn open(
+        &self,
+        destination: &Destination,
+        rules: &Rules,
+        mut settings: Vec<Setting>,
+    ) -> Result<Opening, Refusal> {
         let defaults = destination.route.greeting().await?;
         let speaks_utf8 = defaults.iter().any(|(name, value)| name == "client_encoding" && is_utf8(value));
-        settings.retain(|(name, value)| name != seal::SETTING && !(speaks_utf8 && name == "client_encoding" && is_utf8(value)));
+        settings.retain(|(name, value)| {
+            name != seal::SETTING && !(speaks_utf8 && name == "client_encoding" && is_utf8(value))
+        });
         settings.sort();
         let key = (defaults, settings);
         let known = self.0.lock().get(&key).cloned();
@@ -52,7 +60,8 @@ impl Greetings {
             None => Box::pin(self.learn(destination, rules, key)).await?,
         };
         let is_clients = |name: &String| opening.settings.iter().any(|setting| setting.0 == *name);
-        let tenants: Vec<&Setting> = destination.context.settings.iter().filter(|setting| !is_clients(&setting.0)).collect();
+        let tenants: Vec<&Setting> =
+            destination.context.settings.iter().filter(|setting| !is_clients(&setting.0)).collect();
         for (name, value) in tenants {
             opening.reported.assume(name, value);
         }
@@ -61,7 +70,8 @@ impl Greetings {
 
     async fn learn(&self, destination: &Destination, rules: &Rules, key: Key) -> Result<Opening, Refusal> {
         // Any application name is valid, and some applications have a new one for every process.
-        let (names, others): (Vec<Setting>, Vec<Setting>) = key.1.iter().cloned().partition(|setting| setting.0 == "application_name");
+        let (names, others): (Vec<Setting>, Vec<Setting>) =
+            key.1.iter().cloned().partition(|setting| setting.0 == "application_name");
         let base = (key.0.clone(), others);
         let known = self.0.lock().get(&base).map(|opening| opening.reported.clone());
         let tried = match known {
@@ -86,8 +96,14 @@ impl Greetings {
 }
 
 /// What a server reports once it has these settings, or `None` if no server could be had.
-async fn try_out(destination: &Destination, rules: &Rules, settings: &[Setting]) -> Result<Option<Reported>, Refusal> {
-    let Ok(Ok(mut lease)) = timeout(PATIENCE, destination.route.checkout(Want::default())).await else { return Ok(None) };
+async fn try_out(
+    destination: &Destination,
+    rules: &Rules,
+    settings: &[Setting],
+) -> Result<Option<Reported>, Refusal> {
+    let Ok(Ok(mut lease)) = timeout(PATIENCE, destination.route.checkout(Want::default())).await else {
+        return Ok(None);
+    };
     let mut session = Session::new(rules.clone(), Binding::Free, settings.into(), Reported::default());
     let context = Arc::new(Context::default());
     let outcome = errand::run(&mut session, &mut lease, destination, |link| {

@@ -74,7 +74,10 @@ impl Identity {
             tenant_setting: config.tenant_setting.as_str().into(),
             max_query_size: config.max_query_size,
             client_statements: CLIENT_STATEMENTS,
-            server_statements: Budget { count: config.max_prepared_statements, bytes: config.max_prepared_bytes },
+            server_statements: Budget {
+                count: config.max_prepared_statements,
+                bytes: config.max_prepared_bytes,
+            },
             prepare_unnamed: config.prepare_unnamed,
             keep_text: config.slow_query.is_some(),
             hold_begin: self.binding() == Binding::Service || route.has_replicas(),
@@ -82,18 +85,26 @@ impl Identity {
     }
 
     pub(super) fn expiry(&self) -> Option<Refusal> {
-        self.expires
-            .filter(|&expires| expires <= SystemTime::now())
-            .map(|_| Refusal::new(SqlState::INVALID_AUTHORIZATION, "the token that this connection logged in with has expired"))
+        self.expires.filter(|&expires| expires <= SystemTime::now()).map(|_| {
+            Refusal::new(
+                SqlState::INVALID_AUTHORIZATION,
+                "the token that this connection logged in with has expired",
+            )
+        })
     }
 
     /// The tenant that a transaction may run as. `id` is a service login's choice.
-    pub(super) fn tenant(&mut self, state: &State, id: Option<&str>) -> Result<Option<Arc<Tenant>>, Obstruction> {
+    pub(super) fn tenant(
+        &mut self,
+        state: &State,
+        id: Option<&str>,
+    ) -> Result<Option<Arc<Tenant>>, Obstruction> {
         let directory = state.directory.load();
         if self.listed {
             let name = &self.user.name;
             let user = directory.user(name).filter(|user| user.may_use(&self.database));
-            let user = user.ok_or_else(|| lapsed(format!("user \"{name}\" may no longer use this database")))?;
+            let user =
+                user.ok_or_else(|| lapsed(format!("user \"{name}\" may no longer use this database")))?;
             if std::mem::discriminant(&user.access) != std::mem::discriminant(&self.user.access) {
                 return Err(lapsed(format!("user \"{name}\" has become another kind of login")));
             }
@@ -113,17 +124,25 @@ impl Identity {
             Access::Service(membership) => membership.allows(&tenant.name),
             _ => true,
         });
-        let refuse = |message| Err(Obstruction::Refused(Refusal::new(SqlState::INSUFFICIENT_PRIVILEGE, message)));
+        let refuse =
+            |message| Err(Obstruction::Refused(Refusal::new(SqlState::INSUFFICIENT_PRIVILEGE, message)));
         match permitted {
             Some(tenant) if tenant.status == Status::Suspended && self.binding() != Binding::Free => {
                 refuse(format!("tenant \"{}\" is suspended", tenant.name))
             }
             Some(tenant) => Ok(Some(tenant.clone())),
-            None => refuse(format!("the tenant is unknown, or not one that user \"{}\" may act for", self.user.name)),
+            None => refuse(format!(
+                "the tenant is unknown, or not one that user \"{}\" may act for",
+                self.user.name
+            )),
         }
     }
 
-    pub(super) fn resolve(&mut self, state: &State, id: Option<&str>) -> Result<Box<Destination>, Obstruction> {
+    pub(super) fn resolve(
+        &mut self,
+        state: &State,
+        id: Option<&str>,
+    ) -> Result<Box<Destination>, Obstruction> {
         // Read first, so that a change during the rest makes the result out of date.
         let version = state.changed.version();
         match self.tenant(state, id)? {
@@ -132,7 +151,12 @@ impl Identity {
         }
     }
 
-    pub(super) fn destination(&self, state: &State, tenant: Option<Arc<Tenant>>, version: u64) -> Result<Box<Destination>, Refusal> {
+    pub(super) fn destination(
+        &self,
+        state: &State,
+        tenant: Option<Arc<Tenant>>,
+        version: u64,
+    ) -> Result<Box<Destination>, Refusal> {
         let config = state.config.load();
         let route = state.pools.route(&config, &self.database, &self.user, tenant.as_ref())?;
         let tenanted = tenant.as_deref().filter(|_| self.binding() != Binding::Free);
@@ -154,7 +178,12 @@ impl Identity {
         Ok(Box::new(Destination {
             route,
             account: state.meter.account(&self.database, tenanted.map(|tenant| &tenant.name)),
-            pool_mode: self.user.pool_mode.or_else(by_database).filter(|_| context.may_pin).unwrap_or(PoolMode::Transaction),
+            pool_mode: self
+                .user
+                .pool_mode
+                .or_else(by_database)
+                .filter(|_| context.may_pin)
+                .unwrap_or(PoolMode::Transaction),
             context: Arc::new(context),
             tenant,
         }))

@@ -51,7 +51,11 @@ fn poll_fill(stream: &mut Stream, buffer: &mut BytesMut, cx: &mut Context<'_>) -
 }
 
 /// Writes what it can. Ready once all is out, or with an error.
-pub(super) fn poll_drain(stream: &mut Stream, buffer: &mut BytesMut, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+pub(super) fn poll_drain(
+    stream: &mut Stream,
+    buffer: &mut BytesMut,
+    cx: &mut Context<'_>,
+) -> Poll<io::Result<()>> {
     while !buffer.is_empty() {
         match ready!(Pin::new(&mut *stream).poll_write(cx, buffer))? {
             0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
@@ -77,7 +81,12 @@ impl Wires {
         }
     }
 
-    pub(super) fn poll(&mut self, mut server: Option<&mut Stream>, appetite: Appetite, cx: &mut Context<'_>) -> Poll<Event> {
+    pub(super) fn poll(
+        &mut self,
+        mut server: Option<&mut Stream>,
+        appetite: Appetite,
+        cx: &mut Context<'_>,
+    ) -> Poll<Event> {
         let buffers = self.buffers.get();
         let out = &mut buffers.out;
         let was_full = (out.to_client.len() >= HIGH_WATER, out.to_server.len() >= HIGH_WATER);

@@ -75,7 +75,19 @@ pub(crate) fn run(state: Arc<State>, login: Login) -> impl Future<Output = ()> {
 impl Relay {
     async fn open(state: Arc<State>, login: Login) -> Option<Box<Self>> {
         let registration = state.clients.register(&login);
-        let Login { mut stream, mut pending, early, user, listed, database, tenant, settings, expires, seat, .. } = login;
+        let Login {
+            mut stream,
+            mut pending,
+            early,
+            user,
+            listed,
+            database,
+            tenant,
+            settings,
+            expires,
+            seat,
+            ..
+        } = login;
         let identity = Identity { user, listed, database, tenant, expires };
         let greeted = async {
             // No version, so that the first transaction looks at the tenant's status.
@@ -83,13 +95,22 @@ impl Relay {
             let slot = destination.route.enter()?;
             let rules = identity.rules(&state.config.load(), &destination.route);
             let opening = state.greetings.open(&destination, &rules, settings).await?;
-            Ok::<_, Refusal>((destination, slot, Session::new(rules, identity.binding(), opening.settings, opening.reported)))
+            Ok::<_, Refusal>((
+                destination,
+                slot,
+                Session::new(rules, identity.binding(), opening.settings, opening.reported),
+            ))
         };
         let (destination, slot, session) = match greeted.await {
             Ok(parts) => parts,
             Err(refusal) => {
                 let tenant = identity.tenant.as_ref().map(|tenant| tenant.name.as_str());
-                tracing::warn!(user = identity.user.name.as_str(), tenant, cause = refusal.message, "login refused");
+                tracing::warn!(
+                    user = identity.user.name.as_str(),
+                    tenant,
+                    cause = refusal.message,
+                    "login refused"
+                );
                 refusal.write(Severity::Fatal, &mut pending);
                 let _ = tokio::time::timeout(FAREWELL, stream.send(&pending)).await;
                 return None;
@@ -105,7 +126,17 @@ impl Relay {
         to_client::backend_key(out, wires.registration.key());
         to_client::ready(out, Status::Idle);
         let (lease, traffic, draining) = (None, (0, 0), false);
-        Some(Box::new(Self { state, wires, session, identity, destination, lease, traffic, draining, _places: (slot, seat) }))
+        Some(Box::new(Self {
+            state,
+            wires,
+            session,
+            identity,
+            destination,
+            lease,
+            traffic,
+            draining,
+            _places: (slot, seat),
+        }))
     }
 
     /// Answers what needs no server, until something does.
@@ -127,7 +158,12 @@ impl Relay {
                 Event::Signal(Signal::Drain) => self.draining = true,
                 Event::Signal(Signal::Kill) => return Err(killed()),
                 Event::Deadline => {
-                    let idle = || Refusal::new(SqlState::IDLE_SESSION_TIMEOUT, "terminating connection due to client_idle_timeout");
+                    let idle = || {
+                        Refusal::new(
+                            SqlState::IDLE_SESSION_TIMEOUT,
+                            "terminating connection due to client_idle_timeout",
+                        )
+                    };
                     return Err(End::Fatal(self.identity.expiry().unwrap_or_else(idle)));
                 }
                 Event::ClientGone => return Err(End::Terminated),
@@ -141,7 +177,8 @@ impl Relay {
         // A server that is kept may send notifications, or its last words.
         if let Some(lease) = self.lease.as_mut().filter(|_| !buffers.from_server.is_empty()) {
             let Server { session: server, .. } = &mut **lease;
-            let mut link = Link { session: &mut self.session, server, out: &mut buffers.out, host: &*self.destination };
+            let mut link =
+                Link { session: &mut self.session, server, out: &mut buffers.out, host: &*self.destination };
             let used = link.server_data(&buffers.from_server)?;
             consume(&mut buffers.from_server, used);
         }
@@ -162,15 +199,21 @@ impl Relay {
 
     fn idle_deadline(&self) -> Option<Instant> {
         // A second late, so that the wall clock agrees that the token has expired.
-        let left = |expires: SystemTime| expires.duration_since(SystemTime::now()).unwrap_or_default() + Duration::from_secs(1);
+        let left = |expires: SystemTime| {
+            expires.duration_since(SystemTime::now()).unwrap_or_default() + Duration::from_secs(1)
+        };
         let limits = [self.state.config.load().client_idle_timeout, self.identity.expires.map(left)];
-        Instant::checked_add(&limits.iter().any(Option::is_some).then(Instant::now)?, limits.into_iter().flatten().min()?)
+        Instant::checked_add(
+            &limits.iter().any(Option::is_some).then(Instant::now)?,
+            limits.into_iter().flatten().min()?,
+        )
     }
 
     async fn close(self: Box<Self>, end: End) {
         let Self { mut wires, mut session, identity, destination, lease, _places: places, .. } = *self;
         let buffers = wires.buffers.get();
-        let (user, tenant, peer) = (identity.user.name.as_str(), &*destination.context.tenant, wires.registration.peer());
+        let (user, tenant, peer) =
+            (identity.user.name.as_str(), &*destination.context.tenant, wires.registration.peer());
         match &end {
             End::Fatal(refusal) | End::BadSetting(refusal) => {
                 tracing::warn!(user, tenant, %peer, cause = refusal.message, "client closed");
@@ -181,7 +224,8 @@ impl Relay {
             End::ServerFatal => tracing::warn!(user, tenant, %peer, "client closed by its server"),
             End::Terminated => tracing::debug!(user, tenant, %peer, "client left"),
         }
-        let is_quiet = buffers.from_server.is_empty() && buffers.out.to_server.is_empty() && end != End::ServerFatal;
+        let is_quiet =
+            buffers.from_server.is_empty() && buffers.out.to_server.is_empty() && end != End::ServerFatal;
         let last_words = buffers.out.to_client.split();
         let farewell = async move {
             drop(places);
@@ -193,7 +237,9 @@ impl Relay {
         };
         let clean_up = async {
             let Some(mut lease) = lease else { return };
-            match errand::run(&mut session, &mut lease, &*destination, |link| is_quiet && link.clean_up()).await {
+            match errand::run(&mut session, &mut lease, &*destination, |link| is_quiet && link.clean_up())
+                .await
+            {
                 Ok(()) => lease.release(),
                 Err(_) => lease.abandon().await,
             }

@@ -50,8 +50,14 @@ impl Clocks {
     }
 
     /// When the first clock runs out. `statements` is how many have ended.
-    pub(super) fn deadline(&mut self, server: &ServerState, statements: u64, limits: &Limits) -> Option<Instant> {
-        let timeouts = [limits.statement_timeout, limits.idle_in_transaction_timeout, limits.transaction_timeout];
+    pub(super) fn deadline(
+        &mut self,
+        server: &ServerState,
+        statements: u64,
+        limits: &Limits,
+    ) -> Option<Instant> {
+        let timeouts =
+            [limits.statement_timeout, limits.idle_in_transaction_timeout, limits.transaction_timeout];
         let phase = match (server.can_park(), server.is_working()) {
             (true, _) => Phase::Errands,
             _ if timeouts == [None; 3] => return None,
@@ -68,11 +74,18 @@ impl Clocks {
         let [statement, idle, transaction] = timeouts;
         let current = match (phase, self.cancelled) {
             (Phase::Errands, _) => Some((since + ERRAND_PATIENCE, Clock::Errand)),
-            (Phase::Working(_), Some(at)) => statement.map(|limit| (at + CANCEL_PATIENCE, Clock::Cancelled(limit))),
-            (Phase::Working(_), None) => statement.and_then(|limit| Some((since.checked_add(limit)?, Clock::Statement(limit)))),
-            (Phase::Waiting, _) => idle.and_then(|limit| Some((since.checked_add(limit)?, Clock::Idle(limit)))),
+            (Phase::Working(_), Some(at)) => {
+                statement.map(|limit| (at + CANCEL_PATIENCE, Clock::Cancelled(limit)))
+            }
+            (Phase::Working(_), None) => {
+                statement.and_then(|limit| Some((since.checked_add(limit)?, Clock::Statement(limit))))
+            }
+            (Phase::Waiting, _) => {
+                idle.and_then(|limit| Some((since.checked_add(limit)?, Clock::Idle(limit))))
+            }
         };
-        let whole = transaction.and_then(|limit| Some((self.began.checked_add(limit)?, Clock::Transaction(limit))));
+        let whole =
+            transaction.and_then(|limit| Some((self.began.checked_add(limit)?, Clock::Transaction(limit))));
         let first = current.into_iter().chain(whole).min_by_key(|clock| clock.0);
         self.next = first.map(|clock| clock.1);
         first.map(|clock| clock.0)
@@ -80,20 +93,35 @@ impl Clocks {
 
     pub(super) fn expire(&mut self) -> Option<Expiry> {
         let over = |code, action: &str, setting: &str, limit| {
-            Refusal::new(code, format!("{action} due to the tenant's {setting} of {}", humantime::format_duration(limit)))
+            Refusal::new(
+                code,
+                format!("{action} due to the tenant's {setting} of {}", humantime::format_duration(limit)),
+            )
         };
         let closing = "terminating connection";
         Some(match self.next.take()? {
             Clock::Errand => Expiry::Park,
             Clock::Statement(limit) => {
                 self.cancelled = Some(Instant::now());
-                Expiry::Cancel(over(SqlState::QUERY_CANCELED, "canceling statement", "statement_timeout", limit))
+                Expiry::Cancel(over(
+                    SqlState::QUERY_CANCELED,
+                    "canceling statement",
+                    "statement_timeout",
+                    limit,
+                ))
             }
-            Clock::Cancelled(limit) => Expiry::Close(over(SqlState::QUERY_CANCELED, closing, "statement_timeout", limit)),
-            Clock::Idle(limit) => {
-                Expiry::Close(over(SqlState::IDLE_IN_TRANSACTION_TIMEOUT, closing, "idle_in_transaction_timeout", limit))
+            Clock::Cancelled(limit) => {
+                Expiry::Close(over(SqlState::QUERY_CANCELED, closing, "statement_timeout", limit))
             }
-            Clock::Transaction(limit) => Expiry::Close(over(SqlState::TRANSACTION_TIMEOUT, closing, "transaction_timeout", limit)),
+            Clock::Idle(limit) => Expiry::Close(over(
+                SqlState::IDLE_IN_TRANSACTION_TIMEOUT,
+                closing,
+                "idle_in_transaction_timeout",
+                limit,
+            )),
+            Clock::Transaction(limit) => {
+                Expiry::Close(over(SqlState::TRANSACTION_TIMEOUT, closing, "transaction_timeout", limit))
+            }
         })
     }
 }

@@ -59,9 +59,17 @@ impl Relay {
     pub(super) async fn relay(&mut self, tenure: Tenure, asked: Instant) -> Result<Outcome, End> {
         let (began, context) = (Instant::now(), self.destination.context.clone());
         let &mut Server { pid, plans_leak, .. } = self.server()?;
-        self.wires.registration.update(|live| (live.activity, live.last_request) = (Activity::Active { pid }, asked));
+        self.wires
+            .registration
+            .update(|live| (live.activity, live.last_request) = (Activity::Active { pid }, asked));
         self.link(|link, sealer| link.attach(&context, tenure, plans_leak, sealing(sealer, &context.id)))?;
-        let mut flight = Flight { taken: 0, clocks: Clocks::new(began), cancel: None, cancelled: false, checked: context.version };
+        let mut flight = Flight {
+            taken: 0,
+            clocks: Clocks::new(began),
+            cancel: None,
+            cancelled: false,
+            checked: context.version,
+        };
         let ended = self.pump(&mut flight).await;
         self.wires.wake_at(None);
         self.meter(asked, began);
@@ -76,7 +84,8 @@ impl Relay {
         let keeps = self.session.pin().is_some() || self.destination.pool_mode == PoolMode::Session;
         if condemned && self.session.pin().is_some() {
             return Err(server_lost());
-        } else if condemned || !keeps && !(buffers.from_server.is_empty() && buffers.out.to_server.is_empty()) {
+        } else if condemned || !keeps && !(buffers.from_server.is_empty() && buffers.out.to_server.is_empty())
+        {
             buffers.from_server.clear();
             buffers.out.to_server.clear();
             tracing::debug!(pid, tenant = &*context.tenant, "server discarded");
@@ -95,7 +104,8 @@ impl Relay {
     /// Shows the console what the client does between transactions.
     pub(super) fn publish_rest(&mut self) {
         let reason = self.session.pin().map_or("session pooling", Pin::describe);
-        let activity = self.lease.as_ref().map_or(Activity::Idle, |lease| Activity::Pinned { pid: lease.pid, reason });
+        let activity =
+            self.lease.as_ref().map_or(Activity::Idle, |lease| Activity::Pinned { pid: lease.pid, reason });
         self.wires.registration.update(|live| {
             live.activity = activity;
             live.reported.clone_from(self.session.reported());
@@ -119,9 +129,15 @@ impl Relay {
             }
             let ended = self.session.tally.statements + self.session.tally.errors;
             self.wires.wake_at(flight.clocks.deadline(server, ended, self.destination.route.terms()));
-            let appetite = if server.takes_input() && flight.cancel.is_none() { Appetite::Hungry } else { Appetite::Sated };
+            let appetite = if server.takes_input() && flight.cancel.is_none() {
+                Appetite::Hungry
+            } else {
+                Appetite::Sated
+            };
             let event = poll_fn(|cx| {
-                if let Some(Poll::Ready(arrived)) = flight.cancel.as_mut().map(|cancel| cancel.as_mut().poll(cx)) {
+                if let Some(Poll::Ready(arrived)) =
+                    flight.cancel.as_mut().map(|cancel| cancel.as_mut().poll(cx))
+                {
                     flight.cancel = None;
                     self.wires.registration.cancel_done();
                     if !arrived {
@@ -148,13 +164,17 @@ impl Relay {
         let Server { session: server, .. } = &mut **self.lease.as_mut().ok_or_else(server_lost)?;
         let buffers = self.wires.buffers.get();
         let unsent = buffers.out.to_client.len();
-        let mut link = Link { session: &mut self.session, server, out: &mut buffers.out, host: &*self.destination };
+        let mut link =
+            Link { session: &mut self.session, server, out: &mut buffers.out, host: &*self.destination };
         if !buffers.from_server.is_empty() {
             let used = link.server_data(&buffers.from_server)?;
             consume(&mut buffers.from_server, used);
         }
         // A cancel is meant for the statement before, so no new one is sent beside it.
-        if flight.cancel.is_none() && link.out.to_server.len() < HIGH_WATER && link.out.to_client.len() < HIGH_WATER {
+        if flight.cancel.is_none()
+            && link.out.to_server.len() < HIGH_WATER
+            && link.out.to_client.len() < HIGH_WATER
+        {
             flight.taken += link.client_data(&buffers.from_client[flight.taken..])?;
         }
         self.traffic.1 += (link.out.to_client.len() - unsent) as u64;
@@ -224,7 +244,10 @@ impl Relay {
         };
         match switched {
             Ok(destination) => {
-                let (context, tenant) = (destination.context.clone(), destination.tenant.as_ref().map(|tenant| tenant.name.clone()));
+                let (context, tenant) = (
+                    destination.context.clone(),
+                    destination.tenant.as_ref().map(|tenant| tenant.name.clone()),
+                );
                 self.destination = destination;
                 self.wires.registration.update(|live| live.tenant = tenant);
                 self.link(|link, sealer| link.retarget(&context, sealing(sealer, &context.id)))
@@ -249,7 +272,10 @@ impl Relay {
             wait_time: began - asked,
             latency: now - asked,
         });
-        if self.session.rules.keep_text && server.has_run() && self.state.config.load().slow_query.is_some_and(|limit| server_time >= limit) {
+        if self.session.rules.keep_text
+            && server.has_run()
+            && self.state.config.load().slow_query.is_some_and(|limit| server_time >= limit)
+        {
             tracing::warn!(
                 user = self.identity.user.name.as_str(),
                 tenant = &*self.destination.context.tenant,
