@@ -1,0 +1,96 @@
+//! Tenants with a schema, a database or a role of their own.
+
+use std::fs;
+
+use crate::support::*;
+
+const TABLES: &str =
+    "create table diary (id serial primary key, entry text); insert into diary (entry) values ('seed')";
+
+/// On a cluster of its own, where the owner may create databases and roles.
+async fn estate() -> Estate {
+    let estate = Estate::on(&Cluster::new().await).await;
+    estate.home.run("alter role migrator createdb createrole; grant pg_signal_backend to migrator").await;
+    fs::write(estate.shell.dir().join("tables.sql"), TABLES).unwrap();
+    estate
+}
+
+#[tokio::test]
+async fn a_schema_and_a_role_are_made_moved_and_dropped() {
+    let estate = estate().await;
+    let add = "add hooli --id 7 --tier small --schema hooli --role hooli_role --sql tables.sql";
+    estate.ok(add).await;
+    estate.ok(add).await;
+    estate.ok("add piper --id 8 --tier small --schema piper --sql tables.sql").await;
+    let pooler = estate.pooler("").await;
+    let mut client = pooler.wire("web.hooli").await;
+    assert_eq!(client.value("select current_user").await, "hooli_role");
+    client.rows("insert into diary (entry) values ('gone'), ('kept'), ('gone'); delete from diary where entry = 'gone'").await;
+    assert_eq!(client.error("table piper.diary").await.code, "42501");
+
+    estate.refused("move hooli --stamp east --sql missing.sql", "cannot read missing.sql").await;
+    estate.ok("move hooli --stamp east --sql tables.sql").await;
+    assert_eq!(client.value("insert into diary (entry) values ('new') returning id").await, "5");
+    assert_eq!(
+        estate.east.rows("select entry from hooli.diary order by id").await,
+        [["seed"], ["kept"], ["new"]]
+    );
+    assert_eq!(estate.home.value("select count(*) from hooli.diary").await, "0");
+
+    estate.ok("delete hooli --yes").await;
+    assert_eq!(estate.east.value("select to_regnamespace('hooli')").await, "NULL");
+    assert_eq!(estate.home.value("select count(*) from piper.diary").await, "1");
+}
+
+#[tokio::test]
+async fn a_database_is_made_and_dropped_but_one_that_was_there_is_only_emptied() {
+    let estate = estate().await;
+    let databases = "select count(*) from pg_database where datname = 'hooli'";
+    fs::write(estate.shell.dir().join("broken.sql"), "create table half (n int); select 1/0").unwrap();
+    estate
+        .refused("add hooli --id 7 --tier small --database hooli --sql broken.sql", "division by zero")
+        .await;
+    estate.refused("show hooli", "there is no tenant").await;
+    estate.ok("add hooli --id 7 --tier small --database hooli --sql tables.sql").await;
+    let hooli = connect(&estate.home.cluster.url("app", "hooli")).await;
+    assert_eq!(hooli.rows("select tablename from pg_tables where schemaname = 'public'").await, [["diary"]]);
+    assert_eq!(hooli.value("select entry from diary").await, "seed");
+    assert!(estate.ok("delete hooli --dry-run").await.contains("DROP DATABASE"));
+    estate.ok("delete hooli --yes").await;
+    assert_eq!(estate.home.value(databases).await, "0");
+
+    let lodging = Database::empty_on(&estate.home.cluster).await;
+    lodging.run(&format!("grant create on schema public to migrator; set role migrator; {TABLES}")).await;
+    estate.ok(&format!("add piper --id 8 --tier small --database {}", lodging.name)).await;
+    estate.ok("delete piper --yes").await;
+    assert_eq!(lodging.value("select count(*) from diary").await, "0");
+}
+
+#[tokio::test]
+async fn a_tenant_moves_from_shared_tables_to_a_database_of_its_own_and_back() {
+    let estate = estate().await;
+    let rows = estate.home.everything(1).await;
+    estate.home.run(&format!("alter database {} is_template true", estate.east.name)).await;
+    estate.ok(&format!("move acme --database acme --template {}", estate.east.name)).await;
+    let own = Database { cluster: estate.home.cluster.clone(), name: "acme".into() };
+    assert_eq!(own.everything(1).await, rows);
+    assert!(estate.home.everything(1).await.is_empty());
+
+    assert!(
+        estate
+            .ok("move acme --home")
+            .await
+            .contains("public.countries has no tenant column, and stays behind")
+    );
+    assert_eq!(estate.home.everything(1).await, rows);
+}
+
+#[tokio::test]
+async fn a_shared_database_under_another_url_is_not_taken_for_a_tenants_own() {
+    let estate = Estate::new().await;
+    let alias = estate.home.url("app").replace("127.0.0.1", "localhost");
+    estate.refused(&format!("move acme --url {alias} --replace"), "are the same database").await;
+    estate.ok(&format!("add hooli --id 7 --tier small --url {alias}")).await;
+    estate.refused("delete hooli --yes", "has rows with another").await;
+    assert_eq!(estate.home.everything(1).await.len(), 2535);
+}
