@@ -33,7 +33,7 @@ fn claims(changes: Value) -> Value {
 
 impl Issuer {
     fn new(id: &'static str) -> Issuer {
-        Issuer { id, key: KeyPair::generate().unwrap() }
+        Issuer { id, key: KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap() }
     }
 
     fn sign(&self, changes: Value) -> String {
