@@ -103,7 +103,7 @@ async fn each_sslmode_checks_what_libpq_checks() {
     let direct = url("app", "sslmode=require&sslnegotiation=direct");
     match cluster.major_version().await {
         17.. => assert_eq!(session(&db, &direct).await, "app true"),
-        _ => is_refused(&direct, "TLS").await,
+        _ => is_refused(&direct, "PostgreSQL 17").await,
     }
     for (parameters, cause) in [
         ("sslmode=verify-full&sslrootcert=~/ca.crt", "not valid for name"),

@@ -157,12 +157,16 @@ async fn a_connection_ends_with_its_token_but_finishes_its_transaction() {
     let token = issuer.sign(json!({"exp": get_current_timestamp() + 5}));
     let mut wire = rig.log_in("api", &token).await.unwrap();
     wire.rows("begin; select 1").await;
+    let mut pinned = rig.log_in("api", &token).await.unwrap();
+    pinned.rows("create temp table scratch ()").await;
     eventually("the token expires", async || rig.log_in("api", &token).await.is_err()).await;
     assert_eq!(wire.value(COUNT).await, "10");
     wire.rows("commit").await;
-    wire.send(&[message::query(COUNT)]).await;
-    let last = wire.until_closed().await;
-    assert!(last.tags() == "E" && last.error().unwrap().message.contains("token"), "{last:?}");
+    for mut wire in [wire, pinned] {
+        wire.send(&[message::query(COUNT)]).await;
+        let last = wire.until_closed().await;
+        assert!(last.tags() == "E" && last.error().unwrap().message.contains("token"), "{last:?}");
+    }
 }
 
 /// An HTTPS server on loopback that answers with `document`, or with status 500 while that is empty.

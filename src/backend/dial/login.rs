@@ -56,7 +56,7 @@ impl Session for Dialed {
         }
         let (pid, secret) = key.ok_or(Malformed("no cancel key in the greeting"))?;
         let canceller = Canceller::new(endpoint, pid, secret, url.connect_timeout);
-        Ok(Self { stream: server.stream, pid, parameters, canceller })
+        Ok(Self { stream: server.stream, parameters, canceller })
     }
 
     fn parameter(&self, name: &str) -> Option<&str> {

@@ -20,7 +20,6 @@ use crate::wire::{Malformed, SqlState};
 /// A connection that is logged in and idle.
 pub(crate) struct Dialed {
     pub(crate) stream: Stream,
-    pub(crate) pid: i32,
     /// The ParameterStatus values of the greeting, under the server's spelling of their names.
     pub(crate) parameters: Vec<(String, String)>,
     pub(crate) canceller: Canceller,

@@ -12,7 +12,7 @@ use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootC
 use tokio_rustls::TlsConnector;
 
 use super::DialError;
-use crate::config::{ServerUrl, SslMode};
+use crate::config::{ServerUrl, SslMode, SslNegotiation};
 use crate::net::Certificate;
 use crate::net::tls::{self, FileError};
 
@@ -41,10 +41,16 @@ pub(super) fn connector(url: &ServerUrl) -> Result<TlsConnector, DialError> {
 }
 
 /// Tells a handshake that TLS refused from one that the network cut.
-pub(super) fn explain(error: io::Error) -> DialError {
+pub(super) fn explain(error: io::Error, negotiation: SslNegotiation) -> DialError {
     match error.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) {
         Some(refused) => DialError::Tls(tls::describe(refused)),
-        None => DialError::Io(error),
+        None => {
+            let hint = match negotiation {
+                SslNegotiation::Direct => "; sslnegotiation=direct needs PostgreSQL 17 or later",
+                SslNegotiation::Postgres => "",
+            };
+            io::Error::new(error.kind(), format!("the TLS handshake was cut short: {error}{hint}")).into()
+        }
     }
 }
 

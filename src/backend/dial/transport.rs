@@ -101,7 +101,8 @@ fn no_tls() -> DialError {
 
 impl Tls {
     async fn start(&self, socket: TcpStream) -> Result<Stream, DialError> {
-        let stream = self.connector.connect(self.name.clone(), socket).await.map_err(tls::explain)?;
+        let stream = self.connector.connect(self.name.clone(), socket).await;
+        let stream = stream.map_err(|error| tls::explain(error, self.negotiation))?;
         if self.negotiation == SslNegotiation::Direct
             && stream.get_ref().1.alpn_protocol() != Some(net::tls::ALPN)
         {
