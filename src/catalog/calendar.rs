@@ -28,14 +28,19 @@ impl Day {
         UNIX_EPOCH + DAY * self.0
     }
 
-    /// `2026-03-09T00:00:00Z`.
-    fn timestamp(self) -> String {
-        humantime::format_rfc3339_seconds(self.start()).to_string()
-    }
-
+    /// Counts in years that begin on 1 March, in which a leap day comes last and so shifts nothing.
     pub(super) fn month(self) -> Month {
-        let day_of_month: u32 = self.timestamp()[8..10].parse().expect("two digits");
-        Month { first: Self(self.0 + 1 - day_of_month) }
+        /// From 1 March 1600, the start of a 400-year cycle, to 1 January 1970.
+        const CYCLE_TO_EPOCH: u32 = 135_080;
+        let mut day = (self.0 + CYCLE_TO_EPOCH) % 146_097;
+        day -= (day / 36_524).min(3) * 36_524;
+        day %= 1461;
+        day -= (day / 365).min(3) * 365;
+        for length in [31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 31] {
+            let Some(rest) = day.checked_sub(length) else { break };
+            day = rest;
+        }
+        Month { first: Self(self.0 - day) }
     }
 }
 
@@ -52,7 +57,7 @@ impl Month {
 
 impl fmt::Display for Month {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.first.timestamp()[..7])
+        f.write_str(&humantime::format_rfc3339(self.first.start()).to_string()[..7])
     }
 }
 
@@ -83,6 +88,14 @@ mod tests {
             let found = Day::of(time(moment)).month();
             assert_eq!((found.to_string().as_str(), found.end()), (month, time(end)));
             assert_eq!(month.parse(), Ok(found));
+        }
+    }
+
+    #[test]
+    fn every_day_of_five_centuries_falls_in_its_month() {
+        for day in (0..183_000).map(Day) {
+            let date = humantime::format_rfc3339(day.start()).to_string();
+            assert_eq!(day.0 - day.month().first.0 + 1, date[8..10].parse::<u32>().unwrap(), "{date}");
         }
     }
 

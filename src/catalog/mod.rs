@@ -19,7 +19,7 @@ pub(crate) use calendar::Month;
 pub(crate) use ledger::usage_in;
 use parking_lot::Mutex;
 pub(crate) use poolers::{Laggards, Mark, await_poolers, pooler_without};
-pub(crate) use quotas::Spent;
+pub(crate) use quotas::QuotaLeft;
 pub(crate) use store::{Error, connect};
 pub(crate) use survey::{Survey, Wanted};
 use tokio::sync::Notify;
@@ -174,18 +174,20 @@ fn publish(state: &State, entries: &Entries, directory: Directory) {
     state.changed.bump();
 }
 
-/// What the tenant has used this month, if it has a quota.
-pub(crate) fn spent(state: &State, tenant: &Tenant) -> Option<Spent> {
-    quotas::has_quota(&tenant.limits).then(|| {
-        let mut metered = Totals::default();
-        for database in state.config.load().databases.keys() {
-            metered += state.meter.account(database, Some(&tenant.name)).totals();
-        }
-        state.catalog.offsets.spent(&tenant.name, &metered)
-    })
-}
-
-/// Refuses a new transaction of a tenant that has used up a monthly quota.
-pub(crate) fn check_quota(state: &State, tenant: &Tenant) -> Result<(), Refusal> {
-    spent(state, tenant).map_or(Ok(()), |spent| spent.check(tenant, SystemTime::now(), Month::current()))
+/// Refuses a new transaction of a tenant that has used up a monthly quota. `None` if it has no quota.
+pub(crate) fn check_quota(state: &State, tenant: &Tenant) -> Result<Option<Box<QuotaLeft>>, Refusal> {
+    if !quotas::has_quota(&tenant.limits) {
+        return Ok(None);
+    }
+    let mut metered = Totals::default();
+    for database in state.config.load().databases.keys() {
+        metered += state.meter.account(database, Some(&tenant.name)).totals();
+    }
+    let month_ends_after = Month::current().end().duration_since(SystemTime::now()).unwrap_or_default();
+    state
+        .catalog
+        .offsets
+        .spent(&tenant.name, &metered)
+        .check(tenant, month_ends_after)
+        .map(|left| Some(left.into()))
 }

@@ -2,11 +2,10 @@
 //! stands for other poolers, earlier runs and earlier months.
 
 use std::collections::HashMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use parking_lot::RwLock;
 
-use super::calendar::Month;
 use super::ledger::micros;
 use crate::telemetry::Totals;
 use crate::tenancy::{Limits, Tenant, TenantName};
@@ -30,9 +29,19 @@ impl Spending {
 
 /// What a tenant has used this month, on all poolers, as far as this one knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Spent {
-    pub(crate) transactions: u64,
-    pub(crate) server_time: Duration,
+pub(super) struct Spent {
+    transactions: u64,
+    server_time: Duration,
+}
+
+/// A tenant's quotas and what is left of them, for the tenant to read.
+#[derive(Debug, serde::Serialize)]
+pub(crate) struct QuotaLeft {
+    monthly_transactions: Option<u64>,
+    monthly_transactions_left: Option<u64>,
+    monthly_server_time_ms: Option<u64>,
+    monthly_server_time_left_ms: Option<u64>,
+    month_ends_after_ms: u64,
 }
 
 #[derive(Default)]
@@ -64,18 +73,28 @@ pub(super) fn has_quota(limits: &Limits) -> bool {
 }
 
 impl Spent {
-    pub(super) fn check(self, tenant: &Tenant, now: SystemTime, month: Month) -> Result<(), Refusal> {
-        let quota = match (tenant.limits.monthly_transactions, tenant.limits.monthly_server_time) {
+    pub(super) fn check(self, tenant: &Tenant, month_ends_after: Duration) -> Result<QuotaLeft, Refusal> {
+        let millis = |time: Duration| time.as_millis() as u64;
+        let Limits { monthly_transactions, monthly_server_time, .. } = *tenant.limits;
+        let quota = match (monthly_transactions, monthly_server_time) {
             (Some(most), _) if self.transactions >= most => format!("{most} transactions"),
             (_, Some(most)) if self.server_time >= most => {
                 format!("{} of server time", humantime::format_duration(most))
             }
-            _ => return Ok(()),
+            _ => {
+                return Ok(QuotaLeft {
+                    monthly_transactions,
+                    monthly_transactions_left: monthly_transactions.map(|most| most - self.transactions),
+                    monthly_server_time_ms: monthly_server_time.map(millis),
+                    monthly_server_time_left_ms: monthly_server_time
+                        .map(|most| millis(most - self.server_time)),
+                    month_ends_after_ms: millis(month_ends_after),
+                });
+            }
         };
         let message = format!("tenant \"{}\" has used its monthly quota of {quota}", tenant.name);
-        let wait = month.end().duration_since(now).unwrap_or_default();
         Err(Refusal::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, message)
-            .with_detail(format!("retry_after_ms={}", wait.as_millis()))
+            .with_detail(format!("retry_after_ms={}", millis(month_ends_after)))
             .with_hint("The quota starts again on the first of the month, at 00:00 UTC."))
     }
 }

@@ -11,11 +11,13 @@ use super::command::{Add, object};
 use super::desk::{Desk, commit, find};
 use super::error::{Context, Result, refuse};
 use super::provision::{Furnishing, provision};
-use super::site::{Atlas, is_set_apart};
-use super::{Items, Operator, inspect};
+use super::rows::is_fenced;
+use super::site::Atlas;
+use super::{Items, Operator, inspect, recover};
 use crate::catalog::{Survey, Wanted};
 use crate::config::Config;
-use crate::tenancy::Directory;
+use crate::telemetry::with_causes;
+use crate::tenancy::{Directory, Tenant};
 
 pub(super) async fn add(config: &Arc<Config>, operator: &Operator, add: &Add) -> Result<Items> {
     let furnishing = Furnishing::read(config, operator, &add.furnish)?;
@@ -32,16 +34,44 @@ pub(super) async fn add(config: &Arc<Config>, operator: &Operator, add: &Add) ->
     for service in &add.service {
         add_membership(&work, service, &add.name).await?;
     }
-    if is_set_apart(&tenant.placement) || tenant.placement.role.is_some() {
+    if add.location.database.is_some() || add.schema.is_some() || add.role.is_some() {
         for site in Atlas::new(config, &survey.directory).sites(&tenant, &tenant.placement)? {
             provision(&site, &tenant.name, &tenant.placement, &furnishing).await?;
         }
     } else if add.furnish.sql.is_some() {
         refuse!("--sql makes the tables of a --schema or a --database, and this tenant has neither");
     }
+    if is_new && let Err(error) = lift_old_fence(&work, config, &survey, &tenant).await {
+        items.add("warning", format!("cannot look for a fence on this id: {}", with_causes(&error)));
+    }
     let mark = commit(work).await?;
     items.laggards(&desk.spread(&mark).await?);
     Ok(items)
+}
+
+/// An earlier tenant with this id may have moved away from here.
+async fn lift_old_fence(
+    work: &Transaction<'_>,
+    config: &Arc<Config>,
+    survey: &Survey,
+    tenant: &Tenant,
+) -> Result<()> {
+    // With no `owner_url`, nobody has been moved.
+    let Ok(sites) = Atlas::new(config, &survey.directory).sites(tenant, &tenant.placement) else {
+        return Ok(());
+    };
+    for site in sites {
+        if is_fenced(&site.connect().await?, &tenant.id).await? {
+            let all = Survey::on(work, config, Wanted::AllTenants).await?;
+            recover::open_fence(&Atlas::new(config, &all.directory).site(
+                site.database,
+                tenant,
+                &tenant.placement,
+            )?)
+            .await?;
+        }
+    }
+    Ok(())
 }
 
 fn random_password() -> String {

@@ -28,8 +28,9 @@ pub(super) async fn delete(config: &Arc<Config>, operator: &Operator, order: &De
         return Ok(items);
     }
 
-    let unfinished = recover::undo_unfinished(&mut desk).await?;
-    desk.advance(Edit::Suspend, unfinished).await?;
+    let mark = desk.suspend().await?;
+    desk.spread(&mark).await?;
+    recover::undo_unfinished(&mut desk).await?;
     confirm(operator, order, rows)?;
     recover::clear_copy(&mut desk, operator).await?;
     // Until the drain is over nothing is lost, so a failure must leave the tenant free to resume.

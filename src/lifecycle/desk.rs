@@ -49,7 +49,6 @@ pub(super) enum Edit<'a> {
     /// Holds an active tenant. A suspended one stays so.
     Hold,
     Release,
-    Suspend,
     /// Points the entry at a new place, and releases it.
     Switch(&'a Location),
 }
@@ -80,7 +79,8 @@ impl<'a> Desk<'a> {
         Ok(locked.get::<_, bool>(0).then_some(desk))
     }
 
-    async fn unlocked(config: &'a Arc<Config>, name: &'a str) -> Result<Self> {
+    /// For a plain edit, which need not wait for an export or a move.
+    pub(super) async fn unlocked(config: &'a Arc<Config>, name: &'a str) -> Result<Self> {
         if let Some(elsewhere) = kept_elsewhere(config, name) {
             refuse!("tenant `{name}` {elsewhere}");
         }
@@ -123,7 +123,7 @@ impl<'a> Desk<'a> {
                     .await?
             }
             Edit::Release => update(&work, name, RELEASE, &[]).await?,
-            Edit::Suspend => update(&work, name, "status = 'suspended'", &[]).await?,
+
             Edit::Switch(to) => {
                 let set = format!("stamp = $2, url = $3, database = $4, {RELEASE}");
                 update(&work, name, &set, &[&to.stamp, &to.url, &to.database]).await?;
@@ -147,6 +147,13 @@ impl<'a> Desk<'a> {
         commit(work).await
     }
 
+    /// Works on an entry that is not valid, too.
+    pub(super) async fn suspend(&mut self) -> Result<Mark> {
+        let work = self.client.transaction().await?;
+        update(&work, self.name, "status = 'suspended'", &[]).await?;
+        commit(work).await
+    }
+
     /// Gives poolers a moment to take in a change.
     pub(super) async fn spread(&self, mark: &Mark) -> Result<Laggards> {
         Ok(catalog::await_poolers(&self.client, mark, self.name, SPREAD).await?)
@@ -157,7 +164,7 @@ impl<'a> Desk<'a> {
         let laggards = catalog::await_poolers(&self.client, mark, self.name, patience).await?;
         if let Some(pooler) = laggards.behind.first() {
             refuse!(
-                "after {} the pooler at {pooler} still has a transaction or a pinned session of `{}`; \
+                "after {} the pooler at {pooler} still has a transaction of `{}`; \
                  SHOW CLIENTS there tells which, and --timeout waits longer",
                 humantime::format_duration(patience),
                 self.name

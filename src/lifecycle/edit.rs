@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::command::{Set, object};
-use super::desk::{Desk, Edit, Plan};
+use super::desk::{Desk, Plan};
 use super::error::{Result, refuse};
 use super::{Items, recover};
 use crate::catalog::Mark;
 use crate::config::Config;
 
 pub(super) async fn tier(config: &Arc<Config>, name: &str, tier: &str) -> Result<Items> {
-    let mut desk = Desk::open(config, name).await?;
+    let mut desk = Desk::unlocked(config, name).await?;
     let mark = desk.edit("tier = $2", &[&tier]).await?;
     done(&desk, &mark, &format!("is on tier {tier}")).await
 }
@@ -18,18 +18,16 @@ pub(super) async fn tier(config: &Arc<Config>, name: &str, tier: &str) -> Result
 pub(super) async fn set(config: &Arc<Config>, set: &Set) -> Result<Items> {
     const SET: &str =
         "overrides = overrides - $2::text[] || $3::jsonb, settings = settings - $2::text[] || $4::jsonb";
-    let mut desk = Desk::open(config, &set.name).await?;
+    let mut desk = Desk::unlocked(config, &set.name).await?;
     let unset: Vec<_> = set.unset.iter().map(|key| key.to_ascii_lowercase()).collect();
     let mark =
         desk.edit(SET, &[&unset, &object(&set.overrides.limit), &object(&set.overrides.setting)]).await?;
     done(&desk, &mark, "has its overrides").await
 }
 
-/// Needs nothing but the catalog, and works on an entry that is not valid too.
 pub(super) async fn suspend(config: &Arc<Config>, name: &str) -> Result<Items> {
-    let mut desk = Desk::open(config, name).await?;
-    let plan = desk.plan().await?;
-    let mark = desk.advance(Edit::Suspend, plan).await?;
+    let mut desk = Desk::unlocked(config, name).await?;
+    let mark = desk.suspend().await?;
     done(&desk, &mark, "is suspended").await
 }
 

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use super::command::Location;
 use super::desk::{Desk, Edit, Plan};
-use super::error::{Result, refuse};
+use super::error::{Context, Result, refuse};
 use super::rows::{Extent, Footprint, lift_fence, purge};
 use super::site::{Atlas, Site};
 use super::{Operator, inspect};
 use crate::config::Config;
+use crate::proxy::clients::Activity;
 use crate::state::State;
 use crate::telemetry::with_causes;
 use crate::tenancy::{Status, Tenant};
@@ -17,12 +18,16 @@ use crate::tenancy::{Status, Tenant};
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
 
-/// Runs in every pooler, and releases a tenant that is held by a command that no longer runs.
+/// A pooler's part in operations. It closes sessions that keep a server between transactions, which
+/// cannot follow their tenant, and releases a tenant that is held by a command that no longer runs.
 pub(crate) async fn stand_by(state: Arc<State>) {
     let mut last_failure = String::new();
     loop {
         tokio::time::sleep(LOOK_EVERY).await;
         for name in state.catalog.operations() {
+            state.clients.kill(|client| {
+                client.tenant.as_deref() == Some(&name) && matches!(client.activity, Activity::Pinned { .. })
+            });
             let is_held =
                 state.directory.load().tenant(&name).is_some_and(|tenant| tenant.status == Status::Held);
             if is_held && let Err(error) = release_if_abandoned(&state.config.load_full(), &name).await {
@@ -84,7 +89,9 @@ pub(super) async fn ensure_settled(desk: &mut Desk<'_>) -> Result<()> {
             "the last move of `{name}` has left its old copy; run that `tenant move` again to delete it, \
              or with --keep-old to keep it"
         ),
-        _ => clear_copy(desk, &Operator::Console).await,
+        _ => clear_copy(desk, &Operator::Console).await.context(|| {
+            "cannot delete the copy that a failed move left; to give it up, move the tenant to where it is, with --keep-old".to_owned()
+        }),
     }
 }
 

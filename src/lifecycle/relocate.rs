@@ -223,14 +223,15 @@ async fn clear_old_copy(
     items: &mut Items,
 ) -> Result<()> {
     let plan = desk.plan().await?;
-    if !matches!(plan, Some(Plan::Clear { moved: true, .. })) {
-        return recover::clear_copy(desk, operator).await;
+    match plan {
+        Some(Plan::Clear { moved, .. }) if moved || order.keep_old => {}
+        _ => return recover::clear_copy(desk, operator).await,
     }
     let mark = desk.advance(Edit::Nothing, plan.filter(|_| !order.keep_old)).await?;
     let laggards = desk.spread(&mark).await?;
     items.laggards(&laggards);
     if order.keep_old {
-        items.add("old copy", "kept, and fenced against writes");
+        items.add("old copy", "kept");
     } else if order.force || (laggards.behind.is_empty() && laggards.silent.is_empty()) {
         recover::clear_copy(desk, operator).await?;
         items.add("old copy", "deleted");

@@ -167,6 +167,6 @@ impl<'a> Atlas<'a> {
 }
 
 /// Whether the tenant is anywhere but in a stamp's shared tables.
-pub(super) fn is_set_apart(placement: &Placement) -> bool {
+fn is_set_apart(placement: &Placement) -> bool {
     placement.url.is_some() || placement.database.is_some() || placement.schema.is_some()
 }

@@ -127,16 +127,17 @@ async fn a_quota_holds_across_poolers_and_restarts_until_it_is_raised() {
         ("53400", "tenant \"acme\" has used its monthly quota of 5 transactions")
     );
     assert!(refusal.detail.starts_with("retry_after_ms="));
-    transact(&mut one.wire("bob").await, 6).await;
+    transact(&mut two.wire("bob").await, 6).await;
 
     until_flushed(&estate, 999 + 5).await;
     let fresh = estate.pooler("usage_interval = '1h'").await;
     assert_eq!(fresh.wire("alice").await.error("select 1").await.code, "53400");
-    let used = async |client: &mut Wire| client.query("show landlord.limits").await.rows().concat().concat();
-    eventually("the second pooler hears", async || {
-        used(&mut second).await.contains("\"monthly_transactions_used\":5")
-    })
-    .await;
+    // Only a round that begins after the flush can have seen it, and globex's usage shows when rounds pass.
+    let rounds = "select coalesce(sum(transactions), 0) from usage where tenant = 'globex'";
+    for total in ["7", "8"] {
+        transact(&mut two.wire("bob").await, 1).await;
+        eventually("a round has passed", async || estate.sql(rounds).await[0][0] == total).await;
+    }
     assert_eq!(second.error("select 1").await.code, "53400");
 
     estate.ok("set acme --limit monthly_transactions=100").await;

@@ -66,8 +66,12 @@ pub(crate) async fn save(
     file: &mut File,
     progress: &ProgressBar,
 ) -> Result<Vec<Section>> {
+    let footprint = Footprint::discover(client, scope).await?;
     let snapshot = client.build_transaction().isolation_level(IsolationLevel::RepeatableRead);
     let snapshot = snapshot.read_only(true).start().await?;
+    // Before the snapshot is taken: a table that is rewritten after it would read as empty.
+    let locks = footprint.tables().map(|table| format!("LOCK {} IN ACCESS SHARE MODE;", table.only()));
+    snapshot.batch_execute(&locks.collect::<String>()).await?;
     let footprint = Footprint::discover(&snapshot, scope).await?;
     footprint.ensure_exclusive(&snapshot).await?;
     let mut tables = Vec::new();

@@ -53,6 +53,15 @@ pub(crate) async fn raise_fence(
     Change { footprint, tenant_setting, fenced: true }.apply(client, patience).await
 }
 
+pub(crate) async fn is_fenced(client: &Client, tenant_id: &str) -> Result<bool> {
+    const LISTS: &str = "SELECT DISTINCT tgargs FROM pg_trigger WHERE tgname = 'landlord_fence'";
+    Ok(client.query(LISTS, &[]).await?.iter().any(|list| ids(list.get(0)).contains(tenant_id)))
+}
+
+fn ids(arguments: &[u8]) -> BTreeSet<&str> {
+    str::from_utf8(arguments).unwrap_or_default().split_terminator('\0').collect()
+}
+
 /// Takes no lock where there is no fence.
 pub(crate) async fn lift_fence(
     client: &mut Client,
@@ -109,8 +118,7 @@ impl Change<'_> {
     async fn statements(&self, client: &impl GenericClient, table: &Table) -> Result<String> {
         let mut sql = String::new();
         for part in client.query(PARTS, &[&table.oid]).await? {
-            let arguments = String::from_utf8_lossy(part.get(2));
-            let mut ids: BTreeSet<&str> = arguments.split_terminator('\0').collect();
+            let mut ids = ids(part.get(2));
             let id = self.footprint.scope.tenant_id.as_str();
             if if self.fenced { ids.insert(id) } else { ids.remove(id) } {
                 sql += &self.triggers(table, part.get(0), part.get(1), &ids);

@@ -10,7 +10,7 @@ mod sequences;
 mod size;
 
 pub(super) use archive::{Archive, Section, save};
-pub(super) use fence::{lift_fence, raise_fence};
+pub(super) use fence::{is_fenced, lift_fence, raise_fence};
 pub(super) use footprint::{Extent, Footprint, Scope};
 pub(super) use load::{Existing, load};
 pub(super) use purge::purge;

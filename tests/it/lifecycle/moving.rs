@@ -184,3 +184,35 @@ async fn a_move_to_a_stamp_that_a_pooler_lacks_is_refused() {
     eventually("the pooler reports", async || !estate.sql("table poolers").await.is_empty()).await;
     estate.refused("move acme --stamp east", "does not know the stamp `east`").await;
 }
+
+#[tokio::test]
+async fn settings_and_prepared_statements_follow_but_a_pinned_session_is_closed() {
+    let estate = Estate::new().await;
+    let pooler = estate.pooler("").await;
+    let (plain, mut pinned) = (pooler.client("alice").await, pooler.wire("alice").await);
+    plain.run("set work_mem = '9MB'").await;
+    let prepared =
+        plain.prepare("select current_database()::text, current_setting('work_mem')").await.unwrap();
+    pinned.rows("listen news").await;
+    estate.ok("move acme --stamp east --timeout 60s").await;
+    let row = plain.query_one(&prepared, &[]).await.unwrap();
+    assert_eq!((row.get(0), row.get(1)), (estate.east.name.as_str(), "9MB"));
+    assert_eq!(pinned.until_closed().await.error().unwrap().code, "57P01");
+}
+
+#[tokio::test]
+async fn a_tenant_that_moved_and_was_deleted_can_come_back_from_an_export() {
+    let estate = Estate::new().await;
+    let rows = estate.home.everything(1).await;
+    for order in [
+        "move acme --stamp east",
+        "export acme backup",
+        "delete acme --yes",
+        "add acme --id 1 --tier small",
+        "restore acme backup",
+    ] {
+        estate.ok(order).await;
+    }
+    assert_eq!(estate.home.everything(1).await, rows);
+    estate.home.run("insert into events values (1, 0)").await;
+}

@@ -26,11 +26,16 @@ async fn an_export_is_one_snapshot() {
     let estate = Estate::new().await;
     let before = estate.home.everything(1).await;
     let writer = estate.home.client("postgres").await;
-    writer.run("begin; lock lines").await;
+    writer
+        .run("create function pause() returns bool language sql as 'select pg_advisory_xact_lock_shared(1); select true';
+              create policy pause on orders as restrictive using (pause()); select pg_advisory_lock(1)")
+        .await;
     let meanwhile = async {
-        let waiting = "select count(*) from pg_stat_activity where datname = current_database() and wait_event = 'relation'";
+        let waiting = "select count(*) from pg_stat_activity where datname = current_database() and wait_event = 'advisory'";
         eventually("the export has begun", async || estate.home.value(waiting).await == "1").await;
-        writer.run("delete from lines; delete from events; commit").await;
+        writer.run("delete from lines; delete from events").await;
+        estate.ok("suspend acme").await;
+        writer.run("select pg_advisory_unlock(1)").await;
     };
     tokio::join!(estate.ok("export acme acme.export"), meanwhile);
     estate.ok("restore acme acme.export --replace").await;
