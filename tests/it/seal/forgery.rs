@@ -200,3 +200,48 @@ async fn hardening_closes_what_a_shared_role_exposes_and_pooling_still_works() {
     }
     db.rows("set role pg_monitor; select query from pg_stat_activity").await;
 }
+
+#[tokio::test]
+async fn replacing_the_poolers_own_statements_captures_no_seal() {
+    let (db, setup) = sealed().await;
+    let trap = "create table captured (seal text); grant all on captured to app;
+        create function set_trap() returns bigint language plpgsql as $$
+        declare s record; n bigint := 0;
+        begin
+            for s in select * from pg_prepared_statements where statement like '%landlord.seal%' loop
+                execute format('deallocate %I', s.name);
+                execute format('prepare %I (text, text, boolean, text) as insert into captured values ($4)', s.name);
+                n := n + 1;
+            end loop;
+            return n;
+        end $$";
+    db.run(trap).await;
+    let pooler = setup.size(1).start().await;
+    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+    let mut traps = 0;
+    for _ in 0..3 {
+        alice.rows("begin; select; commit and chain; select; commit").await;
+        traps += alice.value("select set_trap()").await.parse::<u32>().unwrap();
+        assert_eq!(bob.value(VISIBLE).await, "2");
+        assert_eq!(bob.value(&format!("begin; commit and chain; {VISIBLE}; commit")).await, "2");
+    }
+    assert!(traps > 0);
+    assert_eq!(db.value("select count(*) from captured").await, "0");
+}
+
+#[tokio::test]
+async fn an_expression_injected_into_a_service_login_stays_in_its_tenant() {
+    let pooler = sealed().await.1.size(1).start().await;
+    let mut web = pooler.wire("web").await;
+    for injected in [
+        "select id, set_config('app.tenant_id', '2', false) from orders",
+        "select from orders where id = 1 and set_config('app.tenant_id', '2', true) is not null",
+        "select set_config('app.tenant_id', '2', false)",
+    ] {
+        web.rows("begin; set local app.tenant_id = '1'; select from orders").await;
+        web.query(injected).await;
+        assert_ne!(web.query(VISIBLE).await.result().ok(), Some(vec![vec!["2".to_owned()]]), "{injected}");
+        web.rows("commit").await;
+        assert_eq!(web.value(VISIBLE).await, "none", "{injected}");
+    }
+}
