@@ -15,7 +15,6 @@ use std::fmt;
 use std::str::FromStr;
 
 use ring::{digest, hmac};
-use serde::{Deserialize, Deserializer};
 use subtle::ConstantTimeEq;
 
 /// The setting that carries the seal, beside the tenant id.
@@ -45,12 +44,6 @@ impl FromStr for SealKey {
         let mut key = [0; KEY_BYTES];
         hex::decode_to_slice(text.trim(), &mut key).map_err(|_| MalformedKey)?;
         Ok(Self(key))
-    }
-}
-
-impl<'de> Deserialize<'de> for SealKey {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 
