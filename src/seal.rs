@@ -104,10 +104,6 @@ impl Sealer {
 pub(crate) struct Seal([u8; 2 * digest::SHA256_OUTPUT_LEN]);
 
 impl Seal {
-    pub(crate) fn as_bytes(&self) -> &[u8] {
-        &self.0
-    }
-
     pub(crate) fn as_str(&self) -> &str {
         str::from_utf8(&self.0).expect("hex digits are ASCII")
     }
