@@ -69,7 +69,7 @@ impl Dice {
             32 => format!("Dp {portal}"),
             33 => format!("C {name}"),
             34 => format!("Cp {portal}"),
-            35 => format!("X copy notes (n) from stdin | {}", self.copy_rows()),
+            35 => format!("C in | P in copy notes (n) from stdin | B - in | E - | {}", self.copy_rows()),
             36 => "S".into(),
             37 => "H".into(),
             _ => self.simple(),
@@ -139,7 +139,11 @@ impl Conversation {
 
     /// Drops parts for as long as a difference remains, and reports what is left.
     pub async fn shrink(mut self, rig: &mut Rig, mut difference: String) -> String {
-        let patience = std::mem::replace(&mut rig.patience, Duration::from_secs(2));
+        let patience = rig.patience;
+        // Each try at a hang lasts as long as our patience.
+        if difference.contains("no reply came") || difference.contains("got no server") {
+            rig.patience = Duration::from_secs(3);
+        }
         let (mut at, mut failures) = (0, 0);
         while let candidates = self.simpler()
             && failures < candidates.len()

@@ -64,7 +64,7 @@ async fn random_conversations(mut rig: Rig) {
 }
 
 macro_rules! in_each_situation {
-    ($($situation:ident: $user:literal, $company:ident, $adjust:expr;)*) => {$(
+    ($($situation:ident: $user:expr, $company:ident, $adjust:expr;)*) => {$(
         mod $situation {
             use super::*;
 
@@ -86,6 +86,7 @@ in_each_situation! {
     beside_another_tenant: "alice", OtherTenant, async |setup| setup;
     beside_its_own_tenant: "alice", SameTenant, async |setup| setup;
     sealed: "web.acme", OtherTenant, async |setup| setup.sealed().await;
+    in_session_mode: rig::IN_SESSION_MODE, OtherTenant, async |setup| setup;
     caching_unnamed_statements: "alice", OtherTenant, async |setup| setup.top("prepare_unnamed = true");
 }
 

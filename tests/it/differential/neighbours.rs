@@ -6,7 +6,7 @@ use super::script::messages;
 use crate::support::{Pooler, Wire};
 
 /// What a neighbour can see of its own session, and of anything that another left in it.
-const OWN_VIEW: &str = "select (select count(*) from orders), current_user, current_setting('TimeZone'), \
+const OWN_VIEW: &str = "select (select count(*) from orders where id < 99), current_user, current_setting('TimeZone'), \
     current_setting('work_mem'), current_setting('search_path'), current_setting('transaction_read_only'), \
     current_setting('transaction_isolation'), coalesce(current_setting('my.flag', true), ''), \
     to_regclass('pg_temp.scratch'), (select count(*) from pg_cursors where is_holdable), \

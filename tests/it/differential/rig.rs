@@ -7,9 +7,12 @@ use tokio_postgres::Client;
 use super::neighbours::{Company, Neighbours};
 use super::script::Script;
 use super::transcript::{Player, difference};
-use crate::support::{ClientExt, Database, PATIENCE, Pooler, Setup, Startup, message};
+use crate::support::{ClientExt, Database, PASSWORD, PATIENCE, Pooler, Setup, Startup, message};
 
 const FIXTURES: &str = include_str!("fixtures.sql");
+
+/// A user who keeps one server for the whole connection.
+pub const IN_SESSION_MODE: &str = "sam";
 
 pub struct Rig {
     private: Side,
@@ -53,7 +56,8 @@ impl Rig {
     /// `user` must be of tenant 1.
     pub async fn new(user: &'static str, company: Company, adjust: impl AsyncFnOnce(Setup) -> Setup) -> Rig {
         let (private, pooled) = tokio::join!(Side::new(), Side::new());
-        let setup = adjust(Setup::new(&pooled.db)).await;
+        let sam = format!("[users.sam]\npassword = '{PASSWORD}'\ntenant = 'acme'\npool_mode = 'session'");
+        let setup = adjust(Setup::new(&pooled.db).more(&sam)).await;
         Rig { private, pooled, setup, user, company, running: None, patience: PATIENCE / 3 }
     }
 
@@ -90,7 +94,7 @@ impl Rig {
             pooled.transcript.clear();
             neighbours.churn().await.map_err(|why| format!("after   > {line}\n{why}"))?;
         }
-        if !script.pins {
+        if !script.pins && self.user != IN_SESSION_MODE {
             neighbours.take_turns(true).await.map_err(|why| format!("with the client idle, {why}"))?;
         }
         for mut player in [private, pooled] {

@@ -74,7 +74,9 @@ impl<'a> Player<'a> {
         match reply.tag {
             'E' | 'N' => {
                 let error = reply.error();
-                let fact = format!("{} {} at [{}]", error.severity, error.code, error.position);
+                // Drivers tell a stale statement from other unsupported things by the routine's name.
+                let routine = if error.code == "0A000" { &error.routine[..] } else { "" };
+                let fact = format!("{} {} at [{}]{routine}", error.severity, error.code, error.position);
                 self.transcript.push(Entry { fact, remark: error.message });
             }
             // Clients read parameters when the server is ready, so only their values then matter.

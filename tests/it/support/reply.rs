@@ -22,6 +22,7 @@ pub struct ServerError {
     pub detail: String,
     pub hint: String,
     pub position: String,
+    pub routine: String,
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -44,6 +45,7 @@ impl Reply {
             detail: field('D'),
             hint: field('H'),
             position: field('P'),
+            routine: field('R'),
         }
     }
 
