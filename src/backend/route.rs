@@ -108,6 +108,13 @@ impl Route {
         self.spend_token().await.map(drop)
     }
 
+    /// Gives back the token of a checkout that ran no statement.
+    pub(crate) fn refund(&self) {
+        if self.limits.rate.is_some() {
+            self.party().rate.lock().refund();
+        }
+    }
+
     /// Whether read-only transactions may go elsewhere than the others.
     pub(crate) fn has_replicas(&self) -> bool {
         !self.replicas.is_empty()

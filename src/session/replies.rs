@@ -187,8 +187,12 @@ impl Link<'_> {
         self.session.tally.statements += 1;
         let index = self.server.exchange.completed;
         self.server.exchange.completed += 1;
-        match self.server.ledger.front() {
-            Some(Entry { note: Note::Rewritten(rewrite), .. }) if let Some(tag) = rewrite.tag(index) => {
+        let replaced = self.server.ledger.front().and_then(|entry| match &entry.note {
+            Note::Rewritten(rewrite) => rewrite.tag(index),
+            _ => None,
+        });
+        match replaced {
+            Some(tag) => {
                 to_client::command_complete(&mut self.out.to_client, tag);
                 self.server.exchange.pristine = false;
             }

@@ -104,6 +104,7 @@ async fn try_out(
     let Ok(Ok(mut lease)) = timeout(PATIENCE, destination.route.checkout(Want::default())).await else {
         return Ok(None);
     };
+    destination.route.refund();
     let mut session = Session::new(rules.clone(), Binding::Free, settings.into(), Reported::default());
     let context = Arc::new(Context::default());
     let outcome = errand::run(&mut session, &mut lease, destination, |link| {

@@ -3,7 +3,7 @@
 use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use tokio::io::{AsyncReadExt, AsyncWrite};
@@ -12,9 +12,13 @@ use tokio::time::Sleep;
 use super::buffers::{HIGH_WATER, Loan, consume};
 use crate::net::Stream;
 use crate::proxy::clients::{Registration, Signal};
+use crate::wire::to_server::TERMINATE;
 
 /// The room that a read is given at least. It grows for a peer that fills it.
 const MIN_READ: usize = 4096;
+
+/// How long such statements may take. Drivers also say goodbye to a query that they give up on.
+const GRACE: Duration = Duration::from_millis(250);
 
 pub(super) enum Event {
     /// Bytes were read, or a full buffer has drained.
@@ -31,6 +35,8 @@ pub(super) struct Wires {
     pub(super) buffers: Loan,
     pub(super) registration: Registration,
     timer: Option<Pin<Box<Sleep>>>,
+    /// Runs for a client that sent its last statements and its goodbye, and did not wait for the replies.
+    grace: Option<Pin<Box<Sleep>>>,
 }
 
 /// Whether the session is waiting for the rest of a message, however long the buffer is already.
@@ -68,7 +74,7 @@ pub(super) fn poll_drain(
 
 impl Wires {
     pub(super) fn new(stream: Stream, registration: Registration) -> Self {
-        Self { stream, buffers: Loan::default(), registration, timer: None }
+        Self { stream, buffers: Loan::default(), registration, timer: None, grace: None }
     }
 
     /// Sets or clears the one timer.
@@ -96,8 +102,9 @@ impl Wires {
         {
             out.to_server.clear();
         }
-        if let Poll::Ready(Err(_)) = poll_drain(&mut self.stream, &mut out.to_client, cx) {
-            return Poll::Ready(Event::ClientGone);
+        let mut gone = matches!(poll_drain(&mut self.stream, &mut out.to_client, cx), Poll::Ready(Err(_)));
+        if gone {
+            out.to_client.clear();
         }
         let is_full = (out.to_client.len() >= HIGH_WATER, out.to_server.len() >= HIGH_WATER);
         let mut moved = was_full != is_full;
@@ -114,8 +121,15 @@ impl Wires {
         if starved || buffers.from_client.len() < HIGH_WATER {
             match poll_fill(&mut self.stream, &mut buffers.from_client, cx) {
                 Poll::Ready(Ok(())) => heard = true,
-                Poll::Ready(Err(_)) if !moved => return Poll::Ready(Event::ClientGone),
-                _ => {}
+                Poll::Ready(Err(_)) => gone |= !moved,
+                Poll::Pending => {}
+            }
+        }
+        if gone {
+            let said_goodbye = buffers.from_client.ends_with(TERMINATE);
+            let grace = self.grace.get_or_insert_with(|| Box::pin(tokio::time::sleep(GRACE)));
+            if !said_goodbye || grace.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(Event::ClientGone);
             }
         }
         // A statement goes ahead of the cancel that was sent after it, but a stream of data does not.

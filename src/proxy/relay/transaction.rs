@@ -260,9 +260,12 @@ impl Relay {
         let (now, tally) = (Instant::now(), std::mem::take(&mut self.session.tally));
         let Some(server) = self.lease.as_ref().map(|lease| &lease.session) else { return };
         let (bytes_in, bytes_out) = std::mem::take(&mut self.traffic);
-        let server_time = now - began;
+        let (server_time, ran) = (now - began, server.has_run() && *server.progress() != Progress::Retry);
+        if !ran && tally.errors == 0 {
+            self.destination.route.refund();
+        }
         self.destination.account.record(&Usage {
-            transactions: u64::from(server.has_run() && *server.progress() != Progress::Retry),
+            transactions: u64::from(ran),
             statements: tally.statements,
             rows: tally.rows,
             bytes_in,
@@ -273,7 +276,7 @@ impl Relay {
             latency: now - asked,
         });
         if self.session.rules.keep_text
-            && server.has_run()
+            && ran
             && self.state.config.load().slow_query.is_some_and(|limit| server_time >= limit)
         {
             tracing::warn!(
