@@ -157,15 +157,18 @@ impl Link<'_> {
                 send(self, Scope::Transaction, portal.unwrap_or(Portal::Unnamed));
             }
             // VACUUM allows nothing before it in its transaction, and PostgreSQL 18 would not commit a Query.
-            _ if alone => {
-                self.server.exchange.opened_block = true;
-                self.step(Own::Begin, Fate::Context);
-                send(self, Scope::Session, Portal::Unnamed);
-                self.step(Own::Commit, Fate::Context);
-            }
+            _ if alone => self.in_own_block(|link| send(link, Scope::Session, Portal::Unnamed)),
             _ => return false,
         }
         true
+    }
+
+    /// Commits whatever was parsed so far, together with what `send` adds.
+    pub(super) fn in_own_block(&mut self, send: impl FnOnce(&mut Self)) {
+        self.server.exchange.opened_block = true;
+        self.step(Own::Begin, Fate::Context);
+        send(self);
+        self.step(Own::Commit, Fate::Context);
     }
 
     /// Sets the context for the transaction, once, ahead of the first statement that can read rows. `portal`

@@ -153,7 +153,10 @@ impl Link<'_> {
             };
         }
         if !id.is_empty() && !is_current {
-            if *chosen {
+            // A server that is some tenant's goes to another only by way of a reset.
+            let is_taken =
+                self.server.has_run() && self.context().is_some_and(|context| !context.id.is_empty());
+            if *chosen || is_taken {
                 return Err(denied("a transaction has one tenant, and this one has chosen already"));
             }
             return Ok(Some(String::from_utf8_lossy(id).into()));

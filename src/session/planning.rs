@@ -8,8 +8,8 @@ use super::effects::Arguments;
 use super::prepared::{Home, Statement, text_of};
 use super::profile::lookup;
 use super::request::{self, Bind, Frame, Request, STREAM_HEAD, Target};
-use super::{Binding, End, Session};
-use crate::statement::{self, Access, Class, Effect, Ending, Operand, Scan};
+use super::{Binding, End, Host, Session};
+use crate::statement::{self, Access, Class, Effect, Ending, LIMITS_SETTING, Operand, Scan};
 use crate::wire::{self, Refusal, Severity, SqlState, Status, to_client};
 
 /// How many statements are held back before the transaction takes a server anyway, and how long each may be.
@@ -68,6 +68,22 @@ impl Session {
         let Some(frame) = request::next(input, self.rules.max_query_size)? else { return Ok(0) };
         self.fail(&frame, refusal, out);
         Ok(frame.bytes.len())
+    }
+
+    /// Answers the message that `input` starts with if it is a lone `SHOW landlord.limits`, so that a tenant
+    /// that is over its limits can read them. Returns how many bytes that took.
+    pub(crate) fn show_limits(&mut self, input: &[u8], host: &dyn Host, out: &mut BytesMut) -> Option<usize> {
+        const MAX_LENGTH: usize = 64;
+        let frame =
+            request::next(input, MAX_LENGTH).ok().flatten().filter(|_| self.status == Status::Idle)?;
+        let Request::Query(text) = frame.request else { return None };
+        statement::is_show_limits(text).then(|| {
+            to_client::text_result(out, LIMITS_SETTING, &host.limits());
+            to_client::command_complete(out, "SHOW");
+            to_client::ready(out, self.status);
+            self.unnamed = None;
+            frame.bytes.len()
+        })
     }
 
     pub(super) fn drop_remainder(&mut self, input: &[u8]) -> usize {
@@ -130,7 +146,9 @@ impl Session {
     fn can_hold(&self, scan: &Scan, length: usize) -> bool {
         let is_harmless = |effect: &Effect| match effect {
             Effect::Set { name: Operand::Constant(name), .. } => {
-                !self.is_tenant_setting(name) && !name.starts_with(b"landlord.")
+                !self.is_tenant_setting(name)
+                    && !name.starts_with(b"landlord.")
+                    && !name.starts_with(b"transaction_")
             }
             _ => false,
         };
@@ -287,8 +305,8 @@ impl Session {
             None => self.chosen.clone(),
         };
         let asked = scan
-            .and_then(|scan| scan.access)
-            .or_else(|| self.held.iter().rev().find_map(|held| held.scan.access));
+            .and_then(|scan| scan.modes?.access)
+            .or_else(|| self.held.iter().rev().find_map(|held| held.scan.modes?.access));
         let by_default =
             || lookup(&self.settings, "default_transaction_read_only").is_some_and(|value| value == "on");
         // What a replica would pin, such as a held cursor, would keep the client's writes there too.

@@ -8,7 +8,7 @@ use super::context::Portal;
 use super::effects::{Arguments, Verdict};
 use super::exchange::{Intake, Link, Progress, Stage};
 use super::ledger::{Fate, Note, Reply};
-use super::prepared::Statement;
+use super::prepared::{Statement, text_of};
 use super::request::{self, Bind, Frame, Request, Target};
 use super::statements::Whereabouts;
 use super::{Binding, End};
@@ -108,6 +108,9 @@ impl Link<'_> {
             self.refuse(*refusal);
             return Taken::Yes;
         }
+        if self.ends_holding(frame.request) {
+            self.start_running(|_| {});
+        }
         match frame.request {
             Request::Query(text) => return self.query(frame, text, before),
             Request::FunctionCall => {
@@ -147,9 +150,32 @@ impl Link<'_> {
         self.barrier();
     }
 
+    /// Whether this Parse or Describe must see the transaction that is being held back, with its settings. Only
+    /// the statement that is about to choose a tenant is prepared outside it.
+    fn ends_holding(&self, request: Request<'_>) -> bool {
+        let may_choose = |scan: &Scan| {
+            self.session.binding == Binding::Service
+                && scan.effects.iter().any(|located| matches!(located.effect, Effect::Set { .. }))
+        };
+        match request {
+            _ if self.session.held.is_empty() || self.server.has_run() => false,
+            Request::Parse { definition, .. } => {
+                !may_choose(&statement::scan(text_of(definition), self.session.backslash()))
+            }
+            Request::Describe(Target::Statement(name)) => {
+                self.session.statement(name).is_none_or(|statement| !may_choose(&statement.scan))
+            }
+            _ => false,
+        }
+    }
+
     /// Opens the transaction that was held back, if any, and then sends what the next statement needs.
     fn start_running(&mut self, provide: impl FnOnce(&mut Self)) {
         if self.server.exchange.stage != Stage::Running {
+            // Parsing takes a snapshot, after which the modes could not be set.
+            if self.session.held.iter().any(|held| held.scan.modes.is_some()) {
+                self.in_own_block(|_| {});
+            }
             for index in 0..self.session.held.len() {
                 let statement = self.session.held[index].clone();
                 let name = self.cached_name(&statement);
@@ -243,13 +269,15 @@ impl Link<'_> {
                 }
             }
         }
+        let portal =
+            if bind.portal.is_empty() || !self.server.has_run() { Portal::Unnamed } else { Portal::Own };
+        if !self.session.held.is_empty() {
+            self.start_running(|_| {});
+        }
         let whereabouts = self.locate(bind.statement, statement.as_ref());
         if matches!(whereabouts, Whereabouts::Pending) || !self.watch(bind.portal, statement.as_ref()) {
             return Taken::NotYet;
         }
-        let portal =
-            if bind.portal.is_empty() || !self.server.has_run() { Portal::Unnamed } else { Portal::Own };
-        let replays = !self.session.held.is_empty() && !self.server.has_run();
         self.start_running(|link| {
             if let Some(statement) = &statement {
                 link.remember(statement.text(), &statement.scan);
@@ -258,8 +286,6 @@ impl Link<'_> {
         });
         let note = match (whereabouts, statement) {
             (Whereabouts::Cached(name), Some(statement)) => {
-                // In a very small cache, the held statements may have pushed this one out.
-                let name = if replays { self.cached_name(&statement) } else { name };
                 self.forward_renamed(frame, bind, name.as_bytes());
                 if std::mem::take(&mut self.server.exchange.owes_parse) {
                     Note::Reuses(statement)

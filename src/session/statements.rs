@@ -162,10 +162,9 @@ impl Link<'_> {
             && statement.shape.get() != Some(&shape)
         {
             self.server.cache.evict(statement, &self.server.scope);
-            self.refuse_next(Refusal::new(
-                SqlState::FEATURE_NOT_SUPPORTED,
-                "cached plan must not change result type",
-            ));
+            let refusal =
+                Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, "cached plan must not change result type");
+            self.refuse_next(Refusal { routine: Some("RevalidateCachedQuery"), ..refusal });
         }
     }
 

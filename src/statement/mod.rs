@@ -22,8 +22,8 @@ pub(crate) const LIMITS_SETTING: &str = "landlord.limits";
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Scan {
     pub(crate) class: Class,
-    /// What a leading BEGIN or SET TRANSACTION asks for.
-    pub(crate) access: Option<Access>,
+    /// What a leading BEGIN or SET TRANSACTION asks for, if anything.
+    pub(crate) modes: Option<Modes>,
     pub(crate) effects: Vec<Located>,
 }
 
@@ -51,6 +51,12 @@ pub(crate) enum Class {
 pub(crate) enum Ending {
     Commit,
     Rollback,
+}
+
+/// Transaction modes, which must be set before the transaction's first snapshot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Modes {
+    pub(crate) access: Option<Access>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,6 +143,14 @@ impl Hold {
             Self::Listen => "LISTEN",
         }
     }
+}
+
+/// Whether the text is `SHOW landlord.limits` and nothing else.
+pub(crate) fn is_show_limits(text: &[u8]) -> bool {
+    let mut lexer = Lexer::new(text, Backslash::Literal);
+    lexer.eat(&["show"])
+        && settings::name(&mut lexer).is_some_and(|name| name == LIMITS_SETTING)
+        && lexer.all(|token| token == Token::Symbol(b';'))
 }
 
 /// The text without its comments and with `?` for every constant, for logs.

@@ -1,14 +1,14 @@
 //! Walks a text statement by statement, and classifies each by its opening words.
 
 use super::lexer::{Backslash, Lexer, Token};
-use super::{Access, Class, Effect, Ending, Hold, LIMITS_SETTING, Located, Scan, Verb, settings};
+use super::{Access, Class, Effect, Ending, Hold, LIMITS_SETTING, Located, Modes, Scan, Verb, settings};
 
 /// PostgreSQL cuts identifiers to this many bytes.
 const NAME_LENGTH: usize = 63;
 
 /// Scans the text of a Query or Parse.
 pub(crate) fn scan(text: &[u8], backslash: Backslash) -> Scan {
-    let mut scan = Scan { class: Class::Control, access: None, effects: Vec::new() };
+    let mut scan = Scan { class: Class::Control, modes: None, effects: Vec::new() };
     let mut lexer = Lexer::new(text, backslash);
     let mut index = 0;
     while let Some(first) = lexer.next() {
@@ -20,7 +20,7 @@ pub(crate) fn scan(text: &[u8], backslash: Backslash) -> Scan {
         let class = found.opening(first, lexer);
         let end = found.body(first, class, &mut lexer);
         if index == 0 {
-            (scan.class, scan.access) = (class, found.access);
+            (scan.class, scan.modes) = (class, found.modes);
         } else if (scan.class, class) != (Class::Plain, Class::Plain) {
             scan.class = Class::Mixed;
         }
@@ -37,7 +37,7 @@ pub(crate) fn scan(text: &[u8], backslash: Backslash) -> Scan {
 /// What one statement has shown so far.
 #[derive(Default)]
 struct Found {
-    access: Option<Access>,
+    modes: Option<Modes>,
     effects: Vec<Effect>,
 }
 
@@ -102,10 +102,11 @@ impl Found {
             &["not", "deferrable"],
         ];
         while !rest.at_statement_end() {
+            let modes = self.modes.get_or_insert_default();
             if rest.eat(&["read", "only"]) {
-                self.access = Some(Access::ReadOnly);
+                modes.access = Some(Access::ReadOnly);
             } else if rest.eat(&["read", "write"]) {
-                self.access = Some(Access::ReadWrite);
+                modes.access = Some(Access::ReadWrite);
             } else if !OTHERS.iter().any(|mode| rest.eat(mode)) {
                 return Class::Control;
             }

@@ -56,11 +56,13 @@ pub(crate) struct Refusal {
     pub(crate) message: String,
     pub(crate) detail: Option<String>,
     pub(crate) hint: Option<String>,
+    /// The PostgreSQL function that would have raised it, where drivers go by that.
+    pub(crate) routine: Option<&'static str>,
 }
 
 impl Refusal {
     pub(crate) fn new(code: SqlState, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), detail: None, hint: None }
+        Self { code, message: message.into(), detail: None, hint: None, routine: None }
     }
 
     pub(crate) fn with_detail(self, detail: impl Into<String>) -> Self {
@@ -85,6 +87,7 @@ impl Refusal {
             (b'M', Some(self.message.as_str())),
             (b'D', self.detail.as_deref()),
             (b'H', self.hint.as_deref()),
+            (b'R', self.routine),
         ];
         message(out, tag, |out| {
             for (kind, text) in fields.into_iter().filter_map(|(kind, text)| Some((kind, text?))) {

@@ -30,3 +30,22 @@ pub(crate) fn command_complete(out: &mut BytesMut, tag: &str) {
 pub(crate) fn bare(out: &mut BytesMut, tag: u8) {
     out.put_slice(&[tag, 0, 0, 0, 4]);
 }
+
+/// The description and the one row of a result with one `text` column.
+pub(crate) fn text_result(out: &mut BytesMut, column: &str, value: &str) {
+    const TEXT: u32 = 25;
+    message(out, b'T', |out| {
+        out.put_u16(1);
+        put_cstr(out, column);
+        // No table, no column number; then no size, no modifier, and text format.
+        out.put_bytes(0, 6);
+        out.put_u32(TEXT);
+        out.put_bytes(0xff, 6);
+        out.put_u16(0);
+    });
+    message(out, b'D', |out| {
+        out.put_u16(1);
+        out.put_u32(value.len() as u32);
+        out.put_slice(value.as_bytes());
+    });
+}

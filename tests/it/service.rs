@@ -78,6 +78,17 @@ async fn what_was_held_back_takes_effect_and_held_no_server() {
 }
 
 #[tokio::test]
+async fn a_statement_is_parsed_under_the_settings_that_were_held_back() {
+    let pooler = sealed().await;
+    let mut web = pooler.wire("web").await;
+    for statement in ["begin isolation level repeatable read", "set local search_path = information_schema"] {
+        web.rows(statement).await;
+    }
+    let level = "select current_setting('transaction_isolation') from schemata limit 1";
+    assert_eq!(web.exchange(&[unnamed(level, &[]), sync()]).await.rows(), [["repeatable read"]]);
+}
+
+#[tokio::test]
 async fn a_choice_for_the_session_lasts_until_it_is_reset_and_honours_rollback() {
     let pooler = sealed().await;
     let (mut web, mut carol) = (pooler.wire("web").await, pooler.wire("carol").await);

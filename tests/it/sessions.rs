@@ -23,7 +23,6 @@ async fn nothing_that_a_function_leaves_reaches_the_next_tenant() {
     for (leftover, probe) in [
         ("set work_mem = '9MB'", "show work_mem"),
         ("set timezone = 'Asia/Tokyo'", "show timezone"),
-        ("set default_transaction_read_only = on", "show transaction_read_only"),
         ("set app.tenant_id = 3", COUNT),
         ("set role reporter", "select current_user"),
         ("create temp table orders as select 1", COUNT),
@@ -33,6 +32,7 @@ async fn nothing_that_a_function_leaves_reaches_the_next_tenant() {
         ("select nextval('tickets')", "select lastval()"),
         ("prepare p as select 'secret'", "execute p"),
         ("deallocate all", COUNT),
+        ("set default_transaction_read_only = on", "show transaction_read_only"),
     ] {
         alice.rows(&concealed(leftover)).await;
         let outcome = |replies: Replies| replies.result().map_err(|error| error.code);
@@ -258,8 +258,8 @@ async fn a_tenant_reads_its_own_limits_and_preparing_costs_it_nothing() {
         .exchange(&[parse("left", "select current_setting('landlord.limits')::json ->> 'remaining'"), sync()])
         .await;
     let limits: serde_json::Value = serde_json::from_str(&alice.value("show landlord.limits").await).unwrap();
-    assert_eq!((limits["max_connections"].as_u64(), limits["remaining"].as_u64()), (Some(2), Some(9)));
-    assert_eq!(alice.exchange(&[bind("", "left", &[]), execute("", 0), sync()]).await.rows(), [["8"]]);
+    assert_eq!((limits["max_connections"].as_u64(), limits["remaining"].as_u64()), (Some(2), Some(10)));
+    assert_eq!(alice.exchange(&[bind("", "left", &[]), execute("", 0), sync()]).await.rows(), [["9"]]);
 }
 
 #[tokio::test]

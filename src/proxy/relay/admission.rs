@@ -9,7 +9,7 @@ use super::buffers::consume;
 use super::identity::Obstruction;
 use super::io::{Appetite, Event, Wires};
 use super::transaction::Outcome;
-use super::{Relay, fatal, killed};
+use super::{Relay, fatal, killed, shutting_down};
 use crate::backend::Want;
 use crate::catalog;
 use crate::proxy::clients::{Activity, Signal};
@@ -21,7 +21,7 @@ use crate::wire::{Refusal, SqlState};
 const MAX_ATTEMPTS: usize = 16;
 
 /// Why a transaction did not get its server.
-enum Denied {
+pub(super) enum Denied {
     Refused(Refusal),
     Closed(End),
 }
@@ -32,14 +32,21 @@ impl From<Refusal> for Denied {
     }
 }
 
+/// What a shutdown means to a client that waits.
+pub(super) enum OnDrain<'a> {
+    /// Its transaction may still run.
+    Note(&'a mut bool),
+    Close,
+}
+
 fn cancelled() -> Refusal {
     Refusal::new(SqlState::QUERY_CANCELED, "canceling statement due to user request")
 }
 
 /// Waits for `future` while the client can still cancel, leave or be closed.
-async fn wait<T>(
+pub(super) async fn wait<T>(
     wires: &mut Wires,
-    draining: &mut bool,
+    mut on_drain: OnDrain<'_>,
     since: Instant,
     future: impl Future<Output = T>,
 ) -> Result<T, Denied> {
@@ -58,7 +65,10 @@ async fn wait<T>(
                     return Poll::Ready(Err(cancelled().into()));
                 }
                 Event::Signal(Signal::Kill) => return Poll::Ready(Err(Denied::Closed(killed()))),
-                Event::Signal(Signal::Drain) => *draining = true,
+                Event::Signal(Signal::Drain) => match &mut on_drain {
+                    OnDrain::Note(draining) => **draining = true,
+                    OnDrain::Close => return Poll::Ready(Err(Denied::Closed(shutting_down()))),
+                },
                 Event::ClientGone => return Poll::Ready(Err(Denied::Closed(End::Terminated))),
                 Event::Moved | Event::Deadline | Event::ServerGone => {}
             }
@@ -77,7 +87,8 @@ impl Relay {
         let mut refusal = None;
         for _ in 0..MAX_ATTEMPTS {
             refusal = match self.admit(&need, asked).await {
-                Ok(tenure) => match self.relay(tenure, asked).await? {
+                Ok(None) => return Ok(()),
+                Ok(Some(tenure)) => match self.relay(tenure, asked).await? {
                     Outcome::Done => return Ok(()),
                     Outcome::Unfit => continue,
                     Outcome::Cancelled => Some(cancelled()),
@@ -102,21 +113,28 @@ impl Relay {
         Ok(())
     }
 
-    /// Leaves a server in `self.lease`, charged to the transaction's tenant.
-    async fn admit(&mut self, need: &Need, asked: Instant) -> Result<Tenure, Denied> {
+    /// Leaves a server in `self.lease`, charged to the transaction's tenant, unless none is needed after all.
+    async fn admit(&mut self, need: &Need, asked: Instant) -> Result<Option<Tenure>, Denied> {
         let (id, binding) = (need.tenant.as_deref(), self.identity.binding());
         loop {
             if !self.destination.is_current(&self.state, binding, id) {
                 self.reroute(id, asked).await?;
             }
+            let buffers = self.wires.buffers.get();
+            if let Some(used) =
+                self.session.show_limits(&buffers.from_client, &*self.destination, &mut buffers.out.to_client)
+            {
+                consume(&mut buffers.from_client, used);
+                return Ok(None);
+            }
             if let Some(tenant) = self.destination.tenant.as_ref().filter(|_| binding != Binding::Free) {
                 catalog::check_quota(&self.state, tenant)?;
             }
             if self.lease.is_some() {
-                return self.readmit(asked).await.map(|()| Tenure::Kept);
+                return self.readmit(asked).await.map(|()| Some(Tenure::Kept));
             }
             let checkout = self.destination.route.checkout(Want { read_only: need.read_only });
-            let lease = wait(&mut self.wires, &mut self.draining, asked, checkout).await??;
+            let lease = wait(&mut self.wires, OnDrain::Note(&mut self.draining), asked, checkout).await??;
             // The tenant may have been held or moved during the wait.
             let still_fits = self.destination.is_current(&self.state, binding, id)
                 || self
@@ -125,7 +143,7 @@ impl Relay {
                     .is_ok_and(|destination| lease.suits(&destination.route));
             if still_fits {
                 self.lease = Some(lease);
-                return Ok(Tenure::Fresh);
+                return Ok(Some(Tenure::Fresh));
             }
             lease.release();
         }
@@ -160,7 +178,8 @@ impl Relay {
             let message = "the tenant is being moved, and this session cannot follow it";
             return Err(Denied::Closed(fatal(SqlState::ADMIN_SHUTDOWN, message)));
         }
-        wait(&mut self.wires, &mut self.draining, asked, self.state.changed.moved_on(seen)).await
+        wait(&mut self.wires, OnDrain::Note(&mut self.draining), asked, self.state.changed.moved_on(seen))
+            .await
     }
 
     /// A service login must not carry one tenant's rows into another's transaction.
@@ -186,6 +205,6 @@ impl Relay {
         if lease.session.tenant() != Some(&self.destination.context.tenant) {
             return Ok(lease.transfer(route)?);
         }
-        Ok(wait(&mut self.wires, &mut self.draining, asked, route.readmit()).await??)
+        Ok(wait(&mut self.wires, OnDrain::Note(&mut self.draining), asked, route.readmit()).await??)
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::backend::Route;
+use crate::catalog;
 use crate::config::{Config, DatabaseName, PoolMode};
 use crate::session::{Binding, Budget, Context, Host, Rules};
 use crate::state::State;
@@ -31,6 +32,7 @@ pub(super) struct Destination {
     pub(super) tenant: Option<Arc<Tenant>>,
     pub(super) account: Arc<Account>,
     pub(super) pool_mode: PoolMode,
+    state: Arc<State>,
 }
 
 /// Why a transaction has nowhere to go.
@@ -44,7 +46,16 @@ pub(super) enum Obstruction {
 
 impl Host for Destination {
     fn limits(&self) -> String {
-        serde_json::to_string(&self.route.limits()).unwrap_or_default()
+        let mut limits = serde_json::json!(self.route.limits());
+        if let Some(spent) = self.tenant.as_ref().and_then(|tenant| catalog::spent(&self.state, tenant)) {
+            let terms = self.route.terms();
+            limits["monthly_transactions"] = terms.monthly_transactions.into();
+            limits["monthly_transactions_used"] = spent.transactions.into();
+            limits["monthly_server_time_ms"] =
+                terms.monthly_server_time.map(|time| time.as_millis() as u64).into();
+            limits["monthly_server_time_used_ms"] = (spent.server_time.as_millis() as u64).into();
+        }
+        limits.to_string()
     }
 }
 
@@ -140,7 +151,7 @@ impl Identity {
 
     pub(super) fn resolve(
         &mut self,
-        state: &State,
+        state: &Arc<State>,
         id: Option<&str>,
     ) -> Result<Box<Destination>, Obstruction> {
         // Read first, so that a change during the rest makes the result out of date.
@@ -153,7 +164,7 @@ impl Identity {
 
     pub(super) fn destination(
         &self,
-        state: &State,
+        state: &Arc<State>,
         tenant: Option<Arc<Tenant>>,
         version: u64,
     ) -> Result<Box<Destination>, Refusal> {
@@ -185,6 +196,7 @@ impl Identity {
                 .filter(|_| context.may_pin)
                 .unwrap_or(PoolMode::Transaction),
             context: Arc::new(context),
+            state: state.clone(),
             tenant,
         }))
     }

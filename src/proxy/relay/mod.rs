@@ -13,6 +13,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use self::admission::{Denied, OnDrain, wait};
 use self::buffers::{HIGH_WATER, consume};
 pub(crate) use self::greeting::Greetings;
 use self::identity::{Destination, Identity};
@@ -50,6 +51,10 @@ fn killed() -> End {
     fatal(SqlState::ADMIN_SHUTDOWN, "terminating connection due to administrator command")
 }
 
+fn shutting_down() -> End {
+    fatal(SqlState::ADMIN_SHUTDOWN, "the pooler is shutting down")
+}
+
 fn server_lost() -> End {
     fatal(SqlState::CONNECTION_FAILURE, "the connection to the server was lost")
 }
@@ -76,57 +81,47 @@ impl Relay {
     async fn open(state: Arc<State>, login: Login) -> Option<Box<Self>> {
         let registration = state.clients.register(&login);
         let Login {
-            mut stream,
-            mut pending,
-            early,
-            user,
-            listed,
-            database,
-            tenant,
-            settings,
-            expires,
-            seat,
-            ..
+            stream, mut pending, early, user, listed, database, tenant, settings, expires, seat, ..
         } = login;
-        let identity = Identity { user, listed, database, tenant, expires };
+        let (identity, mut wires) =
+            (Identity { user, listed, database, tenant, expires }, Wires::new(stream, registration));
+        wires.buffers.get().from_client.extend_from_slice(&early);
         let greeted = async {
             // No version, so that the first transaction looks at the tenant's status.
             let destination = identity.destination(&state, identity.tenant.clone(), 0)?;
             let slot = destination.route.enter()?;
             let rules = identity.rules(&state.config.load(), &destination.route);
             let opening = state.greetings.open(&destination, &rules, settings).await?;
-            Ok::<_, Refusal>((
+            Ok((
                 destination,
                 slot,
                 Session::new(rules, identity.binding(), opening.settings, opening.reported),
             ))
         };
-        let (destination, slot, session) = match greeted.await {
-            Ok(parts) => parts,
-            Err(refusal) => {
-                let tenant = identity.tenant.as_ref().map(|tenant| tenant.name.as_str());
-                tracing::warn!(
-                    user = identity.user.name.as_str(),
-                    tenant,
-                    cause = refusal.message,
-                    "login refused"
-                );
-                refusal.write(Severity::Fatal, &mut pending);
-                let _ = tokio::time::timeout(FAREWELL, stream.send(&pending)).await;
-                return None;
-            }
-        };
-        registration.update(|live| live.reported = session.reported().clone());
-        let mut wires = Wires::new(stream, registration);
-        let buffers = wires.buffers.get();
-        buffers.from_client.extend_from_slice(&early);
-        let out = &mut buffers.out.to_client;
+        let (destination, slot, session) =
+            match wait(&mut wires, OnDrain::Close, Instant::now(), greeted).await {
+                Ok(Ok(parts)) => parts,
+                Ok(Err(refusal)) | Err(Denied::Refused(refusal) | Denied::Closed(End::Fatal(refusal))) => {
+                    let tenant = identity.tenant.as_ref().map(|tenant| tenant.name.as_str());
+                    tracing::warn!(
+                        user = identity.user.name.as_str(),
+                        tenant,
+                        cause = refusal.message,
+                        "login refused"
+                    );
+                    refusal.write(Severity::Fatal, &mut pending);
+                    let _ = tokio::time::timeout(FAREWELL, wires.stream.send(&pending)).await;
+                    return None;
+                }
+                Err(Denied::Closed(_)) => return None,
+            };
+        let out = &mut wires.buffers.get().out.to_client;
         out.extend_from_slice(&pending);
         session.reported().announce(&Default::default(), out);
         to_client::backend_key(out, wires.registration.key());
         to_client::ready(out, Status::Idle);
         let (lease, traffic, draining) = (None, (0, 0), false);
-        Some(Box::new(Self {
+        let mut relay = Box::new(Self {
             state,
             wires,
             session,
@@ -136,7 +131,9 @@ impl Relay {
             traffic,
             draining,
             _places: (slot, seat),
-        }))
+        });
+        relay.publish_rest();
+        Some(relay)
     }
 
     /// Answers what needs no server, until something does.
@@ -148,7 +145,7 @@ impl Relay {
                 return Ok(need);
             }
             if self.draining && !self.session.in_block() {
-                return Err(fatal(SqlState::ADMIN_SHUTDOWN, "the pooler is shutting down"));
+                return Err(shutting_down());
             }
             self.wires.wake_at(deadline);
             let mut server = self.lease.as_mut().map(|lease| &mut lease.stream);
@@ -216,7 +213,11 @@ impl Relay {
             (identity.user.name.as_str(), &*destination.context.tenant, wires.registration.peer());
         match &end {
             End::Fatal(refusal) | End::BadSetting(refusal) => {
-                tracing::warn!(user, tenant, %peer, cause = refusal.message, "client closed");
+                if refusal.code == SqlState::ADMIN_SHUTDOWN {
+                    tracing::debug!(user, tenant, %peer, cause = refusal.message, "client closed");
+                } else {
+                    tracing::warn!(user, tenant, %peer, cause = refusal.message, "client closed");
+                }
                 if lease.as_ref().is_none_or(|lease| !lease.session.is_mid_reply()) {
                     refusal.write(Severity::Fatal, &mut buffers.out.to_client);
                 }
