@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use super::context::Portal;
 use super::exchange::Link;
-use super::ledger::Fate;
+use super::ledger::{Fate, Note};
+use super::own::Own;
 use super::profile::{layered, lookup};
 use super::{Binding, Session};
 use crate::seal;
@@ -121,7 +122,10 @@ impl Link<'_> {
                     probe.suspect_holds(self.session.pin.is_some() || scan.class == Class::Plain)
                 }
                 Effect::Opaque => probe.suspect_everything(),
-                Effect::Names(..) | Effect::DropsStatements | Effect::ReadsLimits => None,
+                Effect::Names(..)
+                | Effect::DropsStatements
+                | Effect::ReadsLimits
+                | Effect::ReadsSequences => None,
             };
             if let Some(refusal) = objection {
                 return Verdict::Refuse(located, refusal);
@@ -187,6 +191,15 @@ impl Link<'_> {
             self.ahead_of(class, portal, |link, scope, portal| {
                 link.set(LIMITS_SETTING, &limits, scope, portal, Fate::Swallow)
             });
+        }
+        if scan.effects.iter().any(|located| located.effect == Effect::ReadsSequences) {
+            self.session.reads_sequences = true;
+            // An error is better than the last value of another client of the tenant.
+            if self.server.exchange.follows_another && !self.server.has_run() {
+                self.ahead_of(scan.class, portal, |link, _, portal| {
+                    link.run_own(Own::DiscardSequences, &[], portal, Fate::Swallow, Note::None)
+                });
+            }
         }
         for located in &scan.effects {
             // DEALLOCATE and PREPARE look the name up when they are executed, and EXECUTE when it is bound.

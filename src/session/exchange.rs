@@ -9,7 +9,7 @@ use super::own::{Census, OwnSet};
 use super::prepared::Statement;
 use super::probe::Probe;
 use super::profile::{Context, PlanScope, Profile};
-use super::{Binding, Host, Outbox, Reported, Session};
+use super::{Binding, Host, Outbox, Reported, Session, Turn};
 use crate::wire::{Refusal, Status, to_server};
 
 /// What one server connection holds.
@@ -20,6 +20,7 @@ pub(crate) struct ServerState {
     pub(super) applied: Option<Profile>,
     /// Whose transaction it runs or ran last.
     pub(super) profile: Option<Profile>,
+    pub(super) turn: Option<Turn>,
     pub(super) scope: PlanScope,
     pub(super) seal: String,
     pub(super) plans_leak: bool,
@@ -112,6 +113,8 @@ pub(super) struct Exchange {
     pub(super) pristine: bool,
     /// The server's settings are not yet those of its profile.
     pub(super) stale: bool,
+    /// The server's previous transaction was not this client's previous one.
+    pub(super) follows_another: bool,
     /// The context was set for this transaction, or must not be set again.
     pub(super) in_context: bool,
     /// Whether the server is inside a block, if all that was sent succeeds.
@@ -254,7 +257,12 @@ impl Link<'_> {
         let names_tenant =
             session.binding != Binding::Service || session.chosen.as_ref() == Some(&context.id);
         let profile = Profile { context: context.clone(), settings: session.settings.clone(), names_tenant };
-        let stale = self.server.applied.as_ref() != Some(&profile) || self.server.plans_leak != plans_leak;
+        let follows_another = self.server.turn != Some(session.turn);
+        session.turn.1 += 1;
+        self.server.turn = Some(session.turn);
+        let stale = self.server.applied.as_ref() != Some(&profile)
+            || self.server.plans_leak != plans_leak
+            || follows_another && session.reads_sequences;
         if stale {
             self.server.plans_leak = plans_leak;
             self.adopt(profile, seal);
@@ -264,6 +272,7 @@ impl Link<'_> {
             tenure,
             pristine: tenure == Tenure::Fresh,
             stale,
+            follows_another,
             reported_before: Some(self.session.reported.clone()),
             ..Exchange::default()
         };

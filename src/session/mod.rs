@@ -28,6 +28,7 @@ mod statements;
 mod tests;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::BytesMut;
 
@@ -132,6 +133,10 @@ pub(crate) struct Tally {
     pub(crate) errors: u64,
 }
 
+/// A session's serial number, and how many transactions it has begun.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Turn(u64, u64);
+
 /// What one client has built up, which follows it from server to server.
 pub(crate) struct Session {
     pub(crate) rules: Rules,
@@ -160,11 +165,15 @@ pub(crate) struct Session {
     last_tenant: Option<Arc<Context>>,
     /// The latest attempt met a stale statement, so the next one parses afresh.
     distrusts_cache: bool,
+    turn: Turn,
+    /// It has asked for the last value of a sequence, so it is never given that of another client.
+    reads_sequences: bool,
 }
 
 impl Session {
     /// `reported` is what the client was told of its parameters at login.
     pub(crate) fn new(rules: Rules, binding: Binding, startup: Arc<[Setting]>, reported: Reported) -> Self {
+        static SESSIONS: AtomicU64 = AtomicU64::new(0);
         Self {
             rules,
             tally: Tally::default(),
@@ -183,6 +192,8 @@ impl Session {
             latest: None,
             last_tenant: None,
             distrusts_cache: false,
+            turn: Turn(SESSIONS.fetch_add(1, Ordering::Relaxed), 0),
+            reads_sequences: false,
         }
     }
 

@@ -186,7 +186,8 @@ impl Link<'_> {
     fn command_complete(&mut self, message: Message<'_>) {
         self.session.tally.statements += 1;
         let index = self.server.exchange.completed;
-        self.server.exchange.completed += 1;
+        self.server.exchange.completed +=
+            usize::from(self.server.ledger.front().is_some_and(|entry| entry.reply == Reply::Script));
         let replaced = self.server.ledger.front().and_then(|entry| match &entry.note {
             Note::Rewritten(rewrite) => rewrite.tag(index),
             _ => None,

@@ -99,6 +99,8 @@ pub(crate) enum Effect {
     /// DEALLOCATE ALL or DISCARD ALL.
     DropsStatements,
     ReadsLimits,
+    /// `lastval` or `currval`.
+    ReadsSequences,
 }
 
 /// An argument, as far as the text gives it.

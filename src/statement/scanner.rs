@@ -208,6 +208,7 @@ impl Found {
                 self.effects.retain(|effect| *effect != Effect::Holds(Hold::TempTable));
                 None
             }
+            b"lastval" | b"currval" if runs => Some(Effect::ReadsSequences),
             b"hold" if first.is("declare") && previous.is("with") => Some(Effect::Holds(Hold::Cursor)),
             b"execute" if first.is("explain") || previous.is("as") && first.is("create") => {
                 self.names(Verb::Execute, *rest);
