@@ -44,18 +44,24 @@ pub(super) enum Obstruction {
     Lapsed(Refusal),
 }
 
+/// The value of `landlord.limits`.
+#[derive(serde::Serialize)]
+struct LimitsReport<Limits, Quota> {
+    #[serde(flatten)]
+    limits: Limits,
+    #[serde(flatten)]
+    quota: Option<Quota>,
+    quota_used_up: bool,
+}
+
 impl Host for Destination {
     fn limits(&self) -> String {
-        let mut limits = serde_json::json!(self.route.limits());
-        if let Some(spent) = self.tenant.as_ref().and_then(|tenant| catalog::spent(&self.state, tenant)) {
-            let terms = self.route.terms();
-            limits["monthly_transactions"] = terms.monthly_transactions.into();
-            limits["monthly_transactions_used"] = spent.transactions.into();
-            limits["monthly_server_time_ms"] =
-                terms.monthly_server_time.map(|time| time.as_millis() as u64).into();
-            limits["monthly_server_time_used_ms"] = (spent.server_time.as_millis() as u64).into();
-        }
-        limits.to_string()
+        let checked =
+            self.tenant.as_ref().map_or(Ok(None), |tenant| catalog::check_quota(&self.state, tenant));
+        let quota_used_up = checked.is_err();
+        let report =
+            LimitsReport { limits: self.route.limits(), quota: checked.ok().flatten(), quota_used_up };
+        serde_json::to_string(&report).unwrap_or_default()
     }
 }
 
