@@ -40,8 +40,8 @@ pub(crate) fn entries(path: &Path) -> Result<Vec<(String, String)>, FileError> {
         }
         Ok((name, password))
     };
-    let text = read_text(path)?;
-    let lines = text.lines().map(str::trim).zip(1..);
+    let text = read_text(path)?.replace("\r\n", "\n");
+    let lines = text.split(['\n', '\r']).map(str::trim).zip(1..);
     lines.filter(|(line, _)| !line.is_empty() && !line.starts_with([';', '#'])).map(read).collect()
 }
 
