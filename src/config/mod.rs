@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use self::change::Reloaded;
-pub(crate) use self::database::{Database, DirectRole, Maintenance, PoolMode, Stamp};
+pub(crate) use self::database::{Database, DirectRole, PoolMode, Stamp};
 pub(crate) use self::error::{ConfigError, Problem, suggest};
 pub(crate) use self::features::{
     Auth, AuthQuery, Catalog, Http, Jwt, JwtKeys, LogFormat, LogLevel, Redis, TenantKey, Tls,
@@ -175,7 +175,7 @@ impl Config {
             shutdown_timeout: section.or("shutdown_timeout", "30s")?,
             tenant_setting: section.or::<SettingName>("tenant_setting", "app.tenant_id")?.0,
             max_query_size: section.or::<Size>("max_query_size", "64MiB")?.0,
-            max_prepared_statements: section.or::<Positive>("max_prepared_statements", "1000")?.get()
+            max_prepared_statements: section.or::<Positive>("max_prepared_statements", "200")?.get()
                 as usize,
             max_prepared_bytes: section.or::<Size>("max_prepared_bytes", "16MiB")?.0,
             prepare_unnamed: section.or("prepare_unnamed", "false")?,
