@@ -159,13 +159,10 @@ impl Admission {
     }
 
     fn terms(&mut self, Claim { party, terms }: &Claim) -> Terms {
-        let (kind, name): (_, &dyn std::fmt::Display) = match &party.who {
-            Who::Tenant(name) => ("tenant", name),
-            Who::User(name) => ("user", name),
-            Who::Untenanted => ("untenanted", &""),
-            Who::Pooler => return *terms,
-        };
-        let describe = || (format!("{kind}:{name}"), Some(party.clone()));
+        if party.who == Who::Pooler {
+            return *terms;
+        }
+        let describe = || (party.who.key(), Some(party.clone()));
         Terms { cap: self.portion(Cap::Party(party.flow), terms.cap, describe), ..*terms }
     }
 

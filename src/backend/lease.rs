@@ -103,8 +103,17 @@ impl Slot {
         inner.health.note_reached(&self.pool.key);
         let (target, party, tls) = (target.clone(), party.clone(), server.stream.is_tls());
         let (pid, connected) = (server.pid, SystemTime::now());
-        let record =
-            Record { target, host, pid, tls, connected, opened: now(), party, in_use: true, stale: false };
+        let record = Record {
+            target,
+            host,
+            pid,
+            tls,
+            connected,
+            opened: now(),
+            party,
+            idle_since: None,
+            stale: false,
+        };
         Ok((inner.stock.add(record), server))
     }
 

@@ -23,6 +23,16 @@ pub(super) enum Who {
 }
 
 impl Who {
+    /// Its name in Redis.
+    pub(super) fn key(&self) -> String {
+        match self {
+            Self::Tenant(name) => format!("tenant:{name}"),
+            Self::User(name) => format!("user:{name}"),
+            Self::Untenanted => "untenanted".to_owned(),
+            Self::Pooler => "pooler".to_owned(),
+        }
+    }
+
     pub(super) fn tenant(&self) -> Option<&TenantName> {
         match self {
             Self::Tenant(name) => Some(name),

@@ -14,6 +14,7 @@ use crate::config::ServerUrl;
 use crate::net::Stream;
 use crate::seal::{SealKeys, Sealer};
 use crate::session::{Census, ServerState};
+use crate::telemetry::with_causes;
 use crate::wire::{Header, Refusal, SqlState, read, to_server};
 
 /// The backend's pid, whether it is a standby, the first role within reach that escapes row security, and
@@ -26,14 +27,16 @@ const VETTING_SQL: &str = "\
     pg_catalog.current_setting('server_version_num')::pg_catalog.int4 OPERATOR(pg_catalog.<) 160000 \
     THEN 'MEMBER' ELSE 'SET' END) \
     ORDER BY r.rolname OPERATOR(pg_catalog.<>) SESSION_USER LIMIT 1";
-/// Far more than the vetting's replies need.
-const MAX_VETTING_REPLY: usize = 64 * 1024;
+/// Far more than the replies to the pool's own SQL need.
+const MAX_REPLY: usize = 64 * 1024;
+
+const TIDY_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A cancel that arrives between two statements is lost, so it is repeated this often.
 const CANCEL_INTERVAL: Duration = Duration::from_millis(200);
 /// PL/pgSQL can catch a cancel, so after this long the backend is terminated.
 const TERMINATE_AFTER: Duration = Duration::from_secs(2);
-/// A server that has answered nothing for this long is taken to be gone.
+/// A server that has taken no cancel request for this long is taken to be gone.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 
 pub(crate) struct Server {
@@ -74,7 +77,8 @@ impl Server {
         let answer = timeout(url.connect_timeout, ask(&mut stream, &sql)).await;
         let columns = answer.unwrap_or(Err(DialError::Timeout(url.connect_timeout)))?;
         let strange = || DialError::Protocol("a strange reply to the role check".into());
-        let [Some(pid), Some(standby), unsafe_role, superuser, Some(hardened), binding @ ..] = &columns[..] else {
+        let [Some(pid), Some(standby), unsafe_role, superuser, Some(hardened), binding @ ..] = &columns[..]
+        else {
             return Err(strange().into());
         };
         if required.primary && standby != "f" {
@@ -93,8 +97,17 @@ impl Server {
             (Some(_), _) => return Err(strange().into()),
         };
         let (pid, greeting) = (pid.parse().map_err(|_| strange())?, Greeting::from(parameters.as_slice()));
-        let session = ServerState::new(&parameters, if hardened == "t" { Census::Hardened } else { Census::Catalog });
+        let session =
+            ServerState::new(&parameters, if hardened == "t" { Census::Hardened } else { Census::Catalog });
         Ok((Box::new(Self { stream, pid, canceller, seal, plans_leak: false, session }), greeting))
+    }
+
+    /// Clears what functions left on an idle server. False if it is unfit for further use.
+    pub(super) async fn tidy(&mut self) -> bool {
+        let tidied =
+            matches!(timeout(TIDY_PATIENCE, ask(&mut self.stream, ServerState::SWEEP)).await, Ok(Ok(_)));
+        self.session.swept();
+        tidied
     }
 
     /// Tells an idle server that the socket is about to close, which spares its log a complaint.
@@ -112,29 +125,27 @@ impl Server {
     ///
     /// Nothing more is sent: a Sync would commit a half-sent batch, and a message may be half written.
     pub(super) async fn stop(&mut self, url: &ServerUrl) {
-        let began = Instant::now();
-        let mut terminate_at = began + TERMINATE_AFTER;
+        let mut last_heard = Instant::now();
+        let mut terminate_at = Some(last_heard + TERMINATE_AFTER);
         let mut patience = Duration::from_millis(2);
-        while began.elapsed() < GIVE_UP_AFTER {
-            let hang_up = async {
-                // TLS may have to write to do this, and a server busy with a query does not read.
-                let _ = self.stream.shutdown().now_or_never();
-                self.read_to_close().await
-            };
-            if timeout(patience, hang_up).await.is_ok() {
+        while last_heard.elapsed() < GIVE_UP_AFTER {
+            // TLS may have to write to do this, and a server busy with a query does not read.
+            let _ = self.stream.shutdown().now_or_never();
+            if timeout(patience, self.read_to_close()).await.is_ok() {
                 return;
             }
-            patience = CANCEL_INTERVAL;
-            let outcome = if Instant::now() < terminate_at {
-                self.canceller.cancel().await.map_err(Into::into)
-            } else {
-                terminate_at = Instant::now() + TERMINATE_AFTER;
-                timeout(url.connect_timeout, terminate(url, self.pid))
-                    .await
-                    .unwrap_or_else(|late| Err(late.into()))
-            };
-            if let Err(error) = outcome {
-                tracing::debug!(pid = self.pid, %error, "could not stop an abandoned query");
+            patience = if terminate_at.is_some() { CANCEL_INTERVAL } else { TERMINATE_AFTER };
+            if terminate_at.take_if(|at| *at <= Instant::now()).is_some() {
+                let outcome = timeout(url.connect_timeout, terminate(url, self.pid)).await;
+                if let Err(error) = outcome.unwrap_or_else(|late| Err(late.into())) {
+                    let cause = with_causes(&*error);
+                    tracing::warn!(
+                        pid = self.pid,
+                        "an abandoned query ignores cancels and cannot be terminated: {cause}"
+                    );
+                }
+            } else if self.canceller.cancel().await.is_ok() {
+                last_heard = Instant::now();
             }
         }
         tracing::warn!(pid = self.pid, "gave up on a server that would not stop");
@@ -167,7 +178,7 @@ async fn ask(stream: &mut Stream, sql: &str) -> Result<Vec<Option<String>>, Dial
     to_server::query(&mut buffer, sql);
     stream.send(&buffer.split()).await?;
     let mut received = 0;
-    while received < MAX_VETTING_REPLY {
+    while received < MAX_REPLY {
         let Some(header) = Header::peek(&buffer)?.filter(|header| header.total() <= buffer.len()) else {
             buffer.reserve(1024);
             match stream.read_buf(&mut buffer).await? {
@@ -187,5 +198,5 @@ async fn ask(stream: &mut Stream, sql: &str) -> Result<Vec<Option<String>>, Dial
             _ => {}
         }
     }
-    Err(DialError::Protocol("an oversized reply to the role check".into()))
+    Err(DialError::Protocol("an oversized reply".into()))
 }

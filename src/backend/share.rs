@@ -142,10 +142,8 @@ impl Pools {
             report.caps.extend(uses.into_iter().map(qualified));
         }
         self.fleet.spenders.lock().retain(|party| {
-            let Some(((pace, spent), name)) = party.rate.lock().report(now).zip(party.who.tenant()) else {
-                return false;
-            };
-            report.rates.push(RateUse { name: name.to_string(), pace, spent });
+            let Some((pace, spent)) = party.rate.lock().report(now) else { return false };
+            report.rates.push(RateUse { name: party.who.key(), pace, spent });
             report.spenders.push(party.clone());
             true
         });

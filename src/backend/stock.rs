@@ -16,7 +16,7 @@ use crate::scheduler::{Nanos, nanos};
 /// A server that was used this recently is likely to be wanted again by the same tenant.
 const HOT: Duration = Duration::from_millis(50);
 /// How long an idle server may keep what a client left on it, which may be a lock that others wait for.
-const LEFTOVER_GRACE: Duration = Duration::from_millis(50);
+const LEFTOVER_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct ServerId(u64);
@@ -31,7 +31,8 @@ pub(super) struct Record {
     pub(super) opened: Nanos,
     /// Who has it now, or had it last.
     pub(super) party: Arc<Party>,
-    pub(super) in_use: bool,
+    /// When a client gave it back; `None` while one has it.
+    pub(super) idle_since: Option<Nanos>,
     /// It closes as soon as it is released.
     pub(super) stale: bool,
 }
@@ -101,7 +102,7 @@ impl Stock {
 
     pub(super) fn assign(&mut self, id: ServerId, party: &Arc<Party>) {
         if let Some(record) = self.records.get_mut(&id) {
-            record.in_use = true;
+            record.idle_since = None;
             if !Arc::ptr_eq(&record.party, party) {
                 record.party = party.clone();
             }
@@ -118,9 +119,11 @@ impl Stock {
     ) -> Option<Box<Server>> {
         match self.records.get_mut(&id) {
             Some(record) if !record.stale && !is_old(now, id, record, lifetime) => {
-                record.in_use = false;
+                let since = *record.idle_since.get_or_insert(now);
                 let (target, party) = (record.target.clone(), record.party.clone());
-                self.idle.push_back(Idle { id, server, target, party, since: now });
+                let place =
+                    self.idle.iter().rposition(|idle| idle.since <= since).map_or(0, |index| index + 1);
+                self.idle.insert(place, Idle { id, server, target, party, since });
                 None
             }
             _ => {
@@ -128,6 +131,14 @@ impl Stock {
                 Some(server)
             }
         }
+    }
+
+    /// A server that has been idle for a while with leftovers on it. It keeps its age and its party.
+    pub(super) fn take_untidy(&mut self, now: Nanos) -> Option<(ServerId, Box<Server>)> {
+        let mut cold =
+            self.idle.iter().take_while(|idle| now.saturating_sub(idle.since) >= nanos(LEFTOVER_GRACE));
+        let index = cold.position(|idle| idle.server.session.has_leftovers())?;
+        self.idle.remove(index).map(|idle| (idle.id, idle.server))
     }
 
     /// Gives up the longest idle server, to make room.

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::admission::{Answer, Claim};
-use super::lease::{Slot, Unfilled};
-use super::pool::Pool;
+use super::lease::{Lease, Slot, Unfilled};
+use super::party::{Party, Who};
+use super::pool::{Inner, Pool};
 use super::share::Standing;
 use super::spec::{PoolKey, Purpose, Site, group_terms};
 use super::target::Login;
 use super::{Pools, monitor, now};
 use crate::config::Config;
+use crate::scheduler::Nanos;
 use crate::state::State;
 use crate::tenancy::Directory;
 
@@ -100,21 +102,54 @@ fn tend(state: &Arc<State>, pool: &Arc<Pool>) {
     let in_service = inner.configured && !pool.controls.gate.is_closed();
     let capacity = if in_service { inner.admission.scheduler.capacity() } else { 0 };
     inner.stock.retire(now, &spec, capacity);
+    let untidy = untidy(pool, &mut inner, now);
 
-    if monitor::is_needed(pool, &spec) && !std::mem::replace(&mut inner.health.monitored, true) {
-        tokio::spawn(monitor::watch(state.clone(), pool.clone()));
-    }
+    let needs_monitor =
+        monitor::is_needed(pool, &spec) && !std::mem::replace(&mut inner.health.monitored, true);
     // One server is opened even with no minimum, so that a bad role or an outage is known before a client comes.
     let unproven = pool.key.is_standing()
         && !pool.key.is_replica()
         && !spec.url.user.is_empty()
         && (inner.health.reachable != Some(true) || inner.stock.lost_one);
     let wanted = spec.min.max(usize::from(unproven)).min(capacity);
-    if inner.stock.open() < wanted && !std::mem::replace(&mut inner.warming, true) {
+    let needs_warming = inner.stock.open() < wanted && !std::mem::replace(&mut inner.warming, true);
+    drop(inner);
+
+    if needs_monitor {
+        tokio::spawn(monitor::watch(state.clone(), pool.clone()));
+    }
+    if needs_warming {
         // With only direct users the URL's role serves no tenant, and may be anything.
         let tenantless = state.directory.load().tenants().len() == 0 && state.config.load().catalog.is_none();
         tokio::spawn(warm(pool.clone(), Login { tenantless, ..Login::default() }, wanted));
     }
+    for mut lease in untidy {
+        tokio::spawn(async move {
+            if lease.tidy().await {
+                lease.release();
+            }
+        });
+    }
+}
+
+/// Takes out the idle servers that have leftovers. One for which no ticket is free is closed instead.
+fn untidy(pool: &Arc<Pool>, inner: &mut Inner, now: Nanos) -> Vec<Lease> {
+    let mut errand = None;
+    let mut leases = Vec::new();
+    while let Some((id, mut server)) = inner.stock.take_untidy(now) {
+        let claim = errand.get_or_insert_with(|| {
+            let mut claim = Claim::errand(Party::new(Who::Pooler));
+            (claim.terms.cap, claim.terms.max_queue) = (usize::MAX, 0);
+            claim
+        });
+        if let Answer::Granted(ticket) = inner.admission.request(now, claim) {
+            leases.push(Slot::new(pool.clone(), ticket).filled(id, server));
+        } else {
+            inner.stock.records.remove(&id);
+            server.say_goodbye();
+        }
+    }
+    leases
 }
 
 /// Opens servers one at a time until `wanted` are open, or clients need the room.

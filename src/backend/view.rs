@@ -104,7 +104,7 @@ impl Pools {
                 pid: record.pid,
                 tls: record.tls,
                 connected: record.connected,
-                active: record.in_use,
+                active: record.idle_since.is_none(),
                 tenant: record.party.who.tenant().cloned(),
                 close_needed: record.stale,
             }));
@@ -117,7 +117,7 @@ impl Pools {
         let mut views = HashMap::<(DatabaseName, FlowId), TenantView>::default();
         for pool in self.all() {
             let inner = pool.lock();
-            let holders = inner.stock.records.values().filter(|record| record.in_use);
+            let holders = inner.stock.records.values().filter(|record| record.idle_since.is_none());
             let holders = holders.map(|record| (&*record.party, None));
             for (party, waiting) in
                 holders.chain(inner.waiting().map(|waiting| (waiting.party, Some(waiting))))
