@@ -8,7 +8,9 @@ use tokio::sync::oneshot;
 
 use super::party::{Party, Who};
 use super::share::{CapUse, Membership, Standing};
+use super::spec::group_terms;
 use crate::scheduler::{self, FlowId, GroupId, GroupTerms, Nanos, Place, Scheduler, Terms, Ticket, nanos};
+use crate::tenancy::{Directory, Limits, Tier};
 
 /// A lease on a tenant's cap is given up after this long without use.
 const LEASE_LINGER: Duration = Duration::from_secs(10);
@@ -124,6 +126,24 @@ impl Admission {
         self.scheduler.set_capacity(allowed);
     }
 
+    pub(super) fn claim(&mut self, party: Arc<Party>, limits: &Limits, tier: Option<&Tier>) -> Claim {
+        let group = tier.map_or(GroupId::NONE, |tier| self.group(tier.name.as_str(), group_terms(tier)));
+        let (cap, max_queue) = (limits.max_connections as usize, limits.max_queue as usize);
+        Claim { party, terms: Terms { cap, weight: limits.weight, max_queue, group } }
+    }
+
+    /// Brings tiers up to date, and the terms of tenants that wait: they will not ask for a route meanwhile.
+    pub(super) fn follow(&mut self, now: Nanos, directory: &Directory) {
+        self.update_tiers(|name| directory.tier(name).map(|tier| group_terms(tier)).unwrap_or_default());
+        let waiting: Vec<_> = self.scheduler.queues().map(|(first, ..)| first.party.clone()).collect();
+        for party in waiting {
+            if let Some(tenant) = party.who.tenant().and_then(|name| directory.tenant(name.as_str())) {
+                let claim = self.claim(party, &tenant.limits, Some(&tenant.tier));
+                self.retune(now, &claim);
+            }
+        }
+    }
+
     /// The group of a tier. `terms` count only if the tier is new to this pool.
     pub(super) fn group(&mut self, tier: &str, terms: GroupTerms) -> GroupId {
         match self.tiers.get(tier) {
@@ -137,8 +157,7 @@ impl Admission {
         }
     }
 
-    /// Brings the tiers that this pool has seen up to date.
-    pub(super) fn update_tiers(&mut self, current: impl Fn(&str) -> GroupTerms) {
+    fn update_tiers(&mut self, current: impl Fn(&str) -> GroupTerms) {
         let changed = |(name, (group, terms)): (&String, &mut (GroupId, GroupTerms))| {
             let new = current(name);
             (std::mem::replace(terms, new) != new).then(|| (name.clone(), *group, new))

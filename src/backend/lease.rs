@@ -197,15 +197,6 @@ impl Lease {
         slot.vacate(Some(server));
     }
 
-    /// Whether anything waits for this server to come back: another client, a pause or a reconnect.
-    pub(crate) fn is_wanted(&self) -> bool {
-        let inner = self.slot.pool.lock();
-        let record = self.id().and_then(|id| inner.stock.records.get(&id));
-        inner.admission.scheduler.load().waiting > 0
-            || self.slot.pool.controls.gate.is_closed()
-            || record.is_some_and(|record| record.stale || record.party.gate.is_closed())
-    }
-
     /// Stops whatever a vanished client left running. The server counts against every cap until it has.
     pub(crate) async fn abandon(mut self) {
         let url = {

@@ -5,16 +5,14 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::admission::Claim;
 use super::lane::Lane;
 use super::party::{Party, Who};
 use super::pool::{Controls, Pool};
 use super::share::Membership;
-use super::spec::{PoolKey, Purpose, Site, group_terms};
+use super::spec::{PoolKey, Purpose, Site};
 use super::target::Login;
 use super::{Route, now};
 use crate::config::{Config, Database, DatabaseName, DirectRole, Role};
-use crate::scheduler::{GroupId, Terms};
 use crate::tenancy::{Access, Limits, Placement, Tenant, Tier, User};
 use crate::wire::{Refusal, SqlState};
 
@@ -57,11 +55,7 @@ impl Pools {
             let pool =
                 self.pool(config, PoolKey { database: database.name.clone(), site: site.clone(), purpose })?;
             let mut inner = pool.lock();
-            let group = tier
-                .map_or(GroupId::NONE, |tier| inner.admission.group(tier.name.as_str(), group_terms(tier)));
-            let (cap, max_queue) = (limits.max_connections as usize, limits.max_queue as usize);
-            let claim =
-                Claim { party: party.clone(), terms: Terms { cap, weight: limits.weight, max_queue, group } };
+            let claim = inner.admission.claim(party.clone(), &limits, tier);
             inner.admission.retune(now(), &claim);
             let target = inner.target(&login);
             drop(inner);

@@ -64,9 +64,7 @@ impl Pools {
         for pool in self.all() {
             let mut inner = pool.lock();
             inner.configured = pool.key.spec(config).map(|spec| inner.apply(spec)).is_some();
-            inner
-                .admission
-                .update_tiers(|name| directory.tier(name).map(|tier| group_terms(tier)).unwrap_or_default());
+            inner.admission.follow(now(), directory);
             if pool.key.site == Site::Home && pool.key.purpose == Purpose::Primary {
                 // A reserve must be kept free before the tier's first client comes.
                 for tier in directory.tiers().filter(|tier| tier.reserve > 0) {

@@ -2,7 +2,13 @@
 
 use std::collections::VecDeque;
 
-use super::{CREDIT, Clock, GroupId, Load, MAX_DEBT, MILLISECOND, Nanos, Terms};
+use super::{CREDIT, Clock, GroupId, Load, MAX_DEBT, MILLISECOND, Nanos, SECOND, Terms};
+
+/// Bounds what one transaction tells of the next, and so how long a flow is left waiting for it.
+const LONGEST_GUESS: Nanos = 2 * SECOND;
+/// A flow that holds its share already still gets a turn after this many times its usual transaction.
+const OVERDUE_FACTOR: Nanos = 10;
+const OVERDUE_FLOOR: Nanos = 50 * MILLISECOND;
 
 pub(super) struct Flow<W> {
     pub(super) terms: Terms,
@@ -20,8 +26,25 @@ pub(super) struct Flow<W> {
     charged_to: Nanos,
     /// A moving average of how long it holds a server.
     usual_hold: Option<Nanos>,
-    /// The sum of the times at which its held servers were granted.
-    starts: u128,
+    /// The servers granted since it last gave one back. Older ones may be pinned, and say nothing of its pace.
+    recent: Recent,
+    /// When its queue last formed or moved.
+    stalled_since: Nanos,
+    /// Whether it holds a server that it got out of turn.
+    has_extra: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Recent {
+    count: u64,
+    sum_of_starts: u128,
+}
+
+/// One holding of a server.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stint {
+    pub(super) since: Nanos,
+    extra: bool,
 }
 
 /// What a flow adds to the scheduler's sums.
@@ -44,7 +67,9 @@ impl<W> Flow<W> {
             touched: clock.now,
             charged_to: clock.contended,
             usual_hold: None,
-            starts: 0,
+            recent: Recent::default(),
+            stalled_since: clock.now,
+            has_extra: false,
         }
     }
 
@@ -70,15 +95,40 @@ impl<W> Flow<W> {
         }
     }
 
-    pub(super) fn start(&mut self, now: Nanos) {
-        self.held += 1;
-        self.starts += u128::from(now);
+    pub(super) fn join(&mut self, now: Nanos, number: u64, waiter: W) {
+        if self.queue.is_empty() {
+            self.stalled_since = now;
+        }
+        self.queue.push_back((number, waiter));
     }
 
-    pub(super) fn finish(&mut self, since: Nanos, held_for: Nanos) {
+    pub(super) fn start(&mut self, now: Nanos) -> Stint {
+        let extra = self.is_overdue(now);
+        self.has_extra |= extra;
+        self.held += 1;
+        self.recent.count += 1;
+        self.recent.sum_of_starts += u128::from(now);
+        self.stalled_since = now;
+        Stint { since: now, extra }
+    }
+
+    pub(super) fn finish(&mut self, stint: Stint, now: Nanos) {
+        self.has_extra &= !stint.extra;
         self.held -= 1;
-        self.starts -= u128::from(since);
-        self.usual_hold = Some(self.usual_hold.map_or(held_for, |usual| usual - usual / 4 + held_for / 4));
+        self.recent = Recent::default();
+        self.stalled_since = now;
+        let sample = (now - stint.since).min(LONGEST_GUESS);
+        self.usual_hold = Some(self.usual_hold.map_or(sample, |usual| usual - usual / 4 + sample / 4));
+    }
+
+    /// Whether the flow gets one server out of turn. Pinned servers can use up its whole share for ever, and
+    /// what waits may be the very statement that would free them.
+    pub(super) fn is_overdue(&self, now: Nanos) -> bool {
+        let patience = || (OVERDUE_FACTOR * self.expected_hold(now)).clamp(OVERDUE_FLOOR, LONGEST_GUESS);
+        self.held > 0
+            && !self.has_extra
+            && !self.queue.is_empty()
+            && now.saturating_sub(self.stalled_since) >= patience()
     }
 
     pub(super) fn accrue(&mut self, clock: Clock) {
@@ -89,8 +139,9 @@ impl<W> Flow<W> {
 
     /// The age of running transactions counts, so that a flow which turns slow is noticed before any ends.
     pub(super) fn expected_hold(&self, now: Nanos) -> Nanos {
-        let mean_age = self.starts.checked_div(self.held as u128).map_or(0, |start| now - start as Nanos);
-        self.usual_hold.unwrap_or(MILLISECOND).max(mean_age)
+        let mean_start = self.recent.sum_of_starts.checked_div(self.recent.count.into());
+        let mean_age = mean_start.map_or(0, |start| now - start as Nanos);
+        self.usual_hold.unwrap_or(MILLISECOND).max(mean_age).min(LONGEST_GUESS)
     }
 
     /// The flow's position in virtual time; the lowest goes first. Servers still held count in advance,

@@ -17,7 +17,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 pub(crate) use bucket::{Bucket, Pace};
-use flow::Flow;
+use flow::{Flow, Stint};
 use group::Groups;
 pub(crate) use group::{GroupId, GroupTerms};
 use headroom::Headroom;
@@ -60,7 +60,7 @@ pub(crate) struct Terms {
 pub(crate) struct Ticket {
     flow: FlowId,
     group: GroupId,
-    since: Nanos,
+    stint: Stint,
 }
 
 impl Ticket {
@@ -161,7 +161,7 @@ impl<W> Scheduler<W> {
         }
         self.places += 1;
         let number = self.places;
-        self.update(id, |flow| flow.queue.push_back((number, waiter())));
+        self.update(id, |flow| flow.join(now, number, waiter()));
         Admission::Queued(Place { flow: id, number })
     }
 
@@ -188,12 +188,13 @@ impl<W> Scheduler<W> {
 
     pub(crate) fn release(&mut self, now: Nanos, ticket: Ticket) {
         self.advance(now);
-        let held_for = self.clock.now - ticket.since;
+        let now = self.clock.now;
+        let held_for = now - ticket.stint.since;
         if !self.flows[&ticket.flow].slow {
-            self.headroom.record(self.clock.now, held_for);
+            self.headroom.record(now, held_for);
         }
         self.groups[ticket.group].held -= 1;
-        self.update(ticket.flow, |flow| flow.finish(ticket.since, held_for));
+        self.update(ticket.flow, |flow| flow.finish(ticket.stint, now));
         self.last_released = Some(ticket.flow);
     }
 
@@ -341,13 +342,10 @@ impl<W> Scheduler<W> {
     }
 
     fn issue_with<T>(&mut self, id: FlowId, also: impl FnOnce(&mut Flow<W>) -> T) -> (T, Ticket) {
-        let since = self.clock.now;
-        let (result, group) = self.update(id, |flow| {
-            flow.start(since);
-            (also(flow), flow.terms.group)
-        });
+        let now = self.clock.now;
+        let (stint, result, group) = self.update(id, |flow| (flow.start(now), also(flow), flow.terms.group));
         self.groups[group].held += 1;
-        (result, Ticket { flow: id, group, since })
+        (result, Ticket { flow: id, group, stint })
     }
 
     /// Whether a slow flow that has its share already would take a server that quick flows are about to need.
@@ -372,6 +370,7 @@ impl<W> Scheduler<W> {
         let result = change(flow);
         flow.slow = self.headroom.is_slow(flow.expected_hold(self.clock.now));
         let rank = flow.rank(self.clock);
+        let overdue = flow.is_overdue(self.clock.now);
         let after = flow.totals();
 
         self.load.held = self.load.held + after.load.held - before.load.held;
@@ -381,7 +380,8 @@ impl<W> Scheduler<W> {
         self.slow_held = self.slow_held + after.slow_held - before.slow_held;
 
         let group = flow.terms.group;
-        if flow.wants_more() && !self.must_leave_room(&self.flows[&id]) {
+        if flow.wants_more() && (overdue || !self.must_leave_room(&self.flows[&id])) {
+            let rank = if overdue { i64::MIN } else { rank };
             self.groups[group].ready.insert((rank, id));
             self.flows.entry(id).and_modify(|flow| flow.listed = Some((group, rank)));
         }

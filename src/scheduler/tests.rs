@@ -201,6 +201,28 @@ fn an_endless_supply_of_new_flows_starves_nobody() {
 }
 
 #[test]
+fn a_flow_whose_share_is_pinned_still_gets_turns_but_only_one_more_server() {
+    let pinned = || {
+        let mut scheduler = Scheduler::new(3);
+        for _ in 0..2 {
+            assert!(matches!(scheduler.request(0, FlowId(0), OPEN, || (0, 0)), Admission::Granted(_)));
+        }
+        scheduler
+    };
+    let (busy, late) = (source(500.0, 5 * MS), |source| Source { from: SECOND, ..source });
+    let outcomes = simulate(pinned(), &[late(source(2.0, MS)), busy], 60, 8);
+    assert!(
+        outcomes[0].latencies.len() > 90
+            && outcomes[0].latencies[5..].iter().all(|latency| *latency < SECOND)
+    );
+    assert!(outcomes[1].time_held > 58 * SECOND);
+
+    let outcomes =
+        simulate(Scheduler::new(4), &[late(source(5.0, 3600 * SECOND)), source(2000.0, 5 * MS)], 30, 9);
+    assert_eq!(outcomes[0].latencies.len(), 3, "its share of two, and one more");
+}
+
+#[test]
 fn a_long_hold_that_hurt_nobody_is_not_held_against_the_flow() {
     let mut scheduler = Scheduler::new(1);
     let long = grant(&mut scheduler, 0, 1, OPEN).unwrap();
