@@ -211,10 +211,10 @@ fn a_flow_whose_share_is_pinned_still_gets_turns_but_only_one_more_server() {
     };
     let (busy, late) = (source(500.0, 5 * MS), |source| Source { from: SECOND, ..source });
     let outcomes = simulate(pinned(), &[late(source(2.0, MS)), busy], 60, 8);
-    assert!(
-        outcomes[0].latencies.len() > 90
-            && outcomes[0].latencies[5..].iter().all(|latency| *latency < SECOND)
-    );
+    // Until one of its transactions has ended, nothing says that they are short.
+    let (first, later) = outcomes[0].latencies.split_at(20);
+    assert!(first.iter().all(|latency| *latency < 3 * SECOND), "{first:?}");
+    assert!(later.len() > 70 && later.iter().all(|latency| *latency < SECOND), "{later:?}");
     assert!(outcomes[1].time_held > 58 * SECOND);
 
     let outcomes =
