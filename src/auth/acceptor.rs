@@ -10,6 +10,7 @@ use rustls::pki_types::CertificateRevocationListDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::sign::SingleCertAndKey;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -26,17 +27,17 @@ pub(crate) struct Acceptor {
 
 impl Acceptor {
     pub(super) fn load(settings: &Tls) -> Result<Self, FileError> {
-        let chain = tls::read_certificates(&settings.cert)?;
-        let binding = chain.first().and_then(|leaf| Certificate::decode(leaf)?.end_point_hash());
+        let identity = tls::read_identity(&settings.cert, &settings.key)?;
+        let binding = identity.cert.first().and_then(|leaf| Certificate::decode(leaf)?.end_point_hash());
         let clients = match &settings.client_ca {
             Some(authority) => client_verifier(authority, settings.client_crl.as_deref())?,
             None => WebPkiClientVerifier::no_client_auth(),
         };
-        let key = tls::read_key(&settings.key)?;
         let mut config = ServerConfig::builder_with_provider(tls::provider())
             .with_safe_default_protocol_versions()
-            .and_then(|builder| builder.with_client_cert_verifier(clients).with_single_cert(chain, key))
-            .map_err(|error| FileError::new(&settings.cert, tls::describe(&error)))?;
+            .map_err(|error| FileError::new(&settings.cert, error))?
+            .with_client_cert_verifier(clients)
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
         config.alpn_protocols = vec![tls::ALPN.to_vec()];
         // As in PostgreSQL, sessions are never resumed: every connection shows its certificate anew.
         config.session_storage = Arc::new(NoServerSessionStorage {});

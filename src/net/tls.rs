@@ -8,6 +8,9 @@ use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+
+use super::Certificate;
 
 /// The application protocol that direct TLS must name, so that no HTTPS client is taken for a database's.
 pub(crate) const ALPN: &[u8] = b"postgresql";
@@ -49,9 +52,21 @@ pub(crate) fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'stati
     }
 }
 
-pub(crate) fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, FileError> {
-    PrivateKeyDer::from_pem_slice(read_text(path)?.as_bytes())
-        .map_err(|_| FileError::new(path, "expected a PEM private key with no passphrase"))
+/// A chain of ours and its key. They are matched here, because rustls will not parse the version 1
+/// certificates that OpenSSL makes by default before 3.2, and peers accept.
+pub(crate) fn read_identity(cert: &Path, key: &Path) -> Result<CertifiedKey, FileError> {
+    let chain = read_certificates(cert)?;
+    let der = PrivateKeyDer::from_pem_slice(read_text(key)?.as_bytes())
+        .map_err(|_| FileError::new(key, "expected a PEM private key with no passphrase"))?;
+    let signer = provider().key_provider.load_private_key(der).map_err(|_| {
+        FileError::new(key, "the key must be RSA of 2,048 to 4,096 bits, P-256, P-384 or Ed25519")
+    })?;
+    let public = chain.first().and_then(|leaf| Certificate::decode(leaf)?.public_key());
+    let identity = CertifiedKey::new(chain, signer);
+    if identity.keys_match().is_err() && (public.is_none() || identity.key.public_key() != public) {
+        return Err(FileError::new(cert, "the certificate and the private key do not belong together"));
+    }
+    Ok(identity)
 }
 
 pub(crate) fn trust(
@@ -72,13 +87,11 @@ pub(crate) fn system_certificates() -> &'static [CertificateDer<'static>] {
     &FOUND
 }
 
-/// A TLS error in words, with the fix for those that usual ways of making certificates lead to.
+/// A TLS error in words, with the fix for one that a usual way of making certificates leads to.
 pub(crate) fn describe(error: &rustls::Error) -> String {
     let text = error.to_string();
     if text.contains("UnsupportedCertVersion") {
         "the certificate is X.509 version 1; issue it again with an extension, such as subjectAltName".into()
-    } else if text.contains("KeyMismatch") {
-        "the certificate and the private key do not belong together".into()
     } else {
         text
     }

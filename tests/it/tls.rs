@@ -36,6 +36,25 @@ async fn libpq_verifies_the_host_and_binds_the_channel() {
 }
 
 #[tokio::test]
+async fn certificates_as_openssl_makes_them_serve_and_bind() {
+    let mut pooler = prepare(&Database::new().await, "");
+    let dir = pooler.dir().to_owned();
+    let openssl = async |arguments: &str| {
+        run(std::process::Command::new("openssl").args(arguments.split(' ')).current_dir(&dir))
+            .await
+            .success()
+    };
+    openssl("req -new -nodes -subj /CN=localhost -keyout server.key -out request").await;
+    // With no extensions these are version 1 certificates, before OpenSSL 3.2.
+    for signature in ["-sha256", "-sha512", "-sha384 -sigopt rsa_padding_mode:pss"] {
+        openssl(&format!("x509 -req -in request -signkey server.key -out server.crt {signature}")).await;
+        pooler.serve().await;
+        let bound = format!("user=bob password={PASSWORD} sslmode=require channel_binding=require");
+        assert_eq!(pooler.psql_with(&bound, COUNT).await.success(), "20\n");
+    }
+}
+
+#[tokio::test]
 async fn direct_tls_needs_the_protocol_named() {
     let authority = Authority::new("ca");
     let pooler = authority.serve(prepare(&Database::new().await, "")).await;

@@ -8,13 +8,14 @@ use rustls::client::{Resumption, verify_server_cert_signed_by_trust_anchor, veri
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
+use rustls::sign::SingleCertAndKey;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio_rustls::TlsConnector;
 
 use super::DialError;
 use crate::config::{ServerUrl, SslMode, SslNegotiation};
 use crate::net::Certificate;
-use crate::net::tls::{self, FileError};
+use crate::net::tls;
 
 /// Reads the URL's files anew, so that a renewed certificate serves from the next connection on.
 pub(super) fn connector(url: &ServerUrl) -> Result<TlsConnector, DialError> {
@@ -31,8 +32,7 @@ pub(super) fn connector(url: &ServerUrl) -> Result<TlsConnector, DialError> {
         .with_custom_certificate_verifier(Arc::new(check));
     let mut config = match (&url.ssl_cert, &url.ssl_key) {
         (Some(cert), Some(key)) => builder
-            .with_client_auth_cert(tls::read_certificates(cert)?, tls::read_key(key)?)
-            .map_err(|error| FileError::new(cert, tls::describe(&error)))?,
+            .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(tls::read_identity(cert, key)?))),
         _ => builder.with_no_client_auth(),
     };
     config.alpn_protocols = vec![tls::ALPN.to_vec()];
