@@ -108,6 +108,10 @@ impl Command {
             }
             ("SHOW", _) => return Err(misused("SHOW view [tenant]")),
             ("SELECT", [one]) if one == "1" => return Ok(Self::Ping),
+            // With the next two, what asyncpg's pool sends as it takes a connection back.
+            ("SELECT", [call]) if call == "pg_advisory_unlock_all()" => Courtesy::Other("SELECT 0"),
+            ("CLOSE", [_]) => Courtesy::Other("CLOSE CURSOR ALL"),
+            ("UNLISTEN", [_]) => Courtesy::Other("UNLISTEN"),
             ("SET", _) => return set(rest),
             ("BEGIN" | "START", _) => Courtesy::Begin,
             ("COMMIT" | "END", _) => Courtesy::End("COMMIT"),
@@ -257,6 +261,8 @@ mod tests {
             "set time zone 'UTC'",
             "SET SESSION CHARACTERISTICS AS TRANSACTION READ ONLY",
             "BEGIN READ WRITE",
+            "SELECT pg_advisory_unlock_all()",
+            "UNLISTEN *",
         ] {
             assert!(matches!(parse(text), Ok(Command::Courtesy(_))), "{text}");
         }

@@ -40,6 +40,7 @@ pub(crate) enum Activity {
     /// `pid` is the server's.
     Active {
         pid: i32,
+        since: Instant,
     },
     Pinned {
         pid: i32,
@@ -177,6 +178,15 @@ impl Clients {
         let mut views: Vec<ClientView> = self.entries.iter().map(|entry| entry.view()).collect();
         views.sort_by_key(|view| view.id);
         views
+    }
+
+    /// The tenant and activity of each client that has a server. Cheaper than `list`.
+    pub(crate) fn holders(&self) -> Vec<(Option<TenantName>, Activity)> {
+        let holder = |live: &Live| {
+            let holds = matches!(live.activity, Activity::Active { .. } | Activity::Pinned { .. });
+            holds.then(|| (live.tenant.clone(), live.activity))
+        };
+        self.entries.iter().filter_map(|entry| holder(&entry.live.lock())).collect()
     }
 
     /// Closes the chosen clients and stops their statements. Returns how many.

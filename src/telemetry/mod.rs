@@ -15,6 +15,7 @@ pub(crate) use self::logs::with_causes;
 pub(crate) use self::meter::{Account, Meter, Tally, Totals, Usage};
 use self::recent::{Demand, INTERVAL};
 pub(crate) use self::recent::{Ranked, Recent};
+use crate::proxy::clients::Activity;
 use crate::state::State;
 
 /// Feeds the window of recent usage.
@@ -24,14 +25,21 @@ pub(crate) async fn keep_sampling(state: Arc<State>) {
     loop {
         ticks.tick().await;
         let state = state.clone();
-        let sampling = aside(move || {
-            let views = state.pools.tenants().into_iter();
-            let demands =
-                views.map(|view| (view.tenant, Demand { active: view.active, waiting: view.waiting }));
-            state.recent.sample(Instant::now(), &state.meter, demands);
-        });
-        sampling.await;
+        aside(move || sample(&state)).await;
     }
+}
+
+fn sample(state: &State) {
+    let queues = state.pools.tenants().into_iter().map(|view| {
+        (view.tenant, Demand { active: view.active, waiting: view.waiting, ..Demand::default() })
+    });
+    let holders = state.clients.holders().into_iter().map(|(tenant, activity)| match activity {
+        Activity::Active { since, .. } => {
+            (tenant, Demand { unmetered: since.elapsed(), ..Demand::default() })
+        }
+        _ => (tenant, Demand { pinned: 1, ..Demand::default() }),
+    });
+    state.recent.sample(Instant::now(), &state.meter, queues.chain(holders));
 }
 
 /// Runs work that grows with the number of tenants on another thread than the queries.

@@ -24,6 +24,10 @@ pub(crate) type Who = Option<TenantName>;
 pub(crate) struct Demand {
     pub(crate) active: usize,
     pub(crate) waiting: usize,
+    /// Servers kept between transactions, which the meter does not charge for.
+    pub(super) pinned: u32,
+    /// How long the open transactions have run. The meter hears of each only when it ends.
+    pub(super) unmetered: Duration,
 }
 
 /// One tenant's usage over some time, and its demand at the end of it.
@@ -36,58 +40,78 @@ pub(crate) struct Sample {
 pub(super) struct Frame {
     pub(super) end: Instant,
     pub(super) span: Duration,
+    /// Of all tenants, those left out too.
+    pub(super) server_time: Duration,
     pub(super) tenants: HashMap<Who, Sample>,
     databases: BTreeMap<DatabaseName, Tally>,
-}
-
-impl Frame {
-    pub(super) fn server_time(&self) -> Duration {
-        self.databases.values().map(|tally| tally.totals.server_time).sum()
-    }
 }
 
 #[derive(Default)]
 pub(crate) struct Recent {
     frames: Mutex<VecDeque<Arc<Frame>>>,
+    /// Server time that frames have shown before the meter had it.
+    advanced: Mutex<HashMap<Who, Duration>>,
 }
 
 impl Recent {
     /// Closes a frame with all that `meter` has counted since the last.
-    pub(crate) fn sample(
+    pub(super) fn sample(
         &self,
         now: Instant,
         meter: &Meter,
         demands: impl IntoIterator<Item = (Who, Demand)>,
     ) {
         let mut tenants = HashMap::<Who, Sample>::new();
+        for (who, more) in demands {
+            let demand = &mut tenants.entry(who).or_default().demand;
+            demand.active += more.active;
+            demand.waiting += more.waiting;
+            demand.pinned += more.pinned;
+            demand.unmetered += more.unmetered;
+        }
         let mut databases = BTreeMap::<DatabaseName, Tally>::new();
         meter.settle(|account, fresh| {
             databases.entry(account.database.clone()).or_default().merge(fresh);
             tenants.entry(account.tenant.clone()).or_default().tally.merge(fresh);
         });
-        for (who, more) in demands.into_iter().filter(|(_, demand)| demand.active + demand.waiting > 0) {
-            let demand = &mut tenants.entry(who).or_default().demand;
-            demand.active += more.active;
-            demand.waiting += more.waiting;
-        }
-        if tenants.len() > MAX_TENANTS {
-            let mut all: Vec<_> = tenants.into_iter().collect();
-            all.select_nth_unstable_by_key(MAX_TENANTS, |(_, sample)| {
-                Reverse(sample.tally.totals.server_time)
-            });
-            tenants = all.into_iter().take(MAX_TENANTS).collect();
-        }
+        let span = self.frames.lock().back().map_or(INTERVAL, |last| now - last.end);
+        self.charge_as_held(&mut tenants, span);
+        let server_time = tenants.values().map(|sample| sample.tally.totals.server_time).sum();
+        let frame = Frame { end: now, span, server_time, tenants: busiest(tenants), databases };
+
         let mut frames = self.frames.lock();
-        let span = frames.back().map_or(INTERVAL, |last| now - last.end);
         if frames.len() == FRAMES {
             frames.pop_front();
         }
-        frames.push_back(Arc::new(Frame { end: now, span, tenants, databases }));
+        frames.push_back(Arc::new(frame));
+    }
+
+    /// Moves server time to the frames in which it passed, so that a long query shows while it runs.
+    fn charge_as_held(&self, tenants: &mut HashMap<Who, Sample>, span: Duration) {
+        let mut advanced = self.advanced.lock();
+        for (who, Sample { tally, demand }) in tenants {
+            let (metered, shown) = (tally.totals.server_time, advanced.remove(who).unwrap_or_default());
+            tally.totals.server_time =
+                (metered + demand.unmetered).saturating_sub(shown) + span * demand.pinned;
+            let ahead = shown.saturating_sub(metered).max(demand.unmetered);
+            if !ahead.is_zero() {
+                advanced.insert(who.clone(), ahead);
+            }
+        }
     }
 
     pub(crate) fn window(&self) -> Window {
         Window { frames: self.frames.lock().iter().cloned().collect() }
     }
+}
+
+fn busiest(tenants: HashMap<Who, Sample>) -> HashMap<Who, Sample> {
+    if tenants.len() <= MAX_TENANTS {
+        return tenants;
+    }
+    let mut all: Vec<_> = tenants.into_iter().collect();
+    all.select_nth_unstable_by_key(MAX_TENANTS, |(_, sample)| Reverse(sample.tally.totals.server_time));
+    all.into_iter().take(MAX_TENANTS).collect()
 }
 
 /// The frames of one moment, oldest first.
@@ -131,12 +155,8 @@ impl Window {
         for (who, sample) in self.frames.iter().flat_map(|frame| &frame.tenants) {
             tallies.entry(who).or_default().merge(&sample.tally);
         }
-        let all = self
-            .frames
-            .iter()
-            .map(|frame| frame.server_time())
-            .sum::<Duration>()
-            .max(Duration::from_nanos(1));
+        let all =
+            self.frames.iter().map(|frame| frame.server_time).sum::<Duration>().max(Duration::from_nanos(1));
         let seconds = self.span().as_secs_f64();
         let rank = |(who, tally): (&Who, Tally)| {
             let latest = self.frames.last().and_then(|frame| frame.tenants.get(who));
@@ -184,6 +204,20 @@ mod tests {
         recent.sample(start + INTERVAL * 61, &meter, []);
         assert!(recent.window().top().is_empty());
         assert_eq!(meter.accounts().iter().map(|account| account.totals().transactions).sum::<u64>(), 3);
+    }
+
+    #[test]
+    fn a_long_query_shows_while_it_runs_and_is_not_counted_again_at_its_end() {
+        let (meter, recent, start) = (Meter::default(), Recent::default(), Instant::now());
+        for second in 1..=3 {
+            let running = Demand { unmetered: INTERVAL * second, ..Demand::default() };
+            recent.sample(start + INTERVAL * second, &meter, [(Some("acme".parse().unwrap()), running)]);
+        }
+        spend(&meter, "acme", 3500);
+        recent.sample(start + INTERVAL * 4, &meter, []);
+        let millis: Vec<_> =
+            recent.window().frames.iter().map(|frame| frame.server_time.as_millis()).collect();
+        assert_eq!(millis, [1000, 1000, 1000, 500]);
     }
 
     #[test]

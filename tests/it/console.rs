@@ -52,7 +52,11 @@ async fn views_begin_with_pgbouncers_columns() {
         ),
         (
             "stats",
-            "database total_server_assignment_count:n total_xact_count:n total_query_count:n total_received:n",
+            "database total_server_assignment_count:n total_xact_count:n total_query_count:n total_received:n \
+             total_sent:n total_xact_time:n total_query_time:n total_wait_time:n total_client_parse_count:n \
+             total_server_parse_count:n total_bind_count:n avg_server_assignment_count:n avg_xact_count:n \
+             avg_query_count:n avg_recv:n avg_sent:n avg_xact_time:n avg_query_time:n avg_wait_time:n \
+             avg_client_parse_count:n avg_server_parse_count:n avg_bind_count:n",
         ),
         ("stats_totals", "database server_assignment_count:n xact_count:n query_count:n bytes_received:n"),
         ("clients", sockets),
@@ -211,6 +215,16 @@ async fn usage_counts_what_each_tenant_did_and_top_flags_the_heaviest() {
     assert_eq!(shown(&mut console, "stats", "total_xact_count").await, ["4"]);
     until_shown(&mut console, "top", "tenant", &["acme", "globex"]).await;
     assert_eq!(shown(&mut console, "top", "noisy").await, ["yes", "no"]);
+}
+
+#[tokio::test]
+async fn top_shows_a_tenant_whose_query_is_still_running() {
+    let pooler = Setup::new(&Database::new().await).start().await;
+    let (mut alice, mut console) = (pooler.wire("alice").await, pooler.console().await);
+    pooler.wire("bob").await.rows("select 1").await;
+    alice.send(&[query("select pg_sleep(600)")]).await;
+    until_shown(&mut console, "top acme", "noisy", &["yes"]).await;
+    alice.cancel().await;
 }
 
 #[tokio::test]

@@ -159,10 +159,13 @@ async fn the_status_page_is_for_console_users_only() {
 #[tokio::test]
 async fn a_browser_shows_who_the_noisy_neighbour_is() {
     let db = Database::new().await;
-    let (pooler, port) = with_http(Setup::new(&db).more(&awkward_database(&db)), "").await;
-    pooler.wire("alice").await.rows("select 1").await;
-    pooler.wire("bob").await.rows("select pg_sleep(2)").await;
-    until_shown(&mut pooler.console().await, "top", "tenant", &["globex", "acme"]).await;
+    let patient = "max_connections = 1\nqueue_timeout = \"10m\"";
+    let (pooler, port) =
+        with_http(Setup::new(&db).size(1).tier(patient).more(&awkward_database(&db)), "").await;
+    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+    bob.rows("begin; select pg_sleep(1)").await;
+    alice.send(&[message::query("select 1")]).await;
+    until_shown(&mut pooler.console().await, "top", "cl_waiting", &["0", "1"]).await;
 
     let mut chromium = Command::new(std::env::var_os("CHROMIUM").unwrap_or("chromium".into()));
     chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);

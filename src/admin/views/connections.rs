@@ -22,7 +22,7 @@ pub(super) fn host_and_port(host: &Host) -> (String, u16) {
 /// The server that a client holds.
 pub(super) fn backend_pid(client: &ClientView) -> Option<i32> {
     match client.activity {
-        Activity::Active { pid } | Activity::Pinned { pid, .. } => Some(pid),
+        Activity::Active { pid, .. } | Activity::Pinned { pid, .. } => Some(pid),
         Activity::Idle | Activity::Waiting { .. } => None,
     }
 }
@@ -78,9 +78,7 @@ fn clients(state: &State) -> Vec<Client> {
         let queue = |user| obstacles.get(&(view.database.clone(), view.tenant.clone(), user)).copied();
         Client { obstacle: queue(Some(view.user.clone())).or_else(|| queue(None)), view }
     };
-    let mut clients: Vec<_> = state.clients.list().into_iter().map(client).collect();
-    clients.sort_unstable_by_key(|client| client.view.id);
-    clients
+    state.clients.list().into_iter().map(client).collect()
 }
 
 pub(super) const CLIENTS: View<Client> = View {

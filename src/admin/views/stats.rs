@@ -8,7 +8,6 @@ use crate::admin::table::Value;
 use crate::state::State;
 use crate::telemetry::Tally;
 
-#[derive(Default)]
 pub(super) struct Stats {
     database: String,
     total: Figures,
@@ -16,7 +15,6 @@ pub(super) struct Stats {
 }
 
 /// As totals these are sums. As averages the counts are per second, and the times per event.
-#[derive(Default)]
 struct Figures {
     assignments: u64,
     transactions: u64,
@@ -121,7 +119,6 @@ pub(super) const STATS: View<Stats> = View {
         ("total_client_parse_count", Numeric, null),
         ("total_server_parse_count", Numeric, null),
         ("total_bind_count", Numeric, null),
-        ("total_client_login_count", Numeric, |row| Value::Whole(row.total.logins)),
         ("avg_server_assignment_count", Numeric, |row| Value::Whole(row.average.assignments)),
         ("avg_xact_count", Numeric, |row| Value::Whole(row.average.transactions)),
         ("avg_query_count", Numeric, |row| Value::Whole(row.average.statements)),
@@ -133,6 +130,7 @@ pub(super) const STATS: View<Stats> = View {
         ("avg_client_parse_count", Numeric, null),
         ("avg_server_parse_count", Numeric, null),
         ("avg_bind_count", Numeric, null),
+        ("total_client_login_count", Numeric, |row| Value::Whole(row.total.logins)),
         ("avg_client_login_count", Numeric, |row| Value::Whole(row.average.logins)),
         // PgBouncer's old name for total_query_count, which Debian's exporter still reads.
         ("total_requests", Numeric, |row| Value::Whole(row.total.statements)),

@@ -59,9 +59,9 @@ impl Relay {
     pub(super) async fn relay(&mut self, tenure: Tenure, asked: Instant) -> Result<Outcome, End> {
         let (began, context) = (Instant::now(), self.destination.context.clone());
         let &mut Server { pid, plans_leak, .. } = self.server()?;
-        self.wires
-            .registration
-            .update(|live| (live.activity, live.last_request) = (Activity::Active { pid }, asked));
+        self.wires.registration.update(|live| {
+            (live.activity, live.last_request) = (Activity::Active { pid, since: began }, asked)
+        });
         self.link(|link, sealer| link.attach(&context, tenure, plans_leak, sealing(sealer, &context.id)))?;
         let mut flight = Flight {
             taken: 0,

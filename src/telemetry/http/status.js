@@ -110,13 +110,19 @@ function announce(mood, headline, reason) {
   byId("reason").textContent = reason;
 }
 
-function drawVerdict({ tenants }) {
+function drawVerdict(status) {
+  const { tenants } = status;
   const [first, second] = tenants;
   const noisy = tenants.find((tenant) => tenant.noisy);
   if (!first) return announce("", "No traffic", "No tenant has used a server in the last minute.");
   if (!second) return announce("calm", "No noisy neighbour", `Only ${label(first)} is active.`);
   if (!noisy) {
     return announce("calm", "No noisy neighbour", `The busiest, ${label(first)}, has ${percent(first.share)} of all server time.`);
+  }
+  // A large share of an idle database harms nobody.
+  if (!status.contended) {
+    const reason = `${label(noisy)} has ${percent(noisy.share)} of all server time, but nobody has had to queue.`;
+    return announce("calm", "No noisy neighbour", reason);
   }
   const others = tenants.filter((tenant) => tenant !== noisy);
   const worst = Math.max(...others.map((tenant) => tenant.p99 ?? 0));

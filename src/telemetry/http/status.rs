@@ -7,11 +7,13 @@ use serde_json::{Value, json};
 use crate::backend::PoolView;
 use crate::service::VERSION;
 use crate::state::State;
-use crate::telemetry::recent::{FRAMES, INTERVAL, Ranked, Who, Window};
+use crate::telemetry::recent::{FRAMES, INTERVAL, Ranked, Sample, Who, Window};
 
 const LISTED: usize = 20;
 /// As many as the page has colours.
 const PLOTTED: usize = 8;
+/// More waiting than this in a minute is more than opening a few connections explains.
+const NOTABLE_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) fn render(state: &State) -> String {
     let (window, directory) = (state.recent.window(), state.directory.load());
@@ -39,9 +41,15 @@ pub(super) fn render(state: &State) -> String {
         "window": (INTERVAL * FRAMES as u32).as_secs(),
         "ages": ages.collect::<Vec<_>>(),
         "tenants": tenants.collect::<Vec<_>>(),
+        "contended": top.iter().any(has_queued),
         "others_busy": others_busy(&window, &top[..top.len().min(PLOTTED)]),
     });
     status.to_string()
+}
+
+fn has_queued(ranked: &Ranked) -> bool {
+    let Sample { tally, demand } = &ranked.sample;
+    demand.waiting > 0 || tally.totals.wait_time > NOTABLE_WAIT
 }
 
 fn millis(time: Option<Duration>) -> Option<f64> {
@@ -74,7 +82,7 @@ fn others_busy(window: &Window, plotted: &[Ranked]) -> Vec<f64> {
     let frames = window.frames.iter().map(|frame| {
         let samples = plotted.iter().filter_map(|ranked| frame.tenants.get(&ranked.tenant));
         let shown = samples.map(|sample| sample.tally.totals.server_time).sum();
-        frame.server_time().saturating_sub(shown).div_duration_f64(frame.span)
+        frame.server_time.saturating_sub(shown).div_duration_f64(frame.span)
     });
     frames.collect()
 }
