@@ -86,11 +86,7 @@ async fn pause(state: &State, scope: &Scope) -> Result<(), Refusal> {
 fn kill(state: &State, scope: &Scope) {
     state.pools.pause(scope);
     state.pools.reconnect(scope);
-    state.clients.kill(|client| match scope {
-        Scope::All => true,
-        Scope::Database(name) => client.database == *name,
-        Scope::Tenant(name) => client.tenant.as_ref() == Some(name),
-    });
+    state.clients.kill(|client| scope.includes(&client.database, client.tenant.as_ref()));
 }
 
 /// In a task of its own, so that a lost console connection does not leave a tenant half moved.

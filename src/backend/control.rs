@@ -19,12 +19,16 @@ pub(crate) enum Scope {
 }
 
 impl Scope {
-    fn covers(&self, pool: &Pool, party: &Party) -> bool {
+    pub(crate) fn includes(&self, database: &DatabaseName, tenant: Option<&TenantName>) -> bool {
         match self {
             Self::All => true,
-            Self::Database(name) => pool.key.database == *name,
-            Self::Tenant(name) => party.who.tenant() == Some(name),
+            Self::Database(name) => database == name,
+            Self::Tenant(name) => tenant == Some(name),
         }
+    }
+
+    fn covers(&self, pool: &Pool, party: &Party) -> bool {
+        self.includes(&pool.key.database, party.who.tenant())
     }
 }
 

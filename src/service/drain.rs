@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Shutdown;
 use crate::backend::Scope;
+use crate::proxy::clients::Activity;
 use crate::proxy::socket;
 use crate::state::State;
 
@@ -27,6 +28,9 @@ pub(super) async fn see_clients_out(state: &State) {
             deadline = Some(Instant::now() + state.config.load().shutdown_timeout);
             state.clients.drain();
         }
+        if deadline.is_some() {
+            dismiss_paused(state);
+        }
         let overdue = deadline.is_some_and(|deadline| Instant::now() >= deadline);
         // In this order, since a client is seated before it stops arriving.
         let deserted = service.arriving.get() == 0 && service.seated.get() == 0;
@@ -44,6 +48,17 @@ pub(super) async fn see_clients_out(state: &State) {
         }
     };
     briefly("running queries", queries_ended).await;
+}
+
+/// A queued transaction gets its turn during a drain, but one behind a pause would only run out the deadline.
+fn dismiss_paused(state: &State) {
+    let paused = state.pools.paused();
+    if !paused.is_empty() {
+        state.clients.kill(|client| {
+            matches!(client.activity, Activity::Waiting { .. })
+                && paused.iter().any(|scope| scope.includes(&client.database, client.tenant.as_ref()))
+        });
+    }
 }
 
 pub(super) async fn briefly(what: &str, step: impl Future) {

@@ -216,6 +216,35 @@ async fn sigterm_lets_a_transaction_finish_while_a_successor_takes_the_port() {
 }
 
 #[tokio::test]
+async fn a_drain_does_not_wait_for_clients_that_are_paused_or_only_listening() {
+    let mut pooler = Setup::new(&Database::new().await).top("shutdown_timeout = \"10m\"").start().await;
+    let (mut listener, mut queued) = (pooler.wire("alice").await, pooler.wire("bob").await);
+    let mut console = pooler.console().await;
+    listener.rows("listen news").await;
+    console.rows("PAUSE TENANT globex").await;
+    queued.send(&[query("select 1")]).await;
+    until_shown(&mut console, "activity globex", "reason", &["paused"]).await;
+    pooler.signal(Signal::TERM);
+    for client in [&mut listener, &mut queued] {
+        assert_eq!(client.until_closed().await.error().unwrap().code, "57P01");
+    }
+    assert!(pooler.exited().await.success());
+}
+
+#[tokio::test]
+async fn a_drain_ends_a_login_that_waits_for_postgres() {
+    let db = Database::on(&Cluster::new().await).await;
+    db.cluster.stop().await;
+    let mut pooler = Setup::new(&db).top("shutdown_timeout = \"10m\"").start().await;
+    let login = pooler.startup("alice");
+    let login = tokio::spawn(async move { login.connect().await.err() });
+    until_shown(&mut pooler.console().await, "clients", "user", &["alice"]).await;
+    pooler.signal(Signal::TERM);
+    assert_eq!(login.await.unwrap().unwrap().code, "57P01");
+    assert!(pooler.exited().await.success());
+}
+
+#[tokio::test]
 async fn the_deadline_ends_a_drain_and_the_query_that_held_it_up() {
     let db = Database::new().await;
     let mut pooler = Setup::new(&db).top("shutdown_timeout = \"200ms\"").start().await;
