@@ -12,6 +12,7 @@ use super::exchange::{Link, Progress, Stage, Tenure, Unnamed};
 use super::ledger::{Fate, Note, Reply};
 use super::own::{GUARD, Own};
 use super::profile::{Context, Profile, lookup};
+use crate::seal;
 use crate::statement::{Class, Scope};
 use crate::wire::{Status, to_server};
 
@@ -85,6 +86,11 @@ impl Link<'_> {
                 lookup(&profile.settings, "application_name").filter(|name| name.is_ascii()).unwrap_or("");
             self.guard(&profile, application);
         } else {
+            if self.changes_tenant(&profile.context.id) {
+                for own in [Own::CloseAll, Own::DiscardTemp, Own::DiscardSequences] {
+                    self.step(own, Fate::Handover);
+                }
+            }
             self.set("role", "none", Scope::Session, Portal::Unnamed, Fate::Handover);
             self.set_context(Scope::Session, Portal::Unnamed, Fate::Handover);
         }
@@ -96,6 +102,13 @@ impl Link<'_> {
         self.step(Own::Commit, Fate::Handover);
         self.server.applied = Some(profile);
         self.server.exchange.in_context = true;
+    }
+
+    /// Whether a server that the client has kept ran for a tenant other than this one.
+    pub(super) fn changes_tenant(&self, id: &str) -> bool {
+        self.server.exchange.tenure == Tenure::Kept
+            && !id.is_empty()
+            && self.session.last_tenant().is_some_and(|last| last != id)
     }
 
     fn guard(&mut self, profile: &Profile, application: &str) {
@@ -150,28 +163,38 @@ impl Link<'_> {
         let exchange = &self.server.exchange;
         let alone = !exchange.in_block && exchange.stage != Stage::Running;
         match (class, portal) {
-            (Class::Begin(_) | Class::SetLocal | Class::End(_) | Class::Control, _) => return false,
+            (Class::End(_), _) => return false,
             _ if self.session.status == Status::Failed => return false,
             (Class::Plain, Some(portal)) => send(self, Scope::Transaction, portal),
             (Class::Plain | Class::Copy | Class::Utility, _) if exchange.in_block => {
                 send(self, Scope::Transaction, portal.unwrap_or(Portal::Unnamed));
             }
-            // VACUUM allows nothing before it in its transaction, and PostgreSQL 18 would not commit a Query.
+            // VACUUM and SET TRANSACTION allow nothing before them in their transaction, a block may outlast
+            // a local value, and PostgreSQL 18 would not commit a Query.
             _ if alone => self.in_own_block(|link| send(link, Scope::Session, Portal::Unnamed)),
             _ => return false,
         }
         true
     }
 
+    /// Goes ahead of a BEGIN that was held back. Parsing takes a snapshot, after which its modes could not be set.
+    pub(super) fn prepare_for_block(&mut self, has_modes: bool) {
+        if !self.server.exchange.in_context {
+            self.enter_context(Class::Control, None);
+        } else if has_modes {
+            self.in_own_block(|_| {});
+        }
+    }
+
     /// Commits whatever was parsed so far, together with what `send` adds.
-    pub(super) fn in_own_block(&mut self, send: impl FnOnce(&mut Self)) {
+    fn in_own_block(&mut self, send: impl FnOnce(&mut Self)) {
         self.server.exchange.opened_block = true;
         self.step(Own::Begin, Fate::Context);
         send(self);
         self.step(Own::Commit, Fate::Context);
     }
 
-    /// Sets the context for the transaction, once, ahead of the first statement that can read rows. `portal`
+    /// Sets the context for the transaction, once, ahead of its first statement. `portal`
     /// is given for a Bind, and absent for a Query or FunctionCall.
     pub(super) fn enter_context(&mut self, class: Class, portal: Option<Portal>) {
         if !self.server.exchange.in_context && self.session.binding != Binding::Free {
@@ -187,17 +210,23 @@ impl Link<'_> {
             settings: self.session.settings.clone(),
             names_tenant: false,
         };
-        self.adopt(profile.clone(), seal);
-        self.server.exchange.progress = Progress::Open;
-        if self.session.status == Status::Failed {
+        self.adopt(profile, seal);
+        (self.server.exchange.progress, self.server.exchange.retargeted) = (Progress::Open, true);
+    }
+
+    /// Sends the seal and the tenant's settings with a late choice, since no handover has.
+    pub(super) fn back_late_choice(&mut self) {
+        let Some(profile) = self.server.profile.clone().filter(|_| self.session.status != Status::Failed)
+        else {
             return;
+        };
+        if !self.server.seal.is_empty() {
+            self.set(seal::SETTING, &self.server.seal.clone(), Scope::Session, Portal::Own, Fate::Swallow);
         }
-        self.set_context(Scope::Transaction, Portal::Own, Fate::Swallow);
         for (name, value) in
-            context.settings.iter().filter(|setting| lookup(&profile.settings, &setting.0).is_none())
+            profile.context.settings.iter().filter(|setting| lookup(&profile.settings, &setting.0).is_none())
         {
-            self.set(name, value, Scope::Transaction, Portal::Own, Fate::Swallow);
+            self.set(name, value, Scope::Session, Portal::Own, Fate::Swallow);
         }
-        self.server.exchange.in_context = true;
     }
 }

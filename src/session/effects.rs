@@ -9,8 +9,11 @@ use super::own::Own;
 use super::profile::{layered, lookup};
 use super::{Binding, Session};
 use crate::seal;
-use crate::statement::{Class, Effect, LIMITS_SETTING, Located, Operand, Scan, Scope, Verb};
+use crate::statement::{Class, Effect, LIMITS_SETTING, Located, MAX_EFFECTS, Operand, Scan, Scope, Verb};
 use crate::wire::{Refusal, Setting, SqlState, read};
+
+/// Each may grow into a block that puts back all startup settings.
+const MAX_RESETS: usize = 256;
 
 /// The parameters of a Bind, or none for a Query.
 #[derive(Clone, Copy, Default)]
@@ -58,6 +61,10 @@ fn denied(message: impl Into<String>) -> Refusal {
     Refusal::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
 }
 
+fn too_many(limit: usize, what: &str) -> Refusal {
+    Refusal::new(SqlState::PROGRAM_LIMIT_EXCEEDED, format!("one query may have at most {limit} {what}"))
+}
+
 impl Session {
     pub(super) fn is_tenant_setting(&self, name: &[u8]) -> bool {
         name.eq_ignore_ascii_case(self.rules.tenant_setting.as_bytes())
@@ -78,7 +85,7 @@ impl Link<'_> {
     /// Judges a text before it is sent. What it notes only makes the pooler ask more, so it does no harm if
     /// the statement never runs.
     pub(super) fn vet<'a>(&mut self, scan: &'a Scan, arguments: Arguments<'_>) -> Verdict<'a> {
-        let mut chosen = self.server.exchange.has_tenant;
+        let (mut chosen, mut resets) = (self.server.exchange.has_tenant, 0);
         for located in &scan.effects {
             let probe = &mut self.server.exchange.probe;
             let objection = match &located.effect {
@@ -98,7 +105,11 @@ impl Link<'_> {
                     Some(name) => probe.touch(&String::from_utf8_lossy(&name).to_ascii_lowercase(), *scope),
                     None => probe.suspect_everything(),
                 },
+                Effect::Reset { .. } if resets == MAX_RESETS => {
+                    Some(too_many(MAX_RESETS, "RESET statements"))
+                }
                 Effect::Reset { name, scope, .. } => {
+                    resets += 1;
                     let resets_tenant =
                         name.as_ref().is_none_or(|name| self.session.is_tenant_setting(name.as_bytes()));
                     probe.reset(
@@ -117,10 +128,11 @@ impl Link<'_> {
                         Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, message)
                     })
                 }
-                // Freeing a hold matters only to a client that has one, and `holds` is set for those in between.
-                Effect::MayHold => {
-                    probe.suspect_holds(self.session.pin.is_some() || scan.class == Class::Plain)
-                }
+                Effect::MayHold => probe.suspect_holds(true),
+                Effect::MayFree => probe.suspect_holds(self.session.pin.is_some()),
+                // What SQL's PREPARE made was not scanned as it now runs.
+                Effect::Names(Verb::Execute, _) if self.session.pin.is_some() => probe.suspect_settings(),
+                Effect::TooMany => Some(too_many(MAX_EFFECTS, "settings and statement names")),
                 Effect::Opaque => probe.suspect_everything(),
                 Effect::Names(..)
                 | Effect::DropsStatements
@@ -160,10 +172,11 @@ impl Link<'_> {
             // A server that is some tenant's goes to another only by way of a reset.
             let is_taken =
                 self.server.has_run() && self.context().is_some_and(|context| !context.id.is_empty());
-            if *chosen || is_taken {
+            let id = String::from_utf8_lossy(id);
+            if *chosen || is_taken || self.server.has_run() && self.changes_tenant(&id) {
                 return Err(denied("a transaction has one tenant, and this one has chosen already"));
             }
-            return Ok(Some(String::from_utf8_lossy(id).into()));
+            return Ok(Some(id.into()));
         }
         *chosen |= !id.is_empty();
         if scope == Scope::Session {
@@ -175,6 +188,13 @@ impl Link<'_> {
     /// Sends what a vetted text needs ahead of it. `portal` is given for a Bind.
     pub(super) fn provide(&mut self, scan: &Scan, portal: Option<Portal>) {
         self.enter_context(scan.class, portal);
+        let sets_tenant = |located: &Located| match &located.effect {
+            Effect::Set { name: Operand::Constant(name), .. } => self.session.is_tenant_setting(name),
+            effect => matches!(effect, Effect::Set { .. }),
+        };
+        if self.server.exchange.retargeted && scan.effects.iter().any(sets_tenant) {
+            self.back_late_choice();
+        }
         let exchange = &mut self.server.exchange;
         // The client's own choice stands from here on.
         exchange.in_context |= exchange.has_tenant;

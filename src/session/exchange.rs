@@ -1,6 +1,6 @@
 //! What the pooler knows of a server connection, and the link that joins one to a client for a transaction.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Weak};
 
 use super::cache::Cache;
@@ -125,6 +125,10 @@ pub(super) struct Exchange {
     pub(super) called_function: bool,
     /// The transaction has named its tenant, or has read as one.
     pub(super) has_tenant: bool,
+    /// It chose its tenant after it had begun.
+    pub(super) retargeted: bool,
+    /// Bytes of input that were taken while the exchange was pristine.
+    pub(super) replayable: usize,
     /// A batch has ended its transaction, so what follows is planned afresh.
     pub(super) at_boundary: bool,
     /// The server skipped a Query because a message of the pooler's failed, and waits for a Sync.
@@ -141,7 +145,7 @@ pub(super) struct Exchange {
     pub(super) cancel_reason: Option<Box<Refusal>>,
     pub(super) parameter_types: Box<[u8]>,
     /// The client's statement names that the server has for the moment.
-    pub(super) lent: Vec<Box<[u8]>>,
+    pub(super) lent: BTreeSet<Box<[u8]>>,
     /// The names in the DEALLOCATE statements that are on their way.
     pub(super) deallocating: VecDeque<Box<[u8]>>,
     /// The parameters as the client knew them before, until they have been compared.

@@ -9,7 +9,7 @@ use super::prepared::{Home, Statement, text_of};
 use super::profile::lookup;
 use super::request::{self, Bind, Frame, Request, STREAM_HEAD, Target};
 use super::{Binding, End, Host, Session};
-use crate::statement::{self, Access, Class, Effect, Ending, LIMITS_SETTING, Operand, Scan};
+use crate::statement::{self, Access, Class, Effect, Ending, LIMITS_SETTING, Opening, Operand, Scan};
 use crate::wire::{self, Refusal, Severity, SqlState, Status, to_client};
 
 /// How many statements are held back before the transaction takes a server anyway, and how long each may be.
@@ -171,13 +171,21 @@ impl Session {
     fn hold(&mut self, frame: &Frame<'_>, following: &[u8], out: &mut BytesMut) -> Local {
         match frame.request {
             Request::Query(text) if text.len() <= MAX_HELD_TEXT => {
-                if !self.can_hold(&statement::scan(text, self.backslash()), text.len()) {
+                let scan = statement::scan(text, self.backslash());
+                if scan.opening == Opening::Nothing && self.status != Status::Idle {
+                    to_client::bare(out, b'I');
+                } else if self.can_hold(&scan, text.len()) {
+                    self.run_held(
+                        Statement::new(&[text, &[0, 0, 0]].concat(), Home::Cache, self.backslash()),
+                        out,
+                    );
+                } else {
+                    // A failed transaction in which nothing ran may as well be ended on a server.
+                    if self.status == Status::Failed && scan.opening == Opening::End {
+                        self.status = Status::InBlock;
+                    }
                     return Local::NeedsServer;
                 }
-                self.run_held(
-                    Statement::new(&[text, &[0, 0, 0]].concat(), Home::Cache, self.backslash()),
-                    out,
-                );
                 self.unnamed = None;
                 to_client::ready(out, self.status);
             }

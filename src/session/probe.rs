@@ -81,6 +81,11 @@ impl Probe {
         None
     }
 
+    pub(super) fn suspect_settings(&mut self) -> Option<Refusal> {
+        self.all = true;
+        None
+    }
+
     pub(super) fn suspect_everything(&mut self) -> Option<Refusal> {
         (self.all, self.opaque, self.holds) = (true, true, true);
         None
@@ -88,10 +93,6 @@ impl Probe {
 }
 
 impl Probe {
-    pub(super) fn suspect_settings(&mut self) {
-        self.all = true;
-    }
-
     pub(super) fn touch_tenant(&mut self, cleared: bool) {
         self.tenant =
             self.tenant.max(Some(if cleared { TenantChange::Cleared } else { TenantChange::Chosen }));

@@ -1,7 +1,7 @@
 //! Matches the server's messages to the ledger, and passes on those that are the client's.
 
 use super::End;
-use super::exchange::{Intake, Link, Progress, Remainder, Stage, Unnamed};
+use super::exchange::{Intake, Link, Progress, Remainder, Stage, Tenure, Unnamed};
 use super::ledger::{Entry, Fate, Note, Reply};
 use super::prepared::Names;
 use crate::wire::read::{self, Reader};
@@ -109,7 +109,11 @@ impl Link<'_> {
                 self.server.reported.set(name, value);
             }
             // Until a handover is complete, these are meant for whoever had the server before.
-            b'A' if fate != Fate::Handover && !self.server.exchange.stale => self.pass(message),
+            b'A' if self.server.exchange.tenure == Tenure::Kept
+                || fate != Fate::Handover && !self.server.exchange.stale =>
+            {
+                self.pass(message)
+            }
             b'N' if self.is_clients_notice() => self.pass_report(message),
             b'A' | b'N' => {}
             b'Z' => return self.ready(message),

@@ -19,6 +19,8 @@ use crate::wire::{self, Header, Malformed, Refusal, SqlState, Status, to_server}
 const MAX_OWED: usize = 4096;
 /// How much input is kept for a second attempt.
 const MAX_REPLAY: usize = 256 * 1024;
+/// How much may wait to be written before no more input is taken: a short Bind can bring a long Parse.
+const MAX_UNSENT: usize = 256 * 1024;
 /// How many portals of utility statements may be bound and not yet executed.
 const MAX_WATCHED_PORTALS: usize = 256;
 /// How much of a statement the slow-query log shows.
@@ -42,22 +44,29 @@ impl Link<'_> {
             self.out.to_server.extend_from_slice(&input[used..used + count]);
             (exchange.upstream, used) = (exchange.upstream - count, used + count);
             self.advance();
-            if self.server.exchange.progress != Progress::Open || !self.server.takes_input() {
+            let is_open = self.server.exchange.progress == Progress::Open && self.server.takes_input();
+            if !is_open || self.out.to_server.len() > MAX_UNSENT {
                 return Ok(used);
             }
             let Some(frame) = request::next(&input[used..], self.session.rules.max_query_size)? else {
                 return Ok(used);
             };
-            let (end, owed) = (used + frame.bytes.len(), self.server.ledger.len());
+            let end = used + frame.bytes.len();
             if self.take(&frame, &input[end..])? == Taken::Yes {
                 used = end;
-                self.server.exchange.pristine &= frame.missing == 0;
-                let too_much = self.server.ledger.len() > MAX_OWED.max(owed)
-                    || self.server.may_retry() && used > MAX_REPLAY;
-                if too_much && self.server.exchange.intake == Intake::Open && frame.missing == 0 {
-                    self.barrier();
-                }
+                self.keep_within_bounds(&frame);
             }
+        }
+    }
+
+    fn keep_within_bounds(&mut self, taken: &Frame<'_>) {
+        let (exchange, owed) = (&mut self.server.exchange, self.server.ledger.len());
+        exchange.replayable += taken.bytes.len();
+        let keeps_too_much = exchange.pristine && exchange.replayable > MAX_REPLAY;
+        exchange.pristine &= taken.missing == 0 && !(keeps_too_much && owed == 0);
+        let is_too_much = owed > MAX_OWED || keeps_too_much && owed > 0;
+        if is_too_much && exchange.intake == Intake::Open && taken.missing == 0 {
+            self.barrier();
         }
     }
 
@@ -171,11 +180,8 @@ impl Link<'_> {
 
     /// Opens the transaction that was held back, if any, and then sends what the next statement needs.
     fn start_running(&mut self, provide: impl FnOnce(&mut Self)) {
-        if self.server.exchange.stage != Stage::Running {
-            // Parsing takes a snapshot, after which the modes could not be set.
-            if self.session.held.iter().any(|held| held.scan.modes.is_some()) {
-                self.in_own_block(|_| {});
-            }
+        if !self.server.has_run() && !self.session.held.is_empty() {
+            self.prepare_for_block(self.session.held.iter().any(|held| held.scan.modes.is_some()));
             for index in 0..self.session.held.len() {
                 let statement = self.session.held[index].clone();
                 let name = self.cached_name(&statement);

@@ -48,7 +48,7 @@ impl Link<'_> {
         (exchange.pristine, exchange.at_boundary, exchange.opened_block) = (false, false, false);
         (exchange.in_block, exchange.cancel_reason) = (status != Status::Idle, None);
         exchange.deallocating.clear();
-        self.server.cache.strays.append(&mut exchange.lent);
+        self.server.cache.strays.extend(std::mem::take(&mut exchange.lent));
         self.session.distrusts_cache = false;
         if entry.reply == Reply::Script && !std::mem::take(&mut exchange.called_function) {
             (self.session.unnamed, self.server.unnamed) = (None, Unnamed::Unknown);

@@ -172,6 +172,7 @@ impl Link<'_> {
         let note = if name.is_empty() {
             Note::Unnamed(self.session.unnamed.take())
         } else if let Some((name, statement)) = self.session.names.remove(name) {
+            self.server.cache.strays.extend(self.server.exchange.lent.take(&name));
             Note::Closed(name, statement)
         } else if name.starts_with(PREFIX) {
             Note::None
@@ -190,7 +191,7 @@ impl Link<'_> {
             self.server.exchange.deallocating.push_back(name.into());
         }
         let Some(statement) = self.session.names.get(name).cloned() else { return };
-        if name.starts_with(PREFIX) {
+        if name.starts_with(PREFIX) || self.server.exchange.lent.contains(name) {
             return;
         }
         to_server::about(&mut self.out.to_server, b'C', b'S', name);
@@ -201,9 +202,7 @@ impl Link<'_> {
             to_server::parse(&mut self.out.to_server, name, EMPTY);
             self.expect(Reply::Ack, Fate::Swallow, Note::None);
         }
-        if !self.server.exchange.lent.iter().any(|lent| **lent == *name) {
-            self.server.exchange.lent.push(name.into());
-        }
+        self.server.exchange.lent.insert(name.into());
     }
 
     /// A DEALLOCATE of one statement has succeeded.
@@ -211,6 +210,6 @@ impl Link<'_> {
         let Some(name) = self.server.exchange.deallocating.pop_front() else { return };
         self.server.condemned |= name.starts_with(PREFIX);
         self.session.names.remove(&name);
-        self.server.exchange.lent.retain(|lent| *lent != name);
+        self.server.exchange.lent.remove(&name);
     }
 }

@@ -18,13 +18,26 @@ pub(crate) use scanner::scan;
 /// The setting through which a tenant reads its own limits.
 pub(crate) const LIMITS_SETTING: &str = "landlord.limits";
 
+/// How many effects are noted for one text.
+pub(crate) const MAX_EFFECTS: usize = 20_000;
+
 /// What the scanner found in the text of one Query or Parse.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Scan {
     pub(crate) class: Class,
+    pub(crate) opening: Opening,
     /// What a leading BEGIN or SET TRANSACTION asks for, if anything.
     pub(crate) modes: Option<Modes>,
     pub(crate) effects: Vec<Located>,
+}
+
+/// What the first statement of a text is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Opening {
+    Nothing,
+    /// COMMIT or ROLLBACK, chained or not.
+    End,
+    Other,
 }
 
 /// How a text relates to transactions.
@@ -74,7 +87,7 @@ pub(crate) struct Located {
     pub(crate) span: Range<usize>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
     /// SET or `set_config`.
     Set {
@@ -90,8 +103,10 @@ pub(crate) enum Effect {
     },
     /// Leaves state that cannot move to another server.
     Holds(Hold),
-    /// May create or free such state.
+    /// May create such state.
     MayHold,
+    /// May free such state.
+    MayFree,
     /// May change any setting, too.
     Opaque,
     /// Names a prepared statement in SQL.
@@ -101,6 +116,8 @@ pub(crate) enum Effect {
     ReadsLimits,
     /// `lastval` or `currval`.
     ReadsSequences,
+    /// There are more than [`MAX_EFFECTS`], and the rest were not read.
+    TooMany,
 }
 
 /// An argument, as far as the text gives it.

@@ -1,16 +1,20 @@
 //! Walks a text statement by statement, and classifies each by its opening words.
 
 use super::lexer::{Backslash, Lexer, Token};
-use super::{Access, Class, Effect, Ending, Hold, LIMITS_SETTING, Located, Modes, Scan, Verb, settings};
+use super::{
+    Access, Class, Effect, Ending, Hold, LIMITS_SETTING, Located, MAX_EFFECTS, Modes, Opening, Scan, Verb,
+    settings,
+};
 
 /// PostgreSQL cuts identifiers to this many bytes.
 const NAME_LENGTH: usize = 63;
 
 /// Scans the text of a Query or Parse.
 pub(crate) fn scan(text: &[u8], backslash: Backslash) -> Scan {
-    let mut scan = Scan { class: Class::Control, modes: None, effects: Vec::new() };
+    let mut scan =
+        Scan { class: Class::Control, opening: Opening::Nothing, modes: None, effects: Vec::new() };
     let mut lexer = Lexer::new(text, backslash);
-    let mut index = 0;
+    let (mut index, mut marks) = (0, Vec::new());
     while let Some(first) = lexer.next() {
         if first == Token::Symbol(b';') {
             continue;
@@ -21,14 +25,18 @@ pub(crate) fn scan(text: &[u8], backslash: Backslash) -> Scan {
         let end = found.body(first, class, &mut lexer);
         if index == 0 {
             (scan.class, scan.modes) = (class, found.modes);
+            scan.opening = if found.ends { Opening::End } else { Opening::Other };
         } else if (scan.class, class) != (Class::Plain, Class::Plain) {
             scan.class = Class::Mixed;
         }
-        scan.effects.extend(found.effects.into_iter().map(|effect| Located {
-            effect,
-            index,
-            span: start..end,
-        }));
+        found.marks.retain(|mark| !marks.contains(mark));
+        marks.extend_from_slice(&found.marks);
+        let locate = |effect| Located { effect, index, span: start..end };
+        scan.effects.extend(found.marks.into_iter().chain(found.effects).map(locate));
+        if scan.effects.len() > MAX_EFFECTS {
+            scan.effects.push(locate(Effect::TooMany));
+            break;
+        }
         index += 1;
     }
     scan
@@ -38,6 +46,9 @@ pub(crate) fn scan(text: &[u8], backslash: Backslash) -> Scan {
 #[derive(Default)]
 struct Found {
     modes: Option<Modes>,
+    ends: bool,
+    /// Effects that mean the same however often a text has them.
+    marks: Vec<Effect>,
     effects: Vec<Effect>,
 }
 
@@ -52,10 +63,21 @@ fn folded<'a>(token: Token<'_>, space: &'a mut [u8; 32]) -> &'a [u8] {
 
 impl Found {
     fn with(&mut self, effect: Effect, class: Class) -> Class {
-        if self.effects.last() != Some(&effect) {
-            self.effects.push(effect);
+        match effect {
+            Effect::Set { .. } | Effect::Reset { .. } | Effect::Names(..)
+                if self.effects.len() > MAX_EFFECTS => {}
+            Effect::Set { .. } | Effect::Reset { .. } | Effect::Names(..) => self.effects.push(effect),
+            _ if self.marks.contains(&effect) => {}
+            _ => self.marks.push(effect),
         }
         class
+    }
+
+    fn ending(&mut self, mut rest: Lexer<'_>, ending: Ending) -> Class {
+        let _ = rest.eat(&["work"]) || rest.eat(&["transaction"]);
+        let chains = !rest.eat(&["and", "no", "chain"]) && rest.eat(&["and", "chain"]);
+        self.ends = rest.at_statement_end();
+        if self.ends && !chains { Class::End(ending) } else { Class::Control }
     }
 
     fn opening(&mut self, first: Token<'_>, mut rest: Lexer<'_>) -> Class {
@@ -69,8 +91,8 @@ impl Found {
                 self.modes(rest, Class::Begin("BEGIN"))
             }
             b"start" if rest.eat(&["transaction"]) => self.modes(rest, Class::Begin("START TRANSACTION")),
-            b"commit" | b"end" => ending(rest, Ending::Commit),
-            b"rollback" | b"abort" => ending(rest, Ending::Rollback),
+            b"commit" | b"end" => self.ending(rest, Ending::Commit),
+            b"rollback" | b"abort" => self.ending(rest, Ending::Rollback),
             b"set" if rest.eat(&["transaction"]) => self.modes(rest, Class::SetLocal),
             b"set" => settings::set(rest, &mut self.effects),
             b"reset" => self.with(settings::reset(rest), Class::Control),
@@ -79,9 +101,9 @@ impl Found {
             }
             b"show" | b"savepoint" | b"release" | b"lock" | b"notify" | b"checkpoint" => Class::Control,
             b"listen" => self.with(Effect::Holds(Hold::Listen), Class::Control),
-            b"unlisten" | b"close" => self.with(Effect::MayHold, Class::Control),
+            b"unlisten" | b"close" => self.with(Effect::MayFree, Class::Control),
             b"discard" if rest.eat(&["all"]) => self.with(Effect::DropsStatements, Class::Utility),
-            b"discard" | b"drop" => self.with(Effect::MayHold, Class::Utility),
+            b"discard" | b"drop" => self.with(Effect::MayFree, Class::Utility),
             b"do" | b"call" => self.with(Effect::Opaque, Class::Utility),
             b"copy" => Class::Copy,
             b"prepare" => self.prepare(rest),
@@ -122,7 +144,7 @@ impl Found {
         if ahead.eat(&["transaction"]) && ahead.next().is_some_and(|token| token.constant().is_some()) {
             return Class::Control;
         }
-        self.effects.push(Effect::Holds(Hold::Prepared));
+        self.marks.push(Effect::Holds(Hold::Prepared));
         self.names(Verb::Prepare, rest)
     }
 
@@ -131,7 +153,7 @@ impl Found {
         if ahead.eat(&["prepare"]) && !ahead.at_statement_end() {
             rest = ahead;
         }
-        self.effects.push(Effect::MayHold);
+        self.marks.push(Effect::MayFree);
         if rest.eat(&["all"]) {
             self.with(Effect::DropsStatements, Class::Utility)
         } else {
@@ -142,7 +164,7 @@ impl Found {
     fn names(&mut self, verb: Verb, mut rest: Lexer<'_>) -> Class {
         if let Some(mut name) = rest.next().and_then(Token::identifier) {
             name.truncate(NAME_LENGTH);
-            self.effects.push(Effect::Names(verb, name));
+            self.with(Effect::Names(verb, name), Class::Utility);
         }
         Class::Utility
     }
@@ -194,9 +216,11 @@ impl Found {
             | b"pg_try_advisory_lock_shared" => {
                 Some(if runs { Effect::Holds(Hold::AdvisoryLock) } else { Effect::MayHold })
             }
-            b"pg_advisory_unlock" | b"pg_advisory_unlock_shared" | b"pg_advisory_unlock_all" | b"pg_temp" => {
-                Some(Effect::MayHold)
+            b"pg_advisory_unlock" | b"pg_advisory_unlock_shared" | b"pg_advisory_unlock_all" => {
+                Some(Effect::MayFree)
             }
+            b"pg_temp" => Some(Effect::MayHold),
+            b"pg_settings" if first.is("update") => Some(Effect::Opaque),
             b"temp" | b"temporary"
                 if ["create", "local", "global", "replace"].iter().any(|word| previous.is(word)) =>
             {
@@ -205,7 +229,7 @@ impl Found {
             // `INSERT INTO temp` names an ordinary table, so the server has the last word.
             b"temp" | b"temporary" if previous.is("into") => Some(Effect::MayHold),
             b"drop" if previous.is("commit") => {
-                self.effects.retain(|effect| *effect != Effect::Holds(Hold::TempTable));
+                self.marks.retain(|effect| *effect != Effect::Holds(Hold::TempTable));
                 None
             }
             b"lastval" | b"currval" if runs => Some(Effect::ReadsSequences),
@@ -220,10 +244,4 @@ impl Found {
             self.with(effect, class);
         }
     }
-}
-
-fn ending(mut rest: Lexer<'_>, ending: Ending) -> Class {
-    let _ = rest.eat(&["work"]) || rest.eat(&["transaction"]);
-    rest.eat(&["and", "no", "chain"]);
-    if rest.at_statement_end() { Class::End(ending) } else { Class::Control }
 }

@@ -80,9 +80,16 @@ fn state_that_cannot_move_is_noticed() {
     );
     assert_eq!(
         effects("DEALLOCATE PREPARE \"S_1\""),
-        [Effect::MayHold, Effect::Names(Verb::Deallocate, "S_1".into())]
+        [Effect::MayFree, Effect::Names(Verb::Deallocate, "S_1".into())]
     );
     assert_eq!(effects("alter role app set app.tenant_id = 2"), []);
+}
+
+#[test]
+fn a_long_text_yields_a_bounded_number_of_effects() {
+    assert_eq!(effects(&"do;drop;".repeat(30_000)), [Effect::Opaque, Effect::MayFree]);
+    let found = effects(&"set a = 1;".repeat(30_000));
+    assert_eq!((found.len(), found.last()), (MAX_EFFECTS + 2, Some(&Effect::TooMany)));
 }
 
 #[test]

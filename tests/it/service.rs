@@ -170,3 +170,41 @@ async fn a_pinned_session_changes_tenant_unless_it_could_carry_rows_across() {
     web.rows("drop table copy").await;
     assert_eq!(web.value(&as_tenant(1, "select pg_advisory_unlock(1)")).await, "t");
 }
+
+#[tokio::test]
+async fn what_a_function_left_on_a_pinned_server_is_cleared_for_the_next_tenant() {
+    let pooler = sealed().await;
+    let mut web = pooler.wire("web").await;
+    web.rows("listen news").await;
+    let shadow = "select conceal(reverse('create temp table orders as table public.orders'))";
+    web.rows(&format!("begin; set local app.tenant_id = 1; {shadow}; commit")).await;
+    assert_eq!(web.value(&format!("begin; set local app.tenant_id = 2; {COUNT}; commit")).await, "20");
+}
+
+#[tokio::test]
+async fn a_cleared_tenant_stays_cleared_and_a_late_choice_can_be_made_again() {
+    let pooler = sealed().await;
+    let mut web = pooler.wire("web").await;
+    for statement in ["set app.tenant_id = 1", COUNT, "begin", "reset app.tenant_id"] {
+        web.rows(statement).await;
+    }
+    assert_eq!(web.value("select current_setting('app.tenant_id'); commit").await, "");
+    let choose = "set local app.tenant_id = 2";
+    for statement in ["begin", "savepoint a", choose, "rollback to a", choose] {
+        web.rows(statement).await;
+    }
+    assert_eq!(web.value(COUNT).await, "20");
+}
+
+#[tokio::test]
+async fn a_pools_reset_query_ends_a_transaction_that_was_refused() {
+    let pooler = sealed().await;
+    let mut web = pooler.wire("web").await;
+    web.rows("begin").await;
+    assert_eq!(web.error("set local app.tenant_id = 3").await.code, "42501");
+    assert_eq!(web.query("").await.tags(), "IZ");
+    assert_eq!(
+        (web.query("ROLLBACK; CLOSE ALL; RESET ALL").await.tags().as_str(), web.status),
+        ("CCCZ", 'I')
+    );
+}

@@ -68,6 +68,12 @@ async fn each_transaction_starts_with_its_tenant_whatever_the_last_one_did() {
         assert_eq!(alice.value(COUNT).await, "10");
         alice.rows(&concealed(leftover)).await;
         assert_eq!(alice.exchange(&[unnamed(COUNT, &[]), sync()]).await.rows(), [["10"]]);
+        for statement in
+            [&concealed(leftover), "begin", "savepoint a", COUNT, "rollback to a", "commit and chain"]
+        {
+            alice.rows(statement).await;
+        }
+        assert_eq!(alice.value(&format!("set local work_mem = '5MB'; {COUNT}; commit")).await, "10");
     }
 }
 
@@ -117,6 +123,7 @@ async fn state_that_cannot_move_pins_until_it_is_gone() {
     let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
     for (take, reason, free) in [
         ("create temp table t (n int)", "temporary table", "drop table t"),
+        ("create table pg_temp.t (n int)", "temporary table", "discard temp"),
         ("declare c cursor with hold for select 1", "held cursor", "close c"),
         ("select pg_advisory_lock(7)", "advisory lock", "select pg_advisory_unlock(7)"),
         ("prepare p as select 1", "SQL PREPARE", "deallocate p"),
