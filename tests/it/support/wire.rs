@@ -67,7 +67,9 @@ impl Startup {
         let mut scram = ScramSha256::new(self.password.as_bytes(), ChannelBinding::unsupported());
         wire.send_bytes(&self.packet()).await;
         loop {
-            let reply = wire.read().await;
+            let closed =
+                || ServerError { code: "08006".into(), message: "closed".into(), ..Default::default() };
+            let reply = within("a reply", wire.next()).await.ok_or_else(closed)?;
             match (reply.tag, &reply.body[..]) {
                 ('E', _) => return Err(reply.error()),
                 ('Z', _) => return Ok(wire),
