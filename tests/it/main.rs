@@ -22,6 +22,7 @@ mod models;
 mod operations;
 mod packaging;
 mod placement;
+mod pressure;
 mod seal;
 mod service;
 mod sessions;
