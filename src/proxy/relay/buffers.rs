@@ -10,8 +10,11 @@ use crate::session::Outbox;
 pub(super) const HIGH_WATER: usize = 128 * 1024;
 /// A buffer that grew past this is freed instead of being used again.
 const MAX_KEPT_CAPACITY: usize = 4 * HIGH_WATER;
-/// How many sets of buffers a thread keeps.
-const MAX_SPARES: usize = 256;
+/// How many sets of buffers a thread keeps. Sets drift between threads, so in time each thread has this many.
+const MAX_SPARES: usize = 64;
+/// Only this many of them may have a buffer that grew past `SMALL_CAPACITY`.
+const MAX_LARGE_SPARES: usize = 4;
+const SMALL_CAPACITY: usize = 16 * 1024;
 
 #[derive(Default)]
 pub(super) struct Buffers {
@@ -43,12 +46,13 @@ impl Loan {
     pub(super) fn give_back_if_empty(&mut self) {
         let is_empty = |buffers: &mut Box<Buffers>| buffers.each().iter().all(|buffer| buffer.is_empty());
         let Some(mut buffers) = self.0.take_if(is_empty) else { return };
-        for buffer in buffers.each() {
-            if buffer.try_reclaim(MAX_KEPT_CAPACITY) {
-                *buffer = BytesMut::new();
-            }
-        }
         SPARES.with_borrow_mut(|spares| {
+            let limit = if spares.len() < MAX_LARGE_SPARES { MAX_KEPT_CAPACITY } else { SMALL_CAPACITY };
+            for buffer in buffers.each() {
+                if buffer.try_reclaim(limit) {
+                    *buffer = BytesMut::new();
+                }
+            }
             if spares.len() < MAX_SPARES {
                 spares.push(buffers);
             }
