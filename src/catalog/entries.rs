@@ -48,9 +48,17 @@ impl Entries {
         if changed.is_empty() {
             return None;
         }
-        // Tenants hold their tier's limits, so all are made anew when a tier changes.
-        if changed.keys().chain(self.rejected.keys()).any(|(kind, _)| *kind == Kind::Tier) {
+        let tiers = changed.keys().take_while(|(kind, _)| *kind == Kind::Tier);
+        let tiers: BTreeSet<Box<str>> = tiers.map(|(_, name)| name.clone()).collect();
+        // A directory cannot forget a tier.
+        if tiers.iter().any(|name| !self.rows[Kind::Tier as usize].contains_key(name)) {
             return Some(self.rebuild_with(changed, config));
+        }
+        // Tenants hold their tier's limits, so they are made anew with it.
+        if !tiers.is_empty() {
+            for tenant in current.tenants().filter(|tenant| tiers.contains(tenant.tier.name.as_str())) {
+                changed.entry((Kind::Tenant, tenant.name.as_str().into())).or_default();
+            }
         }
         Some(self.judge(changed, config, current.clone()))
     }
@@ -242,7 +250,7 @@ mod tests {
         let mut fixture = Fixture::new();
         fixture.read(Kind::Tenant, &[("z", ONE)]);
         fixture.read(Kind::Tenant, &[("a", ONE), ("z", ONE)]);
-        fixture.read(Kind::Tier, &[("gold", "{}")]);
+        fixture.directory = fixture.entries.rebuild(&fixture.config);
         assert_eq!((fixture.cap("a"), fixture.cap("z")), (None, Some(2)));
         fixture.read(Kind::Tenant, &[("a", ONE)]);
         assert_eq!((fixture.cap("a"), fixture.cap("z")), (Some(2), None));
@@ -265,13 +273,17 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_tier_keeps_its_tenants_working() {
+    fn tenants_follow_their_tier_through_a_bad_version() {
         let mut fixture = Fixture::new();
         fixture.read(Kind::Tenant, &[("a", r#"{"id": 1, "tier": "gold"}"#)]);
         assert_eq!(fixture.cap("a"), None);
         fixture.read(Kind::Tier, &[("gold", r#"{"max_connections": 9}"#)]);
         fixture.read(Kind::Tier, &[("gold", r#"{"max_connections": "many"}"#)]);
         assert_eq!(fixture.cap("a"), Some(9));
+        fixture.read(Kind::Tier, &[("gold", r#"{"max_connections": 4}"#)]);
+        assert_eq!(fixture.cap("a"), Some(4));
+        fixture.read(Kind::Tier, &[]);
+        assert_eq!(fixture.cap("a"), None);
     }
 
     #[test]
