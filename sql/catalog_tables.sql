@@ -1,5 +1,5 @@
 -- Every table that may hold a tenant's rows, with what copying and deleting need to know of it.
--- $1 the tenant column; $2 schemas to leave out.
+-- $1 the tenant column; $2 schemas to leave out; $3 the tenant's own schema, or null.
 WITH policies AS (
     SELECT p.polrelid, p.polname, p.polpermissive, p.polcmd,
            0 = ANY (p.polroles)
@@ -38,6 +38,8 @@ LEFT JOIN LATERAL (
 WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND c.relpersistence <> 't'
   AND n.nspname NOT IN ('pg_catalog', 'information_schema', 'landlord', 'landlord_catalog')
   AND n.nspname <> ALL ($2::text[])
+  -- Also the schemas that other tenants have moved out of.
+  AND (n.nspname = $3::text OR coalesce(obj_description(n.oid, 'pg_namespace'), '') NOT LIKE 'landlord tenant %')
   AND NOT EXISTS (SELECT FROM pg_depend
                   WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
 ORDER BY 2, 3

@@ -25,7 +25,8 @@ const SPENT: &str = "
     WHERE day >= to_date($1, 'YYYY-MM')
       AND ($2::timestamptz IS NULL OR tenant IN (
           SELECT tenant FROM landlord_catalog.usage
-          WHERE day >= to_date($1, 'YYYY-MM') AND day >= $2::date - 2 AND updated_at > $2 - interval '1 minute'))
+          WHERE day >= to_date($1, 'YYYY-MM')
+            AND day >= $2::date - 2 AND updated_at > $2 - interval '1 minute'))
     GROUP BY tenant";
 
 const TIDY: &str = "

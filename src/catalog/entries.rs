@@ -107,17 +107,20 @@ impl Entries {
     fn judge(&mut self, mut changed: Changed, config: &Config, mut directory: Directory) -> Directory {
         let before = std::mem::take(&mut self.rejected);
         changed.extend(before.iter().map(|(key, rejection)| (key.clone(), rejection.earlier.clone())));
+        // Of two that want one id, the one that had it goes first.
+        let mut queue: Vec<_> = changed.into_iter().collect();
+        queue.sort_by_cached_key(|(key, _)| {
+            (key.0, before.contains_key(key), directory.tenant(&key.1).is_none())
+        });
         // All go before any comes back, so that two tenants can swap ids.
-        for (kind, name) in changed.keys().filter(|(kind, name)| !in_file(config, *kind, name)) {
+        for ((kind, name), _) in queue.iter().filter(|((kind, name), _)| !in_file(config, *kind, name)) {
             match kind {
                 Kind::Tier => {}
                 Kind::Tenant => directory.remove_tenant(name),
                 Kind::User => directory.remove_user(name),
             }
         }
-        // Of two that want one id, the one that had it goes first.
-        let mut queue: Vec<_> = changed.into_iter().collect();
-        queue.sort_by_key(|(key, _)| (key.0, before.contains_key(key)));
+
         for ((kind, name), earlier) in queue {
             let Some(json) = self.rows[kind as usize].get(&name) else { continue };
             let Err(reason) = put(&mut directory, config, kind, &name, json) else { continue };
@@ -249,7 +252,7 @@ mod tests {
     fn an_id_stays_with_the_tenant_that_had_it() {
         let mut fixture = Fixture::new();
         fixture.read(Kind::Tenant, &[("z", ONE)]);
-        fixture.read(Kind::Tenant, &[("a", ONE), ("z", ONE)]);
+        fixture.read(Kind::Tenant, &[("a", ONE), ("z", r#"{"id": "1", "tier": "free"}"#)]);
         fixture.directory = fixture.entries.rebuild(&fixture.config);
         assert_eq!((fixture.cap("a"), fixture.cap("z")), (None, Some(2)));
         fixture.read(Kind::Tenant, &[("a", ONE)]);

@@ -99,8 +99,9 @@ impl Ledger {
 /// What all poolers have flushed for a month, by tenant.
 pub(crate) async fn usage_in(client: &Client, month: Month) -> Result<Vec<(String, Totals)>, Error> {
     const MONTH: &str = "
-        SELECT tenant, ARRAY[sum(transactions), sum(statements), least(sum(rows), 9223372036854775807), sum(bytes_in),
-                             sum(bytes_out), sum(errors), sum(refusals), sum(server_us), sum(wait_us)]::int8[]
+        SELECT tenant, ARRAY[sum(transactions), sum(statements), least(sum(rows), 9223372036854775807),
+                             sum(bytes_in), sum(bytes_out), sum(errors), sum(refusals), sum(server_us),
+                             sum(wait_us)]::int8[]
         FROM landlord_catalog.usage, to_date($1, 'YYYY-MM') AS first
         WHERE day >= first AND day < first + interval '1 month'
         GROUP BY tenant";

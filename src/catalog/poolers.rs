@@ -69,7 +69,8 @@ pub(crate) async fn await_poolers(
     patience: Duration,
 ) -> Result<Laggards, Error> {
     const LAGGARDS: &str = "
-        SELECT name, heard_at > now() - make_interval(secs => $3) AND backend_pid IN (SELECT pid FROM pg_stat_activity)
+        SELECT name, heard_at > now() - make_interval(secs => $3)
+                     AND backend_pid IN (SELECT pid FROM pg_stat_activity)
         FROM landlord_catalog.poolers
         WHERE heard_at > now() - interval '1 hour'
           AND (NOT pg_visible_in_snapshot($1::text::xid8, seen) OR $2 = ANY (busy))

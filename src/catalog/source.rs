@@ -72,8 +72,9 @@ impl Kind {
                 "SELECT name, (options || jsonb_strip_nulls(jsonb_build_object(
                      'password', password, 'tenant', tenant,
                      'tenants', CASE WHEN all_tenants THEN '{*}'
-                                     WHEN tenant IS NULL THEN ARRAY(SELECT m.tenant FROM landlord_catalog.memberships m
-                                                                    WHERE m.name = u.name ORDER BY 1) END)))::text
+                                     WHEN tenant IS NULL THEN ARRAY(
+                                         SELECT m.tenant FROM landlord_catalog.memberships m
+                                         WHERE m.name = u.name ORDER BY 1) END)))::text
                  FROM landlord_catalog.users u"
             }
         }

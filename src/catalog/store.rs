@@ -111,7 +111,8 @@ async fn ensure_out_of_reach(
           AND EXISTS (SELECT FROM pg_roles other
                       WHERE pg_has_role(r.oid, other.oid, 'MEMBER')
                         AND (other.rolname = current_user
-                             OR has_schema_privilege(other.oid, to_regnamespace('landlord_catalog')::oid, 'USAGE')))
+                             OR has_schema_privilege(other.oid,
+                                                     to_regnamespace('landlord_catalog')::oid, 'USAGE')))
         LIMIT 1";
     let servers =
         config.databases.values().flat_map(|database| database.stamps.values().chain([&database.home]));

@@ -37,8 +37,8 @@ const CHANGES: &str = "
            ARRAY(SELECT tenant FROM landlord_catalog.operations JOIN landlord_catalog.tenants ON name = tenant
                  WHERE status <> 'active' AND plan->>'step' <> 'clear')
     FROM (SELECT DISTINCT kind, name FROM landlord_catalog.changes
-          WHERE xid >= pg_snapshot_xmin($1::text::pg_snapshot) AND NOT pg_visible_in_snapshot(xid, $1::text::pg_snapshot)
-            AND xid < pg_snapshot_xmax(pg_current_snapshot())
+          WHERE xid >= pg_snapshot_xmin($1::text::pg_snapshot) AND xid < pg_snapshot_xmax(pg_current_snapshot())
+            AND NOT pg_visible_in_snapshot(xid, $1::text::pg_snapshot)
           LIMIT $2) AS changed";
 
 /// Runs for the life of the process.

@@ -26,15 +26,19 @@ impl Cell {
 }
 
 impl Format {
-    /// A reader that has seen enough, such as `head`, is no error.
-    pub(super) fn print(self, columns: &[&str], rows: &[Vec<Cell>]) -> io::Result<()> {
+    fn render(self, columns: &[&str], rows: &[Vec<Cell>]) -> io::Result<Vec<u8>> {
         let mut text = Vec::new();
         match self {
             Self::Table => table(&mut text, columns, rows)?,
             Self::Csv => csv(&mut text, columns, rows)?,
             Self::Json => json(&mut text, columns, rows)?,
         }
-        match io::stdout().write_all(&text) {
+        Ok(text)
+    }
+
+    /// A reader that has seen enough, such as `head`, is no error.
+    pub(super) fn print(self, columns: &[&str], rows: &[Vec<Cell>]) -> io::Result<()> {
+        match io::stdout().write_all(&self.render(columns, rows)?) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             other => other,
         }
@@ -94,14 +98,11 @@ mod tests {
     #[test]
     fn text_stays_text_in_every_format() {
         let rows = [vec![Cell::Text("=1+\"1\"\x1b".into()), Cell::Number("-2.50".into()), Cell::Unknown]];
-        let written = |write: fn(&mut Vec<u8>, &[&str], &[Vec<Cell>]) -> io::Result<()>| {
-            let mut out = Vec::new();
-            write(&mut out, &["a", "b", "c"], &rows).unwrap();
-            String::from_utf8(out).unwrap()
-        };
-        assert_eq!(written(csv), "a,b,c\n\"'=1+\"\"1\"\"\x1b\",-2.50,\n");
-        assert_eq!(written(table), "a            b  c\n=1+\"1\"   -2.50\n");
-        let parsed: serde_json::Value = serde_json::from_str(&written(json)).unwrap();
+        let written =
+            |format: Format| String::from_utf8(format.render(&["a", "b", "c"], &rows).unwrap()).unwrap();
+        assert_eq!(written(Format::Csv), "a,b,c\n\"'=1+\"\"1\"\"\x1b\",-2.50,\n");
+        assert_eq!(written(Format::Table), "a            b  c\n=1+\"1\"   -2.50\n");
+        let parsed: serde_json::Value = serde_json::from_str(&written(Format::Json)).unwrap();
         assert_eq!(parsed, serde_json::json!([{"a": "=1+\"1\"\x1b", "b": -2.5, "c": null}]));
     }
 }

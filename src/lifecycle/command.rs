@@ -173,7 +173,8 @@ pub(crate) struct Move {
     #[command(flatten)]
     pub(super) to: Location,
     /// Back to the server that the database's own url names
-    #[arg(long, conflicts_with_all = ["stamp", "url"], required_unless_present_any = ["stamp", "url", "database"])]
+    #[arg(long, conflicts_with_all = ["stamp", "url"])]
+    #[arg(required_unless_present_any = ["stamp", "url", "database"])]
     pub(super) home: bool,
     #[command(flatten)]
     pub(super) furnish: Furnish,

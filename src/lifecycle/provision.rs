@@ -131,7 +131,8 @@ async fn make_database(
     // CREATE DATABASE allows no transaction, so a crash can leave one that is empty and has no comment.
     const IS_ORPHAN: &str = "
         SELECT pg_get_userbyid(datdba) = current_user AND shobj_description(oid, 'pg_database') IS NULL
-               AND NOT EXISTS (SELECT FROM pg_tables WHERE schemaname NOT IN ('pg_catalog', 'information_schema', 'landlord'))
+               AND NOT EXISTS (SELECT FROM pg_tables
+                               WHERE schemaname NOT IN ('pg_catalog', 'information_schema', 'landlord'))
         FROM pg_database WHERE datname = current_database()";
     if found != Found::Nothing && !client.query_one(IS_ORPHAN, &[]).await?.get::<_, bool>(0) {
         return Ok(false);
@@ -184,6 +185,17 @@ fn grants(schema: &str, role: &str) -> String {
         );
     }
     sql
+}
+
+/// Marks a schema that somebody else made for the tenant, so that its tables do not pass for shared ones.
+pub(super) async fn mark_vacated(client: &Client, schema: &str, tenant: &str) -> Result<()> {
+    if Object::Schema.find(client, schema, tenant).await? == Found::Other {
+        let comment = escape_literal(&format!("{} has moved out", comment(tenant)));
+        client
+            .batch_execute(&format!("COMMENT ON SCHEMA {} IS {comment}", escape_identifier(schema)))
+            .await?;
+    }
+    Ok(())
 }
 
 /// Whether the tenant's own database has been dropped.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::command::Location;
 use super::desk::{Desk, Edit, Plan};
 use super::error::{Context, Result, refuse};
+use super::provision::mark_vacated;
 use super::rows::{Extent, Footprint, lift_fence, purge};
 use super::site::{Atlas, Site};
 use super::{Operator, inspect};
@@ -90,7 +91,9 @@ pub(super) async fn ensure_settled(desk: &mut Desk<'_>) -> Result<()> {
              or with --keep-old to keep it"
         ),
         _ => clear_copy(desk, &Operator::Console).await.context(|| {
-            "cannot delete the copy that a failed move left; to give it up, move the tenant to where it is, with --keep-old".to_owned()
+            "cannot delete the copy that a failed move left; to give it up, \
+             move the tenant to where it is, with --keep-old"
+                .to_owned()
         }),
     }
 }
@@ -106,6 +109,9 @@ pub(super) async fn clear_copy(desk: &mut Desk<'_>, operator: &Operator) -> Resu
         let progress = operator.progress("clearing");
         progress.set_length(footprint.counts(&client).await?.iter().map(|(_, rows)| rows).sum());
         purge(&client, &footprint, &progress).await?;
+        if let Some(schema) = site.scope.schema.as_ref().filter(|_| extent == Extent::Schema) {
+            mark_vacated(&client, schema, &tenant.name).await?;
+        }
     }
     desk.advance(Edit::Nothing, None).await?;
     Ok(())

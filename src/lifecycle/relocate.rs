@@ -208,7 +208,8 @@ async fn retreat(desk: Desk<'_>, tenant: &Tenant, cause: Error) -> Error {
     let doing = match undo.await {
         Ok(outcome) => format!("the move failed, and {name} {outcome}"),
         Err(error) => format!(
-            "the move failed, and could not be undone ({}); a pooler or `tenant resume` will undo it. The cause",
+            "the move failed, and could not be undone ({}); a pooler or `tenant resume` \
+             will undo it. The cause",
             with_causes(&error)
         ),
     };

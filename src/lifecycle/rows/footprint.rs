@@ -30,7 +30,7 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
-    /// A relation's name in reports and exports. It leaves out the tenant's schema, which may differ at a restore.
+    /// A relation's name in reports and exports: without the tenant's schema, which may differ at a restore.
     pub(super) fn label(&self, schema: &str, name: &str) -> String {
         if self.schema.as_deref() == Some(schema) { name.to_owned() } else { format!("{schema}.{name}") }
     }
@@ -171,7 +171,8 @@ impl Footprint {
     pub(crate) async fn discover(client: &impl GenericClient, scope: &Scope) -> Result<Self> {
         const TABLES: &str = include_str!("../../../sql/catalog_tables.sql");
         const LINKS: &str = include_str!("../../../sql/catalog_links.sql");
-        let rows = client.query(TABLES, &[&scope.tenant_column, &scope.foreign_schemas]).await?;
+        let rows =
+            client.query(TABLES, &[&scope.tenant_column, &scope.foreign_schemas, &scope.schema]).await?;
         let all: Vec<_> = rows.iter().map(|row| Table::from_row(row, scope)).collect();
         let oids: Vec<_> = all.iter().map(|table| table.oid).collect();
         let links: Vec<_> = client.query(LINKS, &[&oids]).await?.iter().map(Link::from_row).collect();

@@ -76,7 +76,8 @@ pub(super) async fn advance(
 ) -> Result<()> {
     const ADVANCE: &str = "
         SELECT CASE WHEN steps > $3::int8 THEN setval(seqrelid, last + steps * seqincrement)
-                    ELSE (SELECT max(next) FROM (SELECT nextval(seqrelid) FROM generate_series(1, steps)) AS taken (next)) END
+                    ELSE (SELECT max(next)
+                          FROM (SELECT nextval(seqrelid) FROM generate_series(1, steps)) AS taken (next)) END
         FROM pg_sequence,
              coalesce(pg_sequence_last_value(seqrelid), seqstart - seqincrement) AS last,
              CAST(div($2::int8 - last::numeric, seqincrement) AS int8) AS steps

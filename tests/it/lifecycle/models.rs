@@ -28,6 +28,10 @@ async fn a_schema_and_a_role_are_made_moved_and_dropped() {
     client.rows("insert into diary (entry) values ('gone'), ('kept'), ('gone'); delete from diary where entry = 'gone'").await;
     assert_eq!(client.error("table piper.diary").await.code, "42501");
 
+    let report = estate.shell.command(&["usage", "--format", "json"]).await.success();
+    let report: Vec<serde_json::Value> = serde_json::from_str(&report).unwrap();
+    assert_eq!(report.iter().map(|line| &line["stored_rows"]).collect::<Vec<_>>(), [2535, 42, 2, 1]);
+
     estate.refused("move hooli --stamp east --sql missing.sql", "cannot read missing.sql").await;
     estate.ok("move hooli --stamp east --sql tables.sql").await;
     assert_eq!(client.value("insert into diary (entry) values ('new') returning id").await, "5");
@@ -93,4 +97,17 @@ async fn a_shared_database_under_another_url_is_not_taken_for_a_tenants_own() {
     estate.ok(&format!("add hooli --id 7 --tier small --url {alias}")).await;
     estate.refused("delete hooli --yes", "has rows with another").await;
     assert_eq!(estate.home.everything(1).await.len(), 2535);
+}
+
+#[tokio::test]
+async fn a_schema_that_its_tenant_has_left_is_not_taken_for_shared_tables() {
+    let estate = Estate::new().await;
+    let tables = "create table diary (tenant_id bigint)";
+    fs::write(estate.shell.dir().join("tables.sql"), tables).unwrap();
+    estate.home.run(&format!("set role migrator; create schema piper {tables}")).await;
+    for (name, id) in [("hooli", 7), ("piper", 8)] {
+        estate.ok(&format!("add {name} --id {id} --tier small --schema {name} --sql tables.sql")).await;
+        estate.ok(&format!("move {name} --stamp east --sql tables.sql")).await;
+    }
+    assert!(!estate.ok("move globex --stamp east").await.contains("diary"));
 }
