@@ -120,7 +120,10 @@ async fn a_quota_holds_across_poolers_and_restarts_until_it_is_raised() {
         .await;
     let (one, two) = (estate.pooler(OFTEN).await, estate.pooler(OFTEN).await);
     let (mut first, mut second) = (one.wire("alice").await, two.wire("alice").await);
-    transact(&mut first, 5).await;
+    transact(&mut first, 4).await;
+    let limits: Value = serde_json::from_str(&first.value("show landlord.limits").await).unwrap();
+    assert_eq!(limits["monthly_transactions_left"], 1);
+    transact(&mut first, 1).await;
     let refusal = first.error("select 1").await;
     assert_eq!(
         (&*refusal.code, &*refusal.message),

@@ -107,6 +107,8 @@ async fn a_schema_that_its_tenant_has_left_is_not_taken_for_shared_tables() {
     estate.home.run(&format!("set role migrator; create schema piper {tables}")).await;
     for (name, id) in [("hooli", 7), ("piper", 8)] {
         estate.ok(&format!("add {name} --id {id} --tier small --schema {name} --sql tables.sql")).await;
+    }
+    for name in ["hooli", "piper"] {
         estate.ok(&format!("move {name} --stamp east --sql tables.sql")).await;
     }
     assert!(!estate.ok("move globex --stamp east").await.contains("diary"));
