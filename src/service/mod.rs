@@ -94,6 +94,8 @@ async fn serve(config: Config) -> Result<(), StartError> {
         tracing::info!(address = %http.listen, "serving probes, metrics and the status page");
         tokio::spawn(until_succeeded(state.clone(), http::serve(state.clone(), listener)));
     }
+    // Kept any longer, the first configuration and its tenants would outlive every reload.
+    drop(config);
     start_upkeep(&state);
     let fleet = fleet::start(&state);
 
