@@ -125,6 +125,11 @@ impl Cache {
         self.evict_key(statement.hash ^ scope.hash());
     }
 
+    pub(super) fn evict_all(&mut self) {
+        self.strays.extend(self.entries.drain().map(|(_, cached)| cached.name.as_bytes().into()));
+        self.bytes = 0;
+    }
+
     fn evict_key(&mut self, key: u64) {
         if let Some(cached) = self.entries.remove(&key) {
             self.bytes -= cached.statement.definition.len();

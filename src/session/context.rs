@@ -11,6 +11,7 @@ use super::cache::PREFIX;
 use super::exchange::{Link, Progress, Stage, Tenure, Unnamed};
 use super::ledger::{Fate, Note, Reply};
 use super::own::{GUARD, Own};
+use super::prepared::hash;
 use super::profile::{Context, Profile, lookup};
 use crate::seal;
 use crate::statement::{Class, Scope};
@@ -118,6 +119,8 @@ impl Link<'_> {
             self.server.unnamed = Unnamed::Guard;
         }
         let statements = ((self.server.own.len() + self.server.cache.len()) as i64).to_be_bytes();
+        // Whoever came before may have seeded `random()`.
+        let seed = (hash(&self.session.turn.bytes()) as i64 as f64 / i64::MAX as f64).to_be_bytes();
         let setting = self.session.rules.tenant_setting.as_bytes();
         let parameters = [
             &statements,
@@ -125,6 +128,7 @@ impl Link<'_> {
             profile.id().as_bytes(),
             self.server.seal.as_bytes(),
             application.as_bytes(),
+            &seed,
         ];
         to_server::run(&mut self.out.to_server, b"", b"", &parameters);
         self.expect(Reply::Ack, Fate::Handover, Note::None);

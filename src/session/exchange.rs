@@ -82,6 +82,16 @@ pub(super) enum Intake {
     Settling { visible: bool },
 }
 
+/// What the client sent last during a COPY.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Copied {
+    #[default]
+    Nothing,
+    Data,
+    /// PostgreSQL would answer this Sync if the data before it made the COPY fail.
+    DataAndSync,
+}
+
 /// What becomes of the rest of a message that is longer than the buffer.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Remainder {
@@ -141,6 +151,10 @@ pub(super) struct Exchange {
     pub(super) completed: usize,
     /// What the client's next message gets instead of running.
     pub(super) refusal: Option<Box<Refusal>>,
+    pub(super) revoked: Option<Box<Refusal>>,
+    /// Bytes of statements that the ledger's notes may keep alive.
+    pub(super) unanswered: usize,
+    pub(super) copied: Copied,
     /// What the client is told if its statement ends as cancelled.
     pub(super) cancel_reason: Option<Box<Refusal>>,
     pub(super) parameter_types: Box<[u8]>,
@@ -302,6 +316,11 @@ impl Link<'_> {
         self.server.exchange.progress = Progress::Open;
     }
 
+    /// Fails every further statement of this transaction, except those that roll it back.
+    pub(crate) fn revoke(&mut self, refusal: Refusal) {
+        self.server.exchange.revoked = Some(Box::new(refusal));
+    }
+
     /// Ends the unit with a Sync that the client knows nothing of.
     pub(crate) fn park(&mut self) {
         self.sync(Fate::Swallow);
@@ -355,6 +374,12 @@ impl Link<'_> {
 }
 
 impl ServerState {
+    /// A function has deallocated some statements, so all are closed and prepared anew.
+    pub(super) fn distrust_statements(&mut self) {
+        self.cache.evict_all();
+        self.cache.strays.extend(std::mem::take(&mut self.own).names().map(Box::from));
+    }
+
     pub(super) fn forget_statements(&mut self) {
         self.cache.clear();
         self.own = OwnSet::default();

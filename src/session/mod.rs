@@ -12,6 +12,7 @@ mod context;
 mod effects;
 mod exchange;
 mod ledger;
+mod lookahead;
 mod own;
 mod planning;
 mod prepared;
@@ -35,8 +36,9 @@ use bytes::BytesMut;
 use crate::statement::{Backslash, Hold};
 use crate::wire::{Refusal, Setting, Status};
 pub(crate) use exchange::{Link, Progress, ServerState, Tenure};
+pub(crate) use lookahead::Need;
 pub(crate) use own::Census;
-pub(crate) use planning::{Need, Plan};
+pub(crate) use planning::Plan;
 pub(crate) use prepared::Budget;
 use prepared::{Names, Statement};
 pub(crate) use profile::Context;
@@ -136,6 +138,12 @@ pub(crate) struct Tally {
 /// A session's serial number, and how many transactions it has begun.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Turn(u64, u64);
+
+impl Turn {
+    fn bytes(self) -> [u8; 16] {
+        (u128::from(self.0) << 64 | u128::from(self.1)).to_be_bytes()
+    }
+}
 
 /// What one client has built up, which follows it from server to server.
 pub(crate) struct Session {

@@ -24,11 +24,15 @@ pub(super) enum Own {
     ShowHolds,
 }
 
+fn name(number: u8) -> [u8; 10] {
+    let mut name = *b"landlord_a";
+    name[9] += number;
+    name
+}
+
 impl Own {
     pub(super) fn name(self) -> [u8; 10] {
-        let mut name = *b"landlord_a";
-        name[9] += self as u8;
-        name
+        name(self as u8)
     }
 
     pub(super) fn text(self) -> &'static str {
@@ -82,7 +86,7 @@ impl Own {
 pub(super) const GUARD: &str = "SELECT 1 OPERATOR(pg_catalog./) (\
     pg_catalog.sum(CASE WHEN from_sql THEN 1000000 ELSE 1 END) OPERATOR(pg_catalog.=) $1::pg_catalog.int8\
     )::pg_catalog.int4, \
-    pg_catalog.pg_advisory_unlock_all(), \
+    pg_catalog.pg_advisory_unlock_all(), pg_catalog.setseed($6), \
     pg_catalog.set_config('role', NULL, false) IS NULL, \
     pg_catalog.set_config($2, $3, false) IS NULL, \
     CASE WHEN $4 OPERATOR(pg_catalog.<>) '' THEN pg_catalog.set_config('landlord.seal', $4, false) END IS NULL, \
@@ -122,6 +126,10 @@ impl OwnSet {
 
     pub(super) fn remove(&mut self, own: Own) {
         self.0 &= !(1 << own as u8);
+    }
+
+    pub(super) fn names(self) -> impl Iterator<Item = [u8; 10]> {
+        (0..16).filter(move |number| self.0 & 1 << number != 0).map(name)
     }
 
     pub(super) fn len(self) -> usize {

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 
-use super::effects::Arguments;
-use super::prepared::{Home, Statement, text_of};
-use super::profile::lookup;
-use super::request::{self, Bind, Frame, Request, STREAM_HEAD, Target};
-use super::{Binding, End, Host, Session};
-use crate::statement::{self, Access, Class, Effect, Ending, LIMITS_SETTING, Opening, Operand, Scan};
+use super::lookahead::Need;
+use super::prepared::{Home, Statement};
+use super::request::{self, Bind, Frame, Request, Target};
+use super::{End, Host, Session};
+use crate::statement::{self, Class, Effect, Ending, LIMITS_SETTING, Opening, Operand, Scan};
 use crate::wire::{self, Refusal, Severity, SqlState, Status, to_client};
 
 /// How many statements are held back before the transaction takes a server anyway, and how long each may be.
@@ -20,13 +19,6 @@ pub(crate) enum Plan {
     /// Nothing can be done until more bytes arrive.
     Wait,
     Server(Need),
-}
-
-/// What kind of server the next message needs.
-pub(crate) struct Need {
-    /// The tenant's id, as a service login gave it. It has not been checked.
-    pub(crate) tenant: Option<Box<str>>,
-    pub(crate) read_only: bool,
 }
 
 /// The result of trying to answer a message without a server.
@@ -66,6 +58,10 @@ impl Session {
         out: &mut BytesMut,
     ) -> Result<usize, End> {
         let Some(frame) = request::next(input, self.rules.max_query_size)? else { return Ok(0) };
+        // What was sent behind a BEGIN without waiting must not run, and commit, outside its transaction.
+        if self.status == Status::Idle && self.opens_block_for_more(input) {
+            self.status = Status::InBlock;
+        }
         self.fail(&frame, refusal, out);
         Ok(frame.bytes.len())
     }
@@ -263,67 +259,6 @@ impl Session {
         } else {
             self.held.push(statement);
             self.status = Status::InBlock;
-        }
-    }
-
-    /// Looks ahead to the first statement that would run, or gives `None` if that has yet to arrive.
-    fn need(&self, input: &[u8]) -> Option<Need> {
-        if !self.rules.hold_begin {
-            return Some(Need { tenant: None, read_only: false });
-        }
-        let (mut at, mut parsed) = (0, Vec::new());
-        loop {
-            let frame = match request::next(&input[at..], self.rules.max_query_size) {
-                Ok(Some(frame)) => frame,
-                Ok(None) if at < STREAM_HEAD => return None,
-                _ => break,
-            };
-            at += frame.bytes.len();
-            match frame.request {
-                Request::Parse { name, definition } => parsed.push((name, definition)),
-                Request::Describe(Target::Statement(_)) | Request::Close(_) => {}
-                Request::Query(text) => {
-                    return Some(
-                        self.need_of(Some(&statement::scan(text, self.backslash())), Arguments::default()),
-                    );
-                }
-                Request::Bind(Bind { statement: name, rest: bound, .. }) => {
-                    if let Some((_, definition)) = parsed.iter().rfind(|parse| parse.0 == name) {
-                        let text = text_of(definition);
-                        let arguments = Arguments { bound, types: &definition[text.len() + 1..] };
-                        return Some(self.need_of(Some(&statement::scan(text, self.backslash())), arguments));
-                    }
-                    let Some(statement) = self.statement(name) else { break };
-                    return Some(self.need_of(
-                        Some(&statement.scan),
-                        Arguments { bound, types: statement.parameter_types() },
-                    ));
-                }
-                _ => break,
-            }
-        }
-        Some(self.need_of(None, Arguments::default()))
-    }
-
-    fn need_of(&self, scan: Option<&Scan>, arguments: Arguments<'_>) -> Need {
-        let choice =
-            scan.filter(|_| self.binding == Binding::Service).and_then(|scan| self.choice(scan, arguments));
-        let tenant = match choice {
-            Some(id) => Some(String::from_utf8_lossy(&id).into()),
-            None => self.chosen.clone(),
-        };
-        let asked = scan
-            .and_then(|scan| scan.modes?.access)
-            .or_else(|| self.held.iter().rev().find_map(|held| held.scan.modes?.access));
-        let by_default =
-            || lookup(&self.settings, "default_transaction_read_only").is_some_and(|value| value == "on");
-        // What a replica would pin, such as a held cursor, would keep the client's writes there too.
-        let pins = scan.is_some_and(|scan| {
-            scan.effects.iter().any(|located| matches!(located.effect, Effect::Holds(_)))
-        });
-        Need {
-            tenant,
-            read_only: !pins && asked.map_or_else(by_default, |access| access == Access::ReadOnly),
         }
     }
 }

@@ -48,6 +48,7 @@ pub(super) struct Probe {
     hold: Option<Hold>,
     pub(super) failed: bool,
     pub(super) sent: bool,
+    repeated: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -93,6 +94,13 @@ impl Probe {
 }
 
 impl Probe {
+    /// Forgets that the questions were put, the first time that it is called.
+    pub(super) fn ask_again(&mut self) {
+        if self.sent && !std::mem::replace(&mut self.repeated, true) {
+            (self.sent, self.failed) = (false, false);
+        }
+    }
+
     pub(super) fn touch_tenant(&mut self, cleared: bool) {
         self.tenant =
             self.tenant.max(Some(if cleared { TenantChange::Cleared } else { TenantChange::Chosen }));
@@ -121,6 +129,7 @@ impl Probe {
 
 impl Link<'_> {
     pub(super) fn send_probe(&mut self) {
+        self.close_strays(Fate::Probe);
         let probe = &mut self.server.exchange.probe;
         probe.sent = true;
         let (all, holds, mut names) = (probe.all, probe.holds, probe.named.clone());

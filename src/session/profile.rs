@@ -18,8 +18,6 @@ pub(crate) struct Context {
     /// Whether the tenant's prepared statements must stay its own.
     pub(crate) own_plans: bool,
     pub(crate) may_pin: bool,
-    /// Moves when the configuration does, so that servers are set up afresh, with the seal of the day.
-    pub(crate) version: u64,
 }
 
 /// A context together with one client's own settings.

@@ -1,7 +1,9 @@
 //! Matches the server's messages to the ledger, and passes on those that are the client's.
 
+use memchr::memmem;
+
 use super::End;
-use super::exchange::{Intake, Link, Progress, Remainder, Stage, Tenure, Unnamed};
+use super::exchange::{Copied, Intake, Link, Progress, Remainder, Stage, Tenure, Unnamed};
 use super::ledger::{Entry, Fate, Note, Reply};
 use super::prepared::Names;
 use crate::wire::read::{self, Reader};
@@ -221,18 +223,28 @@ impl Link<'_> {
         let is_fatal = read::field(message.body(), b'V') != b"ERROR";
         let Some(entry) = self.server.ledger.front() else {
             self.pass(message);
-            return Err(End::ServerFatal);
+            // A statement timeout can strike between two messages of a batch.
+            self.session.skipping = true;
+            return if is_fatal || self.server.exchange.intake != Intake::Open {
+                Err(End::ServerFatal)
+            } else {
+                Ok(())
+            };
         };
+        // No reset lets a server that has had temporary tables take another `temp_buffers`.
+        let is_worn = memmem::find(read::field(message.body(), b'D'), b"temp_buffers").is_some();
         if let (Fate::Handover, Note::Setting, false) =
-            (entry.fate, &entry.note, is_fatal || code == b"57014")
+            (entry.fate, &entry.note, is_fatal || is_worn || code == b"57014")
         {
             return Err(End::BadSetting(bad_setting(message.body())));
         }
         let is_stale = matches!(entry.note, Note::Reuses(_)) && code == b"0A000";
-        let is_lost = matches!(entry.note, Note::Uses(_) | Note::Reuses(_)) && code == b"26000";
+        let is_lost = code == b"26000"
+            && entry.reply != Reply::Result
+            && (entry.fate != Fate::Forward || matches!(entry.note, Note::Uses(_) | Note::Reuses(_)));
         let is_unfit = matches!(entry.fate, Fate::Handover | Fate::Context);
         let nothing_ran = !matches!(entry.reply, Reply::Result | Reply::Script | Reply::Ready);
-        self.server.condemned |= is_fatal || is_lost || is_unfit;
+        self.server.condemned |= is_fatal || is_unfit;
         if self.server.may_retry() && (is_unfit || is_stale || is_lost || is_fatal && nothing_ran) {
             self.session.distrusts_cache = is_stale;
             self.take_back(self.server.ledger.len());
@@ -252,6 +264,10 @@ impl Link<'_> {
         }
         self.report(message, code);
         self.skip();
+        if is_lost {
+            self.server.distrust_statements();
+            self.server.exchange.probe.ask_again();
+        }
         Ok(())
     }
 
@@ -293,16 +309,19 @@ impl Link<'_> {
             self.session.status = Status::Failed;
         }
         match ledger.front_mut() {
-            Some(Entry { reply: Reply::Script | Reply::Ready, .. }) | None => return,
+            Some(Entry { reply: Reply::Script | Reply::Ready, .. }) | None => {
+                return exchange.copied = Copied::Nothing;
+            }
             // A Parse that fails takes the unnamed statement with it.
             Some(Entry { note: Note::Unnamed(previous), .. }) => *previous = None,
             Some(_) => {}
         }
         let last = ledger.back().map(|entry| (entry.reply, entry.fate));
+        let is_synced = std::mem::take(&mut exchange.copied) == Copied::DataAndSync;
         let ends_unit = matches!(last, Some((Reply::Ready, _)));
         // A Query whose own preparation failed is answered as a Query is: with ReadyForQuery.
-        exchange.owes_sync =
-            matches!(last, Some((Reply::Script, _))) && ledger.len() <= exchange.added_for_script;
+        exchange.owes_sync = is_synced
+            || matches!(last, Some((Reply::Script, _))) && ledger.len() <= exchange.added_for_script;
         self.session.skipping =
             !exchange.owes_sync && !matches!(last, Some((Reply::Ready, Fate::Forward | Fate::Probe)));
         self.take_back(self.server.ledger.len() - usize::from(ends_unit));

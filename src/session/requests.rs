@@ -6,17 +6,19 @@ use bytes::BufMut;
 
 use super::context::Portal;
 use super::effects::{Arguments, Verdict};
-use super::exchange::{Intake, Link, Progress, Stage};
+use super::exchange::{Copied, Intake, Link, Progress, Stage};
 use super::ledger::{Fate, Note, Reply};
 use super::prepared::{Statement, text_of};
 use super::request::{self, Bind, Frame, Request, Target};
 use super::statements::Whereabouts;
 use super::{Binding, End};
-use crate::statement::{self, Class, Effect, Scan, Verb};
+use crate::statement::{self, Class, Effect, Ending, Scan, Verb};
 use crate::wire::{self, Header, Malformed, Refusal, SqlState, Status, to_server};
 
 /// How many replies may be owed before the client has to wait for them.
 const MAX_OWED: usize = 4096;
+/// How many bytes of statements may await their ParseComplete.
+const MAX_UNANSWERED: usize = 1024 * 1024;
 /// How much input is kept for a second attempt.
 const MAX_REPLAY: usize = 256 * 1024;
 /// How much may wait to be written before no more input is taken: a short Bind can bring a long Parse.
@@ -64,7 +66,11 @@ impl Link<'_> {
         exchange.replayable += taken.bytes.len();
         let keeps_too_much = exchange.pristine && exchange.replayable > MAX_REPLAY;
         exchange.pristine &= taken.missing == 0 && !(keeps_too_much && owed == 0);
-        let is_too_much = owed > MAX_OWED || keeps_too_much && owed > 0;
+        if matches!(taken.request, Request::Parse { .. }) {
+            exchange.unanswered += taken.bytes.len();
+        }
+        let is_too_much =
+            owed > MAX_OWED || exchange.unanswered > MAX_UNANSWERED || keeps_too_much && owed > 0;
         if is_too_much && exchange.intake == Intake::Open && taken.missing == 0 {
             self.barrier();
         }
@@ -74,13 +80,20 @@ impl Link<'_> {
         let copying = self.server.exchange.intake == Intake::CopyIn;
         match frame.request {
             Request::Terminate => return Err(End::Terminated),
-            Request::CopyData if copying => self.forward(frame),
+            Request::CopyData if copying => {
+                self.server.exchange.copied = Copied::Data;
+                self.forward(frame);
+            }
             Request::CopyEnd if copying => {
+                self.server.exchange.copied = Copied::Nothing;
                 self.forward(frame);
                 let in_script = self.server.ledger.front().is_some_and(|entry| entry.reply == Reply::Script);
                 self.server.exchange.intake = if in_script { Intake::Barred } else { Intake::Open };
             }
             // PostgreSQL ignores these during a COPY, but would answer them if the COPY had just failed.
+            Request::Sync if copying && self.server.exchange.copied == Copied::Data => {
+                self.server.exchange.copied = Copied::DataAndSync
+            }
             Request::Sync | Request::Flush if copying => {}
             _ if copying => return Err(Malformed("unexpected message type during COPY from stdin").into()),
             Request::Sync => {
@@ -110,6 +123,9 @@ impl Link<'_> {
             return Taken::NotYet;
         }
         self.server.exchange.stage = self.server.exchange.stage.max(Stage::Errands);
+        if self.server.exchange.revoked.is_some() && !self.only_rolls_back(frame.request) {
+            self.server.exchange.refusal = self.server.exchange.revoked.clone();
+        }
         if !matches!(frame.request, Request::Query(_))
             && let Some(refusal) = self.server.exchange.refusal.take()
         {
@@ -157,6 +173,28 @@ impl Link<'_> {
         to_server::about(&mut self.out.to_server, b'D', b'P', b"refused by landlord");
         self.expect(Reply::Description, Fate::Swallow, Note::Refuses(Box::new(refusal)));
         self.barrier();
+    }
+
+    fn only_rolls_back(&self, request: Request<'_>) -> bool {
+        let class_of = |text| Some(statement::scan(text, self.session.backslash()).class);
+        let class = match request {
+            Request::Query(text) => class_of(text),
+            Request::Parse { definition, .. } => class_of(text_of(definition)),
+            Request::Bind(bind) => {
+                self.session.statement(bind.statement).map(|statement| statement.scan.class)
+            }
+            Request::Execute { portal } => self
+                .server
+                .portals
+                .iter()
+                .find(|watched| *watched.0 == *portal)
+                .map(|watched| watched.1.scan.class),
+            _ => return request != Request::FunctionCall,
+        };
+        matches!(
+            (class, self.session.status),
+            (Some(Class::End(Ending::Rollback)), _) | (Some(Class::End(_)), Status::Failed)
+        )
     }
 
     /// Whether this Parse or Describe must see the transaction that is being held back, with its settings. Only
@@ -323,9 +361,10 @@ impl Link<'_> {
     fn watch(&mut self, portal: &[u8], statement: Option<&Arc<Statement>>) -> bool {
         self.server.portals.retain(|watched| *watched.0 != *portal);
         if let Some(statement) = statement.filter(|statement| statement.scan.class != Class::Plain) {
-            if self.server.portals.len() >= MAX_WATCHED_PORTALS {
+            let bytes: usize = self.server.portals.iter().map(|watched| watched.1.definition.len()).sum();
+            if self.server.portals.len() >= MAX_WATCHED_PORTALS || bytes > MAX_UNANSWERED {
                 let message = format!(
-                    "at most {MAX_WATCHED_PORTALS} portals of utility statements may wait to be executed"
+                    "at most {MAX_WATCHED_PORTALS} utility statements, of 1 MiB, may be bound and not executed"
                 );
                 self.refuse_next(Refusal::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
                 return false;

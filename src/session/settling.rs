@@ -26,6 +26,7 @@ impl Link<'_> {
         if self.server.is_working() || self.server.exchange.upstream > 0 {
             return;
         }
+        self.server.exchange.unanswered = 0;
         if std::mem::take(&mut self.server.exchange.owes_sync) {
             return self.sync(Fate::Forward);
         }

@@ -26,6 +26,18 @@ pub(super) enum Whereabouts {
     Pending,
 }
 
+/// Whether the text has a literal such as `'now'`, which becomes a constant when it is parsed.
+fn names_a_moment(text: &[u8]) -> bool {
+    memchr::memchr_iter(b'\'', text).any(|quote| {
+        let opens_with = |word: &&str| {
+            text[quote + 1..]
+                .get(..word.len())
+                .is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()))
+        };
+        ["now", "today", "tomorrow", "yesterday"].iter().any(opens_with)
+    })
+}
+
 impl Link<'_> {
     pub(super) fn close_strays(&mut self, fate: Fate) {
         while let Some(name) = self.server.cache.strays.pop() {
@@ -63,8 +75,8 @@ impl Link<'_> {
             return self.expect(Reply::MadeUp(None), Fate::Swallow, Note::Unnamed(previous));
         }
         let mut statement = Statement::new(definition, Home::Unnamed, self.session.backslash());
-        let simple = statement.scan.class == Class::Plain;
-        if repeats && simple && self.server.cache.has_seen(statement.hash) {
+        let simple = repeats && statement.scan.class == Class::Plain && !names_a_moment(statement.text());
+        if simple && self.server.cache.has_seen(statement.hash) {
             statement = Statement::new(definition, Home::Cache, self.session.backslash());
             self.expect(Reply::MadeUp(None), Fate::Swallow, Note::Unnamed(previous));
             self.cache(&statement);
@@ -86,7 +98,10 @@ impl Link<'_> {
             return None;
         }
         let statement = self.server.cache.shared(hash(definition), definition, &self.server.scope)?;
-        (statement.scan.class == Class::Plain && statement.scan.effects.is_empty()).then(|| statement.clone())
+        (statement.scan.class == Class::Plain
+            && statement.scan.effects.is_empty()
+            && !names_a_moment(statement.text()))
+        .then(|| statement.clone())
     }
 
     /// Parses a statement into the server's cache, with the parameter types that it had at first.

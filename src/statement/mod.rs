@@ -26,6 +26,8 @@ pub(crate) const MAX_EFFECTS: usize = 20_000;
 pub(crate) struct Scan {
     pub(crate) class: Class,
     pub(crate) opening: Opening,
+    /// Whether it leaves a block open, if it begins or ends one.
+    pub(crate) leaves_block: Option<bool>,
     /// What a leading BEGIN or SET TRANSACTION asks for, if anything.
     pub(crate) modes: Option<Modes>,
     pub(crate) effects: Vec<Located>,

@@ -11,8 +11,13 @@ const NAME_LENGTH: usize = 63;
 
 /// Scans the text of a Query or Parse.
 pub(crate) fn scan(text: &[u8], backslash: Backslash) -> Scan {
-    let mut scan =
-        Scan { class: Class::Control, opening: Opening::Nothing, modes: None, effects: Vec::new() };
+    let mut scan = Scan {
+        class: Class::Control,
+        opening: Opening::Nothing,
+        leaves_block: None,
+        modes: None,
+        effects: Vec::new(),
+    };
     let mut lexer = Lexer::new(text, backslash);
     let (mut index, mut marks) = (0, Vec::new());
     while let Some(first) = lexer.next() {
@@ -28,6 +33,9 @@ pub(crate) fn scan(text: &[u8], backslash: Backslash) -> Scan {
             scan.opening = if found.ends { Opening::End } else { Opening::Other };
         } else if (scan.class, class) != (Class::Plain, Class::Plain) {
             scan.class = Class::Mixed;
+        }
+        if matches!(class, Class::Begin(_) | Class::End(_)) {
+            scan.leaves_block = Some(matches!(class, Class::Begin(_)));
         }
         found.marks.retain(|mark| !marks.contains(mark));
         marks.extend_from_slice(&found.marks);

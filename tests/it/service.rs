@@ -208,3 +208,16 @@ async fn a_pools_reset_query_ends_a_transaction_that_was_refused() {
         ("CCCZ", 'I')
     );
 }
+
+#[tokio::test]
+async fn an_open_transaction_of_a_tenant_that_is_taken_away_can_only_roll_back() {
+    let setup = Setup::new(&Database::new().await);
+    let pooler = setup.start().await;
+    let mut web = pooler.wire("web").await;
+    web.rows("begin; set local app.tenant_id = 2; savepoint a").await;
+    pooler.reload(&setup.text().replace(r#"["acme", "globex"]"#, r#"["acme"]"#)).await;
+    assert_eq!(web.error(COUNT).await.code, "42501");
+    assert_eq!(web.error("rollback to a").await.code, "25P02");
+    web.rows("rollback").await;
+    assert_eq!(web.value(&format!("set local app.tenant_id = 1; {COUNT}")).await, "10");
+}

@@ -90,6 +90,50 @@ async fn lastval_is_the_clients_own_or_an_error() {
 }
 
 #[tokio::test]
+async fn a_seed_does_not_fix_the_next_tenants_random_numbers() {
+    let pooler = Setup::new(&Database::new().await).size(1).start().await;
+    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+    let predicted = alice.rows("select setseed(0.5); select random(); select setseed(0.5)").await.remove(1);
+    assert_ne!(bob.rows("select random()").await[0], predicted);
+}
+
+#[tokio::test]
+async fn what_is_pipelined_behind_a_refused_begin_does_not_commit() {
+    let db = Database::new().await;
+    let pooler = Setup::new(&db).tier("max_connections = 1").start().await;
+    let (mut holder, mut alice) = (pooler.wire("alice").await, pooler.wire("alice").await);
+    holder.rows("begin").await;
+    alice.send(&[query("begin"), unnamed("insert into notes values (1)", &[]), sync()]).await;
+    eventually("the BEGIN waits", async || {
+        pooler.console().await.query("show pools").await.column("cl_waiting").contains(&"1".into())
+    })
+    .await;
+    alice.cancel().await;
+    holder.rows("commit").await;
+    assert_eq!(alice.ready().await.error().unwrap().code, "57014");
+    assert_eq!(alice.ready().await.error().unwrap().code, "25P02");
+    alice.rows("rollback").await;
+    assert_eq!(alice.value("select count(*) from notes").await, "0");
+}
+
+#[tokio::test]
+async fn a_block_that_deallocates_everything_costs_the_client_nothing() {
+    let pooler = Setup::new(&Database::new().await).size(1).start().await;
+    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+    for _ in 0..2 {
+        alice.rows("do $$ begin execute 'deallocate all'; end $$").await;
+    }
+    assert_eq!((bob.value(COUNT).await.as_str(), alice.value(COUNT).await.as_str()), ("20", "10"));
+}
+
+#[tokio::test]
+async fn a_sync_behind_bad_copy_data_is_answered() {
+    let pooler = Setup::new(&Database::new().await).start().await;
+    let copy = [unnamed("copy notes (n) from stdin", &[]), sync(), copy_data("x\n"), sync()];
+    assert_eq!(pooler.wire("alice").await.exchange(&copy).await.tags(), "12GEZ");
+}
+
+#[tokio::test]
 async fn naming_another_tenant_fails_the_transaction_and_keeps_the_client() {
     let db = Database::new().await;
     let pooler = Setup::new(&db).start().await;

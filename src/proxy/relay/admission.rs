@@ -154,7 +154,7 @@ impl Relay {
             let seen = self.state.changed.version();
             match self.identity.resolve(&self.state, id) {
                 Ok(destination) => {
-                    if destination.context.version != self.destination.context.version {
+                    if destination.version != self.destination.version {
                         self.session.rules =
                             self.identity.rules(&self.state.config.load(), &destination.route);
                     }

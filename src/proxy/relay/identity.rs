@@ -32,6 +32,8 @@ pub(super) struct Destination {
     pub(super) tenant: Option<Arc<Tenant>>,
     pub(super) account: Arc<Account>,
     pub(super) pool_mode: PoolMode,
+    /// Of the configuration that it was resolved from.
+    pub(super) version: u64,
     state: Arc<State>,
 }
 
@@ -68,7 +70,7 @@ impl Host for Destination {
 impl Destination {
     /// Whether this is still the place for the tenant with this id, or for work with no tenant chosen.
     pub(super) fn is_current(&self, state: &State, binding: Binding, id: Option<&str>) -> bool {
-        self.context.version == state.changed.version()
+        self.version == state.changed.version()
             && (binding != Binding::Service || *self.context.id == *id.unwrap_or(""))
     }
 }
@@ -189,7 +191,6 @@ impl Identity {
             settings,
             own_plans: schema.is_some(),
             may_pin: route.terms().pinning,
-            version,
         };
         let by_database = || config.database(&self.database).map(|database| database.pool_mode);
         Ok(Box::new(Destination {
@@ -203,6 +204,7 @@ impl Identity {
                 .unwrap_or(PoolMode::Transaction),
             context: Arc::new(context),
             state: state.clone(),
+            version,
             tenant,
         }))
     }

@@ -68,7 +68,7 @@ impl Relay {
             clocks: Clocks::new(began),
             cancel: None,
             cancelled: false,
-            checked: context.version,
+            checked: self.destination.version,
         };
         let ended = self.pump(&mut flight).await;
         self.wires.wake_at(None);
@@ -218,10 +218,7 @@ impl Relay {
         flight.checked = version;
         let id = Some(&*self.destination.context.id).filter(|id| !id.is_empty());
         match self.identity.tenant(&self.state, id) {
-            Err(Obstruction::Refused(refusal)) if *self.server()?.session.progress() == Progress::Open => {
-                flight.checked = u64::MAX;
-                self.link(|link, _| link.refuse_next(refusal))
-            }
+            Err(Obstruction::Refused(refusal)) => self.link(|link, _| link.revoke(refusal)),
             Err(Obstruction::Lapsed(refusal)) => Err(End::Fatal(refusal)),
             _ => Ok(()),
         }

@@ -1,0 +1,111 @@
+//! Reads ahead in a client's input, without taking any of it, to see what its next transaction is.
+
+use super::effects::Arguments;
+use super::prepared::text_of;
+use super::profile::lookup;
+use super::request::{self, Bind, Request, STREAM_HEAD, Target};
+use super::{Binding, Session};
+use crate::statement::{self, Access, Effect, Scan};
+
+/// What kind of server the next message needs.
+pub(crate) struct Need {
+    /// The tenant's id, as a service login gave it. It has not been checked.
+    pub(crate) tenant: Option<Box<str>>,
+    pub(crate) read_only: bool,
+}
+
+/// The names and definitions of the Parse messages passed so far.
+type Parsed<'a> = Vec<(&'a [u8], &'a [u8])>;
+
+impl Session {
+    /// Calls `look` with the statement that a Query or Bind would run.
+    fn inspect<T>(
+        &self,
+        request: Request<'_>,
+        parsed: &Parsed<'_>,
+        look: impl FnOnce(&Scan, Arguments<'_>) -> T,
+    ) -> Option<T> {
+        let Bind { statement: name, rest: bound, .. } = match request {
+            Request::Query(text) => {
+                return Some(look(&statement::scan(text, self.backslash()), Arguments::default()));
+            }
+            Request::Bind(bind) => bind,
+            _ => return None,
+        };
+        if let Some((_, definition)) = parsed.iter().rfind(|parse| parse.0 == name) {
+            let text = text_of(definition);
+            return Some(look(
+                &statement::scan(text, self.backslash()),
+                Arguments { bound, types: &definition[text.len() + 1..] },
+            ));
+        }
+        self.statement(name)
+            .map(|statement| look(&statement.scan, Arguments { bound, types: statement.parameter_types() }))
+    }
+
+    /// Whether the first unit leaves a transaction block open, and another is behind it already.
+    pub(super) fn opens_block_for_more(&self, input: &[u8]) -> bool {
+        let (mut at, mut parsed, mut open) = (0, Parsed::new(), false);
+        while let Ok(Some(frame)) = request::next(&input[at..], self.rules.max_query_size) {
+            at += frame.bytes.len();
+            open =
+                self.inspect(frame.request, &parsed, |scan, _| scan.leaves_block).flatten().unwrap_or(open);
+            match frame.request {
+                // Only the latest is kept, which is what drivers bind.
+                Request::Parse { name, definition } => parsed = vec![(name, definition)],
+                Request::Query(_) | Request::Sync => {
+                    return open && input[at..].first().is_some_and(|tag| b"QPBF".contains(tag));
+                }
+                _ => {}
+            }
+        }
+        false
+    }
+
+    /// Goes by the first statement that would run, or gives `None` if that has yet to arrive.
+    pub(super) fn need(&self, input: &[u8]) -> Option<Need> {
+        if !self.rules.hold_begin {
+            return Some(Need { tenant: None, read_only: false });
+        }
+        let (mut at, mut parsed) = (0, Parsed::new());
+        let found = loop {
+            let frame = match request::next(&input[at..], self.rules.max_query_size) {
+                Ok(Some(frame)) => frame,
+                Ok(None) if at < STREAM_HEAD => return None,
+                _ => break None,
+            };
+            at += frame.bytes.len();
+            match frame.request {
+                Request::Parse { name, definition } => parsed.push((name, definition)),
+                Request::Describe(Target::Statement(_)) | Request::Close(_) => {}
+                request => {
+                    break self
+                        .inspect(request, &parsed, |scan, arguments| self.need_of(Some(scan), arguments));
+                }
+            }
+        };
+        Some(found.unwrap_or_else(|| self.need_of(None, Arguments::default())))
+    }
+
+    fn need_of(&self, scan: Option<&Scan>, arguments: Arguments<'_>) -> Need {
+        let choice =
+            scan.filter(|_| self.binding == Binding::Service).and_then(|scan| self.choice(scan, arguments));
+        let tenant = match choice {
+            Some(id) => Some(String::from_utf8_lossy(&id).into()),
+            None => self.chosen.clone(),
+        };
+        let asked = scan
+            .and_then(|scan| scan.modes?.access)
+            .or_else(|| self.held.iter().rev().find_map(|held| held.scan.modes?.access));
+        let by_default =
+            || lookup(&self.settings, "default_transaction_read_only").is_some_and(|value| value == "on");
+        // What a replica would pin, such as a held cursor, would keep the client's writes there too.
+        let pins = scan.is_some_and(|scan| {
+            scan.effects.iter().any(|located| matches!(located.effect, Effect::Holds(_)))
+        });
+        Need {
+            tenant,
+            read_only: !pins && asked.map_or_else(by_default, |access| access == Access::ReadOnly),
+        }
+    }
+}
