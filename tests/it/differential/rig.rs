@@ -85,8 +85,15 @@ impl Rig {
         let oracle = self.private.db.startup("app").parameter("app.tenant_id", "1");
         let mut private = self.private.player(oracle, script, PATIENCE).await.unwrap();
         let mut pooled = self.pooled.player(pooler.startup(self.user), script, self.patience).await?;
+        let mut pins = script.pins || self.user == IN_SESSION_MODE;
         for line in &script.lines {
             tokio::join!(private.play(line), pooled.play(line));
+            if private.transcript.iter().any(|entry| entry.fact.starts_with("ERROR XX000")) {
+                // PostgreSQL 18 loses track of its transaction after a Query in an unsynced batch. From
+                // there on it is no oracle, but the neighbours must still be unharmed.
+                pins = true;
+                break;
+            }
             if let Some(difference) = difference(&private.transcript, &pooled.transcript) {
                 return Err(difference);
             }
@@ -94,7 +101,7 @@ impl Rig {
             pooled.transcript.clear();
             neighbours.churn().await.map_err(|why| format!("after   > {line}\n{why}"))?;
         }
-        if !script.pins && self.user != IN_SESSION_MODE {
+        if !pins {
             neighbours.take_turns(true).await.map_err(|why| format!("with the client idle, {why}"))?;
         }
         for mut player in [private, pooled] {

@@ -74,6 +74,8 @@ impl<'a> Player<'a> {
         match reply.tag {
             'E' | 'N' => {
                 let error = reply.error();
+                // A known difference: a Describe that fails may not have listed the parameters first.
+                self.transcript.pop_if(|last| reply.tag == 'E' && last.fact.starts_with("t("));
                 // Drivers tell a stale statement from other unsupported things by the routine's name.
                 let routine = if error.code == "0A000" { &error.routine[..] } else { "" };
                 let fact = format!("{} {} at [{}]{routine}", error.severity, error.code, error.position);
