@@ -53,8 +53,10 @@ async fn random_conversations(mut rig: Rig) {
     for seed in seeds() {
         let conversation = Conversation::from_seed(seed);
         if let Err(difference) = rig.compare(&conversation.script()).await {
-            eprintln!("== seed {seed}\n{}\n", conversation.shrink(&mut rig, difference).await);
-            reports += 1;
+            let report = conversation.shrink(&mut rig, difference).await;
+            eprintln!("== seed {seed}\n{report}\n");
+            // docs/differences.md lists this one: an isolation level cannot follow a RESET in its batch.
+            reports += usize::from(!(report.contains("reset ") && report.contains("pooled  ERROR 25001")));
         }
         if reports == MOST_REPORTS {
             break;

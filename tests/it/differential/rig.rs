@@ -88,14 +88,13 @@ impl Rig {
         let mut pins = script.pins || self.user == IN_SESSION_MODE;
         for line in &script.lines {
             tokio::join!(private.play(line), pooled.play(line));
-            if private.transcript.iter().any(|entry| entry.fact.starts_with("ERROR XX000")) {
-                // PostgreSQL 18 loses track of its transaction after a Query in an unsynced batch. From
-                // there on it is no oracle, but the neighbours must still be unharmed.
+            if let Some(difference) = difference(&private.transcript, &pooled.transcript) {
+                if !private.has_lost_its_transaction().await {
+                    return Err(difference);
+                }
+                // It is no oracle from here on, but the neighbours must still be unharmed.
                 pins = true;
                 break;
-            }
-            if let Some(difference) = difference(&private.transcript, &pooled.transcript) {
-                return Err(difference);
             }
             private.transcript.clear();
             pooled.transcript.clear();
