@@ -3,6 +3,7 @@
 # make drivers the driver matrix alone
 # make lint    formatting and clippy
 # make bench   direct, PgBouncer and Landlord side by side; BENCH='--quick' passes options
+# make bench-NAME     another benchmark, bench/NAME.py
 # make check-image    builds the container image with podman and runs queries through it
 # make check-install  the slow checks of packaging and installation
 #
@@ -27,9 +28,11 @@ lint:
 	@scripts/with rust -- cargo fmt --check --manifest-path bench/load/Cargo.toml
 	@scripts/with rust -- cargo clippy --locked --manifest-path bench/load/Cargo.toml -- -D warnings
 
-bench:
+bench: bench-run
+
+bench-%:
 	@scripts/with rust -- cargo build --locked --release
-	@scripts/with rust postgres bench -- python3 bench/run.py $(BENCH)
+	@scripts/with rust postgres bench -- python3 bench/$*.py $(BENCH)
 
 check-image:
 	@scripts/with rust postgres containers -- cargo test --locked --test it -- --ignored packaging::

@@ -6,7 +6,6 @@
 //! let mut alice = pooler.wire("alice").await;
 //! assert_eq!(alice.value("select count(*) from orders").await, "10");
 //! ```
-#![allow(dead_code, unused_imports)]
 
 pub mod certificates;
 mod client;
