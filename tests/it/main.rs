@@ -1,5 +1,7 @@
 //! Black-box tests of the `landlord` binary against real servers, a module per topic.
 
+#![allow(clippy::result_large_err, reason = "tests read whole server errors, and speed is no concern")]
+
 mod support;
 
 mod audit;

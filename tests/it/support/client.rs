@@ -4,7 +4,7 @@ use tokio_postgres::{Client, Error, NoTls, SimpleQueryMessage};
 
 use super::{Rows, within};
 
-pub async fn try_connect(url: &str) -> Result<Client, Error> {
+async fn try_connect(url: &str) -> Result<Client, Error> {
     let (client, connection) = within("a login", tokio_postgres::connect(url, NoTls)).await?;
     tokio::spawn(connection);
     Ok(client)

@@ -21,7 +21,7 @@ use std::net::{TcpListener, UdpSocket};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-pub use client::{ClientExt, connect, sqlstate, try_connect};
+pub use client::{ClientExt, connect, sqlstate};
 pub use cluster::{Cluster, pg_tool};
 pub use database::Database;
 pub use estate::Estate;

@@ -48,7 +48,8 @@ pub async fn run(command: &mut Command) -> Outcome {
 /// Starts a pooler that [`Pooler`] cannot, such as one with no file. Dropping the result kills it.
 pub async fn spawn_until_listening(command: &mut Command, port: u16) -> tokio::process::Child {
     let command = std::mem::replace(command, Command::new(""));
-    let mut child = tokio::process::Command::from(command).kill_on_drop(true).stderr(Stdio::null()).spawn().unwrap();
+    let mut child =
+        tokio::process::Command::from(command).kill_on_drop(true).stderr(Stdio::null()).spawn().unwrap();
     eventually("the pooler listens", async || {
         assert!(child.try_wait().unwrap().is_none(), "the pooler exited");
         TcpStream::connect(("127.0.0.1", port)).await.is_ok()
