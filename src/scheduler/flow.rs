@@ -26,18 +26,12 @@ pub(super) struct Flow<W> {
     charged_to: Nanos,
     /// A moving average of how long it holds a server.
     usual_hold: Option<Nanos>,
-    /// The servers granted since it last gave one back. Older ones may be pinned, and say nothing of its pace.
-    recent: Recent,
+    /// Its first grant since it last gave a server back. Older ones may be pinned, and say nothing of its pace.
+    unanswered_since: Option<Nanos>,
     /// When its queue last formed or moved.
     stalled_since: Nanos,
     /// Whether it holds a server that it got out of turn.
     has_extra: bool,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Recent {
-    count: u64,
-    sum_of_starts: u128,
 }
 
 /// One holding of a server.
@@ -67,7 +61,7 @@ impl<W> Flow<W> {
             touched: clock.now,
             charged_to: clock.contended,
             usual_hold: None,
-            recent: Recent::default(),
+            unanswered_since: None,
             stalled_since: clock.now,
             has_extra: false,
         }
@@ -106,8 +100,7 @@ impl<W> Flow<W> {
         let extra = self.is_overdue(now);
         self.has_extra |= extra;
         self.held += 1;
-        self.recent.count += 1;
-        self.recent.sum_of_starts += u128::from(now);
+        self.unanswered_since.get_or_insert(now);
         self.stalled_since = now;
         Stint { since: now, extra }
     }
@@ -115,7 +108,7 @@ impl<W> Flow<W> {
     pub(super) fn finish(&mut self, stint: Stint, now: Nanos) {
         self.has_extra &= !stint.extra;
         self.held -= 1;
-        self.recent = Recent::default();
+        self.unanswered_since = None;
         self.stalled_since = now;
         let sample = (now - stint.since).min(LONGEST_GUESS);
         self.usual_hold = Some(self.usual_hold.map_or(sample, |usual| usual - usual / 4 + sample / 4));
@@ -137,11 +130,11 @@ impl<W> Flow<W> {
         self.touched = clock.now;
     }
 
-    /// The age of running transactions counts, so that a flow which turns slow is noticed before any ends.
+    /// A running transaction is taken to be half done, so that a flow which turns slow is noticed before
+    /// it has taken many servers.
     pub(super) fn expected_hold(&self, now: Nanos) -> Nanos {
-        let mean_start = self.recent.sum_of_starts.checked_div(self.recent.count.into());
-        let mean_age = mean_start.map_or(0, |start| now - start as Nanos);
-        self.usual_hold.unwrap_or(MILLISECOND).max(mean_age).min(LONGEST_GUESS)
+        let age = self.unanswered_since.map_or(0, |since| now - since);
+        self.usual_hold.unwrap_or(MILLISECOND).max(2 * age).min(LONGEST_GUESS)
     }
 
     /// The flow's position in virtual time; the lowest goes first. Servers still held count in advance,

@@ -20,10 +20,12 @@ struct Source {
     per_second: f64,
     hold: Nanos,
     from: Nanos,
+    /// From this time on its transactions take a second.
+    slow_from: Nanos,
 }
 
 fn source(per_second: f64, hold: Nanos) -> Source {
-    Source { terms: OPEN, per_second, hold, from: 0 }
+    Source { terms: OPEN, per_second, hold, from: 0, slow_from: Nanos::MAX }
 }
 
 #[derive(Default)]
@@ -77,7 +79,8 @@ fn simulate(mut scheduler: Scheduler<Waiter>, sources: &[Source], seconds: u64, 
         }
         granted.extend(std::iter::from_fn(|| scheduler.next(now)));
         for ((index, arrived), ticket) in granted {
-            let hold = sources[index].hold * random.random_range(95..=105) / 100;
+            let hold = if arrived < sources[index].slow_from { sources[index].hold } else { SECOND };
+            let hold = hold * random.random_range(95..=105) / 100;
             outcomes[index].time_held += hold;
             outcomes[index].latencies.push(now + hold - arrived);
             serial += 1;
@@ -153,6 +156,16 @@ fn a_slow_neighbour_leaves_room_for_quick_flows() {
     );
     assert!(outcomes[..4].iter().all(|outcome| outcome.p99() < 50 * MS), "p99 {}", outcomes[0].p99());
     assert!(outcomes[4].time_held > 17 * SECOND, "the neighbour keeps its own share");
+}
+
+#[test]
+fn a_flow_that_turns_slow_is_noticed_before_its_first_query_ends() {
+    let quiet = source(100.0, 10 * MS);
+    let sources = [quiet, quiet, quiet, quiet, Source { slow_from: 3 * SECOND, ..quiet }];
+    let mut p99s: Vec<_> =
+        (0..9).map(|seed| simulate(Scheduler::new(8), &sources, 8, seed)[0].p99() / MS).collect();
+    p99s.sort_unstable();
+    assert!(p99s[4] < 100, "{p99s:?} ms");
 }
 
 #[test]
