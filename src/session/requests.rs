@@ -260,7 +260,11 @@ impl Link<'_> {
             },
         };
         self.remember(text, &scan);
-        self.start_running(|link| link.provide(&scan, None));
+        self.start_running(|link| {
+            if !statement::is_ping(text) {
+                link.provide(&scan, None);
+            }
+        });
         let note = match self.rewrite(text, &scan, refused) {
             Some((edited, rewrite)) => {
                 to_server::query(&mut self.out.to_server, edited);

@@ -174,6 +174,13 @@ pub(crate) fn is_show_limits(text: &[u8]) -> bool {
         && lexer.all(|token| token == Token::Symbol(b';'))
 }
 
+/// Whether the text is empty or selects one number, as a client's health check does. No tenant can matter to it.
+pub(crate) fn is_ping(text: &[u8]) -> bool {
+    let mut lexer = Lexer::new(text, Backslash::Literal);
+    (!lexer.eat(&["select"]) || matches!(lexer.next(), Some(Token::Number(_))))
+        && lexer.all(|token| token == Token::Symbol(b';'))
+}
+
 /// The text without its comments and with `?` for every constant, for logs.
 pub(crate) fn redact(text: &[u8], backslash: Backslash) -> String {
     let mut lexer = Lexer::new(text, backslash);

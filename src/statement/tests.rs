@@ -93,6 +93,16 @@ fn a_long_text_yields_a_bounded_number_of_effects() {
 }
 
 #[test]
+fn only_a_text_that_reads_nothing_is_a_ping() {
+    assert!(["", ";", "-- ping", "SELECT 1;"].iter().all(|text| is_ping(text.as_bytes())));
+    assert!(
+        !["select 1 from t", "select f()", "select 1; table t", "table t"]
+            .iter()
+            .any(|text| is_ping(text.as_bytes()))
+    );
+}
+
+#[test]
 fn redaction_keeps_no_constant_and_no_comment() {
     let text = b"select /* pw */ 'a''b', $$c$$, 12.5 from t1 where x=$1 and y = E'unfinished";
     assert_eq!(redact(text, Backslash::Literal), "select ?, ?, ? from t1 where x=$1 and y = ?");
