@@ -47,6 +47,12 @@ pub(super) enum Unnamed {
     Client(Weak<Statement>),
 }
 
+impl Unnamed {
+    pub(super) fn is(&self, statement: &Arc<Statement>) -> bool {
+        matches!(self, Self::Client(held) if held.as_ptr() == Arc::as_ptr(statement))
+    }
+}
+
 /// Whether the client had this server for its previous transaction, and has not let go of it since.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Tenure {

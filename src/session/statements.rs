@@ -147,12 +147,10 @@ impl Link<'_> {
                 self.barrier();
                 return Whereabouts::Pending;
             }
+            Some(statement) if self.server.unnamed.is(statement) => {}
             Some(statement) => {
-                if !matches!(&self.server.unnamed, Unnamed::Client(held) if held.as_ptr() == Arc::as_ptr(statement))
-                {
-                    self.parse_again(b"", statement, Note::ServerUnnamed);
-                    self.server.unnamed = Unnamed::Client(Arc::downgrade(statement));
-                }
+                self.parse_again(b"", statement, Note::ServerUnnamed);
+                self.server.unnamed = Unnamed::Client(Arc::downgrade(statement));
             }
             None if name.is_empty() => {
                 to_server::about(&mut self.out.to_server, b'C', b'S', b"");

@@ -82,10 +82,10 @@ impl Relay {
         let (unfit, condemned) = (*server.progress() == Progress::Retry, server.is_condemned());
         let buffers = self.wires.buffers.get();
         let keeps = self.session.pin().is_some() || self.destination.pool_mode == PoolMode::Session;
+        let has_unread = !buffers.from_server.is_empty() || !buffers.out.to_server.is_empty();
         if condemned && self.session.pin().is_some() {
             return Err(server_lost());
-        } else if condemned || !keeps && !(buffers.from_server.is_empty() && buffers.out.to_server.is_empty())
-        {
+        } else if condemned || !keeps && has_unread {
             buffers.from_server.clear();
             buffers.out.to_server.clear();
             tracing::debug!(pid, tenant = &*context.tenant, "server discarded");
