@@ -16,9 +16,9 @@ from statistics import median
 from servers import ACCOUNT, PGBOUNCER, Landlord, PgBouncer, Site, output
 from work import libpq, pgbench
 
-LOGINS = 5000
+LOGINS = 2000
 ROUNDS = 3
-SECONDS = 3
+SECONDS = 5
 
 
 def scram_opening(user):

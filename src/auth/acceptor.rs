@@ -5,12 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::BytesMut;
-use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateRevocationListDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::sign::SingleCertAndKey;
+use rustls::{NamedGroup, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -20,7 +21,9 @@ use crate::net::Certificate;
 use crate::net::tls::{self, FileError};
 
 pub(crate) struct Acceptor {
-    acceptor: TlsAcceptor,
+    any: TlsAcceptor,
+    /// The same, each with one key exchange only.
+    by_group: Vec<(NamedGroup, TlsAcceptor)>,
     /// What SCRAM-SHA-256-PLUS binds to. It goes with the certificate, so a renewal cannot split the two.
     pub(crate) binding: Option<Vec<u8>>,
 }
@@ -33,16 +36,33 @@ impl Acceptor {
             Some(authority) => client_verifier(authority, settings.client_crl.as_deref())?,
             None => WebPkiClientVerifier::no_client_auth(),
         };
-        let mut config = ServerConfig::builder_with_provider(tls::provider())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| FileError::new(&settings.cert, error))?
-            .with_client_cert_verifier(clients)
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
-        config.alpn_protocols = vec![tls::ALPN.to_vec()];
-        // As in PostgreSQL, sessions are never resumed: every connection shows its certificate anew.
-        config.session_storage = Arc::new(NoServerSessionStorage {});
-        config.send_tls13_tickets = 0;
-        Ok(Self { acceptor: Arc::new(config).into(), binding })
+        let identity = Arc::new(SingleCertAndKey::from(identity));
+        let with_groups = |kx_groups| {
+            let provider = CryptoProvider { kx_groups, ..CryptoProvider::clone(&tls::provider()) };
+            let mut config = ServerConfig::builder_with_provider(provider.into())
+                .with_safe_default_protocol_versions()
+                .map_err(|error| FileError::new(&settings.cert, error))?
+                .with_client_cert_verifier(clients.clone())
+                .with_cert_resolver(identity.clone());
+            config.alpn_protocols = vec![tls::ALPN.to_vec()];
+            // As in PostgreSQL, sessions are never resumed: every connection shows its certificate anew.
+            config.session_storage = Arc::new(NoServerSessionStorage {});
+            config.send_tls13_tickets = 0;
+            Ok::<TlsAcceptor, FileError>(Arc::new(config).into())
+        };
+        let groups = tls::provider().kx_groups.clone();
+        let by_group = groups.iter().map(|&group| Ok((group.name(), with_groups(vec![group])?)));
+        Ok(Self { by_group: by_group.collect::<Result<_, FileError>>()?, any: with_groups(groups)?, binding })
+    }
+
+    /// Takes the key exchange that the client lists first, for which it has sent its share. Left to itself
+    /// rustls asks again for P-384, which costs a round trip and most of a login's processor time.
+    fn preferred_by(&self, mut hello: &[u8]) -> Option<&TlsAcceptor> {
+        let mut reader = rustls::server::Acceptor::default();
+        reader.read_tls(&mut hello).ok()?;
+        let accepted = reader.accept().ok()??;
+        let ours = |wanted: &NamedGroup| self.by_group.iter().find(|(group, _)| group == wanted);
+        accepted.client_hello().named_groups()?.iter().find_map(ours).map(|(_, acceptor)| acceptor)
     }
 
     /// Completes a handshake whose first bytes, `hello`, have been read already.
@@ -52,7 +72,7 @@ impl Acceptor {
         hello: BytesMut,
     ) -> io::Result<TlsStream<TcpStream>> {
         let mut fed = Ok(());
-        let handshake = self.acceptor.accept_with(socket, |connection| {
+        let handshake = self.preferred_by(&hello).unwrap_or(&self.any).accept_with(socket, |connection| {
             let mut rest = &hello[..];
             while fed.is_ok() && !rest.is_empty() {
                 fed = match connection.read_tls(&mut rest) {

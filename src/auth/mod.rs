@@ -58,11 +58,15 @@ pub(crate) struct Claim<'n> {
     /// What the log says if the proof fails. The client learns none of it.
     pub(crate) doubt: &'static str,
     peer: Peer,
+    /// For a dotted name, a claim to the part before the first dot.
+    stem: Option<Box<Claim<'n>>>,
 }
 
 impl<'n> Claim<'n> {
     pub(crate) fn new(directory: &Directory, name: &'n str, peer: Peer) -> Self {
-        let unknown = Self { name, peer, user: None, chosen: None, listed: false, doubt: "no such user" };
+        let stem = name.split_once('.').map(|(stem, _)| Box::new(Self::new(directory, stem, peer)));
+        let unknown =
+            Self { name, peer, stem, user: None, chosen: None, listed: false, doubt: "no such user" };
         match directory.resolve_login(name) {
             Some((user, chosen)) if may_come_from(user, peer) => {
                 Self { user: Some(user.clone()), chosen, listed: true, doubt: "wrong password", ..unknown }
@@ -131,18 +135,24 @@ impl Authenticator {
         self.sources.load_full()
     }
 
-    /// The passwords that prove a claim: the user's own, else the userlist's, else the auth query's.
-    ///
-    /// The query may also supply the user. It fails only if the query cannot be run.
+    /// The passwords that prove a claim. It fails only if the auth query cannot be run.
     pub(crate) async fn passwords(
         &self,
         sources: &Sources,
         claim: &mut Claim<'_>,
     ) -> Result<Passwords, Refusal> {
+        let mut passwords = sources.passwords(&Self::secrets(sources, claim).await?, claim.name);
+        // `nobody` and `nobody.x` show one salt, so `ann.x` must show that of ann's verifier.
+        if let Some(stem) = claim.stem.as_mut().filter(|_| !passwords.has_verifier()) {
+            passwords.salt = sources.passwords(&Self::secrets(sources, stem).await?, stem.name).salt;
+        }
+        Ok(passwords)
+    }
+
+    /// The user's own passwords, else the userlist's, else the auth query's, which may also supply the user.
+    async fn secrets(sources: &Sources, claim: &mut Claim<'_>) -> Result<Vec<Secret>, Refusal> {
         let found = match &claim.user {
-            Some(user) if !user.passwords.is_empty() => {
-                return Ok(sources.passwords(&user.passwords, claim.name));
-            }
+            Some(user) if !user.passwords.is_empty() => return Ok(user.passwords.clone()),
             // Such a user has a password only if its own entry gives one.
             Some(user) if user.certificate.is_some() || user.token => Vec::new(),
             Some(user) => sources.look_up(&user.name).await?,
@@ -164,7 +174,7 @@ impl Authenticator {
                 Arc::make_mut(user).passwords.clone_from(&found);
             }
         }
-        Ok(sources.passwords(&found, claim.name))
+        Ok(found)
     }
 
     /// The server-final message, if the proof is good.
@@ -207,8 +217,8 @@ impl Authenticator {
     async fn judge<T>(&self, claim: &Claim<'_>, check: impl Future<Output = Option<T>>) -> Option<T> {
         let began = Instant::now();
         let verdict = check.await;
-        let stem = passwords::stem(claim.name);
-        let delay = self.throttle.record(claim.peer, stem, verdict.is_some(), began.into_std());
+        let user = claim.user.as_ref().map_or(claim.name, |user| &user.name);
+        let delay = self.throttle.record(claim.peer, user, verdict.is_some(), began.into_std());
         let delay = if verdict.is_some() { delay } else { delay.max(FAILURE_FLOOR) };
         if !delay.is_zero() {
             tokio::time::sleep_until(began + delay).await;

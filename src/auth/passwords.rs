@@ -38,6 +38,10 @@ impl Passwords {
             stored,
         }
     }
+
+    pub(super) fn has_verifier(&self) -> bool {
+        self.stored.iter().any(|stored| matches!(stored, Stored::Hashed(_)))
+    }
 }
 
 /// `web.acme` and `web.globex` show one salt and share one count of failures, so `nobody.acme` and

@@ -36,11 +36,12 @@ pub(super) struct Lookup {
     answers: Mutex<HashMap<String, (Instant, Answer)>>,
     /// One connection and one query at a time, so that strangers cannot load the database.
     client: tokio::sync::Mutex<Option<Client>>,
+    complained: Mutex<Option<Instant>>,
 }
 
 impl Lookup {
     pub(super) fn new(settings: AuthQuery) -> Self {
-        Self { settings, answers: Mutex::default(), client: Default::default() }
+        Self { settings, answers: Mutex::default(), client: Default::default(), complained: Mutex::default() }
     }
 
     pub(super) async fn find(&self, name: &str) -> Result<Found, Refusal> {
@@ -48,7 +49,7 @@ impl Lookup {
         let run = async || {
             let found = self.run(name).await;
             if let Err(error) = &found {
-                tracing::error!(user = ?name, ?error, "auth.query failed");
+                self.complain(name, error);
                 self.answers.lock().remove(name);
             }
             found.ok()
@@ -57,6 +58,15 @@ impl Lookup {
             Refusal::new(SqlState::CANNOT_CONNECT_NOW, "credentials cannot be looked up at the moment")
                 .with_hint("The pooler's log has the cause.")
         })
+    }
+
+    /// At most once a second, since any stranger can set it off.
+    fn complain(&self, user: &str, cause: &str) {
+        let mut complained = self.complained.lock();
+        if complained.is_none_or(|at| at.elapsed().as_secs() >= 1) {
+            *complained = Some(Instant::now());
+            tracing::error!(user, cause, "auth.query gave no usable answer");
+        }
     }
 
     fn answer_for(&self, name: &str) -> Answer {
@@ -85,7 +95,8 @@ impl Lookup {
             };
             let rows = client.query_typed(&self.settings.sql, &[(&name, Type::TEXT)]).await;
             *kept = Some(client);
-            read(name, &rows.map_err(|error| with_causes(&error))?)
+            let found = read(name, &rows.map_err(|error| with_causes(&error))?)?;
+            Ok(found.inspect_err(|fault| self.complain(name, fault)).unwrap_or_default())
         };
         tokio::time::timeout(TIMEOUT, ask).await.map_err(|_| format!("no answer within {TIMEOUT:?}"))?
     }
@@ -99,10 +110,9 @@ impl Lookup {
 }
 
 /// The columns are the name, the password and, optionally, the tenant's name.
-fn read(name: &str, rows: &[Row]) -> Result<Found, String> {
-    if rows.len() > MAX_ROWS {
-        return Err(format!("it returned {} rows for one user; filter it by $1", rows.len()));
-    }
+///
+/// A fault of the query is an error. A fault in one user's rows is not, or it would show that the user exists.
+fn read(name: &str, rows: &[Row]) -> Result<Result<Found, String>, String> {
     let mut found = Found::default();
     for (number, row) in rows.iter().enumerate() {
         let text = |at: usize| {
@@ -111,23 +121,23 @@ fn read(name: &str, rows: &[Row]) -> Result<Found, String> {
                 format!("column {} is missing or not text: return name, password[, tenant]", at + 1)
             })
         };
-        // A query that ignores its parameter must not hand one user's password to another.
-        if text(0)? != Some(name) {
-            return Ok(Found::default());
-        }
         let tenant = if row.len() > 2 { text(2)? } else { None };
-        let tenant =
-            tenant.map(str::parse).transpose().map_err(|problem| format!("its tenant: {problem}"))?;
-        if number > 0 && tenant != found.tenant {
-            return Err("its two rows name different tenants".into());
-        }
-        found.tenant = tenant;
-        match text(1)? {
-            Some(password) if is_md5_hash(password) => {
-                tracing::warn!(user = ?name, "auth.query returned an MD5 hash, which cannot serve a SCRAM login");
+        let fault = match (tenant.map(str::parse).transpose(), text(1)?) {
+            // A query that ignores its parameter must not hand one user's password to another.
+            _ if text(0)? != Some(name) => "the row is another user's; filter the query by $1".into(),
+            _ if number == MAX_ROWS => format!("there are more than {MAX_ROWS} rows"),
+            (Err(problem), _) => format!("the tenant: {problem}"),
+            (Ok(tenant), _) if number > 0 && tenant != found.tenant => {
+                "two rows name different tenants".into()
             }
-            password => found.passwords.extend(password.map(Secret::new)),
-        }
+            (_, Some(password)) if is_md5_hash(password) => "an MD5 hash cannot serve a SCRAM login".into(),
+            (Ok(tenant), password) => {
+                found.tenant = tenant;
+                found.passwords.extend(password.map(Secret::new));
+                continue;
+            }
+        };
+        return Ok(Err(fault));
     }
-    Ok(found)
+    Ok(Ok(found))
 }

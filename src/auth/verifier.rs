@@ -1,11 +1,12 @@
 //! A SCRAM-SHA-256 verifier: what checks a password without holding it.
 
 use std::fmt;
+use std::num::NonZeroU32;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use pgwire::api::auth::sasl::scram::gen_salted_password;
-use ring::{digest, hmac};
+use ring::{digest, hmac, pbkdf2};
 
 pub(super) const PREFIX: &str = "SCRAM-SHA-256$";
 /// PostgreSQL's defaults.
@@ -44,7 +45,13 @@ pub(crate) struct Verifier {
 impl Verifier {
     /// Takes about a millisecond at the default iteration count, so keep it off the runtime's workers.
     pub(crate) fn derive(password: &str, salt: Salt) -> Self {
-        let salted = gen_salted_password(password, &salt.bytes, salt.iterations as usize);
+        let mut salted = gen_salted_password(password, &salt.bytes, salt.iterations as usize);
+        // SASLprep maps some characters to nothing. PostgreSQL takes a password of only those as it is,
+        // or the empty password would match it.
+        let vanishes = gen_salted_password(password, &[], 1) == gen_salted_password("", &[], 1);
+        if let Some(rounds) = NonZeroU32::new(salt.iterations).filter(|_| vanishes) {
+            pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, rounds, &salt.bytes, password.as_bytes(), &mut salted);
+        }
         Self {
             stored_key: sha256(&mac(&salted, b"Client Key")),
             server_key: mac(&salted, b"Server Key"),

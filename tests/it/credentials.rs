@@ -93,6 +93,7 @@ async fn a_userlist_supplies_passwords_and_is_followed_as_it_changes() {
 async fn with_query(db: &Database, query: &str) -> Setup {
     let rows = format!(
         "('dave', 'one', null), ('erin', '{}', 'globex'), ('o''hara', 'old', 'acme'), ('o''hara', 'new', 'acme'),
+         ('misfiled', 'one', 'No Such!'), ('hyphen', chr(173), 'acme'),
          ('loose', 'one', null), ('lost', 'one', 'nowhere'), ('blank', '', 'acme'), ('alice', 'one', 'globex')",
         verifier("two").await
     );
@@ -115,6 +116,8 @@ async fn an_auth_query_supplies_passwords_and_users() {
         ("o'hara", "new", "1"),
         ("erin", "one", "28P01"),
         ("loose", "one", "28P01"),
+        ("misfiled", "one", "28P01"),
+        ("hyphen", "", "28P01"),
         ("blank", "", "28P01"),
         ("alice", "one", "28P01"),
         ("' or true --", "one", "28P01"),

@@ -34,6 +34,8 @@ async fn challenged(pooler: &Pooler, user: &str) -> (Wire, String) {
 #[tokio::test]
 async fn an_unknown_user_looks_like_a_wrong_password() {
     let setup = Setup::new(&Database::new().await).more("[auth]\nsalt_key = \"shared by the whole fleet\"");
+    let verifier = postgres_protocol::password::scram_sha_256(b"secret");
+    let setup = setup.more(&format!("[users.vera]\npassword = \"{verifier}\"\ntenant = \"acme\""));
     let (pooler, twin) = (setup.start().await, setup.start().await);
     let salt = async |pooler, user| challenged(pooler, user).await.1;
     let shown_to_alice = salt(&pooler, "alice").await;
@@ -46,7 +48,11 @@ async fn an_unknown_user_looks_like_a_wrong_password() {
         assert_eq!(shown, salt(&twin, user).await);
     }
     assert_ne!(salt(&pooler, "nobody").await, salt(&pooler, "noone").await);
-    assert_eq!(salt(&pooler, "nobody.a").await, salt(&pooler, "nobody.b").await);
+    for user in ["nobody", "alice", "web", "vera"] {
+        for suffix in [".acme", ".a.b"] {
+            assert_eq!(challenged(&pooler, &format!("{user}{suffix}")).await.1, salt(&pooler, user).await);
+        }
+    }
     pooler.logged("no such user").await;
     assert!(!pooler.log().contains(PASSWORD));
 }

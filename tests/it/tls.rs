@@ -59,6 +59,7 @@ async fn direct_tls_needs_the_protocol_named() {
     let authority = Authority::new("ca");
     let pooler = authority.serve(prepare(&Database::new().await, "")).await;
     let direct = authority.handshake(socket(&pooler).await, &["postgresql"]).await.unwrap();
+    assert_eq!(direct.get_ref().1.handshake_kind(), Some(rustls::HandshakeKind::Full), "no second hello");
     assert_eq!(pooler.startup("bob").connect_over(direct).await.unwrap().value(COUNT).await, "20");
 
     let refused = authority.handshake(socket(&pooler).await, &["h2"]).await.unwrap_err();

@@ -37,7 +37,10 @@ pub fn subject(common_name: &str, hosts: &[&str]) -> CertificateParams {
 
 #[expect(deprecated, reason = "it is the provider that the product uses")]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // In OpenSSL's order.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    rustls::crypto::CryptoProvider { kx_groups, ..default_provider() }.into()
 }
 
 impl Authority {
