@@ -143,8 +143,10 @@ impl Authenticator {
     ) -> Result<Passwords, Refusal> {
         let mut passwords = sources.passwords(&Self::secrets(sources, claim).await?, claim.name);
         // `nobody` and `nobody.x` show one salt, so `ann.x` must show that of ann's verifier.
-        if let Some(stem) = claim.stem.as_mut().filter(|_| !passwords.has_verifier()) {
-            passwords.salt = sources.passwords(&Self::secrets(sources, stem).await?, stem.name).salt;
+        if let Some(stem) = claim.stem.as_mut().filter(|_| !passwords.has_verifier())
+            && let Ok(secrets) = Self::secrets(sources, stem).await
+        {
+            passwords.salt = sources.passwords(&secrets, stem.name).salt;
         }
         Ok(passwords)
     }
@@ -195,7 +197,7 @@ impl Authenticator {
         self.judge(claim, check).await
     }
 
-    /// Checks a password that arrived as text, as at the status page.
+    /// Checks a console user's password that arrived as text, as at the status page.
     pub(crate) async fn verify_password(
         &self,
         directory: &Directory,
@@ -204,6 +206,9 @@ impl Authenticator {
         peer: Peer,
     ) -> Option<Arc<User>> {
         let mut claim = Claim::new(directory, name, peer);
+        // Others count as unknown, or a quick refusal would confirm their passwords.
+        claim.user.take_if(|user| user.console_access().is_none());
+        claim.listed = true;
         let passwords = self.passwords(&self.sources(), &mut claim).await.ok()?;
         let check = async {
             let typed = self.deriver.typed(Secret::new(password), &passwords.salt).await?;
@@ -217,7 +222,7 @@ impl Authenticator {
     async fn judge<T>(&self, claim: &Claim<'_>, check: impl Future<Output = Option<T>>) -> Option<T> {
         let began = Instant::now();
         let verdict = check.await;
-        let user = claim.user.as_ref().map_or(claim.name, |user| &user.name);
+        let user = claim.user.as_ref().map_or(passwords::stem(claim.name), |user| &user.name);
         let delay = self.throttle.record(claim.peer, user, verdict.is_some(), began.into_std());
         let delay = if verdict.is_some() { delay } else { delay.max(FAILURE_FLOOR) };
         if !delay.is_zero() {

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::passwords::stem;
 use crate::net::Peer;
 
 /// Failures that cost nothing: typing slips, and the empty password that some clients try first.
@@ -29,16 +28,9 @@ pub(super) struct Throttle {
 /// Two generations, so that old counts go in one step and memory is bounded.
 #[derive(Default)]
 struct Counts {
-    current: HashMap<u64, Failures>,
-    previous: HashMap<u64, Failures>,
+    current: HashMap<u64, u32>,
+    previous: HashMap<u64, u32>,
     since: Option<Instant>,
-}
-
-/// Those of all the names that share a stem.
-struct Failures {
-    count: u32,
-    /// The one name that they were aimed at, if it was one. Only that user's success clears them.
-    target: Option<u64>,
 }
 
 impl Throttle {
@@ -46,8 +38,7 @@ impl Throttle {
     ///
     /// A success waits as a failure does, or a guesser would take silence for a no and hang up.
     pub(super) fn record(&self, peer: Peer, user: &str, succeeded: bool, now: Instant) -> Duration {
-        let key = self.hasher.hash_one((peer.ip().map(subscriber), stem(user)));
-        let target = Some(self.hasher.hash_one(user));
+        let key = self.hasher.hash_one((peer.ip().map(subscriber), user));
         let mut counts = self.counts.lock();
         let age = now.saturating_duration_since(*counts.since.get_or_insert(now));
         if age >= GENERATION || counts.current.len() >= MAX_PER_GENERATION {
@@ -55,16 +46,11 @@ impl Throttle {
             counts.previous = if age < 2 * GENERATION { current } else { HashMap::new() };
             counts.since = Some(now);
         }
-        let known = counts.current.get(&key).or_else(|| counts.previous.get(&key));
-        let (count, target) =
-            known.map_or((0, target), |known| (known.count, known.target.filter(|_| known.target == target)));
+        let failures = counts.current.remove(&key).or_else(|| counts.previous.remove(&key)).unwrap_or(0);
         if !succeeded {
-            counts.current.insert(key, Failures { count: count.saturating_add(1), target });
-        } else if target.is_some() {
-            counts.current.remove(&key);
-            counts.previous.remove(&key);
+            counts.current.insert(key, failures.saturating_add(1));
         }
-        match count.checked_sub(FREE_FAILURES) {
+        match failures.checked_sub(FREE_FAILURES) {
             Some(excess) => LONGEST_DELAY.min(FIRST_DELAY * (1 << excess.min(10))),
             None => Duration::ZERO,
         }
@@ -108,16 +94,6 @@ mod tests {
             assert_eq!(throttle.record(Peer::Unix, "ann", succeeded, now), LONGEST_DELAY);
             assert_eq!(throttle.record(Peer::Unix, "ann", true, now + later), Duration::ZERO);
         }
-    }
-
-    #[test]
-    fn a_namesake_cannot_clear_the_count() {
-        let (throttle, now) = (Throttle::default(), Instant::now());
-        for _ in 0..20 {
-            throttle.record(Peer::Unix, "john.b", false, now);
-            throttle.record(Peer::Unix, "john.a", true, now);
-        }
-        assert_eq!(throttle.record(Peer::Unix, "john.b", false, now), LONGEST_DELAY);
     }
 
     #[test]
