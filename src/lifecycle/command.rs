@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Subcommand};
+use clap::{ArgGroup, Args, Subcommand};
 use serde::{Deserialize, Serialize};
 
 use super::error::{Context, Result};
@@ -167,14 +167,16 @@ pub(crate) struct Delete {
     pub(super) patience: Patience,
 }
 
+const DESTINATIONS: [&str; 4] = ["stamp", "url", "database", "home"];
+
 #[derive(Args)]
+#[command(group = ArgGroup::new("destination").args(DESTINATIONS).required(true).multiple(true))]
 pub(crate) struct Move {
     pub(super) name: TenantName,
     #[command(flatten)]
     pub(super) to: Location,
     /// Back to the server that the database's own url names
     #[arg(long, conflicts_with_all = ["stamp", "url"])]
-    #[arg(required_unless_present_any = ["stamp", "url", "database"])]
     pub(super) home: bool,
     #[command(flatten)]
     pub(super) furnish: Furnish,

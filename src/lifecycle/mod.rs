@@ -72,9 +72,9 @@ impl Operator {
     /// The progress bar, at its start.
     fn progress(&self, doing: &'static str) -> ProgressBar {
         let Self::Shell { progress, .. } = self else { return ProgressBar::hidden() };
+        progress.set_prefix(doing);
         progress.reset();
         progress.set_length(0);
-        progress.set_prefix(doing);
         progress.clone()
     }
 

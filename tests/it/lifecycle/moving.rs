@@ -129,6 +129,7 @@ async fn a_pooler_that_is_cut_off_cannot_write_to_the_old_copy() {
 async fn a_failed_move_leaves_the_tenant_where_it_was() {
     let estate = Estate::new().await;
     let rows = estate.home.everything(1).await;
+    estate.refused("move acme", "--stamp <STAMP>|").await;
     estate.east.run("call populate(9, 1)").await;
     estate.refused("move acme --stamp east", "duplicate key").await;
     assert!(estate.east.everything(1).await.is_empty());
