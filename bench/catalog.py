@@ -16,7 +16,7 @@ from pathlib import Path
 from servers import LANDLORD, PASSWORD, Site, free_port, output, pg_tool, verifier
 
 IDLE_SECONDS = 3
-NEIGHBOUR_SECONDS = 5
+NEIGHBOUR_SECONDS = 6
 MOVED_ROWS = 200_000
 
 OWN_QUERY = """tenants_query = "select name, id, tier, settings from accounts"\n"""

@@ -181,7 +181,7 @@ pub(crate) fn check_quota(state: &State, tenant: &Tenant) -> Result<Option<Box<Q
     }
     let mut metered = Totals::default();
     for database in state.config.load().databases.keys() {
-        metered += state.meter.account(database, Some(&tenant.name)).totals();
+        metered += state.meter.totals(database, &tenant.name);
     }
     let month_ends_after = Month::current().end().duration_since(SystemTime::now()).unwrap_or_default();
     state

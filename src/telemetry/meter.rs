@@ -181,6 +181,12 @@ impl Meter {
         self.accounts.entry(key).or_insert_with(|| Arc::new(open())).clone()
     }
 
+    /// A tenant's totals in one database, without opening an account for it.
+    pub(crate) fn totals(&self, database: &DatabaseName, tenant: &TenantName) -> Totals {
+        let account = self.accounts.get(&(database.clone(), Some(tenant.clone())));
+        account.map(|account| account.totals()).unwrap_or_default()
+    }
+
     pub(crate) fn accounts(&self) -> Vec<Arc<Account>> {
         self.accounts.iter().map(|entry| entry.value().clone()).collect()
     }

@@ -3,6 +3,7 @@
 use indicatif::ProgressBar;
 use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::GenericClient;
+use tokio_postgres::types::Oid;
 
 use super::footprint::{Footprint, Table, exists};
 use crate::lifecycle::error::{Context, Result, refuse};
@@ -55,14 +56,8 @@ async fn purge_group(
     progress: &ProgressBar,
 ) -> Result<()> {
     for table in group {
-        let batch = batch_sql(table, group, footprint);
-        loop {
-            let deleted = client.execute(&batch, &[]).await?;
-            progress.inc(deleted);
-            if deleted < BATCH {
-                break;
-            }
-        }
+        // Each sweep bares another generation of a table that refers to itself.
+        while sweep(client, table, &unreferenced(table, group, footprint), progress).await? >= BATCH {}
     }
     // What is left refers to itself, and can only go all at once.
     let (mut steps, mut counts) = (Vec::new(), Vec::new());
@@ -76,25 +71,52 @@ async fn purge_group(
     Ok(())
 }
 
-/// Deletes one batch of the rows to which no other row of the group refers.
-fn batch_sql(table: &Table, group: &[Table], footprint: &Footprint) -> String {
-    let mut unreferenced = String::new();
+/// Deletes the tenant's rows that also meet `condition`, and returns how many. They are listed once, since
+/// a fresh search for each batch would wade through all the rows deleted before it.
+async fn sweep(
+    client: &impl GenericClient,
+    table: &Table,
+    condition: &str,
+    progress: &ProgressBar,
+) -> Result<u64> {
+    let (only, filter) = (table.only(), &table.filter);
+    let list = format!(
+        "DECLARE landlord_purge NO SCROLL CURSOR WITH HOLD FOR
+         SELECT tableoid, ctid::text FROM {only} parent WHERE ({filter}){condition}"
+    );
+    // The ctid alone lets the planner go straight to the rows, and the pair tells partitions apart. The
+    // filter is there because another tenant's row may have taken a listed place since.
+    let delete = format!(
+        "DELETE FROM {only} WHERE ctid = ANY ($2::text[]::tid[]) AND ({filter})
+         AND (tableoid, ctid) IN (SELECT * FROM unnest($1::oid[], $2::text[]::tid[]))"
+    );
+    client.batch_execute(&list).await?;
+    let mut total = 0;
+    loop {
+        let rows = client.query(&format!("FETCH {BATCH} FROM landlord_purge"), &[]).await?;
+        if rows.is_empty() {
+            client.batch_execute("CLOSE landlord_purge").await?;
+            return Ok(total);
+        }
+        let (parts, places): (Vec<Oid>, Vec<&str>) =
+            rows.iter().map(|row| (row.get::<_, Oid>(0), row.get::<_, &str>(1))).unzip();
+        let deleted = client.execute(&delete, &[&parts, &places]).await?;
+        progress.inc(deleted);
+        total += deleted;
+    }
+}
+
+/// Conditions that hold for a row to which no other row of the group refers.
+fn unreferenced(table: &Table, group: &[Table], footprint: &Footprint) -> String {
+    let mut conditions = String::new();
     for link in footprint.links.iter().filter(|link| link.parent == table.oid) {
         let Some(child) = group.iter().find(|child| child.oid == link.child) else { continue };
         let pairs = link.child_columns.iter().zip(&link.parent_columns);
         let pairs: Vec<_> = pairs
             .map(|(from, to)| format!("child.{} = parent.{}", escape_identifier(from), escape_identifier(to)))
             .collect();
-        unreferenced +=
+        conditions +=
             &format!(" AND NOT EXISTS (SELECT FROM {} child WHERE {})", child.only(), pairs.join(" AND "));
     }
-    // The ctid alone lets the planner go straight to the rows; the pair tells partitions apart.
-    format!(
-        "WITH batch (part, place) AS MATERIALIZED
-             (SELECT tableoid, ctid FROM {only} parent WHERE ({filter}){unreferenced} LIMIT {BATCH})
-         DELETE FROM {only}
-         WHERE ctid = ANY (ARRAY(SELECT place FROM batch)) AND (tableoid, ctid) IN (TABLE batch)",
-        only = table.only(),
-        filter = table.filter,
-    )
+    conditions
 }
