@@ -24,7 +24,9 @@ async fn socket(pooler: &Pooler) -> TcpStream {
 #[tokio::test]
 async fn libpq_verifies_the_host_and_binds_the_channel() {
     let pooler = Authority::new("ca").serve(prepare(&Database::new().await, "required = true")).await;
-    let login = format!("user=alice password={PASSWORD} sslrootcert=ca.crt");
+    // By name, since libpq 14 does not match the addresses in a certificate.
+    let login =
+        format!("host=localhost hostaddr=127.0.0.1 user=alice password={PASSWORD} sslrootcert=ca.crt");
     for more in ["channel_binding=require", "channel_binding=disable", "ssl_max_protocol_version=TLSv1.2"] {
         assert_eq!(
             pooler.psql_with(&format!("{login} sslmode=verify-full {more}"), COUNT).await.success(),
