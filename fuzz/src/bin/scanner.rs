@@ -7,7 +7,7 @@ mod statement;
 use pg_query::NodeEnum as Node;
 use pg_query::protobuf::a_const::Val;
 use pg_query::protobuf::{TransactionStmtKind as Transaction, VariableSetKind, VariableSetStmt};
-use statement::{Backslash, Class, Effect, Ending, Hold, Operand, Scope, Verb, scan};
+use statement::{Backslash, Class, Effect, Ending, Hold, Located, Operand, Scope, Verb, scan};
 
 const WORDS: &str = "select |insert into t |values (1)|with a as (select) |table t |update t set a=|into |from |as |\
     begin |start |transaction |work |commit |end |rollback |abort |and |no |chain |savepoint |release |prepared |\
@@ -21,6 +21,7 @@ const WORDS: &str = "select |insert into t |values (1)|with a as (select) |table
     declare c cursor |with hold |for |close |fetch |lock |copy t to stdout |do |call p() |vacuum |drop |\
     'a'|\"a\"|E'|U&|uescape |N'|B'|X'|$$|$a$|$1|\\'|''|/*|*/|--|\n|; |é|0x1F|1_0|007|1e3|1.5";
 
+const NO_SETTINGS: [&str; 6] = ["names", "schema", "transaction", "constraints", "local", "session"];
 const CURSOR_WITH_HOLD: i32 = 0x20;
 
 fn classes(node: &Node) -> &'static [Class] {
@@ -87,12 +88,17 @@ fn agrees_on_set(set: &VariableSetStmt, effects: &[&Effect]) -> bool {
     }
 }
 
-fn agrees_on_effects(node: &Node, effects: &[&Effect]) -> bool {
-    let has = |effect| effects.contains(&&effect);
-    let names = |verb, name: &str| has(Effect::Names(verb, name.into())) || has(Effect::Opaque);
+/// Effects that can only happen once are noted once in a text, so those are looked for among `all`.
+fn agrees_on_effects(node: &Node, effects: &[&Effect], all: &[Located]) -> bool {
+    let has = |effect| all.iter().any(|located| located.effect == effect);
+    let names = |verb, name: &str| effects.contains(&&Effect::Names(verb, name.into()));
     let may_hold = |hold| has(Effect::Holds(hold)) || has(Effect::MayHold);
     match node {
-        Node::VariableSetStmt(set) => agrees_on_set(set, effects),
+        // These are keywords, and no setting has such a name, so the statement fails.
+        Node::VariableSetStmt(set) if NO_SETTINGS.contains(&&*set.name) => true,
+        Node::VariableSetStmt(set) => {
+            agrees_on_set(set, effects) || effects.is_empty() && has(Effect::Opaque)
+        }
         Node::PrepareStmt(prepare) => may_hold(Hold::Prepared) && names(Verb::Prepare, &prepare.name),
         Node::ExecuteStmt(execute) => names(Verb::Execute, &execute.name),
         Node::DeallocateStmt(all) if all.isall => has(Effect::DropsStatements),
@@ -122,14 +128,17 @@ fn compare(text: &str, nodes: &[Node]) {
     assert!(allowed.contains(&found.class), "class: {text:?} is {:?}, not {allowed:?}", found.class);
 
     // A statement with an effect, put at the end, tells how many the scanner saw before it.
-    let extended = scan(format!("{text}\n;listen last").as_bytes(), Backslash::Literal);
+    let extended = scan(format!("{text}\n;reset last").as_bytes(), Backslash::Literal);
     let last = extended.effects.last().map(|last| (last.index, last.span.start));
     assert_eq!(last, Some((nodes.len(), text.len() + 2)), "splitting: {text:?}");
 
     for (index, node) in nodes.iter().enumerate() {
         let own = found.effects.iter().filter(|located| located.index == index);
         let effects: Vec<_> = own.map(|located| &located.effect).collect();
-        assert!(agrees_on_effects(node, &effects), "effects: {text:?} has {effects:?} at {index}");
+        assert!(
+            agrees_on_effects(node, &effects, &found.effects),
+            "effects: {text:?} has {effects:?} at {index}"
+        );
     }
 }
 

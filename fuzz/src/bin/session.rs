@@ -122,11 +122,13 @@ impl Shell {
     }
 }
 
-/// Whether `bytes` are whole messages, but for a last one that may be a row in transit.
-fn is_framed(mut bytes: &[u8]) -> bool {
+/// Takes the whole messages away, and tells whether no more is left than a row in transit.
+fn deliver(bytes: &mut BytesMut) -> bool {
     while let Ok(Some(header)) = Header::peek(bytes) {
-        let Some(rest) = bytes.get(header.total()..) else { return matches!(header.tag, b'D' | b'd') };
-        bytes = rest;
+        if header.total() > bytes.len() {
+            return matches!(header.tag, b'D' | b'd');
+        }
+        bytes.advance(header.total());
     }
     bytes.is_empty()
 }
@@ -144,7 +146,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         if (if shell.attached { shell.relay(&mut dice) } else { shell.admit(&mut dice) }).is_err() {
             return;
         }
-        assert!(dice.has_garbled || is_framed(&shell.out.to_client), "{:?}", shell.out.to_client);
+        assert!(dice.has_garbled || deliver(&mut shell.out.to_client), "{:?}", shell.out.to_client);
         let is_safe = shell.server.has_context || !shell.server.has_read;
         assert!(is_safe || dice.has_garbled, "a statement read rows on a server with no context");
     }
