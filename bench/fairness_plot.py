@@ -27,7 +27,7 @@ def panel(left, title, lines, colours, surge, seconds):
     yield text(x(surge[0]) + 5, TOP + 14, "surge", more='fill="#6b6b6b"')
     for latency in TICKS:
         yield f'<path d="M{left} {height_of(latency):.1f}h{WIDTH}" stroke="#d8d8d8"/>'
-    for second in range(0, seconds + 1, 5):
+    for second in range(0, seconds, 5):
         yield text(x(second), TOP + HEIGHT + 16, f"{second} s", "middle")
     for label, points in reversed(lines.items()):
         path = " ".join(f"{x(second):.1f},{height_of(latency):.1f}" for second, latency in points)
