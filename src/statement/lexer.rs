@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use memchr::{memchr, memchr2, memmem};
 
+/// PostgreSQL cuts identifiers to this many bytes.
+const NAME_LENGTH: usize = 63;
+
 /// What a backslash means inside `'…'`, which `standard_conforming_strings` decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Backslash {
@@ -22,6 +25,8 @@ pub(super) enum Token<'a> {
     /// The inside of `$tag$…$tag$`.
     Verbatim(&'a [u8]),
     Number(&'a [u8]),
+    /// A string in several pieces, or a comment that never ends.
+    Unread,
     Parameter(u16),
     Symbol(u8),
 }
@@ -34,18 +39,23 @@ impl Token<'_> {
 
     /// The identifier that this spells.
     pub(super) fn identifier(self) -> Option<Vec<u8>> {
-        match self {
-            Token::Word(text) => Some(text.to_ascii_lowercase()),
-            Token::Name(text) => Some(undouble(text, b'"')),
-            _ => None,
-        }
+        let mut name = match self {
+            Token::Word(text) => text.to_ascii_lowercase(),
+            Token::Name(text) => undouble(text, b'"'),
+            _ => return None,
+        };
+        let is_inside_character = |at: &usize| name.get(*at).is_some_and(|byte| byte & 0xc0 == 0x80);
+        name.truncate((0..=NAME_LENGTH).rfind(|at| !is_inside_character(at)).unwrap_or(NAME_LENGTH));
+        Some(name)
     }
 
-    /// The value of a constant, unless it uses escapes.
+    /// The value of a constant, unless it uses escapes or is a number that PostgreSQL would spell otherwise.
     pub(super) fn constant(self) -> Option<Vec<u8>> {
         match self {
             Token::Text(text, Backslash::Escapes) if text.contains(&b'\\') => None,
             Token::Text(text, _) => Some(undouble(text, b'\'')),
+            Token::Number([b'0', _, ..]) => None,
+            Token::Number(text) if !text.iter().all(u8::is_ascii_digit) => None,
             Token::Verbatim(text) | Token::Number(text) => Some(text.to_vec()),
             _ => None,
         }
@@ -122,23 +132,26 @@ impl<'a> Lexer<'a> {
             match self.rest() {
                 [b' ' | b'\t'..=b'\r', ..] => self.at += 1,
                 rest @ [b'-', b'-', ..] => self.at += memchr2(b'\n', b'\r', rest).unwrap_or(rest.len()),
-                [b'/', b'*', ..] => self.skip_comment(),
+                [b'/', b'*', ..] => match self.comment_end() {
+                    Some(end) => self.at = end,
+                    None => return,
+                },
                 _ => return,
             }
         }
     }
 
-    fn skip_comment(&mut self) {
-        let mut depth = 0_usize;
+    fn comment_end(&self) -> Option<usize> {
+        let (mut depth, mut at) = (0_usize, self.at);
         loop {
-            match self.rest() {
-                [] => return,
-                [b'/', b'*', ..] => (depth, self.at) = (depth + 1, self.at + 2),
-                [b'*', b'/', ..] => (depth, self.at) = (depth - 1, self.at + 2),
-                _ => self.at += 1,
+            match &self.text[at..] {
+                [] => return None,
+                [b'/', b'*', ..] => (depth, at) = (depth + 1, at + 2),
+                [b'*', b'/', ..] => (depth, at) = (depth - 1, at + 2),
+                _ => at += 1,
             }
             if depth == 0 {
-                return;
+                return Some(at);
             }
         }
     }
@@ -167,14 +180,13 @@ impl<'a> Lexer<'a> {
 
     /// A string, with the pieces that continue it on later lines, which keep its escaping.
     fn string(&mut self, backslash: Backslash) -> Token<'a> {
-        let from = self.at + 1;
         let first = self.quoted(b'\'', backslash);
         let first_end = self.at;
         while let Some(quote) = self.continuation() {
             self.at = quote;
             self.quoted(b'\'', backslash);
         }
-        Token::Text(if self.at == first_end { first } else { &self.text[from..self.at] }, backslash)
+        if self.at == first_end { Token::Text(first, backslash) } else { Token::Unread }
     }
 
     fn continuation(&self) -> Option<usize> {
@@ -222,6 +234,10 @@ impl<'a> Iterator for Lexer<'a> {
             [b'\'', ..] => self.string(self.backslash),
             [b'"', ..] => Token::Name(self.quoted(b'"', Backslash::Literal)),
             [b'$', ..] => self.dollar(),
+            [b'/', b'*', ..] => {
+                self.at = self.text.len();
+                Token::Unread
+            }
             [b'e' | b'E', b'\'', ..] => {
                 self.at += 1;
                 self.string(Backslash::Escapes)

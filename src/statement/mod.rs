@@ -191,7 +191,7 @@ pub(crate) fn redact(text: &[u8], backslash: Backslash) -> String {
         }
         end = lexer.span().end;
         match token {
-            Token::Text(..) | Token::Verbatim(_) | Token::Number(_) => redacted.push(b'?'),
+            Token::Text(..) | Token::Verbatim(_) | Token::Number(_) | Token::Unread => redacted.push(b'?'),
             _ => redacted.extend_from_slice(&text[lexer.span()]),
         }
     }

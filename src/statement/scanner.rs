@@ -6,9 +6,6 @@ use super::{
     settings,
 };
 
-/// PostgreSQL cuts identifiers to this many bytes.
-const NAME_LENGTH: usize = 63;
-
 /// Scans the text of a Query or Parse.
 pub(crate) fn scan(text: &[u8], backslash: Backslash) -> Scan {
     let mut scan = Scan {
@@ -149,7 +146,7 @@ impl Found {
 
     fn prepare(&mut self, rest: Lexer<'_>) -> Class {
         let mut ahead = rest;
-        if ahead.eat(&["transaction"]) && ahead.next().is_some_and(|token| token.constant().is_some()) {
+        if ahead.eat(&["transaction"]) && !ahead.eat(&["as"]) && !ahead.eat_symbol(b'(') {
             return Class::Control;
         }
         self.marks.push(Effect::Holds(Hold::Prepared));
@@ -170,8 +167,7 @@ impl Found {
     }
 
     fn names(&mut self, verb: Verb, mut rest: Lexer<'_>) -> Class {
-        if let Some(mut name) = rest.next().and_then(Token::identifier) {
-            name.truncate(NAME_LENGTH);
+        if let Some(name) = rest.next().and_then(Token::identifier) {
             self.with(Effect::Names(verb, name), Class::Utility);
         }
         Class::Utility

@@ -77,7 +77,7 @@ fn signed(rest: &mut Lexer<'_>) -> Option<Vec<u8>> {
     let sign: &[u8] = if ahead.eat_symbol(b'-') { b"-" } else { b"" };
     let constant = ahead.next()?.constant()?;
     *rest = ahead;
-    Some([sign, &constant].concat())
+    Some([if constant == b"0" { b"" } else { sign }, &constant].concat())
 }
 
 /// Reads what follows RESET.

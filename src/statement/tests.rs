@@ -70,6 +70,35 @@ fn every_spelling_of_a_tenant_choice_is_read() {
 }
 
 #[test]
+fn a_value_is_what_postgresql_would_store_or_else_unknown() {
+    let long = "a".repeat(62);
+    for (spelling, value) in [
+        (format!("{long}bc"), constant(&format!("{long}b"))),
+        (format!("\"{long}é\""), constant(&long)),
+        ("-0".into(), constant("0")),
+        ("007".into(), Operand::Computed),
+        ("0x1F".into(), Operand::Computed),
+        ("'1'\n'2'".into(), Operand::Computed),
+    ] {
+        let expected = Effect::Set { name: constant("a"), value, scope: Scope::Session };
+        assert_eq!(effects(&format!("set a = {spelling}")), [expected], "{spelling}");
+    }
+}
+
+#[test]
+fn a_comment_that_never_ends_is_left_for_the_server_to_refuse() {
+    assert_eq!(class("begin /* a /* b */"), Class::Control);
+    assert_eq!(class("commit; /*"), Class::Mixed);
+    assert_eq!(redact(b"select /* pw", Backslash::Literal), "select ?");
+}
+
+#[test]
+fn a_transaction_is_prepared_however_its_name_is_spelled() {
+    assert_eq!(effects(r"prepare transaction E'\n'"), []);
+    assert_eq!(class("prepare transaction as select"), Class::Utility);
+}
+
+#[test]
 fn state_that_cannot_move_is_noticed() {
     assert_eq!(effects("create temp table t (temp int)"), [Effect::Holds(Hold::TempTable)]);
     assert_eq!(effects("create temp table t (a int) on commit drop"), []);
