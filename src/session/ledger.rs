@@ -62,7 +62,7 @@ pub(super) enum Note {
     /// The description is this statement's shape, to be learnt or compared.
     Shape(Arc<Statement>),
     /// Uses a statement from the server's cache.
-    Uses(Arc<Statement>),
+    Uses,
     /// The same, for a Parse that was not sent, and whose ParseComplete is due first.
     Reuses(Arc<Statement>),
     /// Meant to fail, and the client gets this error instead.

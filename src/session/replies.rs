@@ -241,7 +241,7 @@ impl Link<'_> {
         let is_stale = matches!(entry.note, Note::Reuses(_)) && code == b"0A000";
         let is_lost = code == b"26000"
             && entry.reply != Reply::Result
-            && (entry.fate != Fate::Forward || matches!(entry.note, Note::Uses(_) | Note::Reuses(_)));
+            && (entry.fate != Fate::Forward || matches!(entry.note, Note::Uses | Note::Reuses(_)));
         let is_unfit = matches!(entry.fate, Fate::Handover | Fate::Context);
         let nothing_ran = !matches!(entry.reply, Reply::Result | Reply::Script | Reply::Ready);
         self.server.condemned |= is_fatal || is_unfit;

@@ -288,11 +288,11 @@ impl Link<'_> {
 
     fn describe(&mut self, frame: &Frame<'_>, name: &[u8]) -> Taken {
         let statement = self.session.statement(name).cloned();
-        let note = match (self.locate(name, statement.as_ref()), statement) {
-            (Whereabouts::Pending, _) => return Taken::NotYet,
-            (Whereabouts::Cached(name), Some(statement)) => {
+        let note = match self.locate(name, statement.as_ref()) {
+            Whereabouts::Pending => return Taken::NotYet,
+            Whereabouts::Cached(name) => {
                 to_server::about(&mut self.out.to_server, b'D', b'S', name.as_bytes());
-                Note::Uses(statement)
+                Note::Uses
             }
             _ => {
                 self.forward(frame);
@@ -338,7 +338,7 @@ impl Link<'_> {
                 if std::mem::take(&mut self.server.exchange.owes_parse) {
                     Note::Reuses(statement)
                 } else {
-                    Note::Uses(statement)
+                    Note::Uses
                 }
             }
             _ => {
