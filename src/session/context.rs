@@ -107,9 +107,7 @@ impl Link<'_> {
 
     /// Whether a server that the client has kept ran for a tenant other than this one.
     pub(super) fn changes_tenant(&self, id: &str) -> bool {
-        self.server.exchange.tenure == Tenure::Kept
-            && !id.is_empty()
-            && self.session.last_tenant().is_some_and(|last| last != id)
+        self.server.exchange.tenure == Tenure::Kept && self.session.ran_as_other_than(id)
     }
 
     fn guard(&mut self, profile: &Profile, application: &str) {

@@ -87,64 +87,61 @@ impl Link<'_> {
     pub(super) fn vet<'a>(&mut self, scan: &'a Scan, arguments: Arguments<'_>) -> Verdict<'a> {
         let (mut chosen, mut resets) = (self.server.exchange.has_tenant, 0);
         for located in &scan.effects {
-            let probe = &mut self.server.exchange.probe;
-            let objection = match &located.effect {
-                Effect::Set { name, value, scope } => match arguments.resolve(name) {
-                    Some(name)
-                        if self.session.is_tenant_setting(&name) && self.session.binding != Binding::Free =>
-                    {
-                        match self.vet_choice(arguments.resolve(value).as_deref(), *scope, &mut chosen) {
-                            Ok(None) => None,
-                            Ok(Some(id)) => return Verdict::Switch(id),
-                            Err(refusal) => Some(refusal),
-                        }
-                    }
-                    Some(name) if name.eq_ignore_ascii_case(seal::SETTING.as_bytes()) => {
-                        Some(denied(format!("only the pooler sets {}", seal::SETTING)))
-                    }
-                    Some(name) => probe.touch(&String::from_utf8_lossy(&name).to_ascii_lowercase(), *scope),
-                    None => probe.suspect_everything(),
-                },
-                Effect::Reset { .. } if resets == MAX_RESETS => {
-                    Some(too_many(MAX_RESETS, "RESET statements"))
-                }
-                Effect::Reset { name, scope, .. } => {
-                    resets += 1;
-                    let resets_tenant =
-                        name.as_ref().is_none_or(|name| self.session.is_tenant_setting(name.as_bytes()));
-                    probe.reset(
-                        name.as_deref(),
-                        *scope,
-                        resets_tenant && self.session.binding == Binding::Service,
-                    )
-                }
-                Effect::Holds(hold) => {
-                    probe.holds = true;
-                    self.context().filter(|context| !context.may_pin).map(|_| {
-                        let message = format!(
-                            "your tier does not allow session state such as this: {}",
-                            hold.describe()
-                        );
-                        Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, message)
-                    })
-                }
-                Effect::MayHold => probe.suspect_holds(true),
-                Effect::MayFree => probe.suspect_holds(self.session.pin.is_some()),
-                // What SQL's PREPARE made was not scanned as it now runs.
-                Effect::Names(Verb::Execute, _) if self.session.pin.is_some() => probe.suspect_settings(),
-                Effect::TooMany => Some(too_many(MAX_EFFECTS, "settings and statement names")),
-                Effect::Opaque => probe.suspect_everything(),
-                Effect::Names(..)
-                | Effect::DropsStatements
-                | Effect::ReadsLimits
-                | Effect::ReadsSequences => None,
-            };
-            if let Some(refusal) = objection {
-                return Verdict::Refuse(located, refusal);
+            resets += usize::from(matches!(located.effect, Effect::Reset { .. }));
+            if resets > MAX_RESETS {
+                return Verdict::Refuse(located, too_many(MAX_RESETS, "RESET statements"));
+            }
+            match self.vet_effect(&located.effect, arguments, &mut chosen) {
+                Ok(None) => {}
+                Ok(Some(id)) => return Verdict::Switch(id),
+                Err(refusal) => return Verdict::Refuse(located, refusal),
             }
         }
         self.server.exchange.has_tenant = chosen;
         Verdict::Pass
+    }
+
+    /// Returns the tenant to switch to, if there is one.
+    fn vet_effect(
+        &mut self,
+        effect: &Effect,
+        arguments: Arguments<'_>,
+        chosen: &mut bool,
+    ) -> Result<Option<Box<str>>, Refusal> {
+        let (session, probe) = (&*self.session, &mut self.server.exchange.probe);
+        match effect {
+            Effect::Set { name, value, scope } => match arguments.resolve(name) {
+                Some(name) if session.is_tenant_setting(&name) && session.binding != Binding::Free => {
+                    return self.vet_choice(arguments.resolve(value).as_deref(), *scope, chosen);
+                }
+                Some(name) if name.eq_ignore_ascii_case(seal::SETTING.as_bytes()) => {
+                    return Err(denied(format!("only the pooler sets {}", seal::SETTING)));
+                }
+                Some(name) => probe.touch(&String::from_utf8_lossy(&name).to_ascii_lowercase(), *scope),
+                None => probe.suspect_everything(),
+            },
+            Effect::Reset { name, scope, .. } => {
+                let resets_tenant =
+                    name.as_ref().is_none_or(|name| session.is_tenant_setting(name.as_bytes()));
+                probe.reset(name.as_deref(), *scope, resets_tenant && session.binding == Binding::Service);
+            }
+            Effect::Holds(hold) => {
+                probe.holds = true;
+                if self.context().is_some_and(|context| !context.may_pin) {
+                    let message =
+                        format!("your tier does not allow session state such as this: {}", hold.describe());
+                    return Err(Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, message));
+                }
+            }
+            Effect::MayHold => probe.holds = true,
+            Effect::MayFree => probe.holds |= session.pin.is_some(),
+            // What SQL's PREPARE made was not scanned as it now runs.
+            Effect::Names(Verb::Execute, _) if session.pin.is_some() => probe.suspect_settings(),
+            Effect::TooMany => return Err(too_many(MAX_EFFECTS, "settings and statement names")),
+            Effect::Opaque => probe.suspect_everything(),
+            Effect::Names(..) | Effect::DropsStatements | Effect::ReadsLimits | Effect::ReadsSequences => {}
+        }
+        Ok(None)
     }
 
     /// Returns the tenant to switch to, if there is one.

@@ -209,9 +209,9 @@ impl Session {
         self.pin
     }
 
-    /// The id of the tenant that the client ran as last.
-    pub(crate) fn last_tenant(&self) -> Option<&str> {
-        self.last_tenant.as_ref().map(|context| &*context.id)
+    /// Whether `id` is a tenant's, and the client last ran as another.
+    pub(crate) fn ran_as_other_than(&self, id: &str) -> bool {
+        !id.is_empty() && self.last_tenant.as_ref().is_some_and(|last| *last.id != *id)
     }
 
     /// Whether the client believes that it is inside a transaction block.

@@ -57,43 +57,34 @@ enum TenantChange {
     Cleared,
 }
 
-/// These return an objection, to suit their caller, and have none.
 impl Probe {
-    pub(super) fn touch(&mut self, name: &str, scope: Scope) -> Option<Refusal> {
+    pub(super) fn touch(&mut self, name: &str, scope: Scope) {
         if scope == Scope::Transaction {
             self.local |= !name.contains('.') && !name.ends_with("_timeout");
         } else if self.named.len() <= MAX_SETTINGS && !self.named.iter().any(|named| named == name) {
             self.named.push(name.to_owned());
         }
-        None
     }
 
-    pub(super) fn reset(&mut self, name: Option<&str>, scope: Scope, clears_tenant: bool) -> Option<Refusal> {
+    pub(super) fn reset(&mut self, name: Option<&str>, scope: Scope, clears_tenant: bool) {
         self.all |= scope == Scope::Session;
         self.local |= scope == Scope::Transaction;
         if clears_tenant && scope == Scope::Session {
             self.touch_tenant(true);
         }
-        name.filter(|name| name.contains('.')).and_then(|name| self.touch(name, scope))
+        if let Some(name) = name.filter(|name| name.contains('.')) {
+            self.touch(name, scope);
+        }
     }
 
-    pub(super) fn suspect_holds(&mut self, suspect: bool) -> Option<Refusal> {
-        self.holds |= suspect;
-        None
-    }
-
-    pub(super) fn suspect_settings(&mut self) -> Option<Refusal> {
+    pub(super) fn suspect_settings(&mut self) {
         self.all = true;
-        None
     }
 
-    pub(super) fn suspect_everything(&mut self) -> Option<Refusal> {
+    pub(super) fn suspect_everything(&mut self) {
         (self.all, self.opaque, self.holds) = (true, true, true);
-        None
     }
-}
 
-impl Probe {
     /// Forgets that the questions were put, the first time that it is called.
     pub(super) fn ask_again(&mut self) {
         if self.sent && !std::mem::replace(&mut self.repeated, true) {

@@ -1,6 +1,7 @@
 //! Cuts the client's bytes into requests.
 
 use super::End;
+use crate::statement::NAME_LENGTH;
 use crate::wire::read::Reader;
 use crate::wire::{Header, Malformed, Refusal, SqlState};
 
@@ -9,8 +10,6 @@ pub(super) const STREAM_HEAD: usize = 32 * 1024;
 /// PostgreSQL's own limits, for messages with and without data.
 const MAX_STREAMED: usize = (1 << 30) - 1;
 const MAX_SMALL: usize = 10_000;
-/// PostgreSQL tells statements and portals apart by this many bytes of their names.
-const NAME_LENGTH: usize = 63;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Target<'a> {

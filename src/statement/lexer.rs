@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use memchr::{memchr, memchr2, memmem};
 
-/// PostgreSQL cuts identifiers to this many bytes.
-const NAME_LENGTH: usize = 63;
+/// PostgreSQL cuts identifiers, and the names of statements and portals, to this many bytes.
+pub(crate) const NAME_LENGTH: usize = 63;
 
 /// What a backslash means inside `'…'`, which `standard_conforming_strings` decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

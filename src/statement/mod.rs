@@ -11,7 +11,7 @@ mod tests;
 
 use std::ops::Range;
 
-pub(crate) use lexer::Backslash;
+pub(crate) use lexer::{Backslash, NAME_LENGTH};
 use lexer::{Lexer, Token};
 pub(crate) use scanner::scan;
 

@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::time::Instant;
 
 use super::buffers::consume;
-use super::identity::Obstruction;
+use super::identity::{Destination, Obstruction};
 use super::io::{Appetite, Event, Wires};
 use super::transaction::Outcome;
 use super::{Relay, fatal, killed, shutting_down};
@@ -84,22 +84,19 @@ impl Relay {
         if let Some(refusal) = self.identity.expiry().filter(|_| !self.session.in_block()) {
             return Err(End::Fatal(refusal));
         }
-        let mut refusal = None;
         for _ in 0..MAX_ATTEMPTS {
-            refusal = match self.admit(&need, asked).await {
+            match self.admit(&need, asked).await {
                 Ok(None) => return Ok(()),
                 Ok(Some(tenure)) => match self.relay(tenure, asked).await? {
                     Outcome::Done => return Ok(()),
-                    Outcome::Unfit => continue,
-                    Outcome::Cancelled => Some(cancelled()),
+                    Outcome::Unfit => {}
+                    Outcome::Cancelled => return self.refuse(&cancelled()),
                 },
-                Err(Denied::Refused(refusal)) => Some(refusal),
+                Err(Denied::Refused(refusal)) => return self.refuse(&refusal),
                 Err(Denied::Closed(end)) => return Err(end),
-            };
-            break;
+            }
         }
-        let unfit = || Refusal::new(SqlState::CONNECTION_FAILURE, "no server connection could be prepared");
-        self.refuse(&refusal.unwrap_or_else(unfit))
+        self.refuse(&Refusal::new(SqlState::CONNECTION_FAILURE, "no server connection could be prepared"))
     }
 
     fn refuse(&mut self, refusal: &Refusal) -> Result<(), End> {
@@ -159,9 +156,7 @@ impl Relay {
                             self.identity.rules(&self.state.config.load(), &destination.route);
                     }
                     self.check_kept_rows(&destination.context.id)?;
-                    self.destination = destination;
-                    let tenant = self.destination.tenant.as_ref().map(|tenant| tenant.name.clone());
-                    self.wires.registration.update(|live| live.tenant = tenant);
+                    self.head_for(destination);
                     return Ok(());
                 }
                 Err(Obstruction::Held(tenant)) => Box::pin(self.await_release(&tenant, seen, asked)).await?,
@@ -169,6 +164,13 @@ impl Relay {
                 Err(Obstruction::Lapsed(refusal)) => return Err(Denied::Closed(End::Fatal(refusal))),
             }
         }
+    }
+
+    /// Changes the destination, and shows the console its tenant.
+    pub(super) fn head_for(&mut self, destination: Box<Destination>) {
+        let tenant = destination.tenant.as_ref().map(|tenant| tenant.name.clone());
+        self.wires.registration.update(|live| live.tenant = tenant);
+        self.destination = destination;
     }
 
     /// Waits while a tenant is being moved, however long that takes; the client can cancel.
@@ -185,7 +187,7 @@ impl Relay {
     /// A service login must not carry one tenant's rows into another's transaction.
     pub(super) fn check_kept_rows(&self, id: &str) -> Result<(), Refusal> {
         match self.session.pin().filter(|pin| pin.may_hold_rows()).map(Pin::describe) {
-            Some(what) if !id.is_empty() && self.session.last_tenant().is_some_and(|last| last != id) => {
+            Some(what) if self.session.ran_as_other_than(id) => {
                 let message = format!("cannot change tenant while the session has a {what} of another");
                 Err(Refusal::new(SqlState::INSUFFICIENT_PRIVILEGE, message))
             }

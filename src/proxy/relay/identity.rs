@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use postgres_protocol::escape::escape_identifier;
+
 use crate::backend::Route;
 use crate::catalog;
 use crate::config::{Config, DatabaseName, PoolMode};
@@ -182,7 +184,7 @@ impl Identity {
         let schema = tenant.as_ref().and_then(|tenant| tenant.placement.schema.as_ref());
         let mut settings = tenanted.map_or_else(Vec::new, |tenant| tenant.settings.to_vec());
         if let Some(schema) = schema.filter(|_| settings.iter().all(|setting| setting.0 != "search_path")) {
-            settings.push(("search_path".to_owned(), format!("\"{}\", public", schema.replace('"', "\"\""))));
+            settings.push(("search_path".to_owned(), format!("{}, public", escape_identifier(schema))));
         }
         let context = Context {
             tenant: tenant.as_ref().map_or("", |tenant| tenant.name.as_str()).into(),

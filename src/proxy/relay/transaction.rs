@@ -241,12 +241,8 @@ impl Relay {
         };
         match switched {
             Ok(destination) => {
-                let (context, tenant) = (
-                    destination.context.clone(),
-                    destination.tenant.as_ref().map(|tenant| tenant.name.clone()),
-                );
-                self.destination = destination;
-                self.wires.registration.update(|live| live.tenant = tenant);
+                let context = destination.context.clone();
+                self.head_for(destination);
                 self.link(|link, sealer| link.retarget(&context, sealing(sealer, &context.id)))
             }
             Err(refusal) => self.link(|link, _| link.refuse_next(refusal)),
