@@ -10,11 +10,14 @@
 mod cache;
 mod context;
 mod effects;
+mod errors;
 mod exchange;
+mod holding;
 mod ledger;
 mod lookahead;
 mod own;
 mod planning;
+mod portals;
 mod prepared;
 mod probe;
 mod profile;
@@ -23,6 +26,7 @@ mod reported;
 mod request;
 mod requests;
 mod rewrite;
+mod scripts;
 mod settling;
 mod statements;
 #[cfg(test)]

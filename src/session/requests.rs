@@ -1,19 +1,12 @@
-//! Sends a client's messages on to its server, and enters what each is owed in the ledger.
+//! Takes a client's messages in turn, as fast as its server can have them, and passes each to its handler.
 
-use std::sync::Arc;
-
-use bytes::BufMut;
-
-use super::context::Portal;
-use super::effects::{Arguments, Verdict};
+use super::End;
 use super::exchange::{Copied, Intake, Link, Progress, Stage};
 use super::ledger::{Fate, Note, Reply};
-use super::prepared::{Statement, text_of};
-use super::request::{self, Bind, Frame, Request, Target};
-use super::statements::Whereabouts;
-use super::{Binding, End};
-use crate::statement::{self, Class, Effect, Ending, Scan, Verb};
-use crate::wire::{self, Header, Malformed, Refusal, SqlState, Status, to_server};
+use super::prepared::text_of;
+use super::request::{self, Frame, Request, Target};
+use crate::statement::{self, Class, Ending, Scan};
+use crate::wire::{Malformed, Refusal, Status, to_server};
 
 /// How many replies may be owed before the client has to wait for them.
 const MAX_OWED: usize = 4096;
@@ -23,14 +16,12 @@ const MAX_UNANSWERED: usize = 1024 * 1024;
 const MAX_REPLAY: usize = 256 * 1024;
 /// How much may wait to be written before no more input is taken: a short Bind can bring a long Parse.
 const MAX_UNSENT: usize = 256 * 1024;
-/// How many portals of utility statements may be bound and not yet executed.
-const MAX_WATCHED_PORTALS: usize = 256;
 /// How much of a statement the slow-query log shows.
 const MAX_TEXT: usize = 2048;
 
 /// Whether a message was dealt with, or must be offered again.
 #[derive(PartialEq, Eq)]
-enum Taken {
+pub(super) enum Taken {
     Yes,
     NotYet,
 }
@@ -138,12 +129,7 @@ impl Link<'_> {
         }
         match frame.request {
             Request::Query(text) => return self.query(frame, text, before),
-            Request::FunctionCall => {
-                self.start_running(|link| link.enter_context(Class::Utility, None));
-                self.forward(frame);
-                self.server.exchange.called_function = true;
-                self.await_script(Note::None, before);
-            }
+            Request::FunctionCall => self.call_function(frame, before),
             Request::Parse { name: [], definition } => self.parse_unnamed(frame, definition, following),
             Request::Parse { name, definition } => self.parse_named(name, definition),
             Request::Bind(bind) => return self.bind(frame, bind),
@@ -163,7 +149,7 @@ impl Link<'_> {
         Taken::Yes
     }
 
-    fn forward(&mut self, frame: &Frame<'_>) {
+    pub(super) fn forward(&mut self, frame: &Frame<'_>) {
         self.out.to_server.extend_from_slice(frame.bytes);
         self.server.exchange.upstream = frame.missing;
     }
@@ -197,43 +183,8 @@ impl Link<'_> {
         )
     }
 
-    /// Whether this Parse or Describe must see the transaction that is being held back, with its settings. Only
-    /// the statement that is about to choose a tenant is prepared outside it.
-    fn ends_holding(&self, request: Request<'_>) -> bool {
-        let may_choose = |scan: &Scan| {
-            self.session.binding == Binding::Service
-                && scan.effects.iter().any(|located| matches!(located.effect, Effect::Set { .. }))
-        };
-        match request {
-            _ if self.session.held.is_empty() || self.server.has_run() => false,
-            Request::Parse { definition, .. } => {
-                !may_choose(&statement::scan(text_of(definition), self.session.backslash()))
-            }
-            Request::Describe(Target::Statement(name)) => {
-                self.session.statement(name).is_none_or(|statement| !may_choose(&statement.scan))
-            }
-            _ => false,
-        }
-    }
-
-    /// Opens the transaction that was held back, if any, and then sends what the next statement needs.
-    fn start_running(&mut self, provide: impl FnOnce(&mut Self)) {
-        if !self.server.has_run() && !self.session.held.is_empty() {
-            self.prepare_for_block(self.session.held.iter().any(|held| held.scan.modes.is_some()));
-            for index in 0..self.session.held.len() {
-                let statement = self.session.held[index].clone();
-                let name = self.cached_name(&statement);
-                let _ = self.vet(&statement.scan, Arguments::default());
-                self.run_named(name.as_bytes(), &[], Portal::Unnamed, Fate::Swallow, Note::None);
-                self.server.exchange.in_block = true;
-            }
-        }
-        provide(self);
-        self.server.exchange.stage = Stage::Running;
-    }
-
     /// Moves the transaction to the tenant that it chose, the cheap way if nothing has run yet.
-    fn switch(&mut self, id: Box<str>) -> Taken {
+    pub(super) fn switch(&mut self, id: Box<str>) -> Taken {
         if self.server.exchange.stage == Stage::Running {
             self.server.exchange.progress = Progress::Wants(id);
         } else {
@@ -242,175 +193,10 @@ impl Link<'_> {
         Taken::NotYet
     }
 
-    fn remember(&mut self, text: &[u8], scan: &Scan) {
+    pub(super) fn remember(&mut self, text: &[u8], scan: &Scan) {
         if self.session.rules.keep_text && !matches!(scan.class, Class::End(_)) {
             self.server.text.clear();
             self.server.text.extend_from_slice(&text[..text.len().min(MAX_TEXT)]);
-        }
-    }
-
-    fn query(&mut self, frame: &Frame<'_>, text: &[u8], before: usize) -> Taken {
-        let scan = statement::scan(text, self.session.backslash());
-        let refused = match self.server.exchange.refusal.take() {
-            Some(refusal) => Some((None, *refusal)),
-            None => match self.vet(&scan, Arguments::default()) {
-                Verdict::Pass => None,
-                Verdict::Refuse(located, refusal) => Some((Some(located), refusal)),
-                Verdict::Switch(id) => return self.switch(id),
-            },
-        };
-        self.remember(text, &scan);
-        self.start_running(|link| {
-            if !statement::is_ping(text) {
-                link.provide(&scan, None);
-            }
-        });
-        let note = match self.rewrite(text, &scan, refused) {
-            Some((edited, rewrite)) => {
-                to_server::query(&mut self.out.to_server, edited);
-                Note::Rewritten(Box::new(rewrite))
-            }
-            None => {
-                self.forward(frame);
-                Note::None
-            }
-        };
-        self.await_script(note, before);
-        Taken::Yes
-    }
-
-    fn await_script(&mut self, note: Note, before: usize) {
-        self.expect(Reply::Script, Fate::Forward, note);
-        let exchange = &mut self.server.exchange;
-        exchange.added_for_script = self.server.ledger.len() - before;
-        (exchange.completed, exchange.intake) = (0, Intake::Barred);
-    }
-
-    fn describe(&mut self, frame: &Frame<'_>, name: &[u8]) -> Taken {
-        let statement = self.session.statement(name).cloned();
-        let note = match self.locate(name, statement.as_ref()) {
-            Whereabouts::Pending => return Taken::NotYet,
-            Whereabouts::Cached(name) => {
-                to_server::about(&mut self.out.to_server, b'D', b'S', name.as_bytes());
-                Note::Uses
-            }
-            _ => {
-                self.forward(frame);
-                Note::None
-            }
-        };
-        self.expect(Reply::Description, Fate::Forward, note);
-        Taken::Yes
-    }
-
-    fn bind(&mut self, frame: &Frame<'_>, bind: Bind<'_>) -> Taken {
-        let statement = self.session.statement(bind.statement).cloned();
-        if let Some(statement) = statement.as_ref().filter(|statement| !statement.scan.effects.is_empty()) {
-            match self
-                .vet(&statement.scan, Arguments { bound: bind.rest, types: statement.parameter_types() })
-            {
-                Verdict::Pass => {}
-                Verdict::Switch(id) => return self.switch(id),
-                Verdict::Refuse(_, refusal) => {
-                    self.refuse_next(refusal);
-                    return Taken::NotYet;
-                }
-            }
-        }
-        let portal =
-            if bind.portal.is_empty() || !self.server.has_run() { Portal::Unnamed } else { Portal::Own };
-        if !self.session.held.is_empty() {
-            self.start_running(|_| {});
-        }
-        let whereabouts = self.locate(bind.statement, statement.as_ref());
-        if matches!(whereabouts, Whereabouts::Pending) || !self.watch(bind.portal, statement.as_ref()) {
-            return Taken::NotYet;
-        }
-        self.start_running(|link| {
-            if let Some(statement) = &statement {
-                link.remember(statement.text(), &statement.scan);
-                link.provide(&statement.scan, Some(portal));
-            }
-        });
-        let note = match (whereabouts, statement) {
-            (Whereabouts::Cached(name), Some(statement)) => {
-                self.forward_renamed(frame, bind, name.as_bytes());
-                if std::mem::take(&mut self.server.exchange.owes_parse) {
-                    Note::Reuses(statement)
-                } else {
-                    Note::Uses
-                }
-            }
-            _ => {
-                self.forward(frame);
-                Note::None
-            }
-        };
-        self.expect(Reply::Ack, Fate::Forward, note);
-        Taken::Yes
-    }
-
-    fn forward_renamed(&mut self, frame: &Frame<'_>, bind: Bind<'_>, name: &[u8]) {
-        let out = &mut self.out.to_server;
-        let body = bind.portal.len() + name.len() + 2 + bind.rest.len() + frame.missing;
-        out.put_u8(b'B');
-        out.put_u32((body + Header::SIZE - 1) as u32);
-        wire::put_cstr(out, bind.portal);
-        wire::put_cstr(out, name);
-        out.put_slice(bind.rest);
-        self.server.exchange.upstream = frame.missing;
-    }
-
-    /// Remembers what a portal will run, unless it is a plain statement. False if the Bind is refused.
-    fn watch(&mut self, portal: &[u8], statement: Option<&Arc<Statement>>) -> bool {
-        self.server.portals.retain(|watched| *watched.0 != *portal);
-        if let Some(statement) = statement.filter(|statement| statement.scan.class != Class::Plain) {
-            let bytes: usize = self.server.portals.iter().map(|watched| watched.1.definition.len()).sum();
-            if self.server.portals.len() >= MAX_WATCHED_PORTALS || bytes > MAX_UNANSWERED {
-                let message = format!(
-                    "at most {MAX_WATCHED_PORTALS} utility statements, of 1 MiB, may be bound and not executed"
-                );
-                self.refuse_next(Refusal::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
-                return false;
-            }
-            self.server.portals.push((portal.into(), statement.clone()));
-        }
-        true
-    }
-
-    fn execute(&mut self, frame: &Frame<'_>, portal: &[u8]) {
-        self.start_running(|_| {});
-        let watched = self.server.portals.iter().position(|watched| *watched.0 == *portal);
-        let statement = watched.map(|at| self.server.portals.swap_remove(at).1);
-        let effects = statement.as_ref().map_or(&[][..], |statement| &statement.scan.effects);
-        for located in effects {
-            if let Effect::Names(verb @ (Verb::Deallocate | Verb::Prepare), name) = &located.effect {
-                self.lend(*verb, name);
-            }
-        }
-        self.forward(frame);
-        self.expect(Reply::Result, Fate::Forward, Note::None);
-        let mut must_wait = false;
-        for located in effects {
-            match &located.effect {
-                Effect::Reset { name, scope, .. } => self.restore(name.as_deref(), *scope),
-                Effect::Names(Verb::Deallocate, _) | Effect::DropsStatements => must_wait = true,
-                _ => {}
-            }
-        }
-        let exchange = &mut self.server.exchange;
-        match statement.as_ref().map(|statement| statement.scan.class) {
-            Some(Class::Begin(_)) => exchange.in_block = true,
-            Some(Class::End(_)) => {
-                (exchange.in_block, exchange.in_context) = (false, false);
-                exchange.at_boundary =
-                    self.session.binding == Binding::Service || self.session.status == Status::Failed;
-            }
-            Some(Class::Copy) => must_wait = true,
-            _ => {}
-        }
-        if must_wait {
-            self.barrier();
         }
     }
 }

@@ -9,6 +9,7 @@ use super::exchange::{Link, Unnamed};
 use super::ledger::{Fate, Note, Reply};
 use super::prepared::{Home, Shape, Statement, hash};
 use super::request::{self, Bind, Frame, Request};
+use super::requests::Taken;
 use crate::statement::{Class, Verb};
 use crate::wire::{self, Refusal, SqlState, Status, to_server};
 
@@ -224,5 +225,22 @@ impl Link<'_> {
         self.server.condemned |= name.starts_with(PREFIX);
         self.session.names.remove(&name);
         self.server.exchange.lent.remove(&name);
+    }
+
+    pub(super) fn describe(&mut self, frame: &Frame<'_>, name: &[u8]) -> Taken {
+        let statement = self.session.statement(name).cloned();
+        let note = match self.locate(name, statement.as_ref()) {
+            Whereabouts::Pending => return Taken::NotYet,
+            Whereabouts::Cached(name) => {
+                to_server::about(&mut self.out.to_server, b'D', b'S', name.as_bytes());
+                Note::Uses
+            }
+            _ => {
+                self.forward(frame);
+                Note::None
+            }
+        };
+        self.expect(Reply::Description, Fate::Forward, note);
+        Taken::Yes
     }
 }

@@ -1,0 +1,134 @@
+//! Bind and Execute: puts the context ahead of a statement, and notices what a portal does when it runs.
+
+use std::sync::Arc;
+
+use bytes::BufMut;
+
+use super::Binding;
+use super::context::Portal;
+use super::effects::{Arguments, Verdict};
+use super::exchange::Link;
+use super::ledger::{Fate, Note, Reply};
+use super::prepared::Statement;
+use super::request::{Bind, Frame};
+use super::requests::Taken;
+use super::statements::Whereabouts;
+use crate::statement::{Class, Effect, Verb};
+use crate::wire::{self, Header, Refusal, SqlState, Status};
+
+/// How many portals of utility statements may be bound and not yet executed, and how long their texts may be.
+const MAX_WATCHED_PORTALS: usize = 256;
+const MAX_WATCHED_BYTES: usize = 1024 * 1024;
+
+impl Link<'_> {
+    pub(super) fn bind(&mut self, frame: &Frame<'_>, bind: Bind<'_>) -> Taken {
+        let statement = self.session.statement(bind.statement).cloned();
+        if let Some(statement) = statement.as_ref().filter(|statement| !statement.scan.effects.is_empty()) {
+            match self
+                .vet(&statement.scan, Arguments { bound: bind.rest, types: statement.parameter_types() })
+            {
+                Verdict::Pass => {}
+                Verdict::Switch(id) => return self.switch(id),
+                Verdict::Refuse(_, refusal) => {
+                    self.refuse_next(refusal);
+                    return Taken::NotYet;
+                }
+            }
+        }
+        let portal =
+            if bind.portal.is_empty() || !self.server.has_run() { Portal::Unnamed } else { Portal::Own };
+        if !self.session.held.is_empty() {
+            self.start_running(|_| {});
+        }
+        let whereabouts = self.locate(bind.statement, statement.as_ref());
+        if matches!(whereabouts, Whereabouts::Pending) || !self.watch(bind.portal, statement.as_ref()) {
+            return Taken::NotYet;
+        }
+        self.start_running(|link| {
+            if let Some(statement) = &statement {
+                link.remember(statement.text(), &statement.scan);
+                link.provide(&statement.scan, Some(portal));
+            }
+        });
+        let note = match (whereabouts, statement) {
+            (Whereabouts::Cached(name), Some(statement)) => {
+                self.forward_renamed(frame, bind, name.as_bytes());
+                if std::mem::take(&mut self.server.exchange.owes_parse) {
+                    Note::Reuses(statement)
+                } else {
+                    Note::Uses
+                }
+            }
+            _ => {
+                self.forward(frame);
+                Note::None
+            }
+        };
+        self.expect(Reply::Ack, Fate::Forward, note);
+        Taken::Yes
+    }
+
+    fn forward_renamed(&mut self, frame: &Frame<'_>, bind: Bind<'_>, name: &[u8]) {
+        let out = &mut self.out.to_server;
+        let body = bind.portal.len() + name.len() + 2 + bind.rest.len() + frame.missing;
+        out.put_u8(b'B');
+        out.put_u32((body + Header::SIZE - 1) as u32);
+        wire::put_cstr(out, bind.portal);
+        wire::put_cstr(out, name);
+        out.put_slice(bind.rest);
+        self.server.exchange.upstream = frame.missing;
+    }
+
+    /// Remembers what a portal will run, unless it is a plain statement. False if the Bind is refused.
+    fn watch(&mut self, portal: &[u8], statement: Option<&Arc<Statement>>) -> bool {
+        self.server.portals.retain(|watched| *watched.0 != *portal);
+        if let Some(statement) = statement.filter(|statement| statement.scan.class != Class::Plain) {
+            let bytes: usize = self.server.portals.iter().map(|watched| watched.1.definition.len()).sum();
+            if self.server.portals.len() >= MAX_WATCHED_PORTALS || bytes > MAX_WATCHED_BYTES {
+                let message = format!(
+                    "at most {MAX_WATCHED_PORTALS} utility statements, of 1 MiB, may be bound and not executed"
+                );
+                self.refuse_next(Refusal::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
+                return false;
+            }
+            self.server.portals.push((portal.into(), statement.clone()));
+        }
+        true
+    }
+
+    pub(super) fn execute(&mut self, frame: &Frame<'_>, portal: &[u8]) {
+        self.start_running(|_| {});
+        let watched = self.server.portals.iter().position(|watched| *watched.0 == *portal);
+        let statement = watched.map(|at| self.server.portals.swap_remove(at).1);
+        let effects = statement.as_ref().map_or(&[][..], |statement| &statement.scan.effects);
+        for located in effects {
+            if let Effect::Names(verb @ (Verb::Deallocate | Verb::Prepare), name) = &located.effect {
+                self.lend(*verb, name);
+            }
+        }
+        self.forward(frame);
+        self.expect(Reply::Result, Fate::Forward, Note::None);
+        let mut must_wait = false;
+        for located in effects {
+            match &located.effect {
+                Effect::Reset { name, scope, .. } => self.restore(name.as_deref(), *scope),
+                Effect::Names(Verb::Deallocate, _) | Effect::DropsStatements => must_wait = true,
+                _ => {}
+            }
+        }
+        let exchange = &mut self.server.exchange;
+        match statement.as_ref().map(|statement| statement.scan.class) {
+            Some(Class::Begin(_)) => exchange.in_block = true,
+            Some(Class::End(_)) => {
+                (exchange.in_block, exchange.in_context) = (false, false);
+                exchange.at_boundary =
+                    self.session.binding == Binding::Service || self.session.status == Status::Failed;
+            }
+            Some(Class::Copy) => must_wait = true,
+            _ => {}
+        }
+        if must_wait {
+            self.barrier();
+        }
+    }
+}
