@@ -37,8 +37,8 @@ services:
       - 127.0.0.1:9127:9127
     read_only: true
     cap_drop: [ALL]
-    # Above shutdown_timeout, so that running transactions can finish.
-    stop_grace_period: 35s
+    # shutdown_timeout for running transactions, and then time to cancel queries and flush usage.
+    stop_grace_period: 45s
     depends_on:
       postgres:
         condition: service_healthy

@@ -136,7 +136,8 @@ pub(super) fn redacted(change: &Change) -> String {
         Change::Disable(name) | Change::Enable(name) => name.clone(),
         Change::Reload => String::new(),
         Change::Set { key, value } => {
-            let is_secret = ["password", "key", "url", "secret"].iter().any(|part| key.contains(part));
+            let lower = key.to_ascii_lowercase();
+            let is_secret = ["password", "key", "url", "secret"].iter().any(|part| lower.contains(part));
             format!("{key} = {}", if is_plain(value) && !is_secret { value } else { "…" })
         }
         Change::Shutdown(how) => format!("{how:?}"),

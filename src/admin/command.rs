@@ -209,7 +209,7 @@ fn set(words: &[String]) -> Result<Command, Refusal> {
     let after_to =
         || rest.split_once(' ').filter(|(to, _)| to.eq_ignore_ascii_case("to")).map(|(_, value)| value);
     let value = rest.strip_prefix('=').or_else(after_to).ok_or_else(|| misused("SET key = value"))?;
-    Ok(Command::Change(Change::Set { key: key.to_ascii_lowercase(), value: value.trim_start().to_owned() }))
+    Ok(Command::Change(Change::Set { key: key.to_owned(), value: value.trim_start().to_owned() }))
 }
 
 fn misused(usage: &str) -> Refusal {
@@ -247,7 +247,7 @@ mod tests {
     #[test]
     fn set_reads_every_spelling_of_an_assignment() {
         let expected = Command::Change(Change::Set { key: "max_clients".into(), value: "5".into() });
-        for assignment in ["max_clients=5", "MAX_CLIENTS = '5'", "max_clients =5", "session max_clients to 5"]
+        for assignment in ["max_clients=5", "max_clients = '5'", "max_clients =5", "session max_clients to 5"]
         {
             assert_eq!(parse(&format!("set {assignment}")).unwrap(), expected, "{assignment}");
         }

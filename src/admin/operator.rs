@@ -12,7 +12,7 @@ use crate::net::Peer;
 use crate::state::State;
 use crate::telemetry::aside;
 use crate::telemetry::logs::CHANGES;
-use crate::tenancy::{Access, UserName};
+use crate::tenancy::{ConsoleRights, UserName};
 use crate::wire::{Refusal, SqlState};
 
 pub(super) struct Operator {
@@ -45,12 +45,12 @@ impl Operator {
     fn authorize(&self, command: &Command) -> Result<(), Refusal> {
         let directory = self.state.directory.load();
         let reason = match (directory.user(&self.user).and_then(|user| user.console_access()), command) {
-            (Some(Access::Admin), _) => return Ok(()),
-            (Some(Access::Monitor), Command::Show { .. } | Command::Ping | Command::Courtesy(_)) => {
+            (Some(ConsoleRights::Full), _) => return Ok(()),
+            (Some(ConsoleRights::ReadOnly), Command::Show { .. } | Command::Ping | Command::Courtesy(_)) => {
                 return Ok(());
             }
-            (Some(Access::Monitor), _) => "only an admin may change anything",
-            _ => "this user may no longer use the console",
+            (Some(ConsoleRights::ReadOnly), _) => "only an admin may change anything",
+            (None, _) => "this user may no longer use the console",
         };
         if let Command::Change(change) = command {
             let (user, peer, command) = (&self.user, self.peer, change::redacted(change));

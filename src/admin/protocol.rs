@@ -59,6 +59,7 @@ pub(super) struct Conversation {
     input: BytesMut,
     output: BytesMut,
     operator: Operator,
+    /// `None` for an empty query.
     statements: HashMap<Vec<u8>, Option<Prepared>>,
     portals: HashMap<Vec<u8>, Portal>,
     status: Status,

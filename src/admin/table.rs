@@ -47,7 +47,7 @@ impl Value {
         number.try_into().map_or(Self::Null, Self::Whole)
     }
 
-    pub(super) fn limit(number: Option<impl TryInto<u64>>) -> Self {
+    pub(super) fn maybe_whole(number: Option<impl TryInto<u64>>) -> Self {
         number.map_or(Self::Null, Self::whole)
     }
 

@@ -154,7 +154,7 @@ impl Authenticator {
     /// The user's own passwords, else the userlist's, else the auth query's, which may also supply the user.
     async fn secrets(sources: &Sources, claim: &mut Claim<'_>) -> Result<Vec<Secret>, Refusal> {
         let found = match &claim.user {
-            Some(user) if !user.passwords.is_empty() => return Ok(user.passwords.clone()),
+            Some(user) if !user.passwords.is_empty() => return Ok(user.passwords.to_vec()),
             // Such a user has a password only if its own entry gives one.
             Some(user) if user.certificate.is_some() || user.token => Vec::new(),
             Some(user) => sources.look_up(&user.name).await?,
@@ -173,7 +173,7 @@ impl Authenticator {
             };
             // A direct user logs in to the server with the same password.
             if matches!(user.access, Access::Direct(_)) {
-                Arc::make_mut(user).passwords.clone_from(&found);
+                Arc::make_mut(user).passwords = found.as_slice().into();
             }
         }
         Ok(found)

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::verifier::{self, Verifier};
-use crate::config::Secret;
+use crate::config::{Secret, content_lines, unquote};
 use crate::net::tls::{FileError, read_text};
 use crate::tenancy::is_md5_hash;
 
@@ -40,27 +40,13 @@ pub(crate) fn entries(path: &Path) -> Result<Vec<(String, String)>, FileError> {
         }
         Ok((name, password))
     };
-    let text = read_text(path)?.replace("\r\n", "\n");
-    let lines = text.split(['\n', '\r']).map(str::trim).zip(1..);
-    lines.filter(|(line, _)| !line.is_empty() && !line.starts_with([';', '#'])).map(read).collect()
+    content_lines(&read_text(path)?).map(read).collect()
 }
 
 /// The first two fields; PgBouncer ignores whatever follows them.
 fn entry(line: &str) -> Option<(String, String)> {
-    let (name, rest) = quoted(line)?;
-    Some((name, quoted(rest.trim_start())?.0))
-}
-
-/// A field in double quotes, in which two of them stand for one, and the text after it.
-fn quoted(text: &str) -> Option<(String, &str)> {
-    let (mut field, mut rest) = (String::new(), text.strip_prefix('"')?);
-    loop {
-        let (part, after) = rest.split_once('"')?;
-        field.push_str(part);
-        let Some(more) = after.strip_prefix('"') else { return Some((field, after)) };
-        field.push('"');
-        rest = more;
-    }
+    let (name, rest) = unquote(line, '"')?;
+    Some((name, unquote(rest.trim_start(), '"')?.0))
 }
 
 #[cfg(test)]

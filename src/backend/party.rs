@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
 use super::gate::Gate;
 use super::rate::Rate;
 use crate::scheduler::{FlowId, Nanos};
+use crate::service::Counter;
 use crate::tenancy::{TenantName, UserName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -57,9 +58,9 @@ pub(super) struct Party {
     pub(super) flow: FlowId,
     pub(super) gate: Gate,
     pub(super) rate: Mutex<Rate>,
-    pub(super) clients: Arc<Count>,
+    pub(super) clients: Counter,
     /// Transactions that wait for a token.
-    pub(super) delayed: Arc<Count>,
+    pub(super) delayed: Counter,
 }
 
 impl Party {
@@ -70,38 +71,13 @@ impl Party {
             flow: FlowId(FLOWS.fetch_add(1, Ordering::Relaxed)),
             gate: Gate::default(),
             rate: Mutex::default(),
-            clients: Arc::default(),
-            delayed: Arc::default(),
+            clients: Counter::default(),
+            delayed: Counter::default(),
         })
     }
 
     /// Whether a new one would be just the same, so that this one need not be kept.
     pub(super) fn is_blank(&self, now: Nanos) -> bool {
         self.clients.get() == 0 && !self.gate.is_closed() && self.rate.lock().is_settled(now)
-    }
-}
-
-/// A count that stays within a limit.
-#[derive(Default)]
-pub(super) struct Count(AtomicUsize);
-
-impl Count {
-    pub(super) fn get(&self) -> usize {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn add(self: &Arc<Self>, limit: usize) -> Option<Counted> {
-        let below_limit = |count| (count < limit).then_some(count + 1);
-        self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, below_limit).ok()?;
-        Some(Counted(self.clone()))
-    }
-}
-
-/// One of a limited number, until it is dropped.
-pub(crate) struct Counted(Arc<Count>);
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.0.0.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -8,12 +8,13 @@ use super::admission::Claim;
 use super::lane::{Denial, Lane};
 use super::lease::Lease;
 use super::now;
-use super::party::{Counted, Party, Who};
+use super::party::{Party, Who};
 use super::pool::Pool;
 use super::share::{Membership, Standing};
 use super::target::Greeting;
 use super::view::Obstacle;
 use crate::scheduler::{Nanos, Pace, nanos};
+use crate::service::Counted;
 use crate::tenancy::{Limits, OnRate};
 use crate::wire::{Refusal, SqlState};
 
@@ -65,7 +66,7 @@ impl Route {
             return Err(Refusal::new(SqlState::CANNOT_CONNECT_NOW, message));
         }
         let limit = self.limits.max_clients.map_or(usize::MAX, |limit| limit as usize);
-        self.party().clients.add(limit).ok_or_else(|| {
+        self.party().clients.enter_below(limit).ok_or_else(|| {
             let message = format!("too many clients for {}: max_clients is {limit}", self.party().who);
             Refusal::new(SqlState::TOO_MANY_CONNECTIONS, message)
         })
@@ -167,7 +168,7 @@ impl Route {
 
     fn pace(&self) -> Option<Pace> {
         let pace =
-            Pace { interval: nanos(self.limits.rate?.interval()).max(1), burst: self.limits.burst.into() };
+            Pace { interval: nanos(self.limits.rate?.interval()).max(1), burst: self.limits.burst().into() };
         Some(match self.fleet.standing() {
             Standing::Fallback { poolers } => pace.divided(poolers as u64),
             Standing::Alone | Standing::Leasing => pace,
@@ -192,7 +193,7 @@ impl Route {
 
     async fn await_token(&self, wait: Duration) -> Result<(), Refusal> {
         let mut promised = PromisedToken(Some(self.party()));
-        let room = self.party().delayed.add(self.limits.max_queue as usize);
+        let room = self.party().delayed.enter_below(self.limits.max_queue as usize);
         let _room = room.ok_or_else(|| self.explain(Denial::QueueFull))?;
         let _parked = self.primary.pool.park(self.party(), Obstacle::Rate);
         tokio::time::sleep(wait).await;
@@ -228,7 +229,7 @@ impl Route {
     fn over_rate(&self, retry_after: Nanos) -> Refusal {
         let rate = self.limits.rate.map(|rate| rate.to_string()).unwrap_or_default();
         let message =
-            format!("{} is over its rate limit of {rate} (burst {})", self.party().who, self.limits.burst);
+            format!("{} is over its rate limit of {rate} (burst {})", self.party().who, self.limits.burst());
         Refusal::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, message)
             .with_detail(format!("retry_after_ms={}", whole_millis(retry_after)))
     }

@@ -7,7 +7,6 @@ use super::admission::{Answer, Claim};
 use super::lease::{Lease, Slot, Unfilled};
 use super::party::{Party, Who};
 use super::pool::{Inner, Pool};
-use super::share::Standing;
 use super::spec::{PoolKey, Purpose, Site, group_terms};
 use super::target::Login;
 use super::{Pools, monitor, now};
@@ -26,11 +25,7 @@ const WARM_RETRY_REFUSED: Duration = Duration::from_secs(5);
 
 /// Creates the configured pools and starts their upkeep.
 pub(crate) fn start(state: &Arc<State>) {
-    let config = state.config.load();
-    if config.redis.is_some() {
-        state.pools.set_standing(Standing::Leasing);
-    }
-    state.pools.reconfigure(&config, &state.directory.load());
+    state.pools.refresh(state);
     tokio::spawn(maintain(state.clone()));
 }
 

@@ -1,10 +1,8 @@
 //! Changes to a running configuration: SET and RELOAD.
 
-use std::sync::Arc;
-
+use super::Config;
 use super::error::{Origin, Problem, suggest};
 use super::section::{Entry, Result};
-use super::{Config, Source};
 
 /// The keys and sections that take effect only at start.
 const FIXED: [&str; 8] = [
@@ -39,27 +37,30 @@ impl Entry {
 impl Config {
     /// Reads the file again. What SET changed is forgotten.
     pub(crate) fn reload(&self) -> Result<Reloaded> {
-        self.succeed(Self::load(self.path())?)
+        self.keep_fixed_keys(Self::load(self.path())?)
     }
 
     /// This configuration with one key changed: any changeable one of `entries`, or a limit of a tier.
     pub(crate) fn with_setting(&self, key: &str, value: &str) -> Result<Self> {
-        let refuse = |problem: Problem| problem.at(&Origin::Elsewhere, key);
-        let path = self.settable_path(key).map_err(refuse)?;
-        let mut root = Arc::unwrap_or_clone(self.source.root.clone());
-        root.set(&path, value, &Origin::Elsewhere).map_err(refuse)?;
-        let next = Self::read(Source { path: self.source.path.clone(), root: root.into() })?;
-        Ok(self.succeed(next)?.config)
+        let key = self.settable_key(key).map_err(|problem| problem.at(&Origin::Elsewhere, key))?;
+        let next = Self::read(self.source.with_assignment(&key, value))?;
+        Ok(self.keep_fixed_keys(next)?.config)
     }
 
-    fn settable_path<'k>(&self, key: &'k str) -> std::result::Result<Vec<&'k str>, Problem> {
-        let path: Vec<&str> = key.split('.').collect();
-        match (self.entries.iter().find(|entry| entry.key == key), path.as_slice()) {
-            (Some(entry), _) if entry.is_changeable() => Ok(path),
+    /// The key as the file spells it. Case counts only between names that differ in nothing else.
+    fn settable_key(&self, key: &str) -> std::result::Result<String, Problem> {
+        let alike = self.entries.iter().filter(|entry| entry.key.eq_ignore_ascii_case(key));
+        let lower = key.to_ascii_lowercase();
+        match (alike.max_by_key(|entry| entry.key == key), &lower.split('.').collect::<Vec<_>>()[..]) {
+            (Some(entry), _) if entry.is_changeable() => Ok(entry.key.clone()),
             (Some(_), _) => {
                 Err(Problem::new("cannot change while the pooler runs", "edit the file and restart"))
             }
-            (None, ["tiers", tier, _]) if self.directory.tier(tier).is_some() => Ok(path),
+            (None, ["tiers", tier, _]) if self.directory.tier(tier).is_some() => Ok(lower),
+            (None, ["tiers", tier, _]) => Err(Problem::new(
+                format!("the file has no tier `{tier}`"),
+                "see SHOW TIERS; a tier of the catalog is changed in the catalog",
+            )),
             (None, _) => {
                 let near = suggest(key, self.entries.iter().map(|entry| entry.key.as_str()));
                 Err(Problem::new("unknown key", near.unwrap_or_else(|| "see SHOW CONFIG".into())))
@@ -68,7 +69,7 @@ impl Config {
     }
 
     /// Carries what cannot change over into `next`.
-    fn succeed(&self, mut next: Self) -> Result<Reloaded> {
+    fn keep_fixed_keys(&self, mut next: Self) -> Result<Reloaded> {
         fn keep<T: Clone + PartialEq>(running: &T, next: &mut T) -> bool {
             std::mem::replace(next, running.clone()) != *running
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::error::Problem;
 use super::name::{DatabaseName, Identifier};
 use super::section::{Result, Section};
-use super::tenants::read_limits;
+use super::tiers::read_limits;
 use super::url::{Role, ServerUrl};
 use super::value::{MASK, Parse, Positive, Secret, words};
 use crate::seal::{SealKey, SealKeys};

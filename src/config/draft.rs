@@ -66,6 +66,7 @@ pub(crate) fn save(path: &Path, text: &str, overwrite: bool) -> Result<(), Strin
         std::io::ErrorKind::AlreadyExists => {
             format!("{} exists; name another file with --config, or replace it with --force", path.display())
         }
+        std::io::ErrorKind::NotFound => format!("cannot write {}: its folder does not exist", path.display()),
         kind => format!("cannot write {}: {kind}", path.display()),
     })
 }

@@ -12,7 +12,7 @@ use super::value::Parse;
 const KEY_PREFIX: &str = "LANDLORD__";
 const DATABASE_URL: &str = "LANDLORD_DATABASE_URL";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Variables(BTreeMap<String, String>);
 
 impl Variables {

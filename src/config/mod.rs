@@ -2,17 +2,22 @@
 
 mod change;
 mod database;
+mod directory;
 pub(crate) mod draft;
 mod environment;
 mod error;
 mod features;
 mod name;
 mod section;
+mod source;
 mod tenants;
 #[cfg(test)]
 mod tests;
+mod text;
+mod tiers;
 mod tree;
 mod url;
+mod users;
 mod value;
 
 use std::collections::BTreeMap;
@@ -29,15 +34,13 @@ pub(crate) use self::features::{
 };
 pub(crate) use self::name::{DatabaseName, Identifier, MAX_NAME, name};
 pub(crate) use self::section::Entry;
-pub(crate) use self::tree::read_text;
+pub(crate) use self::text::{content_lines, read_text, unquote};
 pub(crate) use self::url::{ChannelBinding, Host, Role, ServerUrl, SslMode, SslNegotiation};
 pub(crate) use self::value::{Parse, Secret, words};
 
-use self::environment::Variables;
-use self::error::Origin;
 use self::name::SettingName;
-use self::section::{Context, Result, Section};
-use self::tree::Node;
+use self::section::{Result, Section};
+use self::source::Source;
 use self::value::{Mode, Positive, Size, Workers};
 use crate::tenancy::Directory;
 
@@ -80,40 +83,6 @@ pub(crate) struct Config {
     entries: Arc<[Entry]>,
 }
 
-/// What a configuration was read from, kept for SET and RELOAD.
-#[derive(Clone)]
-struct Source {
-    path: Arc<Path>,
-    root: Arc<Node>,
-}
-
-impl Source {
-    /// Reads the file and the environment. Only the default file may be absent, so that a mistyped path
-    /// never yields some other configuration.
-    fn load(path: &Path) -> Result<Self> {
-        let variables = Variables::of_process();
-        let may_be_absent = path == Path::new(DEFAULT_PATH) && variables.name_a_database();
-        let mut root = match read_text(path) {
-            Ok(text) => Node::from_toml(&text, path)?,
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound && may_be_absent => {
-                variables.simple_case()?
-            }
-            Err(error) => {
-                let fix = "name a UTF-8 file with --config, or write one with `landlord init`";
-                return Err(
-                    Problem::new(format!("cannot be read: {error}"), fix).at(&Origin::File(path.into()), "")
-                );
-            }
-        };
-        variables.override_keys(&mut root)?;
-        Ok(Self { path: path.into(), root: root.into() })
-    }
-
-    fn context(&self) -> Context<'_> {
-        Context::new(Some(self.path.parent().unwrap_or(Path::new(""))))
-    }
-}
-
 impl Config {
     pub(crate) fn load(path: &Path) -> Result<Self> {
         Self::read(Source::load(path)?)
@@ -122,12 +91,12 @@ impl Config {
     /// Only `listen`, for a probe: the pooler is no less alive while some other key awaits mending.
     pub(crate) fn load_listen(path: &Path) -> Result<Vec<SocketAddr>> {
         let source = Source::load(path)?;
-        source.context().open(&source.root)?.list_or("listen", DEFAULT_LISTEN)
+        source.context().open(&source.tree()?)?.list_or("listen", DEFAULT_LISTEN)
     }
 
     /// Reads `text` as if it were the file at `path`.
     pub(crate) fn parse(text: &str, path: &Path) -> Result<Self> {
-        Self::read(Source { path: path.into(), root: Node::from_toml(text, path)?.into() })
+        Self::read(Source::of_text(text, path))
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -145,7 +114,7 @@ impl Config {
 
     fn read(source: Source) -> Result<Self> {
         let context = source.context();
-        let mut config = context.read(&source.root, |section| {
+        let mut config = context.read(&source.tree()?, |section| {
             let mut config = Self::read_keys(section, source.clone())?;
             section.each("databases", |name: DatabaseName, section| {
                 config.databases.insert(name.clone(), Database::read(name, section)?.into());
@@ -153,7 +122,7 @@ impl Config {
             })?;
             section.expect(&["tiers", "tenants", "users"])?;
             config.check(section)?;
-            config.directory = tenants::read_directory(section, &config)?.into();
+            config.directory = directory::read_directory(section, &config)?.into();
             Ok(config)
         })?;
         config.entries = context.entries.take().into();

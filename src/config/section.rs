@@ -6,7 +6,8 @@ use std::path::Path;
 
 use super::draft::heading;
 use super::error::{ConfigError, Origin, Problem, nearest, suggest};
-use super::tree::{Node, Value, read_text};
+use super::text::read_text;
+use super::tree::{Node, Value};
 use super::value::Parse;
 
 pub(super) type Result<T> = std::result::Result<T, ConfigError>;
@@ -19,6 +20,13 @@ pub(crate) struct Entry {
     /// As written, with secrets masked. Empty when unset.
     pub value: String,
     pub default: String,
+}
+
+/// A key whose name is the user's own, such as a PostgreSQL setting.
+pub(super) struct FreeKey<'a> {
+    pub name: String,
+    pub value: String,
+    pub origin: &'a Origin,
 }
 
 /// What all sections of one source share.
@@ -119,7 +127,8 @@ impl<'a> Section<'a> {
         self.listed = false;
     }
 
-    fn full(&self, key: &str) -> String {
+    /// The dotted path of `key`.
+    pub fn full(&self, key: &str) -> String {
         match (self.path.as_str(), key) {
             ("", key) | (key, "") => key.to_owned(),
             (path, key) => format!("{path}.{key}"),
@@ -284,9 +293,9 @@ impl<'a> Section<'a> {
         Err(problem.at(&node.origin, self.full(name)))
     }
 
-    /// Every key of this section as text, for names that are the user's own. TOML turns an unquoted
-    /// `app.flag` into nested tables, so those are joined again.
-    pub fn free_form(&mut self, key: &'static str) -> Result<Vec<(String, String, &'a Origin)>> {
+    /// Every key of a sub-section. TOML turns an unquoted `app.flag` into nested tables, so those are
+    /// joined again.
+    pub fn free_form(&mut self, key: &'static str) -> Result<Vec<FreeKey<'a>>> {
         let mut found = Vec::new();
         if let Some(node) = self.ask(key) {
             let section = Self::open(self.context, self.full(key), node, false)?;
@@ -295,27 +304,17 @@ impl<'a> Section<'a> {
         Ok(found)
     }
 
-    fn flatten(
-        &self,
-        prefix: &str,
-        table: &'a [(String, Node)],
-        found: &mut Vec<(String, String, &'a Origin)>,
-    ) -> Result<()> {
+    fn flatten(&self, prefix: &str, table: &'a [(String, Node)], found: &mut Vec<FreeKey<'a>>) -> Result<()> {
         for (name, node) in table {
             let name = format!("{prefix}{name}");
             match &node.value {
                 Value::Table(inner) => self.flatten(&format!("{name}."), inner, found)?,
                 _ => {
-                    let text = self.text(&name, node)?.into_owned();
-                    found.push((name, text, &node.origin));
+                    let value = self.text(&name, node)?.into_owned();
+                    found.push(FreeKey { name, value, origin: &node.origin });
                 }
             }
         }
         Ok(())
-    }
-
-    /// Places a problem at one of the keys that `free_form` returned.
-    pub fn error_at(&self, key: &str, origin: &Origin, problem: Problem) -> ConfigError {
-        problem.at(origin, self.full(key))
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::tenancy::{Access, Membership, Status};
+use crate::tenancy::{Access, Membership, Placement, Status};
 
 const BASE: &str = r#"[databases.app]
 url = "postgres://app:hunter2@db/app"
@@ -38,7 +38,7 @@ fn the_shipped_file_has_the_documented_tiers() {
     let config = parse(include_str!("../../pooler.toml")).unwrap();
     let describe = |tier: &Arc<crate::tenancy::Tier>| {
         let limits = &tier.limits;
-        format!("{} {} {} {}", tier.name, limits.max_connections, limits.rate.unwrap(), limits.burst)
+        format!("{} {} {} {}", tier.name, limits.max_connections, limits.rate.unwrap(), limits.burst())
     };
     assert_eq!(
         config.directory.tiers().map(describe).collect::<Vec<_>>(),
@@ -99,6 +99,7 @@ fn each_bad_top_level_line_is_refused_for_its_own_reason() {
 #[test]
 fn each_bad_section_is_refused_for_its_own_reason() {
     let user = |keys| format!("[users.u]\npassword = \"hunter2\"\n{keys}");
+    let unusable_verifier = format!("SCRAM-SHA-256$4000000000:c2FsdA==${0}=:{0}=", "A".repeat(43));
     let database = |keys| format!("[databases.b]\nurl = \"postgres://a@h/b\"\n{keys}");
     for (text, expected) in [
         ("[tenant.b]\nid = 2".into(), "did you mean `tenants`?"),
@@ -110,6 +111,7 @@ fn each_bad_section_is_refused_for_its_own_reason() {
         ("[users.u]\nadmin = true".into(), "users.u.password: missing"),
         ("[users.u]\npassword = \"\"\nadmin = true".into(), "is empty"),
         ("[users.u]\npassword = \"SCRAM-SHA-256$hunter2\"\nadmin = true".into(), "damaged SCRAM verifier"),
+        (user("admin = true").replace("hunter2", &unusable_verifier), "damaged SCRAM verifier"),
         (format!("[users.u]\npassword = \"md5{}\"\nadmin = true", "0a".repeat(16)), "MD5"),
         ("[users.john.doe]\nadmin = true".into(), "[users.\"john.doe\"]"),
         (user(""), "has access to nothing"),
@@ -151,6 +153,19 @@ fn tenants_without_overrides_share_their_tiers_memory() {
     let config = with("", "");
     let acme = config.directory.tenant("acme").unwrap();
     assert!(Arc::ptr_eq(&acme.limits, &acme.tier.limits) && Arc::ptr_eq(&acme.settings, &acme.tier.settings));
+    assert!(Arc::ptr_eq(&acme.placement, &Placement::default().shared()));
+}
+
+#[test]
+fn a_burst_that_nobody_wrote_follows_the_tenants_own_rate() {
+    let burst = |tier: &str, own: &str| {
+        let config = with("", &format!("[tiers.t]\n{tier}\n[tenants.b]\nid = 2\ntier = 't'\n{own}"));
+        config.directory.tenant("b").unwrap().limits.burst()
+    };
+    assert_eq!(burst("rate = '1000/s'", ""), 1000);
+    assert_eq!(burst("rate = '1000/s'", "rate = '5/s'"), 5);
+    assert_eq!(burst("rate = '60/min'", "rate = '200/s'"), 200);
+    assert_eq!(burst("rate = '60/min'\nburst = 7", "rate = '200/s'"), 7);
 }
 
 #[test]
@@ -224,11 +239,20 @@ fn set_changes_one_key_through_the_same_checks_as_the_file() {
         ("workers", "2", "edit the file and restart"),
         ("slow_querry", "1s", "did you mean `slow_query`?"),
         ("databases.app.min_connections", "99", "is above max_connections"),
+        ("tiers.gold.weight", "2", "the file has no tier `gold`"),
         ("users.mallory.admin", "true", "unknown key"),
     ] {
         let error = config.with_setting(key, value).err().unwrap().to_string();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[test]
+fn set_reaches_a_database_whose_name_has_capitals_or_dots() {
+    let config = with("", "[databases.'app.EU']\nurl = 'postgres://a@h/b'");
+    let config = config.with_setting("databases.app.EU.max_connections", "7").unwrap();
+    let config = config.with_setting("Databases.App.Max_Connections", "8").unwrap();
+    assert_eq!(["app.EU", "app"].map(|name| config.databases[name].home.max_connections), [7, 8]);
 }
 
 #[test]

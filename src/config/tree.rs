@@ -1,6 +1,5 @@
 //! Untyped values that remember where they were written, whether in TOML, JSON or the environment.
 
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,31 +8,16 @@ use toml::de::{DeTable, DeValue};
 
 use super::error::{ConfigError, Origin, Problem};
 
-/// Above a file with 100,000 tenants and as many users.
-const MAX_FILE_SIZE: u64 = 64 << 20;
-
-#[derive(Clone)]
 pub(super) struct Node {
     pub origin: Origin,
     pub value: Value,
 }
 
 /// Scalars are all text, so that `10`, `"10"` and a variable holding `10` mean the same.
-#[derive(Clone)]
 pub(super) enum Value {
     Text(String),
     List(Vec<Node>),
     Table(Vec<(String, Node)>),
-}
-
-/// Reads a text file that a person saved, without the byte order mark that some editors add.
-pub(crate) fn read_text(path: &Path) -> std::io::Result<String> {
-    let mut text = String::new();
-    std::fs::File::open(path)?.take(MAX_FILE_SIZE + 1).read_to_string(&mut text)?;
-    if text.len() as u64 > MAX_FILE_SIZE {
-        return Err(std::io::Error::other("it is larger than 64 MiB"));
-    }
-    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
 }
 
 impl Node {
@@ -67,6 +51,19 @@ impl Node {
             ),
         };
         Self { origin: Origin::Elsewhere, value }
+    }
+
+    /// The path that a dotted key stands for. A section's name may itself hold dots.
+    pub fn split_key<'k>(&self, key: &'k str) -> Vec<&'k str> {
+        let Value::Table(entries) = &self.value else { return key.split('.').collect() };
+        let sections = entries.iter().filter_map(|(name, node)| {
+            let rest = key.strip_prefix(name.as_str())?.strip_prefix('.')?;
+            Some((&key[..name.len()], node, rest))
+        });
+        match sections.max_by_key(|(name, ..)| name.len()) {
+            Some((name, node, rest)) => [vec![name], node.split_key(rest)].concat(),
+            None => key.split('.').collect(),
+        }
     }
 
     /// Puts `text` at `path`, making the tables on the way.

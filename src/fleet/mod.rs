@@ -26,24 +26,30 @@ const REJOIN_TIME: Duration = Duration::from_secs(1);
 static EXCHANGE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("exchange.lua")));
 
 /// This pooler's membership of its fleet.
-pub(crate) struct Fleet(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
-
-/// Joins the fleet, if one is configured.
-pub(crate) fn start(state: &Arc<State>) -> Fleet {
-    Fleet(state.config.load().redis.clone().map(|redis| {
-        let (stop, stopped) = oneshot::channel();
-        (stop, tokio::spawn(Member::new(redis).run(state.clone(), stopped)))
-    }))
+pub(crate) struct Fleet {
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<()>,
 }
 
-impl Fleet {
-    /// Gives the leases back, so that the others need not wait for them to expire.
-    pub(crate) async fn finish(self) {
-        if let Some((stop, task)) = self.0 {
-            let _ = stop.send(());
-            let _ = task.await;
-        }
+/// Joins the fleet, if one is configured.
+pub(crate) fn start(state: &Arc<State>) -> Option<Fleet> {
+    let member = Member::new(state.config.load().redis.clone()?);
+    let (stop, stopped) = oneshot::channel();
+    Some(Fleet { stop, task: tokio::spawn(member.run(state.clone(), stopped)) })
+}
+
+/// Gives the leases back, so that the others need not wait for them to expire.
+pub(crate) async fn finish(fleet: Option<Fleet>) {
+    if let Some(Fleet { stop, task }) = fleet {
+        let _ = stop.send(());
+        let _ = task.await;
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Intent {
+    Stay,
+    Leave,
 }
 
 struct Member {
@@ -77,7 +83,7 @@ impl Member {
             Ok(()) = stopped => {}
             () = take_part => {}
         }
-        let _ = timeout(self.patience(), self.exchange(&state.pools.report(), false)).await;
+        let _ = timeout(self.patience(), self.exchange(&state.pools.report(), Intent::Leave)).await;
     }
 
     /// A pooler must know that it is on its own well before the others take its leases.
@@ -87,7 +93,7 @@ impl Member {
 
     async fn round(&mut self, pools: &Pools) {
         let (began, report) = (Instant::now(), pools.report());
-        let answer = match timeout(self.patience(), self.exchange(&report, true)).await {
+        let answer = match timeout(self.patience(), self.exchange(&report, Intent::Stay)).await {
             Ok(Ok(answer)) => answer,
             Ok(Err(error)) => return self.fall_back(pools, &error).await,
             Err(late) => return self.fall_back(pools, &late).await,
@@ -123,7 +129,7 @@ impl Member {
         sleep(RECONNECT_INTERVAL).await;
     }
 
-    async fn exchange(&mut self, report: &Report, staying: bool) -> RedisResult<Answer> {
+    async fn exchange(&mut self, report: &Report, intent: Intent) -> RedisResult<Answer> {
         let connection = match &mut self.connection {
             Some(connection) => connection,
             none => {
@@ -135,7 +141,7 @@ impl Member {
                 none.insert(client.get_multiplexed_async_connection_with_config(&config).await?)
             }
         };
-        let prefix = &self.redis.prefix;
+        let (prefix, staying) = (&self.redis.prefix, intent == Intent::Stay);
         let mut call = EXCHANGE.key(format!("{prefix}:poolers"));
         call.arg(&self.id).arg(self.redis.lease.as_millis() as u64).arg(staying).arg(report.caps.len());
         for cap in &report.caps {

@@ -5,7 +5,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use super::ini::{Setting, Settings};
 use super::{Import, ImportError};
 use crate::config::{DatabaseName, Parse};
-use crate::tenancy::is_md5_hash;
+use crate::tenancy::{is_md5_hash, is_scram_verifier};
 
 const DEFAULT_POOL_SIZE: u32 = 20;
 const DEFAULT_AUTH_QUERY: &str = "SELECT rolname, rolpassword FROM pg_authid \
@@ -257,7 +257,7 @@ impl<'a> Import<'a> {
 }
 
 fn is_hashed(password: &str) -> bool {
-    is_md5_hash(password) || password.starts_with("SCRAM-SHA-256$")
+    is_md5_hash(password) || is_scram_verifier(password)
 }
 
 pub(super) fn pool_mode(settings: &Settings) -> Result<Option<&'static str>, ImportError> {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 use super::ImportError;
-use crate::config::read_text;
+use crate::config::{content_lines, read_text, unquote};
 
 /// PgBouncer's own limit, which also ends a loop of includes.
 const MAX_INCLUDE_DEPTH: usize = 10;
@@ -154,11 +154,8 @@ impl Ini {
     fn include(&mut self, path: &Path, depth: usize) -> Result<(), ImportError> {
         let text = read_text(path)
             .map_err(|error| ImportError(format!("cannot read {}: {error}", path.display())))?;
-        for (line, number) in text.replace("\r\n", "\n").split(['\n', '\r']).map(str::trim).zip(1..) {
+        for (line, number) in content_lines(&text) {
             let place = format!("{}:{number}", path.display());
-            if line.is_empty() || line.starts_with([';', '#']) {
-                continue;
-            }
             if let Some(name) = line.strip_prefix("%include") {
                 if depth == MAX_INCLUDE_DEPTH {
                     return Err(ImportError(format!(
@@ -207,17 +204,6 @@ fn split_setting(line: &str) -> Option<(String, &str)> {
             (!name.is_empty() && !name.contains(char::is_whitespace)).then(|| (name.to_owned(), value))
         }
     }
-}
-
-/// The quoted text at the start, in which two quotes stand for one, and what follows it.
-fn unquote(text: &str, quote: char) -> Option<(String, &str)> {
-    let (mut parts, mut rest) = (Vec::new(), text);
-    while let Some(inside) = rest.strip_prefix(quote) {
-        let (part, after) = inside.split_once(quote)?;
-        parts.push(part);
-        rest = after;
-    }
-    Some((parts.join(&quote.to_string()), rest))
 }
 
 /// Finds a file that `ini` names. PgBouncer looks from its working directory, which we cannot know, and the

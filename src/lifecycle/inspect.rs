@@ -81,7 +81,7 @@ fn limits(limits: &Limits) -> [(&'static str, String); 15] {
         ("max_queue", limits.max_queue.to_string()),
         ("queue_timeout", time(Some(limits.queue_timeout))),
         ("rate", or_off(limits.rate)),
-        ("burst", limits.burst.to_string()),
+        ("burst", limits.burst().to_string()),
         ("on_rate", limits.on_rate.to_string()),
         ("max_clients", or_off(limits.max_clients)),
         ("pinning", limits.pinning.to_string()),

@@ -36,7 +36,7 @@ pub(super) async fn relocate(config: &Arc<Config>, operator: &Operator, order: &
     let mut items = Items::default();
     let (tenant, survey) = desk.survey().await?;
     let (from, destination) = (desk.location().await?, order.to.of(&tenant.placement)?);
-    if destination == tenant.placement {
+    if destination == *tenant.placement {
         recover::undo_unfinished(&mut desk).await?;
     } else {
         recover::ensure_settled(&mut desk).await?;

@@ -79,6 +79,13 @@ impl Counter {
         self.0.fetch_add(1, Ordering::SeqCst);
         Counted(self.0.clone())
     }
+
+    /// `None` if `limit` guards live already.
+    pub(crate) fn enter_below(&self, limit: usize) -> Option<Counted> {
+        let one_more = |count| (count < limit).then_some(count + 1);
+        self.0.fetch_update(Ordering::SeqCst, Ordering::SeqCst, one_more).ok()?;
+        Some(Counted(self.0.clone()))
+    }
 }
 
 impl Drop for Counted {

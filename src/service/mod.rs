@@ -12,7 +12,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 
-pub(crate) use self::control::{Control, Counted, Shutdown};
+pub(crate) use self::control::{Control, Counted, Counter, Shutdown};
 pub(crate) use self::reload::{ChangeError, reload, set};
 use self::signals::Signals;
 use crate::auth::SetupError;
@@ -83,6 +83,10 @@ async fn serve(config: Config) -> Result<(), StartError> {
     let state = State::new(config)?;
     let config = state.config.load_full();
     tokio::spawn(signals.obey(state.clone()));
+    // Before the catalog's first read makes the pools, each of which asks then whether its cap is shared.
+    if config.redis.is_some() {
+        state.pools.set_standing(backend::Standing::Leasing);
+    }
     // Before binding: with a shared port, clients would wait here that a predecessor could serve.
     tokio::select! {
         () = catalog::start(&state) => {}
@@ -108,7 +112,8 @@ async fn serve(config: Config) -> Result<(), StartError> {
     tracing::info!(clients = state.service.seated.get(), "stopped accepting clients");
 
     drain::see_clients_out(&state).await;
-    drain::briefly("last reports", async { tokio::join!(catalog::finish(&state), fleet.finish()) }).await;
+    drain::briefly("last reports", async { tokio::join!(catalog::finish(&state), fleet::finish(fleet)) })
+        .await;
     tracing::info!("stopped");
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! What the pooler tells about itself: usage by tenant, logs, metrics and the status page.
 
+mod aside;
 mod histogram;
 pub(crate) mod http;
 pub(crate) mod logs;
@@ -11,6 +12,7 @@ use std::time::Instant;
 
 use tokio::time::MissedTickBehavior;
 
+pub(crate) use self::aside::{aside, aside_in_turn};
 pub(crate) use self::logs::with_causes;
 pub(crate) use self::meter::{Account, Meter, Tally, Totals, Usage};
 use self::recent::{Demand, INTERVAL};
@@ -40,10 +42,4 @@ fn sample(state: &State) {
         _ => (tenant, Demand { pinned: 1, ..Demand::default() }),
     });
     state.recent.sample(Instant::now(), &state.meter, queues.chain(holders));
-}
-
-/// Runs work that grows with the number of tenants on another thread than the queries.
-/// `None` if the process is exiting.
-pub(crate) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    tokio::task::spawn_blocking(work).await.ok()
 }

@@ -1,6 +1,7 @@
 //! A snapshot of every tier, tenant and user. To change it, clone it, edit the clone and swap it in.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -8,6 +9,9 @@ use foldhash::HashMap;
 use super::names::fold;
 use super::{Access, Tenant, TenantName, Tier, TierName, User, UserName};
 use crate::config::Problem;
+
+/// Up to this many tenants and users are freed in well under a millisecond.
+const QUICK_TO_FREE: usize = 2_000;
 
 #[derive(Clone, Default)]
 pub(crate) struct Directory {
@@ -18,6 +22,17 @@ pub(crate) struct Directory {
     users: HashMap<UserName, Arc<User>>,
     /// For users such as `john.doe`, how many have each stem such as `john`.
     stems: HashMap<Arc<str>, usize>,
+}
+
+/// The last to let go of an old snapshot may be any client's task, whose thread has queries to relay.
+impl Drop for Directory {
+    fn drop(&mut self) {
+        if self.tenants.len() + self.users.len() > QUICK_TO_FREE {
+            let tables = (take(&mut self.tenants), take(&mut self.ids), take(&mut self.users));
+            // If no thread can be had, they are freed here.
+            let _ = std::thread::Builder::new().spawn(move || drop(tables));
+        }
+    }
 }
 
 fn stem(name: &str) -> Option<&str> {
@@ -76,13 +91,12 @@ impl Directory {
 
     /// Adds or replaces a tenant, unless another has its id.
     pub(crate) fn put_tenant(&mut self, tenant: Tenant) -> Result<(), Problem> {
-        let id = fold(&tenant.id);
-        if let Some(other) = self.ids.get(&*id).filter(|other| other.name != tenant.name) {
+        let id = tenant.id.folded();
+        if let Some(other) = self.ids.get(&id).filter(|other| other.name != tenant.name) {
             let what =
                 format!("tenant `{}` has the id \"{}\", so the two could share rows", other.name, other.id);
             return Err(Problem::new(what, "give each tenant an id of its own"));
         }
-        let id = id.into();
         self.remove_tenant(&tenant.name);
         let tenant = Arc::new(tenant);
         self.ids.insert(id, tenant.clone());

@@ -14,8 +14,8 @@ pub(crate) struct Limits {
     pub max_queue: u32,
     pub queue_timeout: Duration,
     pub rate: Option<Rate>,
-    /// At least one.
-    pub burst: u32,
+    /// As written; `burst()` has the default.
+    pub burst: Option<u32>,
     pub on_rate: OnRate,
     pub max_clients: Option<u32>,
     /// Whether session state may pin a server.
@@ -37,7 +37,7 @@ impl Default for Limits {
             max_queue: 10_000,
             queue_timeout: Duration::from_secs(30),
             rate: None,
-            burst: 1,
+            burst: None,
             on_rate: OnRate::Refuse,
             max_clients: None,
             pinning: true,
@@ -48,6 +48,14 @@ impl Default for Limits {
             monthly_transactions: None,
             monthly_server_time: None,
         }
+    }
+}
+
+impl Limits {
+    /// How many transactions may come at once: at least one, and by default one second's worth.
+    pub(crate) fn burst(&self) -> u32 {
+        let one_second = |rate: Rate| rate.count.div_ceil(rate.period.as_secs() as u32);
+        self.burst.or(self.rate.map(one_second)).unwrap_or(1)
     }
 }
 
@@ -67,11 +75,6 @@ impl Rate {
     /// The time in which one token comes back.
     pub(crate) fn interval(self) -> Duration {
         self.period / self.count
-    }
-
-    /// One second's worth.
-    pub(crate) fn default_burst(self) -> u32 {
-        self.count.div_ceil(self.period.as_secs() as u32)
     }
 }
 

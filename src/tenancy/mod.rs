@@ -9,7 +9,9 @@ mod tests;
 mod user;
 
 pub(crate) use self::directory::Directory;
-pub(crate) use self::limits::{Limits, OnRate, Rate};
+pub(crate) use self::limits::{Limits, OnRate};
 pub(crate) use self::names::{TenantId, TenantName, TierName, UserName};
 pub(crate) use self::tenant::{Placement, Status, Tenant, Tier};
-pub(crate) use self::user::{Access, Direct, Membership, User, is_md5_hash};
+pub(crate) use self::user::{
+    Access, ConsoleRights, Direct, Membership, User, is_md5_hash, is_scram_verifier,
+};

@@ -1,6 +1,7 @@
 //! Names and ids, restricted so that none can be mistaken for another.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use crate::config::{Identifier, MAX_NAME, Parse, Problem, name};
 
@@ -72,6 +73,16 @@ impl Parse for TenantId {
             return Err(Problem::new("a UUID has one spelling here", format!("write \"{uuid}\"")));
         }
         Ok(Self(text.into()))
+    }
+}
+
+impl TenantId {
+    /// The id as `fold` spells it, which for most ids takes no memory of its own.
+    pub(super) fn folded(&self) -> Arc<str> {
+        match fold(self) {
+            Cow::Borrowed(_) => self.0.clone(),
+            Cow::Owned(folded) => folded.into(),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! A tenant, its tier and where its data lives.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::{Limits, TenantId, TenantName, TierName};
 use crate::config::{Database, Role, ServerUrl, words};
@@ -26,7 +26,7 @@ pub(crate) struct Tenant {
     pub limits: Arc<Limits>,
     /// The tier's, with this tenant's overrides. The schema's `search_path` is not among them.
     pub settings: Arc<[Setting]>,
-    pub placement: Placement,
+    pub placement: Arc<Placement>,
     pub status: Status,
 }
 
@@ -54,29 +54,28 @@ pub(crate) struct Placement {
 }
 
 impl Placement {
+    /// Most tenants have the default, so they share one copy of it.
+    pub(crate) fn shared(self) -> Arc<Self> {
+        static DEFAULT: LazyLock<Arc<Placement>> = LazyLock::new(Arc::default);
+        if self == **DEFAULT { DEFAULT.clone() } else { Arc::new(self) }
+    }
+
     /// Where the tenant's connections go. `None` if `database` lacks its stamp.
     pub(crate) fn server_url(&self, database: &Database) -> Option<ServerUrl> {
         let server = self.url.as_deref().or_else(|| Some(&database.stamp(self.stamp.as_deref())?.url))?;
-        Some(self.apply(server))
-    }
-
-    /// `server`, with the tenant's own database and role. Also serves for a replica.
-    pub(crate) fn apply(&self, server: &ServerUrl) -> ServerUrl {
-        let mut url = self.role.as_ref().map_or_else(|| server.clone(), |role| server.with_role(role));
-        if let Some(database) = &self.database {
-            url.database.clone_from(database);
-        }
-        url
+        let url = self.role.as_ref().map_or_else(|| server.clone(), |role| server.with_role(role));
+        Some(self.in_own_database(url))
     }
 
     /// The tenant's server and database, as the owner of the tables. `None` without an `owner_url`.
     pub(crate) fn owner_url(&self, database: &Database) -> Option<ServerUrl> {
         let owner = database.stamp(self.stamp.as_deref())?.owner_url.as_ref()?;
         let role = Role { name: owner.user.clone(), password: owner.password.clone() };
-        let mut url = self.url.as_ref().map_or_else(|| owner.clone(), |own| own.with_role(&role));
-        if let Some(database) = &self.database {
-            url.database.clone_from(database);
-        }
-        Some(url)
+        let url = self.url.as_ref().map_or_else(|| owner.clone(), |own| own.with_role(&role));
+        Some(self.in_own_database(url))
+    }
+
+    fn in_own_database(&self, url: ServerUrl) -> ServerUrl {
+        ServerUrl { database: self.database.clone().unwrap_or(url.database), ..url }
     }
 }

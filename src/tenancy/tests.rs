@@ -22,7 +22,7 @@ fn tenant(name: &str, id: &str) -> Tenant {
         tier: tier.into(),
         limits,
         settings,
-        placement: Placement::default(),
+        placement: Arc::default(),
         status: Status::Active,
     }
 }

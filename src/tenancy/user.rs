@@ -6,21 +6,22 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::{Limits, TenantName, UserName};
-use crate::config::{Database, DatabaseName, PoolMode, Problem, Role, Secret};
+use crate::config::{Database, DatabaseName, PoolMode, Role, Secret};
 
+/// A catalog may hold one for each tenant, so the fields are kept small.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct User {
     pub name: UserName,
     /// Plain text or verifiers; two during a rotation. With none, the userlist and the auth query are asked.
-    pub passwords: Vec<Secret>,
+    pub passwords: Box<[Secret]>,
     /// The common name of a client certificate that logs this user in.
-    pub certificate: Option<String>,
+    pub certificate: Option<Box<str>>,
     /// Whether the password is a JWT.
     pub token: bool,
     /// Empty allows all.
-    pub networks: Vec<IpNet>,
+    pub networks: Box<[IpNet]>,
     /// Empty allows all.
-    pub databases: Vec<DatabaseName>,
+    pub databases: Box<[DatabaseName]>,
     /// `None` takes the database's.
     pub pool_mode: Option<PoolMode>,
     pub access: Access,
@@ -42,7 +43,7 @@ pub(crate) enum Access {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Membership {
     All,
-    Only(BTreeSet<TenantName>),
+    Only(Arc<BTreeSet<TenantName>>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,8 +52,14 @@ pub(crate) struct Direct {
     pub role: Option<Role>,
     /// `None` takes that of the database's `direct_limits`.
     pub max_connections: Option<u32>,
-    /// `Admin` or `Monitor`, for one who also uses the console, as PgBouncer allows.
-    pub console: Option<Access>,
+    /// For one who also uses the console, as PgBouncer allows.
+    pub console: Option<ConsoleRights>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ConsoleRights {
+    Full,
+    ReadOnly,
 }
 
 impl Direct {
@@ -88,11 +95,12 @@ impl User {
         }
     }
 
-    /// `Admin` or `Monitor`, if this user may open the console.
-    pub(crate) fn console_access(&self) -> Option<&Access> {
+    /// `None` if this user may not open the console.
+    pub(crate) fn console_access(&self) -> Option<ConsoleRights> {
         match &self.access {
-            Access::Admin | Access::Monitor => Some(&self.access),
-            Access::Direct(direct) => direct.console.as_ref(),
+            Access::Admin => Some(ConsoleRights::Full),
+            Access::Monitor => Some(ConsoleRights::ReadOnly),
+            Access::Direct(direct) => direct.console,
             _ => None,
         }
     }
@@ -100,42 +108,15 @@ impl User {
     pub(crate) fn may_use(&self, database: &str) -> bool {
         self.databases.is_empty() || self.databases.iter().any(|name| name.as_str() == database)
     }
-
-    /// A damaged verifier must not pass for plain text, and SCRAM offers one salt for both passwords.
-    pub(crate) fn check_passwords(&self) -> Result<(), Problem> {
-        if self.passwords.iter().any(|secret| is_md5_hash(secret.expose())) {
-            let fix = "write the password itself, or a verifier from `landlord hash-password`";
-            return Err(Problem::new("an MD5 hash cannot serve a SCRAM login", fix));
-        }
-        let verifiers =
-            self.passwords.iter().filter_map(|secret| secret.expose().strip_prefix("SCRAM-SHA-256$"));
-        let salts: Option<Vec<&str>> = verifiers.map(salt_of).collect();
-        match salts.as_deref() {
-            None => Err(Problem::new(
-                "a damaged SCRAM verifier",
-                "copy it whole, or make one with `landlord hash-password`",
-            )),
-            Some([new, old]) if new != old => {
-                let fix = "make the new one with `landlord hash-password --like OLD_VERIFIER`";
-                Err(Problem::new("the two verifiers have different salts", fix))
-            }
-            Some(_) => Ok(()),
-        }
-    }
-}
-
-/// The `iterations:salt` of `iterations:salt$stored:server`.
-fn salt_of(verifier: &str) -> Option<&str> {
-    use base64::prelude::{BASE64_STANDARD, Engine};
-    let length = |text: &str| BASE64_STANDARD.decode(text).map_or(0, |bytes| bytes.len());
-    let (head, keys) = verifier.split_once('$')?;
-    let ((iterations, salt), (stored, server)) = (head.split_once(':')?, keys.split_once(':')?);
-    let is_whole = iterations.parse::<u32>().is_ok_and(|count| count > 0) && length(salt) > 0;
-    (is_whole && length(stored) == 32 && length(server) == 32).then_some(head)
 }
 
 pub(crate) fn is_md5_hash(password: &str) -> bool {
     password
         .strip_prefix("md5")
         .is_some_and(|hash| hash.len() == 32 && hash.bytes().all(|b| b.is_ascii_hexdigit()))
+}
+
+/// Whether a password is meant as a verifier, be it whole or damaged.
+pub(crate) fn is_scram_verifier(password: &str) -> bool {
+    password.starts_with("SCRAM-SHA-256$")
 }

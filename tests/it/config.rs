@@ -153,6 +153,8 @@ fn the_reference_describes_every_key() {
         include_str!("../../src/config/database.rs"),
         include_str!("../../src/config/features.rs"),
         include_str!("../../src/config/tenants.rs"),
+        include_str!("../../src/config/tiers.rs"),
+        include_str!("../../src/config/users.rs"),
     ];
     let readers = ["or", "optional", "required", "list", "list_or"];
     let mut count = 0;

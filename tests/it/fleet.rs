@@ -72,6 +72,15 @@ async fn caps_of_tenant_tier_and_database_hold_across_poolers() {
 }
 
 #[tokio::test]
+async fn the_databases_cap_holds_across_poolers_that_have_a_catalog() {
+    let (db, catalog) = (Database::new().await, Database::empty().await);
+    let setup = Setup::new(&db).size(4).more(&format!("[catalog]\nurl = '{}'", catalog.url("migrator")));
+    Pooler::prepare(&setup.text()).command(&["tenant", "list"]).await.success();
+    catalog.run("insert into landlord_catalog.tiers values ('listed')").await;
+    Fleet::start(setup).await.assert_admits(&db, &["alice"], 3, 4).await;
+}
+
+#[tokio::test]
 async fn one_pooler_may_use_a_whole_cap_and_hands_it_over() {
     let db = Database::new().await;
     let fleet = Fleet::start(Setup::new(&db).size(9).tier("max_connections = 2")).await;

@@ -74,6 +74,18 @@ async fn readiness_follows_postgres_and_liveness_does_not() {
 }
 
 #[tokio::test]
+async fn a_pooler_of_direct_users_is_ready_before_its_first_client() {
+    let (db, port) = (Database::new().await, free_port());
+    let _pooler = Pooler::start(&format!(
+        "[databases.app]\nurl = 'postgres://127.0.0.1:{}/{}'\n[http]\nlisten = '127.0.0.1:{port}'\n\
+         [users.app]\npassword = '{PASSWORD}'\ndirect = true",
+        db.cluster.port, db.name
+    ))
+    .await;
+    until_status(port, "/readyz", 200).await;
+}
+
+#[tokio::test]
 async fn a_draining_pooler_is_alive_but_not_ready_until_a_successor_takes_its_probes() {
     let (mut old, port) =
         with_http(Setup::new(&Database::new().await).top("shutdown_timeout = \"10m\""), "").await;

@@ -108,7 +108,7 @@ pub(super) const CLIENTS: View<Client> = View {
         ("prepared_statements", Int4, null),
         ("id", Int4, |client| Value::whole(client.view.id)),
         ("tenant", Text, |client| Value::maybe(client.view.tenant.as_ref())),
-        ("backend_pid", Int4, |client| Value::limit(backend_pid(&client.view))),
+        ("backend_pid", Int4, |client| Value::maybe_whole(backend_pid(&client.view))),
         ("reason", Text, Client::reason),
     ],
 };
@@ -123,7 +123,7 @@ pub(super) const ACTIVITY: View<Client> = View {
         ("user", Text, |client| Value::text(&client.view.user)),
         ("tenant", Text, |client| Value::maybe(client.view.tenant.as_ref())),
         ("state", Text, |client| Value::text(client.activity())),
-        ("backend_pid", Int4, |client| Value::limit(backend_pid(&client.view))),
+        ("backend_pid", Int4, |client| Value::maybe_whole(backend_pid(&client.view))),
         ("reason", Text, Client::reason),
         ("wait_ms", Float8, |client| Value::millis(client.wait())),
         ("addr", Text, Client::address),

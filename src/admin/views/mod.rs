@@ -6,6 +6,9 @@ mod process;
 mod stats;
 mod tenants;
 
+use std::collections::HashMap;
+use std::hash::Hash;
+
 use super::table::{Field, Kind, Rows, Value};
 use crate::config::suggest;
 use crate::state::State;
@@ -98,9 +101,9 @@ fn null<T>(_: &T) -> Value {
     Value::Null
 }
 
-/// How many of `items` have each key.
-fn count_by<K: Eq + std::hash::Hash>(items: Vec<K>) -> impl Fn(&K) -> usize {
-    let mut counts = std::collections::HashMap::new();
-    items.into_iter().for_each(|key| *counts.entry(key).or_insert(0) += 1);
+/// A function that tells how often a key occurs among `keys`.
+fn count_by<K: Eq + Hash>(keys: impl Iterator<Item = K>) -> impl Fn(&K) -> usize {
+    let mut counts = HashMap::new();
+    keys.for_each(|key| *counts.entry(key).or_insert(0) += 1);
     move |key| counts.get(key).copied().unwrap_or(0)
 }

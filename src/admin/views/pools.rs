@@ -1,5 +1,6 @@
 //! Views of pools and users, with PgBouncer's columns first.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::connections::{backend_pid, host_and_port};
@@ -7,7 +8,7 @@ use super::{View, count_by, null, zero};
 use crate::admin::table::Kind::{Float8, Int4, Text};
 use crate::admin::table::Value;
 use crate::backend::PoolView;
-use crate::config::Database;
+use crate::config::{Database, DatabaseName};
 use crate::state::State;
 use crate::tenancy::{Access, Membership, User};
 
@@ -21,15 +22,14 @@ pub(super) struct Pool {
 
 fn pools(state: &State) -> Vec<Pool> {
     let (config, views) = (state.config.load(), state.pools.pools());
-    let clients = count_by(state.clients.list().into_iter().map(|client| client.database).collect());
-    let waiting = count_by(
-        views.iter().flat_map(|view| std::iter::repeat_n(view.database.clone(), view.waiting)).collect(),
-    );
+    let clients = count_by(state.clients.list().into_iter().map(|client| client.database));
+    let mut waiting = HashMap::<DatabaseName, usize>::new();
+    views.iter().for_each(|view| *waiting.entry(view.database.clone()).or_default() += view.waiting);
     let pool = |view: PoolView| {
         Some(Pool {
             config: config.database(&view.database)?.clone(),
             clients: if view.home { clients(&view.database) } else { 0 },
-            waiting_in_database: waiting(&view.database),
+            waiting_in_database: waiting[&view.database],
             view,
         })
     };
@@ -65,7 +65,7 @@ pub(super) const DATABASES: View<Pool> = View {
     columns: &[
         ("name", Text, |pool| Value::text(&pool.view.name)),
         ("host", Text, |pool| Value::maybe(pool.view.host.as_ref().map(|host| host_and_port(host).0))),
-        ("port", Int4, |pool| Value::limit(pool.view.host.as_ref().map(|host| host_and_port(host).1))),
+        ("port", Int4, |pool| Value::maybe_whole(pool.view.host.as_ref().map(|host| host_and_port(host).1))),
         ("database", Text, |pool| Value::text(&pool.view.server_database)),
         ("force_user", Text, |pool| Value::maybe(Some(&pool.view.role).filter(|role| !role.is_empty()))),
         ("pool_size", Int4, |pool| Value::whole(pool.view.max)),
@@ -118,9 +118,9 @@ impl Login {
 
 fn logins(state: &State) -> Vec<Login> {
     let all = state.clients.list();
-    let clients = count_by(all.iter().map(|client| client.user.clone()).collect());
+    let clients = count_by(all.iter().map(|client| client.user.clone()));
     let holders = all.iter().filter(|client| backend_pid(client).is_some());
-    let servers = count_by(holders.map(|client| client.user.clone()).collect());
+    let servers = count_by(holders.map(|client| client.user.clone()));
     let login = |user: &Arc<User>| Login {
         user: user.clone(),
         clients: clients(&user.name),

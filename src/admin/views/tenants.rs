@@ -47,7 +47,7 @@ fn tenants(state: &State) -> Vec<TenantRow> {
     }
     let of_tenant = |scope| if let Scope::Tenant(name) = scope { Some(name) } else { None };
     let paused: HashSet<_> = state.pools.paused().into_iter().filter_map(of_tenant).collect();
-    let clients = count_by(state.clients.list().into_iter().filter_map(|client| client.tenant).collect());
+    let clients = count_by(state.clients.list().into_iter().filter_map(|client| client.tenant));
     let row = |tenant: &Arc<Tenant>| TenantRow {
         tenant: tenant.clone(),
         paused: paused.contains(&tenant.name),
@@ -76,7 +76,9 @@ pub(super) const TENANTS: View<TenantRow> = View {
         ("wait_reason", Text, |row| Value::maybe(row.load.obstacle)),
         ("weight", Int4, |row| Value::whole(row.tenant.limits.weight)),
         ("rate", Text, |row| Value::maybe(row.tenant.limits.rate)),
-        ("burst", Int4, |row| Value::limit(row.tenant.limits.rate.and(Some(row.tenant.limits.burst)))),
+        ("burst", Int4, |row| {
+            Value::maybe_whole(row.tenant.limits.rate.and(Some(row.tenant.limits.burst())))
+        }),
         ("stamp", Text, |row| Value::maybe(row.tenant.placement.stamp.as_ref())),
     ],
 };
@@ -95,7 +97,7 @@ fn tiers(state: &State) -> Vec<TierRow> {
             loads.entry(&tenant.tier.name).or_default().add(&view);
         }
     }
-    let members = count_by(directory.tenants().map(|tenant| tenant.tier.name.clone()).collect());
+    let members = count_by(directory.tenants().map(|tenant| tenant.tier.name.clone()));
     let row = |tier: &Arc<Tier>| TierRow {
         tier: tier.clone(),
         tenants: members(&tier.name),
@@ -112,19 +114,19 @@ pub(super) const TIERS: View<TierRow> = View {
         ("sv_active", Int4, |row| Value::whole(row.load.active)),
         ("cl_waiting", Int4, |row| Value::whole(row.load.waiting)),
         ("max_connections", Int4, |row| Value::whole(row.tier.limits.max_connections)),
-        ("total_connections", Int4, |row| Value::limit(row.tier.total_connections)),
+        ("total_connections", Int4, |row| Value::maybe_whole(row.tier.total_connections)),
         ("reserve", Int4, |row| Value::whole(row.tier.reserve)),
         ("weight", Int4, |row| Value::whole(row.tier.limits.weight)),
-        ("max_clients", Int4, |row| Value::limit(row.tier.limits.max_clients)),
+        ("max_clients", Int4, |row| Value::maybe_whole(row.tier.limits.max_clients)),
         ("max_queue", Int4, |row| Value::whole(row.tier.limits.max_queue)),
         ("queue_timeout", Text, |row| Value::span(row.tier.limits.queue_timeout)),
         ("rate", Text, |row| Value::maybe(row.tier.limits.rate)),
-        ("burst", Int4, |row| Value::limit(row.tier.limits.rate.and(Some(row.tier.limits.burst)))),
+        ("burst", Int4, |row| Value::maybe_whole(row.tier.limits.rate.and(Some(row.tier.limits.burst())))),
         ("on_rate", Text, |row| Value::text(row.tier.limits.on_rate)),
         ("statement_timeout", Text, |row| Value::span(row.tier.limits.statement_timeout)),
         ("transaction_timeout", Text, |row| Value::span(row.tier.limits.transaction_timeout)),
         ("idle_in_transaction_timeout", Text, |row| Value::span(row.tier.limits.idle_in_transaction_timeout)),
-        ("monthly_transactions", Int8, |row| Value::limit(row.tier.limits.monthly_transactions)),
+        ("monthly_transactions", Int8, |row| Value::maybe_whole(row.tier.limits.monthly_transactions)),
         ("monthly_server_time", Text, |row| Value::span(row.tier.limits.monthly_server_time)),
     ],
 };

@@ -67,7 +67,7 @@ pub(super) fn decide(state: &State, proven: Proven<'_>, startup: Startup) -> Res
 fn is_unchanged(proven: &Arc<User>, now: &Arc<User>) -> bool {
     Arc::ptr_eq(proven, now)
         || proven == now
-        || User { passwords: Vec::new(), ..User::clone(proven) } == **now
+        || User { passwords: Box::default(), ..User::clone(proven) } == **now
 }
 
 fn denied(message: impl Into<String>) -> Refusal {

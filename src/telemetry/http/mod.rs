@@ -22,7 +22,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
 use self::roster::Roster;
-use super::aside;
+use super::aside_in_turn;
 use crate::auth::Lobby;
 use crate::net::Peer;
 use crate::state::State;
@@ -44,12 +44,12 @@ struct Site {
     state: Arc<State>,
     roster: Mutex<Roster>,
     connections: Lobby,
-    renders: Semaphore,
+    renders: Arc<Semaphore>,
 }
 
 pub(crate) async fn serve(state: Arc<State>, listener: TcpListener) {
     let (roster, connections) = Default::default();
-    let site = Arc::new(Site { state, roster, connections, renders: Semaphore::new(MAX_RENDERS) });
+    let site = Arc::new(Site { state, roster, connections, renders: Semaphore::new(MAX_RENDERS).into() });
     loop {
         match listener.accept().await {
             Ok((stream, from)) => drop(tokio::spawn(site.clone().converse(stream, Peer::Tcp(from)))),
@@ -110,9 +110,8 @@ impl Site {
     }
 
     async fn render(self: &Arc<Self>, content_type: &'static str, make: fn(&Self) -> String) -> Response {
-        let _turn = self.renders.acquire().await;
         let site = self.clone();
-        match aside(move || make(&site)).await {
+        match aside_in_turn(&self.renders, move || make(&site)).await {
             Some(body) => page(content_type, body),
             None => plain(StatusCode::SERVICE_UNAVAILABLE, "shutting down"),
         }

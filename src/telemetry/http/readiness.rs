@@ -1,5 +1,6 @@
 //! Whether this pooler should be sent new clients.
 
+use crate::backend::PoolView;
 use crate::state::State;
 
 #[derive(Debug, thiserror::Error)]
@@ -12,8 +13,7 @@ pub(super) enum NotReady {
     NoDatabase,
 }
 
-/// One database is enough, lest its failure take the others out of service. A paused one counts, since
-/// its clients are meant to wait here.
+/// One database is enough, or its failure would take the others out of service.
 pub(super) fn check(state: &State) -> Result<(), NotReady> {
     if state.service.shutdown().is_some() {
         return Err(NotReady::Stopping);
@@ -21,6 +21,11 @@ pub(super) fn check(state: &State) -> Result<(), NotReady> {
     if state.config.load().catalog.is_some() && !state.catalog.status().loaded {
         return Err(NotReady::NoCatalog);
     }
-    let serves = state.pools.pools().iter().any(|pool| pool.paused || pool.reachable == Some(true));
-    if serves { Ok(()) } else { Err(NotReady::NoDatabase) }
+    if state.pools.pools().iter().any(wants_clients) { Ok(()) } else { Err(NotReady::NoDatabase) }
+}
+
+/// A paused pool's clients are meant to wait here. With no role in its URL a pool cannot connect until a
+/// client comes, so holding clients back would keep it unready for ever.
+fn wants_clients(pool: &PoolView) -> bool {
+    pool.reachable == Some(true) || pool.paused || pool.role.is_empty()
 }
