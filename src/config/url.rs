@@ -41,6 +41,12 @@ words! {
     }
 }
 
+impl SslMode {
+    pub(crate) fn allows_plaintext(self) -> bool {
+        matches!(self, Self::Disable | Self::Allow | Self::Prefer)
+    }
+}
+
 words! {
     /// libpq's `channel_binding`.
     ChannelBinding { Disable = "disable", Prefer = "prefer", Require = "require" }
@@ -146,8 +152,7 @@ impl ServerUrl {
         if self.ssl_cert.is_some() != self.ssl_key.is_some() {
             return Err(Problem::new("the URL has only one of sslcert and sslkey", "give both"));
         }
-        let optional = matches!(self.ssl_mode, SslMode::Disable | SslMode::Allow | SslMode::Prefer);
-        if optional && self.ssl_negotiation == SslNegotiation::Direct {
+        if self.ssl_mode.allows_plaintext() && self.ssl_negotiation == SslNegotiation::Direct {
             return Err(Problem::new(
                 "sslnegotiation=direct cannot fall back to plain text",
                 "add sslmode=require",

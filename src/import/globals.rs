@@ -2,16 +2,17 @@
 
 use std::net::IpAddr;
 
+use super::ini::Timeout;
 use super::{Import, ImportError};
+use crate::config::SslMode;
 
 const DEFAULT_PORT: u32 = 6432;
 
 impl Import<'_> {
     pub(super) fn globals(&mut self) -> Result<(), ImportError> {
         let globals = &self.ini.globals;
-        let tls_mode = globals.word("client_tls_sslmode").unwrap_or_else(|| "disable".into());
-        let tls_required = !["disable", "allow", "prefer"].contains(&tls_mode.as_str());
-        if self.listen()? && !tls_required {
+        let tls_mode = globals.choice("client_tls_sslmode")?.unwrap_or(SslMode::Disable);
+        if self.listen()? && tls_mode.allows_plaintext() {
             self.draft.key("allow_plaintext", true, "PgBouncer let clients from other hosts in without TLS");
         }
         self.unix_socket();
@@ -22,14 +23,14 @@ impl Import<'_> {
             self.draft.key("max_clients", count, "max_client_conn");
         }
         match globals.seconds("client_login_timeout")? {
-            Some(time) if time == "off" => globals.remark("client_login_timeout", "logins always time out"),
+            Some(Timeout::Off) => globals.remark("client_login_timeout", "logins always time out"),
             Some(time) => self.draft.key("login_timeout", time, "client_login_timeout"),
             None => {}
         }
         if let Some(time) = globals.seconds("client_idle_timeout")? {
             self.draft.key("client_idle_timeout", time, "");
         }
-        self.tls(&tls_mode, tls_required)
+        self.tls(tls_mode)
     }
 
     /// Returns whether other hosts can connect.
@@ -57,13 +58,12 @@ impl Import<'_> {
 
     fn unix_socket(&mut self) {
         let globals = &self.ini.globals;
-        let is_written = globals.0.iter().any(|setting| setting.name == "unix_socket_dir");
         match globals.text("unix_socket_dir") {
             Some(dir) if dir.starts_with('@') => {
                 globals.remark("unix_socket_dir", "there are no abstract sockets")
             }
             Some(dir) => self.draft.key("unix_socket_dir", dir, ""),
-            None if is_written => {}
+            None if globals.has("unix_socket_dir") => {}
             None => self.draft.key("unix_socket_dir", "/tmp", "PgBouncer's default"),
         }
         if let Some(mode) = globals.text("unix_socket_mode") {
@@ -71,10 +71,10 @@ impl Import<'_> {
         }
     }
 
-    fn tls(&mut self, mode: &str, required: bool) -> Result<(), ImportError> {
+    fn tls(&mut self, mode: SslMode) -> Result<(), ImportError> {
         let globals = &self.ini.globals;
         let [cert, key, ca] = ["cert", "key", "ca"].map(|kind| format!("client_tls_{kind}_file"));
-        if mode == "disable" {
+        if mode == SslMode::Disable {
             [cert, key, ca]
                 .iter()
                 .for_each(|name| globals.remark(name, "unused, since client_tls_sslmode is disable"));
@@ -91,8 +91,10 @@ impl Import<'_> {
         if let Some(ca) = self.file(&ca) {
             self.draft.key("client_ca", ca, "");
         }
-        self.draft.key("required", required, "client_tls_sslmode");
-        if mode.starts_with("verify") && globals.word("auth_type").as_deref() != Some("cert") {
+        self.draft.key("required", !mode.allows_plaintext(), "client_tls_sslmode");
+        if matches!(mode, SslMode::VerifyCa | SslMode::VerifyFull)
+            && globals.word("auth_type").as_deref() != Some("cert")
+        {
             let reason = "A PASSWORD NOW SUFFICES, with no certificate; replace each user's `password` with `certificate`";
             globals.remark("client_tls_sslmode", reason);
         }

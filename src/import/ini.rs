@@ -1,10 +1,11 @@
 //! Reads pgbouncer.ini, keeping track of which settings nobody has taken.
 
 use std::cell::RefCell;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use super::ImportError;
-use crate::config::{content_lines, read_text, unquote};
+use crate::config::{Parse, content_lines, read_text, unquote};
 
 /// PgBouncer's own limit, which also ends a loop of includes.
 const MAX_INCLUDE_DEPTH: usize = 10;
@@ -59,17 +60,15 @@ impl Setting {
         self.fate.replace(Fate::Remarked(reason.into()));
     }
 
-    pub fn error(&self, problem: &str) -> ImportError {
-        ImportError(format!("{}: {}: {problem}", self.place, self.name))
+    /// A comment after the value is the usual cause, since PgBouncer takes it for part of the value.
+    pub fn malformed(&self, problem: impl Display) -> ImportError {
+        ImportError(format!("{}: {}: {problem}; a comment needs a line of its own", self.place, self.name))
     }
 
     /// The value as a connection string: `name=value name='quoted ''value'''`.
     pub fn parameters(&self) -> Result<Settings, ImportError> {
-        let malformed = || {
-            self.error(
-                "expected name=value pairs; 'quote' a value with spaces, and give a comment its own line",
-            )
-        };
+        let malformed =
+            || self.malformed("expected name=value pairs, with 'quotes' round a value that has spaces");
         let (mut parameters, mut rest) = (Settings::default(), self.value.trim());
         while !rest.is_empty() {
             let (name, after) = rest.split_once('=').ok_or_else(malformed)?;
@@ -118,21 +117,28 @@ impl Settings {
     /// Zero, PgBouncer's word for no limit, is `None`.
     pub fn count(&self, name: &str) -> Result<Option<u32>, ImportError> {
         let Some(setting) = self.take(name) else { return Ok(None) };
-        let count: u32 = setting.value.parse().map_err(|_| setting.error(NOT_A_NUMBER))?;
+        let count: u32 = setting.value.parse().map_err(|_| setting.malformed("expected a number"))?;
         Ok(Some(count).filter(|count| *count > 0))
     }
 
-    /// Seconds, as a duration in pooler.toml. Zero is `off`.
-    pub fn seconds(&self, name: &str) -> Result<Option<String>, ImportError> {
+    pub fn seconds(&self, name: &str) -> Result<Option<Timeout>, ImportError> {
         let Some(setting) = self.take(name) else { return Ok(None) };
         let seconds =
             setting.value.parse().ok().filter(|seconds: &f64| seconds.is_finite() && *seconds >= 0.0);
-        let millis = (seconds.ok_or_else(|| setting.error(NOT_A_NUMBER))? * 1000.0).ceil() as u64;
-        Ok(Some(match millis {
-            0 => "off".to_owned(),
-            _ if millis.is_multiple_of(1000) => format!("{}s", millis / 1000),
-            _ => format!("{millis}ms"),
-        }))
+        let millis = (seconds.ok_or_else(|| setting.malformed("expected a number"))? * 1000.0).ceil() as u64;
+        Ok(Some(if millis == 0 { Timeout::Off } else { Timeout::Millis(millis) }))
+    }
+
+    /// One of the words that pooler.toml has for the same thing.
+    pub fn choice<T: Parse>(&self, name: &str) -> Result<Option<T>, ImportError> {
+        let parse =
+            |setting: &Setting| T::parse(&setting.value).map_err(|problem| setting.malformed(problem));
+        self.take(name).map(parse).transpose()
+    }
+
+    /// Whether it is written at all, even if empty. That does not take it.
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|setting| setting.name == name)
     }
 
     pub fn remark(&self, name: &str, reason: &str) {
@@ -142,7 +148,22 @@ impl Settings {
     }
 }
 
-const NOT_A_NUMBER: &str = "expected a number; a comment needs a line of its own";
+/// A time, of which PgBouncer writes `Off` as zero.
+#[derive(Clone, Copy)]
+pub(super) enum Timeout {
+    Off,
+    Millis(u64),
+}
+
+impl From<Timeout> for toml::Value {
+    fn from(timeout: Timeout) -> Self {
+        Self::String(match timeout {
+            Timeout::Off => "off".to_owned(),
+            Timeout::Millis(millis) if millis.is_multiple_of(1000) => format!("{}s", millis / 1000),
+            Timeout::Millis(millis) => format!("{millis}ms"),
+        })
+    }
+}
 
 impl Ini {
     pub fn read(path: &Path) -> Result<Self, ImportError> {

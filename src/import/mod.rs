@@ -1,9 +1,11 @@
 //! Turns a PgBouncer set-up into a pooler.toml that pools without tenants.
 
+mod auth_query;
 mod databases;
 mod globals;
 mod ini;
 mod reasons;
+mod url;
 mod users;
 
 use std::collections::BTreeMap;

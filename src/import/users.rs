@@ -77,7 +77,7 @@ impl Import<'_> {
             self.draft.key("monitor", true, "stats_users");
         }
         if let Some(mode) = pool_mode(&own)? {
-            self.draft.key("pool_mode", mode, "");
+            self.draft.key("pool_mode", mode.as_str(), "");
         }
         let cap = own.count("max_user_connections")?.or(globals.count("max_user_connections")?);
         if let Some(cap) = own.count("pool_size")?.into_iter().chain(cap).min() {

@@ -12,9 +12,9 @@ use super::histogram::Histogram;
 use crate::config::DatabaseName;
 use crate::tenancy::TenantName;
 
-/// What one transaction, or one pipeline of them, used.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Usage {
+/// What a transaction used, or the sum over many.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Totals {
     pub(crate) transactions: u64,
     pub(crate) statements: u64,
     pub(crate) rows: u64,
@@ -23,25 +23,10 @@ pub(crate) struct Usage {
     /// To the client.
     pub(crate) bytes_out: u64,
     pub(crate) errors: u64,
+    pub(crate) refusals: u64,
     /// How long a server was held.
     pub(crate) server_time: Duration,
     /// How long the client waited for that server.
-    pub(crate) wait_time: Duration,
-    /// From the client's first message to the last reply, the wait included.
-    pub(crate) latency: Duration,
-}
-
-/// Sums that only grow.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Totals {
-    pub(crate) transactions: u64,
-    pub(crate) statements: u64,
-    pub(crate) rows: u64,
-    pub(crate) bytes_in: u64,
-    pub(crate) bytes_out: u64,
-    pub(crate) errors: u64,
-    pub(crate) refusals: u64,
-    pub(crate) server_time: Duration,
     pub(crate) wait_time: Duration,
 }
 
@@ -111,22 +96,12 @@ struct Books {
 }
 
 impl Account {
-    pub(crate) fn record(&self, usage: &Usage) {
+    pub(crate) fn record(&self, usage: Totals) {
         let fresh = &mut self.books.lock().fresh;
-        fresh.totals += Totals {
-            transactions: usage.transactions,
-            statements: usage.statements,
-            rows: usage.rows,
-            bytes_in: usage.bytes_in,
-            bytes_out: usage.bytes_out,
-            errors: usage.errors,
-            refusals: 0,
-            server_time: usage.server_time,
-            wait_time: usage.wait_time,
-        };
+        fresh.totals += usage;
         // A part of a transaction that is still open has no latency yet.
         if usage.transactions > 0 {
-            fresh.latency.record(usage.latency);
+            fresh.latency.record(usage.wait_time + usage.server_time);
             fresh.wait.record(usage.wait_time);
         }
     }

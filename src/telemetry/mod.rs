@@ -14,7 +14,7 @@ use tokio::time::MissedTickBehavior;
 
 pub(crate) use self::aside::{aside, aside_in_turn};
 pub(crate) use self::logs::with_causes;
-pub(crate) use self::meter::{Account, Meter, Tally, Totals, Usage};
+pub(crate) use self::meter::{Account, Meter, Tally, Totals};
 use self::recent::{Demand, INTERVAL};
 pub(crate) use self::recent::{Ranked, Recent};
 use crate::proxy::clients::Activity;

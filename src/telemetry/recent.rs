@@ -175,12 +175,13 @@ impl Window {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Usage;
+    use super::super::Totals;
     use super::*;
 
     fn spend(meter: &Meter, tenant: &str, millis: u64) {
-        let usage = Usage { transactions: 1, server_time: Duration::from_millis(millis), ..Usage::default() };
-        meter.account(&"app".parse().unwrap(), Some(&tenant.parse().unwrap())).record(&usage);
+        let usage =
+            Totals { transactions: 1, server_time: Duration::from_millis(millis), ..Totals::default() };
+        meter.account(&"app".parse().unwrap(), Some(&tenant.parse().unwrap())).record(usage);
     }
 
     fn noisy(recent: &Recent) -> Vec<String> {

@@ -195,6 +195,16 @@ async fn activity_tells_who_holds_a_server_and_why_another_waits() {
 }
 
 #[tokio::test]
+async fn activity_tells_that_a_held_tenant_waits() {
+    let config = Setup::new(&Database::new().await).text();
+    let pooler = Pooler::start(&config).await;
+    let mut alice = pooler.wire("alice").await;
+    pooler.reload(&config.replace("[tenants.acme]", "[tenants.acme]\nstatus = 'held'")).await;
+    alice.send(&[query("select count(*) from orders")]).await;
+    until_shown(&mut pooler.console().await, "activity", "reason", &["paused"]).await;
+}
+
+#[tokio::test]
 async fn usage_counts_what_each_tenant_did_and_top_flags_the_heaviest() {
     let pooler = Setup::new(&Database::new().await).start().await;
     let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);

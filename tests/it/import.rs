@@ -182,6 +182,7 @@ async fn a_bad_file_is_explained_and_nothing_is_written() {
             "[pgbouncer]\nmax_client_conn = 100 ; plenty",
             "pgbouncer.ini:4: max_client_conn: expected a number",
         ),
+        ("[pgbouncer]\nclient_tls_sslmode = verify_full", "client_tls_sslmode: not a known choice"),
         ("[pgbouncer]\nauth_file = gone.txt", "gone.txt"),
     ] {
         let old = Old::new(&format!("[databases]\napp = host=h\n{rest}"), &[]);

@@ -11,6 +11,7 @@ use crate::config::Host;
 use crate::net::Peer;
 use crate::proxy::clients::{Activity, ClientView};
 use crate::state::State;
+use crate::tenancy::Status;
 
 pub(super) fn host_and_port(host: &Host) -> (String, u16) {
     match host {
@@ -73,10 +74,14 @@ fn clients(state: &State) -> Vec<Client> {
     let obstacles: HashMap<_, _> = queues
         .filter_map(|queue| Some(((queue.database, queue.tenant, queue.user), queue.obstacle?)))
         .collect();
+    let directory = state.directory.load();
     let client = |view: ClientView| {
         // Users without tenancy have a queue each; all others share their tenant's.
         let queue = |user| obstacles.get(&(view.database.clone(), view.tenant.clone(), user)).copied();
-        Client { obstacle: queue(Some(view.user.clone())).or_else(|| queue(None)), view }
+        // The clients of a held tenant wait before they reach any queue.
+        let tenant = view.tenant.as_ref().and_then(|name| directory.tenant(name));
+        let held = tenant.is_some_and(|tenant| tenant.status == Status::Held).then_some(Obstacle::Paused);
+        Client { obstacle: held.or_else(|| queue(Some(view.user.clone()))).or_else(|| queue(None)), view }
     };
     state.clients.list().into_iter().map(client).collect()
 }

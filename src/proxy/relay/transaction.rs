@@ -17,7 +17,7 @@ use crate::proxy::clients::{Activity, Signal};
 use crate::seal::Sealer;
 use crate::session::{End, Link, Pin, Progress, Tenure};
 use crate::statement;
-use crate::telemetry::Usage;
+use crate::telemetry::Totals;
 use crate::wire::{Refusal, SqlState};
 
 pub(super) enum Outcome {
@@ -257,7 +257,7 @@ impl Relay {
         if !ran && tally.errors == 0 {
             self.destination.route.refund();
         }
-        self.destination.account.record(&Usage {
+        self.destination.account.record(Totals {
             transactions: u64::from(ran),
             statements: tally.statements,
             rows: tally.rows,
@@ -266,7 +266,7 @@ impl Relay {
             errors: tally.errors,
             server_time,
             wait_time: began - asked,
-            latency: now - asked,
+            refusals: 0,
         });
         if self.session.rules.keep_text
             && ran
