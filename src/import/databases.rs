@@ -87,6 +87,7 @@ impl<'a> Import<'a> {
             "",
         );
         let pool_size = self.sizes(own, forced_user.is_some())?;
+        self.largest_pool = self.largest_pool.max(pool_size);
         let default_lifetime = globals.seconds("server_lifetime")?;
         match own.seconds("server_lifetime")?.or(default_lifetime) {
             Some(Timeout::Off) => self.draft.key("server_lifetime", "1ms", "0: use each server once"),

@@ -31,6 +31,8 @@ struct Import<'a> {
     /// The `auth_file`: each user's password or hash.
     passwords: BTreeMap<String, String>,
     has_auth_query: bool,
+    /// The largest `pool_size` of any database.
+    largest_pool: u32,
     draft: Draft,
     /// The connection strings that were read, kept to report what is left of them.
     parameters: Vec<Settings>,
@@ -49,7 +51,16 @@ pub(crate) fn convert(path: &Path, fallbacks: &[String]) -> Result<Imported, Imp
     let ini = Ini::read(path)?;
     let passwords = users::read_auth_file(&ini, path)?;
     let (draft, parameters, remarks) = Default::default();
-    let mut import = Import { path, ini: &ini, passwords, has_auth_query: false, draft, parameters, remarks };
+    let mut import = Import {
+        path,
+        ini: &ini,
+        passwords,
+        has_auth_query: false,
+        largest_pool: 0,
+        draft,
+        parameters,
+        remarks,
+    };
     import.globals()?;
     import.databases(fallbacks)?;
     import.users()?;

@@ -80,7 +80,9 @@ impl Import<'_> {
             self.draft.key("pool_mode", mode.as_str(), "");
         }
         let cap = own.count("max_user_connections")?.or(globals.count("max_user_connections")?);
-        if let Some(cap) = own.count("pool_size")?.into_iter().chain(cap).min() {
+        // Our key replaces the databases' pool sizes, so a cap above them must not be written.
+        let size = own.count("pool_size")?;
+        if let Some(cap) = cap.filter(|&cap| cap < size.unwrap_or(self.largest_pool)).or(size) {
             self.draft.key("max_connections", cap, "pool_size or max_user_connections, in each database");
         }
         self.parameters.push(own);

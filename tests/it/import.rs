@@ -164,6 +164,17 @@ async fn a_file_saved_on_windows_gives_the_same_result() {
 }
 
 #[tokio::test]
+async fn a_users_cap_can_lower_its_pool_but_not_raise_it() {
+    let ini = "[databases]\napp = host=h pool_size=7\n[pgbouncer]\nauth_file = userlist.txt\nmax_user_connections = 50\n\
+               [users]\nbob = max_user_connections=3\ncy = pool_size=9";
+    let old = Old::new(ini, &[("userlist.txt", "\"ann\" \"x\"\n\"bob\" \"x\"\n\"cy\" \"x\"")]);
+    old.import(&[]).await.success();
+    let users = &old.written()["users"];
+    let cap = |name: &str| users[name].get("max_connections")?.as_integer();
+    assert_eq!(["ann", "bob", "cy"].map(cap), [None, Some(3), Some(9)]);
+}
+
+#[tokio::test]
 async fn the_fallback_entry_is_written_out_for_the_names_given() {
     let old = Old::new("[databases]\n* = host=h\n", &[]);
     assert!(old.import(&[]).await.stderr.contains("--database NAME"));
