@@ -29,6 +29,7 @@ mod seal;
 mod service;
 mod sessions;
 mod soak;
+mod stored;
 mod tls;
 mod tokens;
 mod usage;
