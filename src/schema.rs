@@ -73,14 +73,20 @@ pub(crate) async fn install(client: &mut Client, wanted: &Wanted<'_>) -> Result<
     Ok(found)
 }
 
-/// Runs `sql/harden.sql`, and returns each exposure with its state, `open` or `closed`.
-pub(crate) async fn harden(client: &Client) -> Result<Vec<[String; 2]>, tokio_postgres::Error> {
+/// Something that tenants under one server role can see or do, until hardening closes it.
+pub(crate) struct Exposure {
+    pub what: String,
+    pub is_open: bool,
+}
+
+/// Runs `sql/harden.sql`, and returns its report.
+pub(crate) async fn harden(client: &Client) -> Result<Vec<Exposure>, tokio_postgres::Error> {
     let messages = client.simple_query(include_str!("../sql/harden.sql")).await?;
-    let rows = messages.iter().filter_map(|message| match message {
-        SimpleQueryMessage::Row(row) => Some([0, 1].map(|i| row.get(i).unwrap_or("closed").to_owned())),
-        _ => None,
+    let exposures = messages.iter().filter_map(|message| {
+        let SimpleQueryMessage::Row(row) = message else { return None };
+        Some(Exposure { what: row.get(0)?.to_owned(), is_open: row.get(1) != Some("closed") })
     });
-    Ok(rows.collect())
+    Ok(exposures.collect())
 }
 
 /// Everything in the schema must have one owner, whichever member of that role installs.

@@ -20,11 +20,7 @@ pub(super) fn immutable_helpers(survey: &Survey<'_>) -> Vec<Finding> {
 /// Whoever can redefine a view or function runs code in the transactions of every tenant that uses it.
 pub(super) fn replaceable(survey: &Survey<'_>, login: &Role) -> Vec<Finding> {
     let snapshot = survey.snapshot;
-    let views = snapshot.relations.iter().filter(|view| view.kind == RelationKind::View && !view.ignored);
-    let views = views.map(|view| ("VIEW", &view.name, &view.owner, false));
-    let functions = snapshot.functions.iter().filter(|function| !function.ignored);
-    let functions = functions.map(|f| ("ROUTINE", &f.name, &f.owner, survey.is_helper(f)));
-    let finding = |(keyword, name, owner, decides_tenant): (&str, &String, &String, bool)| {
+    let finding = |keyword: &str, name: &str, owner: &str, severity| {
         let owner = snapshot.role(owner).filter(|owner| owner.is_acting)?;
         let problem =
             format!("the server role has the rights of its owner {}, who can redefine it", owner.name);
@@ -33,9 +29,14 @@ pub(super) fn replaceable(survey: &Survey<'_>, login: &Role) -> Vec<Finding> {
         } else {
             revoke(owner, login)
         };
-        Some(Kind::OwningRole.found(Severity::grave_if(decides_tenant), name, problem, fix))
+        Some(Kind::OwningRole.found(severity, name, problem, fix))
     };
-    views.chain(functions).filter_map(finding).collect()
+    let views = snapshot.relations.iter().filter(|view| view.kind == RelationKind::View && !view.ignored);
+    let views = views.filter_map(|view| finding("VIEW", &view.name, &view.owner, Severity::Warning));
+    let functions = snapshot.functions.iter().filter(|function| !function.ignored).filter_map(|function| {
+        finding("ROUTINE", &function.name, &function.owner, Severity::grave_if(survey.is_helper(function)))
+    });
+    views.chain(functions).collect()
 }
 
 pub(super) fn views(survey: &Survey<'_>, login: &Role) -> Vec<Finding> {

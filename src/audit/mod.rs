@@ -58,7 +58,7 @@ pub(crate) async fn check(target: &Target) -> Result<Report, AuditError> {
 /// Logs in as the server role, and takes from the database all that [`inspect`] needs.
 async fn open(target: &Target) -> Result<(Client, Snapshot, Option<Finding>), AuditError> {
     let mut client = dial::connect(&target.url).await?;
-    let snapshot = Snapshot::read(&mut client, &Vec::from_iter(&*target.tenant_schemas)).await?;
+    let snapshot = Snapshot::read(&mut client, &target.schemas.private()).await?;
     let mismatch = match snapshot.landlord {
         Some(_) => probe::key_mismatch(&client, target).await?,
         None => None,

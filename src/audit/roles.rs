@@ -62,7 +62,7 @@ pub(super) fn schemas(snapshot: &Snapshot, target: &Target, login: &Role) -> Vec
             format!("REVOKE {privilege} ON SCHEMA {} FROM {roles};", schema.name)
         };
         let is_own = target.own_schemas.contains(&schema.bare_name);
-        if !is_own && target.tenant_schemas.contains(&schema.bare_name) {
+        if !is_own && target.schemas.contains(&schema.bare_name) {
             let problem =
                 format!("{} can use this schema, which belongs to another role's tenant", login.name);
             findings.push(Kind::SharedSchema.found(Severity::Grave, &schema.name, problem, revoke("USAGE")));

@@ -170,12 +170,12 @@ pub(super) struct Installed {
 }
 
 impl Snapshot {
-    /// Leaves out the relations of `tenant_schemas`, which hold one tenant's rows each.
-    pub(super) async fn read(client: &mut Client, tenant_schemas: &[&String]) -> Result<Self, Error> {
+    /// Leaves out the relations of `private_schemas`, which hold one tenant's rows each.
+    pub(super) async fn read(client: &mut Client, private_schemas: &[&str]) -> Result<Self, Error> {
         let transaction = client.build_transaction().read_only(true).start().await?;
         // The query's cost estimate would have it compiled, which takes longer than running it.
         transaction.batch_execute("SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL jit = off").await?;
-        let row = transaction.query_one(include_str!("../../sql/audit.sql"), &[&tenant_schemas]).await?;
+        let row = transaction.query_one(include_str!("../../sql/audit.sql"), &[&private_schemas]).await?;
         transaction.rollback().await?;
         Ok(row.try_get::<_, Json<Self>>(0)?.0)
     }

@@ -17,13 +17,22 @@ pub(super) enum Confinement {
     Firm,
 }
 
-/// Each command with whether it is the check of new rows, as opposed to the filter of existing ones.
-const GATES: [(Command, bool); 5] = [
-    (Command::Select, false),
-    (Command::Insert, true),
-    (Command::Update, false),
-    (Command::Update, true),
-    (Command::Delete, false),
+/// The part of a policy that judges a row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Clause {
+    /// For rows that exist.
+    Using,
+    /// For rows that are written. A policy without it applies its USING.
+    WithCheck,
+}
+
+/// Every way in which a row meets a policy.
+const GATES: [(Command, Clause); 5] = [
+    (Command::Select, Clause::Using),
+    (Command::Insert, Clause::WithCheck),
+    (Command::Update, Clause::Using),
+    (Command::Update, Clause::WithCheck),
+    (Command::Delete, Clause::Using),
 ];
 
 pub(super) struct Survey<'a> {
@@ -209,8 +218,9 @@ impl<'a> Survey<'a> {
     /// The permissive policies of `table` that let `role` through, each with its weakest confinement once
     /// the restrictive ones have had their say.
     pub(super) fn admissions(&self, table: &'a Relation, role: &Role) -> Vec<(&'a Policy, Confinement)> {
-        let at_gate = |policy: &Policy, (command, is_check): (Command, bool)| {
-            let text = policy.check.as_ref().filter(|_| is_check).or(policy.using.as_ref());
+        let at_gate = |policy: &Policy, (command, clause): (Command, Clause)| {
+            let text =
+                policy.check.as_ref().filter(|_| clause == Clause::WithCheck).or(policy.using.as_ref());
             let covered = [Command::All, command].contains(&policy.command);
             text.filter(|_| covered).map(|text| self.judge(text, table))
         };

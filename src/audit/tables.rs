@@ -4,7 +4,7 @@ use postgres_protocol::escape::escape_literal;
 
 use super::finding::{Finding, Kind, Severity};
 use super::roles::revoke;
-use super::snapshot::{Column, Relation, RelationKind, Role, holders};
+use super::snapshot::{Column, Policy, Relation, RelationKind, Role, holders};
 use super::survey::{Confinement, Survey};
 use super::target::Target;
 
@@ -110,25 +110,23 @@ impl Table<'_> {
     }
 
     fn policies(&self) -> Vec<Finding> {
+        let roles = self.survey.snapshot.acting_roles();
+        let admissions = roles.flat_map(|role| self.survey.admissions(self.table, role));
+        let finding = |(policy, confinement): (&Policy, Confinement)| match confinement {
+            _ if policy.ignored => None,
+            Confinement::Firm => None,
+            Confinement::Forgeable => Some(self.forgeable()),
+            Confinement::Open => Some(self.open(&policy.name)),
+        };
+        admissions.filter_map(finding).collect()
+    }
+
+    fn open(&self, policy: &str) -> Finding {
         let Relation { name, reachable, .. } = self.table;
-        let admissions =
-            self.survey.snapshot.acting_roles().flat_map(|role| self.survey.admissions(self.table, role));
-        let findings =
-            admissions.filter(|(policy, _)| !policy.ignored).filter_map(|(policy, confinement)| {
-                match confinement {
-                    Confinement::Firm => None,
-                    Confinement::Open => {
-                        let problem = format!(
-                            "policy {} admits rows whatever their tenant; permissive policies add up",
-                            policy.name
-                        );
-                        let fix = format!("DROP POLICY {} ON {name};\n{}", policy.name, self.protect());
-                        Some(Kind::OpenPolicy.found(Severity::grave_if(*reachable), name, problem, fix))
-                    }
-                    Confinement::Forgeable => Some(self.forgeable()),
-                }
-            });
-        findings.collect()
+        let problem =
+            format!("policy {policy} admits rows whatever their tenant; permissive policies add up");
+        let fix = format!("DROP POLICY {policy} ON {name};\n{}", self.protect());
+        Kind::OpenPolicy.found(Severity::grave_if(*reachable), name, problem, fix)
     }
 
     /// Grave once there is a seal key, because the operator then believes that forgery fails.

@@ -1,6 +1,6 @@
 //! Lists the logins to audit: each pair of a PostgreSQL database and a server role that tenants use.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::config::{Config, Database, DatabaseName, ServerUrl};
@@ -20,11 +20,29 @@ pub(crate) struct Target {
     pub(super) keys: Option<SealKeys>,
     pub(super) tenant_setting: String,
     pub(super) tenant_column: String,
-    /// The schemas of all tenants in this PostgreSQL database.
-    pub(super) tenant_schemas: Arc<BTreeSet<String>>,
+    /// Of all tenants in this PostgreSQL database.
+    pub(super) schemas: Arc<Schemas>,
     /// Those among them whose tenants run as this role.
     pub(super) own_schemas: BTreeSet<String>,
     pub(super) sample_ids: Vec<String>,
+}
+
+/// The schemas in which tenants are placed, each with how many are.
+pub(super) struct Schemas(BTreeMap<String, usize>);
+
+impl Schemas {
+    pub(super) fn contains(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    /// Those that hold one tenant's rows alone, and so need no row security.
+    pub(super) fn private(&self) -> Vec<&str> {
+        self.0
+            .iter()
+            .filter(|&(name, &tenants)| tenants == 1 && name != "public")
+            .map(|(name, _)| &**name)
+            .collect()
+    }
 }
 
 /// The users of one login, or of one PostgreSQL database.
@@ -40,14 +58,24 @@ impl Occupants<'_> {
         self.is_stamp || self.tenants.len() > 1
     }
 
-    fn schemas(&self) -> BTreeSet<String> {
-        self.tenants.iter().filter_map(|tenant| tenant.placement.schema.clone()).collect()
+    fn schemas(&self) -> Schemas {
+        let mut counts = BTreeMap::new();
+        for schema in self.tenants.iter().filter_map(|tenant| tenant.placement.schema.clone()) {
+            *counts.entry(schema).or_default() += 1;
+        }
+        Schemas(counts)
     }
 
+    /// Tenants in shared tables come first, since they have the rows to look for.
     fn sample_ids(&self) -> Vec<String> {
-        let mut tenants = self.tenants.clone();
-        tenants.sort_unstable_by_key(|tenant| (tenant.placement.schema.is_some(), tenant.id.as_str()));
-        tenants.iter().take(SAMPLES).map(|tenant| tenant.id.to_string()).collect()
+        let mut samples = BTreeSet::new();
+        for tenant in &self.tenants {
+            samples.insert((tenant.placement.schema.is_some(), tenant.id.as_str()));
+            if samples.len() > SAMPLES {
+                samples.pop_last();
+            }
+        }
+        samples.into_iter().map(|(_, id)| id.to_owned()).collect()
     }
 }
 
@@ -62,17 +90,7 @@ impl Target {
         if has_direct && directory.tenants().len() == 0 && config.catalog.is_none() {
             return Vec::new();
         }
-        let mut logins: HashMap<ServerUrl, Occupants<'_>> = HashMap::new();
-        for stamp in database.stamps.values().chain([&database.home]) {
-            logins.entry(stamp.url.clone()).or_default().is_stamp = true;
-        }
-        for tenant in directory.tenants() {
-            if let Some(url) = tenant.placement.server_url(database) {
-                logins.entry(url).or_default().tenants.push(tenant);
-            }
-        }
-        logins.retain(|url, _| !url.user.is_empty());
-
+        let logins = logins(database, directory);
         let mut places: HashMap<_, Occupants<'_>> = HashMap::new();
         for (url, occupants) in &logins {
             let place = places.entry((&url.hosts, &url.database)).or_default();
@@ -93,8 +111,8 @@ impl Target {
                 keys: database.seal.clone(),
                 tenant_setting: config.tenant_setting.clone(),
                 tenant_column: database.tenant_column.clone(),
-                tenant_schemas: Arc::clone(schemas),
-                own_schemas: occupants.schemas(),
+                schemas: Arc::clone(schemas),
+                own_schemas: occupants.schemas().0.into_keys().collect(),
                 sample_ids: occupants.sample_ids(),
             }
         };
@@ -107,4 +125,18 @@ impl Target {
     pub(super) fn install_step(&self) -> String {
         format!("-- Run: landlord install --database {} --url OWNER_URL", self.database)
     }
+}
+
+fn logins<'a>(database: &Database, directory: &'a Directory) -> HashMap<ServerUrl, Occupants<'a>> {
+    let mut logins: HashMap<ServerUrl, Occupants<'_>> = HashMap::new();
+    for stamp in database.stamps.values().chain([&database.home]) {
+        logins.entry(stamp.url.clone()).or_default().is_stamp = true;
+    }
+    for tenant in directory.tenants() {
+        if let Some(url) = tenant.placement.server_url(database) {
+            logins.entry(url).or_default().tenants.push(tenant);
+        }
+    }
+    logins.retain(|url, _| !url.user.is_empty());
+    logins
 }

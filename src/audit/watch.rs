@@ -11,7 +11,7 @@ use super::finding::Kind;
 use super::{AuditError, Finding, Severity, Target, inspect, open};
 use crate::config::{Config, Database};
 use crate::state::State;
-use crate::telemetry::with_causes;
+use crate::telemetry::{aside, with_causes};
 
 /// A migration can add a fault at any time.
 const REVISIT: Duration = Duration::from_secs(300);
@@ -44,12 +44,13 @@ async fn reloaded(state: &State, known: &Arc<Config>) -> Arc<Config> {
     state.config.load_full()
 }
 
-async fn watch(state: &State, config: &Config, database: &Database) {
+async fn watch(state: &State, config: &Arc<Config>, database: &Arc<Database>) {
     let (mut logged, mut retry) = (HashSet::new(), FIRST_RETRY);
     loop {
         let (mut plans_leak, mut is_complete) = (false, true);
+        let (config, of, directory) = (config.clone(), database.clone(), state.directory.load_full());
+        let Some(targets) = aside(move || Target::of(&config, &of, &directory)).await else { return };
         // A tenant's own role or database is not dialled before that tenant uses it, and shares no plan.
-        let targets = Target::of(config, database, &state.directory.load_full());
         for target in targets.into_iter().filter(|target| target.is_shared) {
             let url = target.url.to_string();
             let findings = grave_findings(target).await.unwrap_or_else(|error| {

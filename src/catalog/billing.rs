@@ -4,14 +4,15 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio_postgres::Client;
 
+use super::Error;
 use super::calendar::{Day, Month};
 use super::ledger::Ledger;
+use super::poolers::{self, Run};
 use super::quotas::{Spending, has_quota};
 use super::store::{self, within};
-use super::{Error, poolers};
 use crate::config::{Config, ServerUrl};
 use crate::state::State;
-use crate::telemetry::with_causes;
+use crate::telemetry::{aside, with_causes};
 use crate::tenancy::TenantName;
 
 const ROUND_TIMEOUT: Duration = Duration::from_secs(30);
@@ -46,8 +47,14 @@ pub(super) struct Billing {
 
 impl Default for Billing {
     fn default() -> Self {
-        let (ledger, read_at, connection, failing) = Default::default();
-        Self { ledger, month: Month::current(), read_at, tidy_at: Instant::now(), connection, failing }
+        Self {
+            ledger: Ledger::default(),
+            month: Month::current(),
+            read_at: None,
+            tidy_at: Instant::now(),
+            connection: None,
+            failing: false,
+        }
     }
 }
 
@@ -55,7 +62,8 @@ impl Billing {
     /// Usage that cannot be flushed is kept for the next round.
     pub(super) async fn round(&mut self, state: &State) {
         let today = Day::of(SystemTime::now());
-        if std::mem::replace(&mut self.month, today.month()) != self.month {
+        if self.month != today.month() {
+            self.month = today.month();
             state.catalog.offsets.restart(self.ledger.counted_by_tenant());
             self.read_at = None;
         }
@@ -76,7 +84,7 @@ impl Billing {
     }
 
     /// Takes this pooler off the catalog's list, so that no operation waits for it.
-    pub(super) async fn leave(&mut self, run: &str) {
+    pub(super) async fn leave(&mut self, run: &Run) {
         if let Some((_, client)) = &self.connection {
             // If this fails the pooler counts as silent, as after a crash.
             let _ = poolers::leave(client, run).await;
@@ -91,7 +99,9 @@ impl Billing {
             None => store::connect(config).await?,
         };
         self.ledger.flush(&client, &state.catalog.run).await?;
-        if state.directory.load().tenants().any(|tenant| has_quota(&tenant.limits)) {
+        let directory = state.directory.load_full();
+        let any_quota = aside(move || directory.tenants().any(|tenant| has_quota(&tenant.limits)));
+        if any_quota.await == Some(true) {
             self.read_spending(state, &client).await?;
         }
         if Instant::now() >= self.tidy_at {

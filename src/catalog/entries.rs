@@ -2,7 +2,7 @@
 //!
 //! Each entry is judged alone, so a bad one costs no other its place.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
@@ -16,22 +16,44 @@ const VITAL_KEYS: [&str; 8] = ["id", "status", "stamp", "url", "database", "sche
 /// So that one missing tier does not log a line for each of its tenants.
 const MOST_LOGGED: usize = 20;
 
-type Key = (Kind, Box<str>);
-
-#[derive(Default)]
 pub(super) struct Entries {
-    rows: [Rows; 3],
-    rejected: BTreeMap<Key, Rejection>,
+    /// In the order of [`Kind::ALL`].
+    shelves: [Shelf; 3],
+}
+
+/// The entries of one kind.
+struct Shelf {
+    kind: Kind,
+    rows: Rows,
+    rejected: BTreeMap<Box<str>, Rejection>,
 }
 
 struct Rejection {
     reason: String,
-    /// The entry's last good version.
-    earlier: Option<Box<str>>,
+    last_good: Option<Box<str>>,
 }
 
-/// Entries to judge, each with its last good version.
-type Changed = BTreeMap<Key, Option<Box<str>>>;
+/// An entry that is not valid.
+pub(super) struct Invalid<'a> {
+    pub(super) kind: Kind,
+    pub(super) name: &'a str,
+    pub(super) json: &'a str,
+    pub(super) reason: &'a str,
+}
+
+/// Which entries of a shelf are to be judged anew.
+#[derive(Default)]
+struct Changes {
+    all: bool,
+    /// Those that were added, edited or removed, each with the version that it had.
+    earlier: BTreeMap<Box<str>, Option<Box<str>>>,
+}
+
+impl Default for Entries {
+    fn default() -> Self {
+        Self { shelves: Kind::ALL.map(|kind| Shelf { kind, rows: Rows::new(), rejected: BTreeMap::new() }) }
+    }
+}
 
 impl Entries {
     /// Takes in what was read, and returns `current` with the changes, if there are any.
@@ -41,79 +63,95 @@ impl Entries {
         config: &Config,
         current: &Directory,
     ) -> Option<Directory> {
-        let mut changed = Changed::new();
+        let mut changes: [Changes; 3] = Default::default();
         for update in updates {
-            self.take(update, &mut changed);
+            let place = update.kind as usize;
+            self.shelves[place].take(update, &mut changes[place]);
         }
-        if changed.is_empty() {
+        if changes.iter().all(|changes| !changes.all && changes.earlier.is_empty()) {
             return None;
         }
-        let tiers = changed.keys().take_while(|(kind, _)| *kind == Kind::Tier);
-        let tiers: BTreeSet<Box<str>> = tiers.map(|(_, name)| name.clone()).collect();
+        let [tiers, tenants, users] = &mut self.shelves;
+        let [changed_tiers, changed_tenants, changed_users] = &changes;
         // A directory cannot forget a tier.
-        if tiers.iter().any(|name| !self.rows[Kind::Tier as usize].contains_key(name)) {
-            return Some(self.rebuild_with(changed, config));
+        if changed_tiers.earlier.keys().any(|name| !tiers.rows.contains_key(name)) {
+            return Some(self.rebuild_with(changes, config));
         }
         // Tenants hold their tier's limits, so they are made anew with it.
-        if !tiers.is_empty() {
-            for tenant in current.tenants().filter(|tenant| tiers.contains(tenant.tier.name.as_str())) {
-                changed.entry((Kind::Tenant, tenant.name.as_str().into())).or_default();
-            }
+        let mut retiered = Vec::new();
+        if !changed_tiers.earlier.is_empty() {
+            let has_changed = |tier: &str| changed_tiers.earlier.contains_key(tier);
+            let on_changed_tiers = current.tenants().filter(|tenant| has_changed(&tenant.tier.name));
+            retiered.extend(on_changed_tiers.map(|tenant| tenant.name.as_str()));
         }
-        Some(self.judge(changed, config, current.clone()))
+        let mut directory = current.clone();
+        tiers.judge(changed_tiers, Vec::new(), config, &mut directory);
+        tenants.judge(changed_tenants, retiered, config, &mut directory);
+        users.judge(changed_users, Vec::new(), config, &mut directory);
+        Some(directory)
     }
 
     /// The directory of `config` with all entries added.
     pub(super) fn rebuild(&mut self, config: &Config) -> Directory {
-        self.rebuild_with(Changed::new(), config)
+        self.rebuild_with(Default::default(), config)
     }
 
-    /// Each rejected entry with the reason.
-    pub(super) fn rejections(&self) -> impl ExactSizeIterator<Item = (Kind, &str, &str)> {
-        self.rejected.iter().map(|((kind, name), rejection)| (*kind, &**name, rejection.reason.as_str()))
+    pub(super) fn invalid(&self) -> impl Iterator<Item = Invalid<'_>> {
+        self.shelves.iter().flat_map(|Shelf { kind, rows, rejected }| {
+            rejected.iter().filter_map(|(name, Rejection { reason, .. })| {
+                Some(Invalid { kind: *kind, name, json: rows.get(name)?, reason })
+            })
+        })
     }
 
-    fn take(&mut self, Update { kind, names, mut rows }: Update, changed: &mut Changed) {
-        let known = &mut self.rows[kind as usize];
+    fn rebuild_with(&mut self, changes: [Changes; 3], config: &Config) -> Directory {
+        let mut directory = Directory::clone(&config.directory);
+        for (shelf, changes) in self.shelves.iter_mut().zip(changes) {
+            shelf.judge(&Changes { all: true, ..changes }, Vec::new(), config, &mut directory);
+        }
+        directory
+    }
+}
+
+impl Shelf {
+    fn take(&mut self, Update { names, rows, .. }: Update, changes: &mut Changes) {
+        // Listing every name of a first load would take as much memory again.
+        if self.rows.is_empty() {
+            changes.all |= !rows.is_empty();
+            self.rows = rows;
+            return;
+        }
+        let is_gone = |name: &str| !rows.contains_key(name);
         let gone: Vec<Box<str>> = match names {
-            Some(names) => {
-                names.into_iter().map(Into::into).filter(|name| !rows.contains_key(name)).collect()
-            }
-            None => known.keys().filter(|name| !rows.contains_key(*name)).cloned().collect(),
+            Some(names) => names.into_iter().filter(|name| is_gone(name)).map(Into::into).collect(),
+            None => self.rows.keys().filter(|name| is_gone(name)).cloned().collect(),
         };
         for name in gone {
-            if known.remove(&name).is_some() {
-                changed.insert((kind, name), None);
+            if self.rows.remove(&name).is_some() {
+                changes.earlier.insert(name, None);
             }
         }
-        while let Some((name, json)) = rows.pop_first() {
-            if known.get(&name) != Some(&json) {
-                let earlier = known.insert(name.clone(), json);
-                changed.insert((kind, name), earlier);
+        for (name, json) in rows {
+            if self.rows.get(&name) != Some(&json) {
+                changes.earlier.insert(name.clone(), self.rows.insert(name, json));
             }
         }
     }
 
-    fn rebuild_with(&mut self, mut changed: Changed, config: &Config) -> Directory {
-        for kind in Kind::ALL {
-            for name in self.rows[kind as usize].keys() {
-                changed.entry((kind, name.clone())).or_default();
-            }
+    /// Puts the changed entries and those named in `more` in the directory, and tries the rejected ones again.
+    fn judge(&mut self, changes: &Changes, more: Vec<&str>, config: &Config, directory: &mut Directory) {
+        let (kind, before) = (self.kind, std::mem::take(&mut self.rejected));
+        let mut names = more;
+        names.extend(changes.earlier.keys().chain(before.keys()).map(AsRef::<str>::as_ref));
+        if changes.all {
+            names.extend(self.rows.keys().map(AsRef::<str>::as_ref));
         }
-        self.judge(changed, config, Directory::clone(&config.directory))
-    }
-
-    /// Puts the changed entries in the directory, and gives the rejected ones another try.
-    fn judge(&mut self, mut changed: Changed, config: &Config, mut directory: Directory) -> Directory {
-        let before = std::mem::take(&mut self.rejected);
-        changed.extend(before.iter().map(|(key, rejection)| (key.clone(), rejection.earlier.clone())));
+        names.sort_unstable();
+        names.dedup();
         // Of two that want one id, the one that had it goes first.
-        let mut queue: Vec<_> = changed.into_iter().collect();
-        queue.sort_by_cached_key(|(key, _)| {
-            (key.0, before.contains_key(key), directory.tenant(&key.1).is_none())
-        });
+        names.sort_by_cached_key(|&name| (before.contains_key(name), !has(directory, kind, name)));
         // All go before any comes back, so that two tenants can swap ids.
-        for ((kind, name), _) in queue.iter().filter(|((kind, name), _)| !in_file(config, *kind, name)) {
+        for name in names.iter().filter(|name| !has(&config.directory, kind, name)) {
             match kind {
                 Kind::Tier => {}
                 Kind::Tenant => directory.remove_tenant(name),
@@ -121,25 +159,25 @@ impl Entries {
             }
         }
 
-        for ((kind, name), earlier) in queue {
-            let Some(json) = self.rows[kind as usize].get(&name) else { continue };
-            let Err(reason) = put(&mut directory, config, kind, &name, json) else { continue };
-            if let Some(earlier) = earlier.as_deref().filter(|earlier| may_stand_in(kind, earlier, json)) {
+        for name in names {
+            let Some(json) = self.rows.get(name) else { continue };
+            let Err(reason) = put(directory, config, kind, name, json) else { continue };
+            let last_good = before.get(name).map(|rejection| &rejection.last_good);
+            let last_good = last_good.or(changes.earlier.get(name)).cloned().flatten();
+            if let Some(good) = last_good.as_deref().filter(|good| may_stand_in(kind, good, json)) {
                 // If this fails as well, the entry is left out.
-                let _ = put(&mut directory, config, kind, &name, earlier);
+                let _ = put(directory, config, kind, name, good);
             }
-            self.rejected.insert((kind, name), Rejection { reason, earlier });
+            self.rejected.insert(name.into(), Rejection { reason, last_good });
         }
         self.log_rejections(&before);
-        directory
     }
 
-    fn log_rejections(&self, before: &BTreeMap<Key, Rejection>) {
-        let is_new =
-            |(key, now): &(&Key, &Rejection)| before.get(key).is_none_or(|old| old.reason != now.reason);
-        let mut new = self.rejected.iter().filter(is_new);
-        for ((kind, name), rejection) in new.by_ref().take(MOST_LOGGED) {
-            tracing::warn!(kind = kind.word(), ?name, reason = ?rejection.reason, "catalog entry rejected");
+    fn log_rejections(&self, before: &BTreeMap<Box<str>, Rejection>) {
+        let is_new = |name: &str, reason: &str| before.get(name).is_none_or(|old| old.reason != reason);
+        let mut new = self.rejected.iter().filter(|(name, rejection)| is_new(name, &rejection.reason));
+        for (name, Rejection { reason, .. }) in new.by_ref().take(MOST_LOGGED) {
+            tracing::warn!(kind = self.kind.word(), ?name, ?reason, "catalog entry rejected");
         }
         if let more @ 1.. = new.count() {
             tracing::warn!(more, "more catalog entries rejected; `landlord tenant list` names them");
@@ -147,16 +185,16 @@ impl Entries {
     }
 }
 
-fn in_file(config: &Config, kind: Kind, name: &str) -> bool {
+fn has(directory: &Directory, kind: Kind, name: &str) -> bool {
     match kind {
-        Kind::Tier => config.directory.tier(name).is_some(),
-        Kind::Tenant => config.directory.tenant(name).is_some(),
-        Kind::User => config.directory.user(name).is_some(),
+        Kind::Tier => directory.tier(name).is_some(),
+        Kind::Tenant => directory.tenant(name).is_some(),
+        Kind::User => directory.user(name).is_some(),
     }
 }
 
 fn put(directory: &mut Directory, config: &Config, kind: Kind, name: &str, json: &str) -> Result<(), String> {
-    if in_file(config, kind, name) {
+    if has(&config.directory, kind, name) {
         return Err("the configuration file has this name too, and wins; remove one of the two".into());
     }
     let row = Value::Object(flatten(json)?);
@@ -182,8 +220,8 @@ fn flatten(json: &str) -> Result<Map<String, Value>, String> {
     match row.remove("overrides") {
         None => {}
         Some(Value::Object(overrides)) => {
-            let reserved: BTreeSet<&str> = VITAL_KEYS.into_iter().chain(["tier", "settings"]).collect();
-            if let Some(key) = overrides.keys().find(|key| reserved.contains(key.as_str())) {
+            let mut reserved = VITAL_KEYS.into_iter().chain(["tier", "settings"]);
+            if let Some(key) = reserved.find(|key| overrides.contains_key(*key)) {
                 return Err(format!("overrides: `{key}` is not a limit; give it a column of its own"));
             }
             row.extend(overrides);
@@ -245,7 +283,7 @@ mod tests {
         fixture.read(Kind::Tenant, &[("a", ONE), ("b", TWO)]);
         fixture.read(Kind::Tenant, &[("a", TWO), ("b", ONE)]);
         assert_eq!(fixture.directory.tenant_by_id("1").unwrap().name.as_str(), "b");
-        assert_eq!(fixture.entries.rejections().len(), 0);
+        assert_eq!(fixture.entries.invalid().count(), 0);
     }
 
     #[test]

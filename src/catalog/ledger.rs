@@ -9,7 +9,8 @@ use std::time::Duration;
 use tokio_postgres::Client;
 
 use super::Error;
-use super::calendar::{Day, Month};
+use super::calendar::Day;
+use super::poolers::Run;
 use crate::config::DatabaseName;
 use crate::telemetry::{Meter, Totals};
 use crate::tenancy::TenantName;
@@ -72,7 +73,7 @@ impl Ledger {
     }
 
     /// May be dropped or fail at any point, and called again.
-    pub(super) async fn flush(&mut self, client: &Client, run: &str) -> Result<(), Error> {
+    pub(super) async fn flush(&mut self, client: &Client, run: &Run) -> Result<(), Error> {
         loop {
             if self.frozen.is_empty() {
                 if self.unsent.is_empty() {
@@ -81,7 +82,7 @@ impl Ledger {
                 self.frozen = std::mem::take(&mut self.unsent);
                 self.number += 1;
             }
-            client.execute(ADD, &[&run, &self.number, &encode(&self.frozen)]).await?;
+            client.execute(ADD, &[&run.0, &self.number, &encode(&self.frozen)]).await?;
             self.frozen = Batch::new();
         }
     }
@@ -94,38 +95,6 @@ impl Ledger {
         }
         sums
     }
-}
-
-/// What all poolers have flushed for a month, by tenant.
-pub(crate) async fn usage_in(client: &Client, month: Month) -> Result<Vec<(String, Totals)>, Error> {
-    const MONTH: &str = "
-        SELECT tenant, ARRAY[sum(transactions), sum(statements), least(sum(rows), 9223372036854775807),
-                             sum(bytes_in), sum(bytes_out), sum(errors), sum(refusals), sum(server_us),
-                             sum(wait_us)]::int8[]
-        FROM landlord_catalog.usage, to_date($1, 'YYYY-MM') AS first
-        WHERE day >= first AND day < first + interval '1 month'
-        GROUP BY tenant";
-    let read = |row: &tokio_postgres::Row| {
-        let sums: Vec<i64> = row.get(1);
-        let [transactions, statements, rows, bytes_in, bytes_out, errors, refusals, server_us, wait_us] =
-            std::array::from_fn(|place| sums[place].max(0).unsigned_abs());
-        let (server_time, wait_time) = (Duration::from_micros(server_us), Duration::from_micros(wait_us));
-        (
-            row.get(0),
-            Totals {
-                transactions,
-                statements,
-                rows,
-                bytes_in,
-                bytes_out,
-                errors,
-                refusals,
-                server_time,
-                wait_time,
-            },
-        )
-    };
-    Ok(client.query(MONTH, &[&month.to_string()]).await?.iter().map(read).collect())
 }
 
 pub(super) fn micros(time: Duration) -> i64 {

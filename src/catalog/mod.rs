@@ -3,6 +3,7 @@
 mod billing;
 mod calendar;
 mod entries;
+mod history;
 mod ledger;
 mod poolers;
 mod quotas;
@@ -16,19 +17,21 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
 
 pub(crate) use calendar::Month;
-pub(crate) use ledger::usage_in;
+pub(crate) use history::usage_in;
 use parking_lot::Mutex;
 pub(crate) use poolers::{Laggards, Mark, await_poolers, pooler_without};
 pub(crate) use quotas::QuotaLeft;
+pub(crate) use source::is_service_login;
 pub(crate) use store::{Error, connect};
-pub(crate) use survey::{Survey, Wanted};
+pub(crate) use survey::{Resident, Survey, Wanted};
 use tokio::sync::Notify;
 
 use self::billing::Billing;
 use self::entries::Entries;
+use self::poolers::Run;
 use crate::config::Config;
 use crate::state::State;
-use crate::telemetry::Totals;
+use crate::telemetry::{Totals, aside};
 use crate::tenancy::{Directory, Tenant};
 use crate::wire::Refusal;
 
@@ -39,15 +42,16 @@ const STOP_PATIENCE: Duration = Duration::from_secs(5);
 const IDLE_ROUND: Duration = Duration::from_secs(10);
 
 /// One pooler's side of the catalog.
+#[derive(Default)]
 pub(crate) struct Catalog {
-    /// Tells this process apart from every other, past or present.
-    run: String,
+    run: Run,
     /// Held while a directory is made and swapped in, so that a reload and a change cannot undo each other.
     entries: Mutex<Entries>,
     rejected: AtomicUsize,
     link: tokio::sync::watch::Sender<Link>,
     loaded: AtomicBool,
-    left: AtomicBool,
+    /// Set at shutdown, after which the pooler must not report itself again.
+    leaving: AtomicBool,
     /// The tenants that are out of service for a move, a restore or a deletion.
     operations: Mutex<Vec<String>>,
     /// Tells the watcher that the configuration has changed.
@@ -73,14 +77,6 @@ pub(crate) struct Status {
     pub(crate) rejected: usize,
 }
 
-impl Default for Catalog {
-    fn default() -> Self {
-        let (entries, rejected, link, loaded, left, operations, wake, billing, offsets) = Default::default();
-        let run = hex::encode(rand::random::<[u8; 16]>());
-        Self { run, entries, rejected, link, loaded, left, operations, wake, billing, offsets }
-    }
-}
-
 impl Catalog {
     pub(crate) fn status(&self) -> Status {
         Status {
@@ -92,14 +88,6 @@ impl Catalog {
 
     pub(crate) fn operations(&self) -> Vec<String> {
         self.operations.lock().clone()
-    }
-
-    fn note_look(&self, complete: bool) {
-        self.loaded.fetch_or(complete, Ordering::Relaxed);
-    }
-
-    fn has_left(&self) -> bool {
-        self.left.load(Ordering::Relaxed)
     }
 }
 
@@ -128,7 +116,7 @@ pub(crate) async fn start(state: &Arc<State>) {
 
 /// Flushes the last usage. Call it once no client is left.
 pub(crate) async fn finish(state: &State) {
-    state.catalog.left.store(true, Ordering::Relaxed);
+    state.catalog.leaving.store(true, Ordering::Relaxed);
     let last = async {
         let mut billing = state.catalog.billing.lock().await;
         billing.round(state).await;
@@ -154,7 +142,7 @@ pub(crate) fn apply_config(state: &State, config: Arc<Config>) {
 /// Off the runtime's threads, since a large catalog takes longer than clients should wait.
 async fn absorb(state: &Arc<State>, updates: Vec<source::Update>) {
     let state = state.clone();
-    let work = tokio::task::spawn_blocking(move || {
+    aside(move || {
         let mut entries = state.catalog.entries.lock();
         let (config, current) = (state.config.load_full(), state.directory.load_full());
         if config.catalog.is_some()
@@ -162,13 +150,12 @@ async fn absorb(state: &Arc<State>, updates: Vec<source::Update>) {
         {
             publish(&state, &entries, directory);
         }
-    });
-    // It fails only when the runtime is shutting down.
-    let _ = work.await;
+    })
+    .await;
 }
 
 fn publish(state: &State, entries: &Entries, directory: Directory) {
-    state.catalog.rejected.store(entries.rejections().len(), Ordering::Relaxed);
+    state.catalog.rejected.store(entries.invalid().count(), Ordering::Relaxed);
     state.directory.store(directory.into());
     state.pools.refresh(state);
     state.changed.bump();
@@ -184,10 +171,6 @@ pub(crate) fn check_quota(state: &State, tenant: &Tenant) -> Result<Option<Box<Q
         metered += state.meter.totals(database, &tenant.name);
     }
     let month_ends_after = Month::current().end().duration_since(SystemTime::now()).unwrap_or_default();
-    state
-        .catalog
-        .offsets
-        .spent(&tenant.name, &metered)
-        .check(tenant, month_ends_after)
-        .map(|left| Some(left.into()))
+    let spent = state.catalog.offsets.spent(&tenant.name, &metered);
+    Ok(Some(spent.check(tenant, month_ends_after)?.into()))
 }

@@ -9,9 +9,18 @@ use super::Error;
 /// A pooler with nothing to report still writes this often. After three times as long it counts as silent.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(5);
 
+/// Tells this process apart from every other, past or present.
+pub(super) struct Run(pub(super) String);
+
+impl Default for Run {
+    fn default() -> Self {
+        Self(hex::encode(rand::random::<[u8; 16]>()))
+    }
+}
+
 /// What one pooler reports.
 pub(super) struct Standing<'a> {
-    pub(super) run: &'a str,
+    pub(super) run: &'a Run,
     /// The snapshot whose changes it has applied.
     pub(super) seen: &'a str,
     /// Tenants under an operation for which it still runs a transaction.
@@ -29,13 +38,13 @@ impl Standing<'_> {
             SET (backend_pid, seen, busy, stamps, heard_at) =
                 (excluded.backend_pid, excluded.seen, excluded.busy, excluded.stamps, now())";
         let pid = i64::from(std::process::id());
-        client.execute(REPORT, &[&self.run, &pid, &self.seen, &self.busy, &self.stamps]).await?;
+        client.execute(REPORT, &[&self.run.0, &pid, &self.seen, &self.busy, &self.stamps]).await?;
         Ok(())
     }
 }
 
-pub(super) async fn leave(client: &Client, run: &str) -> Result<(), Error> {
-    client.execute("DELETE FROM landlord_catalog.poolers WHERE run = $1", &[&run]).await?;
+pub(super) async fn leave(client: &Client, run: &Run) -> Result<(), Error> {
+    client.execute("DELETE FROM landlord_catalog.poolers WHERE run = $1", &[&run.0]).await?;
     Ok(())
 }
 
@@ -59,6 +68,12 @@ pub(crate) struct Laggards {
     pub(crate) behind: Vec<String>,
     /// Dead, or cut off from the catalog and carrying on with what they last knew.
     pub(crate) silent: Vec<String>,
+}
+
+impl Laggards {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &String> {
+        self.behind.iter().chain(&self.silent)
+    }
 }
 
 /// Waits until every pooler that is in touch has seen `mark` and is done with `tenant`.

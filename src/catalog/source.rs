@@ -68,13 +68,15 @@ impl Kind {
                      'settings', nullif(settings, '{}'), 'overrides', nullif(overrides, '{}')))::text
                  FROM landlord_catalog.tenants"
             }
+            // With neither a tenant nor another kind of access, it is a service login, even with no member.
             Self::User => {
                 "SELECT name, (options || jsonb_strip_nulls(jsonb_build_object(
                      'password', password, 'tenant', tenant,
-                     'tenants', CASE WHEN all_tenants THEN '{*}'
-                                     WHEN tenant IS NULL THEN ARRAY(
-                                         SELECT m.tenant FROM landlord_catalog.memberships m
-                                         WHERE m.name = u.name ORDER BY 1) END)))::text
+                     'tenants', CASE WHEN all_tenants THEN '{*}' WHEN tenant IS NULL THEN coalesce(
+                         (SELECT array_agg(m.tenant ORDER BY m.tenant)
+                          FROM landlord_catalog.memberships m WHERE m.name = u.name),
+                         CASE WHEN 'true' IN (options->>'admin', options->>'monitor', options->>'maintenance',
+                                              options->>'direct') THEN NULL ELSE '{}'::text[] END) END)))::text
                  FROM landlord_catalog.users u"
             }
         }
@@ -94,6 +96,13 @@ pub(super) async fn read_table(
         None => collect(client, kind.table_query(), &[]).await?,
     };
     Ok(Update { kind, names, rows })
+}
+
+/// Whether the catalog's tables have a service login of this name.
+pub(crate) async fn is_service_login(client: &Client, name: &str) -> Result<bool, Error> {
+    let Update { rows, .. } = read_table(client, Kind::User, Some(vec![name.to_owned()])).await?;
+    let entry = rows.get(name).and_then(|json| serde_json::from_str::<serde_json::Value>(json).ok());
+    Ok(entry.is_some_and(|entry| entry.get("tenants").is_some()))
 }
 
 /// Reads all entries of a kind, from wherever the configuration says.

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use tokio_postgres::{Client, GenericClient};
 
-use super::entries::Entries;
+use super::entries::{Entries, Invalid};
 use super::source::{self, Kind};
 use super::{Error, store};
 use crate::backend::dial;
-use crate::config::Config;
-use crate::tenancy::Directory;
+use crate::config::{Config, Role};
+use crate::tenancy::{Directory, Placement};
 
 /// How much to read beside the tiers.
 #[derive(Clone, Copy)]
@@ -29,6 +29,30 @@ pub(crate) struct Rejected {
     pub(crate) kind: &'static str,
     pub(crate) name: String,
     pub(crate) reason: String,
+    /// For a tenant, where its entry says that it is.
+    placement: Option<Placement>,
+}
+
+/// A tenant that may have rows at `placement`.
+#[derive(Clone, Copy)]
+pub(crate) struct Resident<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) placement: &'a Placement,
+}
+
+impl Rejected {
+    fn new(Invalid { kind, name, json, reason }: Invalid<'_>) -> Self {
+        let row: serde_json::Value = serde_json::from_str(json).unwrap_or_default();
+        let text = |key: &str| Some(row.get(key)?.as_str()?.to_owned());
+        let placement = (kind == Kind::Tenant).then(|| Placement {
+            stamp: text("stamp"),
+            url: text("url").and_then(|url| url.parse().ok()).map(Box::new),
+            database: text("database"),
+            schema: text("schema"),
+            role: text("role").map(|name| Role { name, password: None }.into()),
+        });
+        Self { kind: kind.word(), name: name.to_owned(), reason: reason.to_owned(), placement }
+    }
 }
 
 impl Survey {
@@ -74,15 +98,24 @@ impl Survey {
         let judged = tokio::task::spawn_blocking(move || {
             let mut entries = Entries::default();
             let directory = entries.apply(updates, &config, &config.directory);
-            let rejected = entries.rejections().map(|(kind, name, reason)| Rejected {
-                kind: kind.word(),
-                name: name.to_owned(),
-                reason: reason.to_owned(),
-            });
             let directory = directory.unwrap_or_else(|| Directory::clone(&config.directory));
-            Self { directory, rejected: rejected.collect() }
+            Self { directory, rejected: entries.invalid().map(Rejected::new).collect() }
         });
         Ok(judged.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())))
+    }
+
+    /// Includes tenants whose entry is not valid, since a typo in a limit does not take their rows away.
+    pub(crate) fn residents(&self) -> impl Iterator<Item = Resident<'_>> {
+        let valid = self
+            .directory
+            .tenants()
+            .map(|tenant| Resident { name: &tenant.name, placement: &tenant.placement });
+        let rejected = self.rejected.iter();
+        valid.chain(
+            rejected.filter_map(|entry| {
+                Some(Resident { name: &entry.name, placement: entry.placement.as_ref()? })
+            }),
+        )
     }
 
     /// Why the tenant's entry is not valid.

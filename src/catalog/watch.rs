@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use postgres_protocol::escape::escape_identifier;
@@ -110,6 +111,7 @@ struct Reader<'a> {
     has_tables: bool,
     /// The snapshot up to which changes have been applied.
     seen: Option<String>,
+    /// When each of these is next due.
     read_all_at: Instant,
     query_at: Instant,
     report_at: Instant,
@@ -123,16 +125,15 @@ type Changes = BTreeMap<Kind, Option<Vec<String>>>;
 impl<'a> Reader<'a> {
     fn new(state: &'a Arc<State>, settings: &'a config::Catalog, client: Client, has_tables: bool) -> Self {
         let now = Instant::now();
-        let (read_all_at, query_at, report_at) = (now, now, now);
         Self {
             state,
             settings,
             client,
             has_tables,
             seen: None,
-            read_all_at,
-            query_at,
-            report_at,
+            read_all_at: now,
+            query_at: now,
+            report_at: now,
             query_failure: None,
         }
     }
@@ -157,11 +158,12 @@ impl<'a> Reader<'a> {
                 ),
             }
         }
-        self.state.catalog.note_look(self.query_failure.is_none());
+        self.state.catalog.loaded.fetch_or(self.query_failure.is_none(), Ordering::Relaxed);
         self.state.catalog.operations.lock().clone_from(&operations);
         within(POLL_TIMEOUT, self.report(operations)).await
     }
 
+    /// What has changed in the tables, and the tenants that are under an operation.
     async fn poll(&mut self, prompted: bool) -> Result<(Changes, Vec<String>), Error> {
         if !self.has_tables {
             return Ok(Default::default());
@@ -211,11 +213,11 @@ impl<'a> Reader<'a> {
     }
 
     /// Counts transactions only now that the directory is swapped: one that begins later sees the change.
+    /// Returns whether it still runs one for a tenant in `operations`.
     async fn report(&mut self, mut operations: Vec<String>) -> Result<bool, Error> {
         let due = !operations.is_empty() || Instant::now() >= self.report_at;
-        let Some(seen) = self.seen.as_deref().filter(|_| due && !self.state.catalog.has_left()) else {
-            return Ok(false);
-        };
+        let is_leaving = self.state.catalog.leaving.load(Ordering::Relaxed);
+        let Some(seen) = self.seen.as_deref().filter(|_| due && !is_leaving) else { return Ok(false) };
         operations
             .retain(|name| name.parse().is_ok_and(|name| self.state.pools.busy(&Scope::Tenant(name)) > 0));
         let config = self.state.config.load_full();

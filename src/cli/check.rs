@@ -70,11 +70,11 @@ impl Report {
         })
     }
 
-    /// Grave findings, warnings and notes. An invalid entry is a warning.
-    fn tally(&self) -> [usize; 3] {
-        let findings = || self.audits.iter().flat_map(|audit| &audit.findings);
-        let count = |severity| findings().filter(|finding| finding.severity == severity).count();
-        [count(Severity::Grave), count(Severity::Warning) + self.invalid_entries.len(), count(Severity::Note)]
+    /// An invalid entry counts as a warning.
+    fn count(&self, severity: Severity) -> usize {
+        let findings = self.audits.iter().flat_map(|audit| &audit.findings).map(|finding| finding.severity);
+        let entries = self.invalid_entries.iter().map(|_| Severity::Warning);
+        findings.chain(entries).filter(|found| *found == severity).count()
     }
 
     fn failures(&self) -> usize {
@@ -82,8 +82,8 @@ impl Report {
     }
 
     fn exit_code(&self) -> ExitCode {
-        match (self.failures(), self.tally()) {
-            (0, [0, 0, _]) => ExitCode::SUCCESS,
+        match (self.failures(), self.count(Severity::Grave) + self.count(Severity::Warning)) {
+            (0, 0) => ExitCode::SUCCESS,
             (0, _) => ExitCode::FAILURE,
             _ => ExitCode::from(COULD_NOT_RUN),
         }
@@ -94,7 +94,9 @@ impl Report {
             writeln!(out, "warning: the catalog has an invalid {}", printable(entry))?;
         }
         self.audits.iter().try_for_each(|audit| print(out, audit))?;
-        let ([grave, warnings, notes], failures) = (self.tally(), self.failures());
+        let [grave, warnings, notes] =
+            [Severity::Grave, Severity::Warning, Severity::Note].map(|s| self.count(s));
+        let failures = self.failures();
         writeln!(out, "\nGrave: {grave}. Warnings: {warnings}. Notes: {notes}. Not audited: {failures}.")
     }
 }
@@ -121,7 +123,7 @@ async fn audit_all(targets: &[Target]) -> Vec<Audit> {
 fn print(out: &mut impl Write, audit: &Audit) -> io::Result<()> {
     writeln!(out, "\nDatabase {} at {}", audit.database, audit.url)?;
     match &audit.error {
-        Some(error) => writeln!(out, "  could not be audited: {error}")?,
+        Some(error) => writeln!(out, "  could not be audited: {}", printable(error))?,
         None => writeln!(out, "  tenant tables: {}", audit.tenant_tables)?,
     }
     for Finding { severity, kind, object, problem, fix } in &audit.findings {

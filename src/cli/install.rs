@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::{ConfigPath, Outcome};
 use crate::backend::dial;
 use crate::config::{Config, Database, ServerUrl};
-use crate::schema::{self, Wanted};
+use crate::schema::{self, Exposure, Wanted};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -39,9 +39,9 @@ pub(super) fn run(args: Args) -> Outcome {
             let found = schema::install(&mut dial::connect(&url).await?, &wanted).await?;
             println!("{url}\n  {}", summary(found, &wanted));
             if args.harden {
-                for [exposure, state] in schema::harden(&dial::connect(&url).await?).await? {
-                    println!("  {state:6} {exposure}");
-                    is_complete &= state == "closed";
+                for Exposure { what, is_open } in schema::harden(&dial::connect(&url).await?).await? {
+                    println!("  {:6} {what}", if is_open { "open" } else { "closed" });
+                    is_complete &= !is_open;
                 }
             }
         }
@@ -62,11 +62,14 @@ fn chosen<'a>(config: &'a Config, name: Option<&str>) -> Result<&'a Database, St
 
 /// Each owner's URL, with the server role of its stamp.
 fn places<'a>(database: &'a Database, url: Option<&str>) -> Result<Vec<(ServerUrl, &'a str)>, String> {
-    let mut stamps = [&database.home].into_iter().chain(database.stamps.values());
+    let stamps = [&database.home].into_iter().chain(database.stamps.values());
     if let Some(url) = url {
         // Parsed here and not by clap, whose error would repeat the password.
         let url: ServerUrl = url.parse().map_err(|problem| format!("--url: {problem}"))?;
-        let stamp = stamps.find(|stamp| stamp.url.hosts == url.hosts).unwrap_or(&database.home);
+        // A tenant's own database is no stamp's, and has the server role of a stamp on its server.
+        let on_server = stamps.filter(|stamp| stamp.url.hosts == url.hosts);
+        let stamp =
+            on_server.min_by_key(|stamp| stamp.url.database != url.database).unwrap_or(&database.home);
         return Ok(vec![(url, &stamp.url.user)]);
     }
     let places = stamps.map(|stamp| Some((stamp.owner_url.clone()?, stamp.url.user.as_str())));

@@ -11,6 +11,7 @@ use crate::catalog::{self, Month, Survey, Wanted};
 use crate::config::Config;
 use crate::lifecycle::{self, Size};
 use crate::telemetry::{Totals, with_causes};
+use crate::tenancy::TenantName;
 
 const COLUMNS: [&str; 16] = [
     "month",
@@ -75,30 +76,36 @@ pub(super) fn run(args: Args) -> Outcome {
         for (tenant, used) in catalog::usage_in(&catalog::connect(&config).await?, month).await? {
             lines.entry(tenant).or_default().used = used;
         }
-        let directory = Survey::take(&config, Wanted::AllTenants).await?.directory;
-        let sizes = match args.no_storage {
-            true => HashMap::new(),
-            false => lifecycle::storage(&config, &directory).await.map_err(|error| {
-                format!("cannot measure storage (--no-storage skips it): {}", with_causes(&error))
-            })?,
-        };
-        for tenant in directory.tenants() {
+        let survey = Survey::take(&config, Wanted::AllTenants).await?;
+        let sizes = storage(&args, &config, &survey).await?;
+        for tenant in survey.directory.tenants() {
             let line = lines.entry(tenant.name.to_string()).or_default();
             (line.tier, line.stored) = (Some(tenant.tier.name.to_string()), sizes.get(&tenant.name).copied());
-        }
-        if sizes.len() < directory.tenants().len() {
-            match (args.by, args.no_storage) {
-                (Basis::Storage, _) => {
-                    Err("--by storage needs owner_url on every database and stamp, and no --no-storage")?
-                }
-                (_, false) => eprintln!("note: storage is blank for tenants whose database has no owner_url"),
-                (_, true) => {}
-            }
         }
         let columns = &COLUMNS[..COLUMNS.len() - usize::from(args.bill.is_none())];
         args.format.print(columns, &tabulate(month, lines, args.by, args.bill)?)?;
         Ok(ExitCode::SUCCESS)
     })
+}
+
+async fn storage(args: &Args, config: &Config, survey: &Survey) -> Result<HashMap<TenantName, Size>, String> {
+    let sizes = match args.no_storage {
+        true => HashMap::new(),
+        false => lifecycle::storage(config, survey).await.map_err(|error| {
+            format!("cannot measure storage (--no-storage skips it): {}", with_causes(&error))
+        })?,
+    };
+    if sizes.len() < survey.directory.tenants().len() {
+        if args.by == Basis::Storage {
+            return Err(
+                "--by storage needs owner_url on every database and stamp, and no --no-storage".into()
+            );
+        }
+        if !args.no_storage {
+            eprintln!("note: storage is blank for tenants whose database has no owner_url");
+        }
+    }
+    Ok(sizes)
 }
 
 fn tabulate(
@@ -107,43 +114,45 @@ fn tabulate(
     by: Basis,
     bill: Option<u64>,
 ) -> Result<Vec<Vec<Cell>>, String> {
-    let weight = |line: &Line| match by {
-        Basis::ServerTime => line.used.server_time.as_micros(),
-        Basis::Transactions => line.used.transactions.into(),
-        Basis::Storage => line.stored.unwrap_or_default().bytes.into(),
-    };
-    let weights: Vec<u128> = lines.values().map(weight).collect();
+    let weights: Vec<u128> = lines.values().map(|line| line.weight(by)).collect();
     let total: u128 = weights.iter().sum();
     if bill.is_some() && total == 0 {
         return Err(format!("nothing was used in {month}, so there is nothing to divide the bill by"));
     }
-    let costs = bill.map(|cents| apportion(cents, &weights));
-    let number = |number: u64| Cell::Number(number.to_string());
-    let seconds = |time: Duration| Cell::Number(format!("{:.3}", time.as_secs_f64()));
-    let row = |(place, (tenant, Line { tier, used, stored })): (usize, (String, Line))| {
-        let mut row =
-            vec![Cell::Text(month.to_string()), Cell::Text(tenant), tier.map_or(Cell::Unknown, Cell::Text)];
-        let counts = [
-            used.transactions,
-            used.statements,
-            used.rows,
-            used.bytes_in,
-            used.bytes_out,
-            used.errors,
-            used.refusals,
-        ];
-        row.extend(counts.map(number));
-        row.extend([used.server_time, used.wait_time].map(seconds));
-        row.extend(stored.map_or([Cell::Unknown, Cell::Unknown], |size| [size.rows, size.bytes].map(number)));
-        row.push(Cell::Number(format!("{:.2}", 100.0 * weights[place] as f64 / total.max(1) as f64)));
-        row.extend(
-            costs
-                .as_ref()
-                .map(|costs| Cell::Number(format!("{}.{:02}", costs[place] / 100, costs[place] % 100))),
+    let mut costs = bill.into_iter().flat_map(|cents| apportion(cents, &weights));
+    let mut rows = Vec::new();
+    for ((tenant, line), &weight) in lines.into_iter().zip(&weights) {
+        let mut row = vec![Cell::Text(month.to_string()), Cell::Text(tenant)];
+        row.extend(line.cells());
+        row.push(Cell::Number(format!("{:.2}", 100.0 * weight as f64 / total.max(1) as f64)));
+        row.extend(costs.next().map(|cents| Cell::Number(format!("{}.{:02}", cents / 100, cents % 100))));
+        rows.push(row);
+    }
+    Ok(rows)
+}
+
+impl Line {
+    fn weight(&self, by: Basis) -> u128 {
+        match by {
+            Basis::ServerTime => self.used.server_time.as_micros(),
+            Basis::Transactions => self.used.transactions.into(),
+            Basis::Storage => self.stored.unwrap_or_default().bytes.into(),
+        }
+    }
+
+    /// The columns from `tier` to `stored_bytes`.
+    fn cells(self) -> Vec<Cell> {
+        let number = |number: u64| Cell::Number(number.to_string());
+        let seconds = |time: Duration| Cell::Number(format!("{:.3}", time.as_secs_f64()));
+        let Totals { transactions, statements, rows, bytes_in, bytes_out, errors, refusals, .. } = self.used;
+        let mut cells = vec![self.tier.map_or(Cell::Unknown, Cell::Text)];
+        cells.extend([transactions, statements, rows, bytes_in, bytes_out, errors, refusals].map(number));
+        cells.extend([self.used.server_time, self.used.wait_time].map(seconds));
+        cells.extend(
+            self.stored.map_or([Cell::Unknown, Cell::Unknown], |size| [size.rows, size.bytes].map(number)),
         );
-        row
-    };
-    Ok(lines.into_iter().enumerate().map(row).collect())
+        cells
+    }
 }
 
 /// Divides `cents` so that the parts add up exactly: odd cents go to the largest remainders.

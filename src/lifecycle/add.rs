@@ -14,12 +14,16 @@ use super::provision::{Furnishing, provision};
 use super::rows::is_fenced;
 use super::site::Atlas;
 use super::{Items, Operator, inspect, recover};
-use crate::catalog::{Survey, Wanted};
+use crate::catalog::{Survey, Wanted, is_service_login};
 use crate::config::Config;
 use crate::telemetry::with_causes;
 use crate::tenancy::{Directory, Tenant};
 
 pub(super) async fn add(config: &Arc<Config>, operator: &Operator, add: &Add) -> Result<Items> {
+    let has_own_tables = add.location.database.is_some() || add.schema.is_some();
+    if add.furnish.sql.is_some() && !has_own_tables {
+        refuse!("--sql makes the tables of a --schema or a --database, and this tenant has neither");
+    }
     let furnishing = Furnishing::read(config, operator, &add.furnish)?;
     let mut desk = Desk::open(config, &add.name).await?;
     let work = desk.client.transaction().await?;
@@ -34,12 +38,10 @@ pub(super) async fn add(config: &Arc<Config>, operator: &Operator, add: &Add) ->
     for service in &add.service {
         add_membership(&work, service, &add.name).await?;
     }
-    if add.location.database.is_some() || add.schema.is_some() || add.role.is_some() {
-        for site in Atlas::new(config, &survey.directory).sites(&tenant, &tenant.placement)? {
-            provision(&site, &tenant.name, &tenant.placement, &furnishing).await?;
+    if has_own_tables || add.role.is_some() {
+        for site in Atlas::new(config, &survey).sites(&tenant, &tenant.placement)? {
+            provision(&site, &furnishing).await?;
         }
-    } else if add.furnish.sql.is_some() {
-        refuse!("--sql makes the tables of a --schema or a --database, and this tenant has neither");
     }
     if is_new && let Err(error) = lift_old_fence(&work, config, &survey, &tenant).await {
         items.add("warning", format!("cannot look for a fence on this id: {}", with_causes(&error)));
@@ -57,18 +59,15 @@ async fn lift_old_fence(
     tenant: &Tenant,
 ) -> Result<()> {
     // With no `owner_url`, nobody has been moved.
-    let Ok(sites) = Atlas::new(config, &survey.directory).sites(tenant, &tenant.placement) else {
+    let Ok(sites) = Atlas::new(config, survey).sites(tenant, &tenant.placement) else {
         return Ok(());
     };
     for site in sites {
         if is_fenced(&site.connect().await?, &tenant.id).await? {
+            // How much of the place is its own depends on all the others.
             let all = Survey::on(work, config, Wanted::AllTenants).await?;
-            recover::open_fence(&Atlas::new(config, &all.directory).site(
-                site.database,
-                tenant,
-                &tenant.placement,
-            )?)
-            .await?;
+            let site = Atlas::new(config, &all).site(site.database, tenant, &tenant.placement)?;
+            recover::open_fence(&site).await?;
         }
     }
     Ok(())
@@ -120,6 +119,11 @@ async fn add_login(work: &Transaction<'_>, config: &Config, add: &Add, items: &m
     {
         refuse!("there is a login `{user}` already; choose another name");
     }
+    if let Some((service, _)) = user.rsplit_once('.')
+        && is_service_login(work.client(), service).await?
+    {
+        refuse!("`{user}` would also mean a tenant of the service login `{service}`; choose another name");
+    }
     items.add("user", user);
     if owner.is_some() && add.password.is_none() {
         items.add("password", "unchanged; pass --password to set a new one");
@@ -146,8 +150,7 @@ async fn add_login(work: &Transaction<'_>, config: &Config, add: &Add, items: &m
 }
 
 async fn add_membership(work: &Transaction<'_>, service: &str, tenant: &str) -> Result<()> {
-    const IS_SERVICE: &str = "SELECT FROM landlord_catalog.users WHERE name = $1 AND tenant IS NULL";
-    if work.query_opt(IS_SERVICE, &[&service]).await?.is_none() {
+    if !is_service_login(work.client(), service).await? {
         refuse!("the catalog has no service login `{service}`; one in the file lists its tenants there");
     }
     const JOIN: &str = "INSERT INTO landlord_catalog.memberships VALUES ($1, $2) ON CONFLICT DO NOTHING";

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::command::Delete;
-use super::desk::{Desk, Edit, Plan, commit};
+use super::demolition::{Demolition, is_gone};
+use super::desk::{Desk, Edit, Plan};
 use super::error::{Result, refuse};
-use super::provision::{Demolition, is_gone};
 use super::rows::{Footprint, purge};
 use super::site::{Atlas, Site};
 use super::{Items, Operator, recover};
+use crate::catalog::Survey;
 use crate::config::Config;
-use crate::tenancy::{Directory, Tenant};
 
 pub(super) async fn delete(config: &Arc<Config>, operator: &Operator, order: &Delete) -> Result<Items> {
     let name = order.name.as_str();
@@ -21,8 +21,8 @@ pub(super) async fn delete(config: &Arc<Config>, operator: &Operator, order: &De
         return Ok(items);
     }
     let (tenant, survey) = desk.survey().await?;
-    let sites = Atlas::new(config, &survey.directory).sites(&tenant, &tenant.placement)?;
-    let (rows, demolitions) = take_stock(&sites, &tenant, &survey.directory, &mut items).await?;
+    let sites = Atlas::new(config, &survey).sites(&tenant, &tenant.placement)?;
+    let (rows, demolitions) = take_stock(&sites, &survey, &mut items).await?;
     if order.dry_run {
         items.add("result", format!("{rows} rows would be deleted; nothing was changed"));
         return Ok(items);
@@ -33,30 +33,20 @@ pub(super) async fn delete(config: &Arc<Config>, operator: &Operator, order: &De
     recover::undo_unfinished(&mut desk).await?;
     confirm(operator, order, rows)?;
     recover::clear_copy(&mut desk, operator).await?;
-    // Until the drain is over nothing is lost, so a failure must leave the tenant free to resume.
-    let begun = desk.plan().await?;
-    let mark = desk.advance(Edit::Nothing, Some(Plan::Delete)).await?;
-    if let Err(error) = desk.drain(&mark, order.patience.timeout).await {
-        desk.advance(Edit::Nothing, begun).await?;
-        return Err(error);
-    }
+    begin(&mut desk, order).await?;
 
     let progress = operator.progress("deleting");
     progress.set_length(rows);
     for (site, demolition) in sites.iter().zip(demolitions) {
-        if !is_gone(site, name, &tenant.placement).await? {
+        if !is_gone(site).await? {
             let client = site.connect().await?;
             purge(&client, &Footprint::discover(&client, &site.scope).await?, &progress).await?;
         }
-        for failure in demolition.run(site, &tenant.placement).await? {
+        for failure in demolition.run(site).await? {
             items.add("warning", failure);
         }
     }
-    let work = desk.client.transaction().await?;
-    for rows in ["memberships WHERE tenant", "users WHERE tenant", "tenants WHERE name"] {
-        work.execute(&format!("DELETE FROM landlord_catalog.{rows} = $1"), &[&name]).await?;
-    }
-    let mark = commit(work).await?;
+    let mark = desk.remove().await?;
     items.add("result", format!("{name} is deleted"));
     items.laggards(&desk.spread(&mark).await?);
     Ok(items)
@@ -65,16 +55,12 @@ pub(super) async fn delete(config: &Arc<Config>, operator: &Operator, order: &De
 /// Lists what would go, and refuses now if that would touch anybody else's rows.
 async fn take_stock(
     sites: &[Site<'_>],
-    tenant: &Tenant,
-    directory: &Directory,
+    survey: &Survey,
     items: &mut Items,
 ) -> Result<(u64, Vec<Demolition>)> {
-    let role_of = |tenant: &Tenant| tenant.placement.role.as_ref().map(|role| role.name.clone());
-    let role_is_shared =
-        directory.tenants().any(|other| other.name != tenant.name && role_of(other) == role_of(tenant));
     let (mut total, mut demolitions) = (0, Vec::new());
     for site in sites {
-        if !is_gone(site, &tenant.name, &tenant.placement).await? {
+        if !is_gone(site).await? {
             let client = site.connect().await?;
             let footprint = Footprint::discover(&client, &site.scope).await?;
             footprint.ensure_self_contained(&client).await?;
@@ -83,11 +69,23 @@ async fn take_stock(
                 total += rows;
             }
         }
-        let demolition = Demolition::plan(site, &tenant.name, &tenant.placement, role_is_shared).await?;
+        let demolition = Demolition::plan(site, survey).await?;
         demolition.statements().for_each(|sql| items.add("then", sql));
         demolitions.push(demolition);
     }
     Ok((total, demolitions))
+}
+
+/// Records the deletion, and waits for running transactions. Until they have ended nothing is lost, so a
+/// failure leaves the tenant free to resume.
+async fn begin(desk: &mut Desk<'_>, order: &Delete) -> Result<()> {
+    let earlier = desk.plan().await?;
+    let mark = desk.advance(Edit::Nothing, Some(Plan::Delete)).await?;
+    let drained = desk.drain(&mark, order.patience.timeout).await;
+    if drained.is_err() {
+        desk.advance(Edit::Nothing, earlier).await?;
+    }
+    drained
 }
 
 fn confirm(operator: &Operator, order: &Delete, rows: u64) -> Result<()> {

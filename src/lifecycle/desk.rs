@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Json, ToSql};
 use tokio_postgres::{Client, Transaction};
@@ -114,16 +115,13 @@ impl<'a> Desk<'a> {
 
     /// Edits the entry and records the next step, or that there is none, in one transaction.
     pub(super) async fn advance(&mut self, edit: Edit<'_>, next: Option<Plan>) -> Result<Mark> {
+        const HOLD: &str = "status = CASE status WHEN 'active' THEN 'held' ELSE status END";
         const RELEASE: &str = "status = CASE status WHEN 'held' THEN 'active' ELSE status END";
         let (name, work) = (self.name, self.client.transaction().await?);
         match edit {
             Edit::Nothing => {}
-            Edit::Hold => {
-                update(&work, name, "status = CASE status WHEN 'active' THEN 'held' ELSE status END", &[])
-                    .await?
-            }
+            Edit::Hold => update(&work, name, HOLD, &[]).await?,
             Edit::Release => update(&work, name, RELEASE, &[]).await?,
-
             Edit::Switch(to) => {
                 let set = format!("stamp = $2, url = $3, database = $4, {RELEASE}");
                 update(&work, name, &set, &[&to.stamp, &to.url, &to.database]).await?;
@@ -131,10 +129,8 @@ impl<'a> Desk<'a> {
         }
         work.execute("DELETE FROM landlord_catalog.operations WHERE tenant = $1", &[&name]).await?;
         if let Some(plan) = next {
-            const RECORD: &str =
-                "INSERT INTO landlord_catalog.operations (tenant, plan) VALUES ($1, $2::text::jsonb)";
-            work.execute(RECORD, &[&name, &serde_json::to_string(&plan).map_err(std::io::Error::from)?])
-                .await?;
+            const RECORD: &str = "INSERT INTO landlord_catalog.operations (tenant, plan) VALUES ($1, $2)";
+            work.execute(RECORD, &[&name, &json!(plan)]).await?;
         }
         commit(work).await
     }
@@ -151,6 +147,15 @@ impl<'a> Desk<'a> {
     pub(super) async fn suspend(&mut self) -> Result<Mark> {
         let work = self.client.transaction().await?;
         update(&work, self.name, "status = 'suspended'", &[]).await?;
+        commit(work).await
+    }
+
+    /// Removes the entry, with the tenant's logins and memberships.
+    pub(super) async fn remove(&mut self) -> Result<Mark> {
+        let work = self.client.transaction().await?;
+        for rows in ["memberships WHERE tenant", "users WHERE tenant", "tenants WHERE name"] {
+            work.execute(&format!("DELETE FROM landlord_catalog.{rows} = $1"), &[&self.name]).await?;
+        }
         commit(work).await
     }
 
@@ -198,12 +203,8 @@ pub(super) fn kept_elsewhere(config: &Config, name: &str) -> Option<String> {
     if config.directory.tenant(name).is_some() {
         return Some(format!("is defined in {}; change it there and reload", config.path().display()));
     }
-    config
-        .catalog
-        .as_ref()?
-        .tenants_query
-        .as_ref()
-        .map(|_| "belongs in the tables that tenants_query reads; change it there".into())
+    let has_own_query = config.catalog.as_ref()?.tenants_query.is_some();
+    has_own_query.then(|| "belongs in the tables that tenants_query reads; change it there".into())
 }
 
 pub(super) fn find(survey: &Survey, name: &str) -> Result<Arc<Tenant>> {

@@ -4,10 +4,13 @@ mod add;
 mod command;
 mod console;
 mod delete;
+mod demolition;
 mod desk;
 mod edit;
 mod error;
 mod inspect;
+mod leg;
+mod marks;
 mod provision;
 mod recover;
 mod relocate;
@@ -27,6 +30,7 @@ pub(crate) use rows::Size;
 pub(crate) use storage::storage;
 
 use self::error::{Result, refuse};
+use self::rows::Section;
 use crate::catalog::Laggards;
 use crate::config::Config;
 
@@ -49,8 +53,12 @@ impl Items {
         self.add(table, format!("{rows} {}", if rows == 1 { "row" } else { "rows" }));
     }
 
+    fn sections(&mut self, sections: &[Section]) {
+        sections.iter().for_each(|section| self.count(&section.table, section.rows));
+    }
+
     fn laggards(&mut self, laggards: &Laggards) {
-        for pooler in laggards.behind.iter().chain(&laggards.silent) {
+        for pooler in laggards.all() {
             self.add("warning", format!("the pooler at {pooler} has not confirmed the change"));
         }
     }

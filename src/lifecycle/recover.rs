@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::command::Location;
 use super::desk::{Desk, Edit, Plan};
 use super::error::{Context, Result, refuse};
-use super::provision::mark_vacated;
+use super::marks::{Found, Mark, Object};
 use super::rows::{Extent, Footprint, lift_fence, purge};
 use super::site::{Atlas, Site};
 use super::{Operator, inspect};
@@ -33,12 +33,13 @@ pub(crate) async fn stand_by(state: Arc<State>) {
                 state.directory.load().tenant(&name).is_some_and(|tenant| tenant.status == Status::Held);
             if is_held && let Err(error) = release_if_abandoned(&state.config.load_full(), &name).await {
                 let cause = with_causes(&error);
-                if cause != std::mem::replace(&mut last_failure, cause.clone()) {
+                if cause != last_failure {
                     tracing::error!(
                         tenant = name,
                         cause,
                         "cannot check on a held tenant; `tenant resume` releases it"
                     );
+                    last_failure = cause;
                 }
             }
         }
@@ -59,7 +60,7 @@ pub(super) async fn undo_unfinished(desk: &mut Desk<'_>) -> Result<Option<Plan>>
     let next = match desk.plan().await? {
         Some(Plan::Move { to, extent }) => {
             let (tenant, survey) = desk.survey().await?;
-            for mut site in Atlas::new(desk.config, &survey.directory).sites(&tenant, &tenant.placement)? {
+            for mut site in Atlas::new(desk.config, &survey).sites(&tenant, &tenant.placement)? {
                 site.scope.extent = extent;
                 open_fence(&site).await?;
             }
@@ -80,7 +81,7 @@ pub(super) async fn open_fence(site: &Site<'_>) -> Result<()> {
 }
 
 /// Refuses while an earlier operation has left something to do.
-pub(super) async fn ensure_settled(desk: &mut Desk<'_>) -> Result<()> {
+pub(super) async fn ensure_settled(desk: &mut Desk<'_>, operator: &Operator) -> Result<()> {
     let name = desk.name;
     match undo_unfinished(desk).await? {
         Some(Plan::Delete) => {
@@ -90,7 +91,7 @@ pub(super) async fn ensure_settled(desk: &mut Desk<'_>) -> Result<()> {
             "the last move of `{name}` has left its old copy; run that `tenant move` again to delete it, \
              or with --keep-old to keep it"
         ),
-        _ => clear_copy(desk, &Operator::Console).await.context(|| {
+        _ => clear_copy(desk, operator).await.context(|| {
             "cannot delete the copy that a failed move left; to give it up, \
              move the tenant to where it is, with --keep-old"
                 .to_owned()
@@ -102,15 +103,18 @@ pub(super) async fn ensure_settled(desk: &mut Desk<'_>) -> Result<()> {
 pub(super) async fn clear_copy(desk: &mut Desk<'_>, operator: &Operator) -> Result<()> {
     let Some(Plan::Clear { at, extent, .. }) = desk.plan().await? else { return Ok(()) };
     let (tenant, survey) = desk.survey().await?;
-    let atlas = Atlas::new(desk.config, &survey.directory);
+    let atlas = Atlas::new(desk.config, &survey);
     for site in stale_sites(&atlas, &tenant, &at, extent)? {
         let client = site.connect().await?;
         let footprint = Footprint::discover(&client, &site.scope).await?;
         let progress = operator.progress("clearing");
         progress.set_length(footprint.counts(&client).await?.iter().map(|(_, rows)| rows).sum());
         purge(&client, &footprint, &progress).await?;
-        if let Some(schema) = site.scope.schema.as_ref().filter(|_| extent == Extent::Schema) {
-            mark_vacated(&client, schema, &tenant.name).await?;
+        if let Some(schema) = site.placement.schema.as_deref().map(Object::Schema)
+            && extent == Extent::Schema
+            && schema.find(&client, &tenant.name).await? == Found::Unmarked
+        {
+            client.batch_execute(&schema.mark(Mark::Vacated, &tenant.name)).await?;
         }
     }
     desk.advance(Edit::Nothing, None).await?;

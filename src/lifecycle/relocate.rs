@@ -3,33 +3,22 @@
 //! The switch is one transaction on the catalog. Before it, any failure is undone; after it, only the
 //! old copy remains to be deleted.
 
-use std::io::SeekFrom;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use tokio::io::AsyncSeekExt;
-use tokio_postgres::Client;
+use std::time::Instant;
 
 use super::command::Move;
 use super::desk::{Desk, Edit, Plan};
 use super::error::{Context, Error, Result, refuse};
 use super::inspect::describe;
+use super::leg::{Leg, pair_sites};
 use super::provision::{Furnishing, provision};
-use super::rows::{Archive, Existing, Extent, Footprint, load, raise_fence, save};
-use super::site::{Atlas, Site};
+use super::rows::Existing;
+use super::site::Atlas;
 use super::{Items, Operator, recover};
 use crate::catalog;
 use crate::config::{Config, Identifier, Parse};
 use crate::telemetry::with_causes;
 use crate::tenancy::{Placement, Tenant};
-
-/// The way from one of the configuration's databases to its new place, with both ends connected.
-struct Leg<'a> {
-    from: Site<'a>,
-    to: Site<'a>,
-    source: Client,
-    target: Client,
-}
 
 pub(super) async fn relocate(config: &Arc<Config>, operator: &Operator, order: &Move) -> Result<Items> {
     let mut desk = Desk::open(config, &order.name).await?;
@@ -39,8 +28,8 @@ pub(super) async fn relocate(config: &Arc<Config>, operator: &Operator, order: &
     if destination == *tenant.placement {
         recover::undo_unfinished(&mut desk).await?;
     } else {
-        recover::ensure_settled(&mut desk).await?;
-        let atlas = Atlas::new(config, &survey.directory);
+        recover::ensure_settled(&mut desk, operator).await?;
+        let atlas = Atlas::new(config, &survey);
         let mut legs = prepare(&desk, &atlas, &tenant, &destination, operator, order, &mut items).await?;
         let extent = legs[0].from.scope.extent;
 
@@ -48,12 +37,14 @@ pub(super) async fn relocate(config: &Arc<Config>, operator: &Operator, order: &
         let moved = async {
             let mark = desk.advance(Edit::Hold, Some(Plan::Move { to: order.to.clone(), extent })).await?;
             desk.drain(&mark, order.patience.timeout).await?;
-            copy(&mut legs, operator, order.patience.timeout, &mut items).await?;
+            for leg in &mut legs {
+                items.sections(&leg.copy(operator, order.patience.timeout).await?);
+            }
             desk.advance(Edit::Switch(&order.to), Some(Plan::Clear { at: from, extent, moved: true })).await
         };
         if let Err(cause) = moved.await {
             drop(legs);
-            return Err(retreat(desk, &tenant, cause).await);
+            return Err(retreat(desk, operator, cause).await);
         }
         items.add("held for", format!("{} ms", held_at.elapsed().as_millis()));
     }
@@ -86,11 +77,11 @@ async fn prepare<'a>(
     let furnishing = Furnishing::read(desk.config, operator, &order.furnish)?;
     let mut legs = Vec::new();
     for (from, to) in ends {
-        let is_new = provision(&to, &tenant.name, destination, &furnishing).await?;
-        let leg = Leg { source: from.connect().await?, target: to.connect().await?, from, to };
-        leg.check(is_new || order.replace).await?;
+        let may_replace = provision(&to, &furnishing).await? || order.replace;
+        let leg = Leg::connect(from, to).await?;
+        leg.check(if may_replace { Existing::Replace } else { Existing::Refuse }).await?;
         if atlas.extent(leg.from.database, tenant, &tenant.placement) != leg.from.scope.extent {
-            for table in Footprint::discover(&leg.source, &leg.from.scope).await?.common {
+            for table in leg.common_tables().await? {
                 items.add("warning", format!("{table} has no tenant column, and stays behind"));
             }
         }
@@ -100,109 +91,23 @@ async fn prepare<'a>(
     Ok(legs)
 }
 
-/// Only rows move between a shared database and one of the tenant's own.
-fn pair_sites<'a>(
-    atlas: &Atlas<'a>,
-    tenant: &Tenant,
-    destination: &Placement,
-) -> Result<Vec<(Site<'a>, Site<'a>)>> {
-    let (sources, targets) = (atlas.sites(tenant, &tenant.placement)?, atlas.sites(tenant, destination)?);
-    let names =
-        |sites: &[Site<'_>]| sites.iter().map(|site| site.database.name.to_string()).collect::<Vec<_>>();
-    if names(&sources) != names(&targets) {
-        let (here, there) = (names(&sources).join(", "), names(&targets).join(", "));
-        refuse!("the tenant has rows in {here}, but the destination has a place for {there}");
-    }
-    let extents: Vec<_> = sources.iter().chain(&targets).map(|site| site.scope.extent).collect();
-    let extent = match extents.iter().all(|extent| *extent == extents[0]) {
-        true => extents[0],
-        false if extents.contains(&Extent::Schema) => {
-            refuse!("another tenant uses the schema at one of the two ends")
-        }
-        false => Extent::Rows,
-    };
-    let mut ends: Vec<_> = sources.into_iter().zip(targets).collect();
-    for (from, to) in &mut ends {
-        (from.scope.extent, to.scope.extent) = (extent, extent);
-    }
-    Ok(ends)
-}
-
-impl Leg<'_> {
-    async fn check(&self, may_replace: bool) -> Result<()> {
-        // Two URLs can name one database, where clearing the old copy would delete the only one.
-        let key: i64 = rand::random();
-        self.source.execute("SELECT pg_advisory_lock($1)", &[&key]).await?;
-        if !self.target.query_one("SELECT pg_try_advisory_lock($1)", &[&key]).await?.get::<_, bool>(0) {
-            refuse!("{} and {} are the same database", self.from.url, self.to.url);
-        }
-        let here = Footprint::discover(&self.source, &self.from.scope).await?;
-        let there = Footprint::discover(&self.target, &self.to.scope).await?;
-        if here.tables().next().is_none() && !here.common.is_empty() {
-            refuse!(
-                "no table at {} has the column {}; check tenant_column",
-                self.from.url,
-                here.scope.tenant_column
-            );
-        }
-        here.ensure_self_contained(&self.source).await?;
-        there.ensure_exclusive(&self.target).await?;
-        if let Some(table) = here.tables().find(|table| !there.tables().any(|twin| twin.label == table.label))
-        {
-            refuse!("the destination has no tenant table {}; run your migrations there first", table.label);
-        }
-        let counts = there.counts(&self.target).await?;
-        match counts.iter().find(|(_, rows)| *rows > 0 && !may_replace) {
-            Some((table, _)) => {
-                refuse!("the tenant already has rows in {table} there; pass --replace to delete them")
-            }
-            None => Ok(()),
-        }
-    }
-}
-
-async fn copy(
-    legs: &mut [Leg<'_>],
-    operator: &Operator,
-    patience: Duration,
-    items: &mut Items,
-) -> Result<()> {
-    for Leg { from, to, source, target } in legs {
-        let footprint = Footprint::discover(source, &from.scope).await?;
-        raise_fence(source, &footprint, &from.config.tenant_setting, patience).await?;
-        // It has no name, so no crash can leave a tenant's rows on this disk.
-        let mut file = tokio::fs::File::from_std(tempfile::tempfile()?);
-        save(source, &from.scope, &mut file, &operator.progress("reading")).await?;
-        file.seek(SeekFrom::Start(0)).await?;
-        let archive = Archive::open(file).await?;
-        for section in
-            load(target, &to.scope, archive, Existing::Replace, &operator.progress("writing")).await?
-        {
-            items.count(&section.table, section.rows);
-        }
-    }
-    Ok(())
-}
-
 /// Undoes a failed move, and says where the tenant is. The failure may have been the catalog's own, even
 /// after the switch had committed, so the catalog is asked afresh.
-async fn retreat(desk: Desk<'_>, tenant: &Tenant, cause: Error) -> Error {
+async fn retreat(desk: Desk<'_>, operator: &Operator, cause: Error) -> Error {
     let (config, name) = (desk.config, desk.name);
     drop(desk);
     let undo = async {
         let mut desk = Desk::open(config, name).await?;
-        match recover::undo_unfinished(&mut desk).await? {
-            Some(Plan::Clear { moved: true, .. }) => return Ok("has moved; run this again to finish"),
-            // A pooler has undone it, perhaps before we raised the last of the fence.
-            _ => {
-                let (now, survey) = desk.survey().await?;
-                for site in Atlas::new(config, &survey.directory).sites(tenant, &now.placement)? {
-                    recover::open_fence(&site).await?;
-                }
-            }
+        if let Some(Plan::Clear { moved: true, .. }) = recover::undo_unfinished(&mut desk).await? {
+            return Ok("has moved; run this again to finish");
+        }
+        // A pooler may have undone it before we raised the last of the fence.
+        let (tenant, survey) = desk.survey().await?;
+        for site in Atlas::new(config, &survey).sites(&tenant, &tenant.placement)? {
+            recover::open_fence(&site).await?;
         }
         // If the destination is down, the next command clears it.
-        let _ = recover::clear_copy(&mut desk, &Operator::Console).await;
+        let _ = recover::clear_copy(&mut desk, operator).await;
         Ok::<_, Error>("stays where it was")
     };
     let doing = match undo.await {
@@ -233,7 +138,7 @@ async fn clear_old_copy(
     items.laggards(&laggards);
     if order.keep_old {
         items.add("old copy", "kept");
-    } else if order.force || (laggards.behind.is_empty() && laggards.silent.is_empty()) {
+    } else if order.force || laggards.all().next().is_none() {
         recover::clear_copy(desk, operator).await?;
         items.add("old copy", "deleted");
     } else {

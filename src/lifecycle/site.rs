@@ -1,6 +1,6 @@
 //! Where a tenant's rows are, how much of that place is its own, and connecting there as the tables' owner.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::Client;
@@ -8,9 +8,10 @@ use tokio_postgres::Client;
 use super::error::{Context, Result, refuse};
 use super::rows::{Extent, Scope};
 use crate::backend::dial;
+use crate::catalog::{Resident, Survey};
 use crate::config::{Config, Database, Host, ServerUrl};
 use crate::seal;
-use crate::tenancy::{Directory, Placement, Tenant};
+use crate::tenancy::{Placement, Tenant, TenantName};
 
 /// Values print the same on every server, no role's timeout cuts a copy short, and if we vanish the
 /// server lets go of our locks.
@@ -25,6 +26,8 @@ const SESSION: &str = "
 pub(super) struct Site<'a> {
     pub(super) config: &'a Config,
     pub(super) database: &'a Database,
+    pub(super) tenant: TenantName,
+    pub(super) placement: Placement,
     /// With the role that owns the tables.
     pub(super) url: ServerUrl,
     pub(super) scope: Scope,
@@ -43,6 +46,12 @@ impl Site<'_> {
         Ok(client)
     }
 
+    /// A connection to the tenant's server that does not need the tenant's own database.
+    pub(super) async fn connect_outside(&self) -> Result<Client> {
+        let outside = Placement { database: None, ..self.placement.clone() }.owner_url(self.database);
+        connect(outside.as_ref().unwrap_or(&self.url)).await
+    }
+
     pub(super) fn is_at(&self, other: &Self) -> bool {
         address(&self.url) == address(&other.url)
     }
@@ -58,34 +67,28 @@ fn address(url: &ServerUrl) -> Address {
     (url.hosts.clone(), url.database.clone())
 }
 
-/// Who lives in one database.
-#[derive(Default)]
-struct Residents<'a> {
-    /// Whether it is a stamp's own database, where any tenant may be placed.
-    common: bool,
-    tenants: Vec<&'a Tenant>,
-}
-
 /// Who lives where. A place is a tenant's own only if nobody else is placed there.
 pub(super) struct Atlas<'a> {
     config: &'a Config,
-    residents: HashMap<Address, Residents<'a>>,
+    /// The stamps' own databases, where any tenant may be placed.
+    common: HashSet<Address>,
+    /// The tenants that are set apart.
+    residents: HashMap<Address, Vec<Resident<'a>>>,
 }
 
 impl<'a> Atlas<'a> {
-    pub(super) fn new(config: &'a Config, directory: &'a Directory) -> Self {
-        let mut residents: HashMap<Address, Residents<'_>> = HashMap::new();
+    pub(super) fn new(config: &'a Config, survey: &'a Survey) -> Self {
+        let mut atlas = Self { config, common: HashSet::new(), residents: HashMap::new() };
         for database in config.databases.values() {
-            for stamp in database.stamps.values().chain([&database.home]) {
-                residents.entry(address(&stamp.url)).or_default().common = true;
-            }
-            for tenant in directory.tenants().filter(|tenant| is_set_apart(&tenant.placement)) {
-                if let Some(url) = tenant.placement.server_url(database) {
-                    residents.entry(address(&url)).or_default().tenants.push(tenant);
+            let stamps = database.stamps.values().chain([&database.home]);
+            atlas.common.extend(stamps.map(|stamp| address(&stamp.url)));
+            for resident in survey.residents().filter(|resident| is_set_apart(resident.placement)) {
+                if let Some(url) = resident.placement.server_url(database) {
+                    atlas.residents.entry(address(&url)).or_default().push(resident);
                 }
             }
         }
-        Self { config, residents }
+        atlas
     }
 
     /// The tenant's site in each database that can serve `placement`, once for each real database.
@@ -124,8 +127,7 @@ impl<'a> Atlas<'a> {
                 database.name
             );
         };
-        let schemas =
-            self.others(database, tenant, placement).1.filter_map(|other| other.placement.schema.as_ref());
+        let schemas = self.neighbours(database, tenant, placement).filter_map(|other| other.schema.as_ref());
         let is_foreign = |schema: &&String| *schema != "public" && Some(*schema) != placement.schema.as_ref();
         let scope = Scope {
             extent: self.extent(database, tenant, placement),
@@ -134,35 +136,38 @@ impl<'a> Atlas<'a> {
             schema: placement.schema.clone(),
             foreign_schemas: schemas.filter(is_foreign).cloned().collect(),
         };
-        Ok(Site { config: self.config, database, url, scope })
+        let (tenant, placement) = (tenant.name.clone(), placement.clone());
+        Ok(Site { config: self.config, database, tenant, placement, url, scope })
     }
 
     pub(super) fn extent(&self, database: &Database, tenant: &Tenant, placement: &Placement) -> Extent {
         if !is_set_apart(placement) {
             return Extent::Rows;
         }
-        let (common, mut others) = self.others(database, tenant, placement);
+        let is_common =
+            placement.server_url(database).is_some_and(|url| self.common.contains(&address(&url)));
+        let mut neighbours = self.neighbours(database, tenant, placement);
         match placement.schema.as_deref() {
-            None | Some("public") if !common && others.next().is_none() => Extent::Database,
+            None | Some("public") if !is_common && neighbours.next().is_none() => Extent::Database,
             None | Some("public") => Extent::Rows,
-            Some(_) if others.any(|other| other.placement.schema == placement.schema) => Extent::Rows,
+            Some(_) if neighbours.any(|other| other.schema == placement.schema) => Extent::Rows,
             Some(_) => Extent::Schema,
         }
     }
 
-    /// Whether the place is a stamp's own database, and the other tenants that are set apart in it.
-    fn others(
+    /// The placements of the other tenants that are set apart in the database that `placement` leads to.
+    fn neighbours(
         &self,
         database: &Database,
         tenant: &Tenant,
         placement: &Placement,
-    ) -> (bool, impl Iterator<Item = &'a Tenant>) {
+    ) -> impl Iterator<Item = &'a Placement> {
         let residents = placement.server_url(database).and_then(|url| self.residents.get(&address(&url)));
-        let tenants = residents.into_iter().flat_map(|residents| &residents.tenants).copied();
-        (
-            residents.is_some_and(|residents| residents.common),
-            tenants.filter(|other| other.name != tenant.name),
-        )
+        residents
+            .into_iter()
+            .flatten()
+            .filter(|other| other.name != &*tenant.name)
+            .map(|other| other.placement)
     }
 }
 

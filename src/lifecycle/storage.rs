@@ -5,39 +5,56 @@ use std::collections::HashMap;
 use super::error::Result;
 use super::rows::{Census, Extent, Footprint, Size, own_size};
 use super::site::Atlas;
-use crate::config::{Config, ServerUrl};
+use crate::catalog::Survey;
+use crate::config::{Config, Database, ServerUrl};
 use crate::seal;
-use crate::tenancy::{Directory, Tenant, TenantName};
+use crate::tenancy::{Tenant, TenantName};
+
+type Sizes = HashMap<TenantName, Size>;
+
+/// The tenants of one PostgreSQL database. There is at least one.
+struct Household<'a> {
+    database: &'a Database,
+    tenants: Vec<&'a Tenant>,
+}
 
 /// Makes one connection to each database. A tenant with no `owner_url` is left out.
-pub(crate) async fn storage(config: &Config, directory: &Directory) -> Result<HashMap<TenantName, Size>> {
-    let atlas = Atlas::new(config, directory);
-    let mut residents: HashMap<ServerUrl, (_, Vec<&Tenant>)> = HashMap::new();
+pub(crate) async fn storage(config: &Config, survey: &Survey) -> Result<Sizes> {
+    let mut households: HashMap<ServerUrl, Household<'_>> = HashMap::new();
     for database in config.databases.values() {
-        for tenant in directory.tenants() {
+        for tenant in survey.directory.tenants() {
             let Some(url) = tenant.placement.owner_url(database) else { continue };
-            let (first, tenants) = residents.entry(url).or_insert((database, Vec::new()));
+            let household = households.entry(url).or_insert(Household { database, tenants: Vec::new() });
             // Two names for one database count once.
-            if first.name == database.name {
-                tenants.push(tenant);
+            if household.database.name == database.name {
+                household.tenants.push(tenant);
             }
         }
     }
-    let mut sizes: HashMap<TenantName, Size> = HashMap::new();
-    for (database, tenants) in residents.into_values() {
+    let (atlas, mut sizes) = (Atlas::new(config, survey), Sizes::new());
+    for household in households.into_values() {
+        household.measure(config, &atlas, &mut sizes).await?;
+    }
+    Ok(sizes)
+}
+
+impl<'a> Household<'a> {
+    async fn measure(self, config: &Config, atlas: &Atlas<'a>, sizes: &mut Sizes) -> Result<()> {
+        let Self { database, tenants } = self;
         let site_of = |tenant: &Tenant| atlas.site(database, tenant, &tenant.placement);
         let client = site_of(tenants[0])?.connect().await?;
         let act_as = async |tenant: &Tenant| {
             seal::act_as(&client, database.seal.as_ref(), &config.tenant_setting, &tenant.id).await
         };
+        let mut add = |tenant: &Tenant, size| *sizes.entry(tenant.name.clone()).or_default() += size;
         // Tenants placed in one schema see the same shared tables, and those with their own see the fewest.
         let mut sharers: HashMap<Option<&String>, Vec<&Tenant>> = HashMap::new();
-        for &tenant in &tenants {
+        for tenant in tenants {
             let extent = atlas.extent(database, tenant, &tenant.placement);
             if extent != Extent::Rows {
                 act_as(tenant).await?;
                 let footprint = Footprint::discover(&client, &site_of(tenant)?.scope).await?;
-                *sizes.entry(tenant.name.clone()).or_default() += own_size(&client, &footprint).await?;
+                add(tenant, own_size(&client, &footprint).await?);
             }
             if extent != Extent::Database {
                 let schema = tenant.placement.schema.as_ref().filter(|_| extent == Extent::Rows);
@@ -55,10 +72,9 @@ pub(crate) async fn storage(config: &Config, directory: &Directory) -> Result<Ha
             }
             let by_id = census.sizes(&client).await?;
             for tenant in tenants {
-                *sizes.entry(tenant.name.clone()).or_default() +=
-                    by_id.get(&*tenant.id).copied().unwrap_or_default();
+                add(tenant, by_id.get(&*tenant.id).copied().unwrap_or_default());
             }
         }
+        Ok(())
     }
-    Ok(sizes)
 }

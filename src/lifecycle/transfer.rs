@@ -67,7 +67,7 @@ pub(super) async fn restore(config: &Arc<Config>, operator: &Operator, order: &R
     let sections = match &mut desk {
         None => loading.await?,
         Some(desk) => {
-            recover::ensure_settled(desk).await?;
+            recover::ensure_settled(desk, operator).await?;
             let mark = desk.advance(Edit::Hold, Some(Plan::Restore)).await?;
             let loaded = match desk.drain(&mark, order.patience.timeout).await {
                 Ok(()) => loading.await,
@@ -89,7 +89,7 @@ async fn open_desk<'a>(config: &'a Arc<Config>, name: &'a str) -> Result<Option<
 
 fn choose_site<'a>(config: &'a Config, survey: &'a Survey, order: &Export) -> Result<Site<'a>> {
     let tenant = find(survey, &order.name)?;
-    let atlas = Atlas::new(config, &survey.directory);
+    let atlas = Atlas::new(config, survey);
     let Some(name) = &order.database else {
         let mut sites = atlas.sites(&tenant, &tenant.placement)?;
         if sites.len() > 1 {
@@ -106,7 +106,7 @@ fn choose_site<'a>(config: &'a Config, survey: &'a Survey, order: &Export) -> Re
 
 fn report(sections: &[Section], result: String) -> Items {
     let mut items = Items::default();
-    sections.iter().for_each(|section| items.count(&section.table, section.rows));
+    items.sections(sections);
     items.add("result", result);
     items
 }

@@ -391,6 +391,17 @@ async fn finds_schemas_that_other_tenants_can_use() {
 }
 
 #[tokio::test]
+async fn tables_are_left_out_only_in_a_schema_that_one_tenant_has_to_itself() {
+    let Audited { db, setup } = Audited::new().await;
+    db.run("create schema eu; create table eu.orders (tenant_id int primary key)").await;
+    db.run("alter table orders no force row level security").await;
+    let placed =
+        |id, schema| format!("[tenants.t{id}]\nid = '{id}'\ntier = 'standard'\nschema = '{schema}'\n");
+    let config = setup.more(&(placed(4, "public") + &placed(5, "eu") + &placed(6, "eu"))).text();
+    assert_eq!(kinds_of(&findings(&config).await), ["shared-schema", "no-row-security", "not-forced"]);
+}
+
+#[tokio::test]
 async fn prints_each_finding_with_its_fix() {
     let Audited { db, setup } = Audited::new().await;
     db.run("grant truncate on orders to app").await;

@@ -42,6 +42,23 @@ async fn every_pooler_follows_plain_sql_on_the_tables() {
 }
 
 #[tokio::test]
+async fn options_can_make_a_login_that_has_no_tenant() {
+    let estate = Estate::new().await;
+    estate
+        .sql(&format!(
+            r#"insert into users (name, password, options) values
+                   ('watcher', '{PASSWORD}', '{{"monitor": true}}'), ('idle', '{PASSWORD}', '{{"admin": false}}'),
+                   ('both', '{PASSWORD}', '{{"admin": true}}');
+               insert into memberships values ('both', 'acme')"#
+        ))
+        .await;
+    let pooler = estate.pooler("").await;
+    let mut watcher = pooler.startup("watcher").database("landlord").connect().await.unwrap();
+    assert_eq!(watcher.rows("SHOW VERSION").await.len(), 1);
+    assert!(admits(&pooler, "idle").await && !admits(&pooler, "both").await);
+}
+
+#[tokio::test]
 async fn a_change_that_commits_after_a_later_one_is_not_missed() {
     let estate = Estate::new().await;
     let pooler = estate.pooler("").await;

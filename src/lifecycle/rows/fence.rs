@@ -18,24 +18,7 @@ use crate::lifecycle::error::{Context, Error, Result, refuse};
 const LOCK_PATIENCE: &str = "50ms";
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 
-/// Landlord's own connections set `landlord.past_fence`. The fence prevents accidents, not attacks:
-/// whoever sets it loses only their own writes.
-const FUNCTION: &str = "
-    SELECT pg_advisory_xact_lock(hashtext('landlord_fence'));
-    DO $do$ BEGIN
-        IF to_regnamespace('landlord_fence') IS NULL THEN
-            CREATE SCHEMA landlord_fence;
-            CREATE FUNCTION landlord_fence.refuse() RETURNS trigger
-            LANGUAGE plpgsql SET search_path = pg_catalog AS $$
-            BEGIN
-                IF current_setting('landlord.past_fence', true) = 'on' THEN
-                    RETURN CASE TG_OP WHEN 'DELETE' THEN OLD ELSE NEW END;
-                END IF;
-                RAISE 'this tenant is moving or has moved to another database'
-                    USING ERRCODE = 'object_not_in_prerequisite_state';
-            END $$;
-        END IF;
-    END $do$";
+const FUNCTIONS: &str = include_str!("../../../sql/fence.sql");
 
 /// A table and its partitions, each with the ids that are fenced off: one trigger's arguments.
 const PARTS: &str = "
@@ -49,8 +32,17 @@ pub(crate) async fn raise_fence(
     tenant_setting: &str,
     patience: Duration,
 ) -> Result<()> {
-    client.batch_execute(FUNCTION).await.context(|| "cannot create schema landlord_fence".to_owned())?;
-    Change { footprint, tenant_setting, fenced: true }.apply(client, patience).await
+    Change { footprint, tenant_setting, wanted: Fence::Up }.apply(client, patience).await
+}
+
+/// Takes no lock where there is no fence.
+pub(crate) async fn lift_fence(
+    client: &mut Client,
+    footprint: &Footprint,
+    tenant_setting: &str,
+    patience: Duration,
+) -> Result<()> {
+    Change { footprint, tenant_setting, wanted: Fence::Down }.apply(client, patience).await
 }
 
 pub(crate) async fn is_fenced(client: &Client, tenant_id: &str) -> Result<bool> {
@@ -62,20 +54,15 @@ fn ids(arguments: &[u8]) -> BTreeSet<&str> {
     str::from_utf8(arguments).unwrap_or_default().split_terminator('\0').collect()
 }
 
-/// Takes no lock where there is no fence.
-pub(crate) async fn lift_fence(
-    client: &mut Client,
-    footprint: &Footprint,
-    tenant_setting: &str,
-    patience: Duration,
-) -> Result<()> {
-    Change { footprint, tenant_setting, fenced: false }.apply(client, patience).await
-}
-
 struct Change<'a> {
     footprint: &'a Footprint,
     tenant_setting: &'a str,
-    fenced: bool,
+    wanted: Fence,
+}
+
+enum Fence {
+    Up,
+    Down,
 }
 
 impl Change<'_> {
@@ -102,6 +89,7 @@ impl Change<'_> {
         if self.statements(client, table).await?.is_empty() {
             return Ok(());
         }
+        client.batch_execute(FUNCTIONS).await.context(|| "cannot create schema landlord_fence".to_owned())?;
         let work = client.transaction().await?;
         // This lock stops no writer. It waits out autovacuum, and other moves that edit the same list.
         let only = table.only();
@@ -117,52 +105,77 @@ impl Change<'_> {
 
     async fn statements(&self, client: &impl GenericClient, table: &Table) -> Result<String> {
         let mut sql = String::new();
-        for part in client.query(PARTS, &[&table.oid]).await? {
-            let mut ids = ids(part.get(2));
+        for row in client.query(PARTS, &[&table.oid]).await? {
+            let mut part = Part { name: row.get(0), holds_rows: row.get(1), ids: ids(row.get(2)) };
             let id = self.footprint.scope.tenant_id.as_str();
-            if if self.fenced { ids.insert(id) } else { ids.remove(id) } {
-                sql += &self.triggers(table, part.get(0), part.get(1), &ids);
+            let is_changed = match self.wanted {
+                Fence::Up => part.ids.insert(id),
+                Fence::Down => part.ids.remove(id),
+            };
+            if is_changed {
+                sql += &part.triggers(table, self.tenant_setting);
             }
         }
         Ok(sql)
     }
+}
 
+/// A table or one of its partitions.
+struct Part<'a> {
+    name: &'a str,
+    holds_rows: bool,
+    /// The tenants that are fenced off.
+    ids: BTreeSet<&'a str>,
+}
+
+impl Part<'_> {
     /// Conditions stand in WHEN clauses, so that other tenants' writes call no function. The statement
     /// trigger also stops an UPDATE that would find no row, once the old copy is gone.
-    fn triggers(&self, table: &Table, part: &str, holds_rows: bool, ids: &BTreeSet<&str>) -> String {
-        let arguments = ids.iter().map(|id| escape_literal(id)).collect::<Vec<_>>().join(", ");
-        let is_fenced = |value: &str| match ids.is_empty() {
-            true => "false".to_owned(),
-            false => format!("{value} IN ({arguments})"),
-        };
-        let trigger = |name: &str, events: &str, each: &str, when: &str, arguments: &str| {
-            format!(
-                "CREATE OR REPLACE TRIGGER {name} BEFORE {events} ON {part} FOR EACH {each}
-                 WHEN ({when}) EXECUTE FUNCTION landlord_fence.refuse({arguments});"
-            )
-        };
-        let when = match table.whole {
-            false => is_fenced(&format!("current_setting({}, true)", escape_literal(self.tenant_setting))),
-            true => (!ids.is_empty()).to_string(),
-        };
-        let writes = "INSERT OR UPDATE OR DELETE OR TRUNCATE";
-        let mut sql = trigger("landlord_fence", writes, "STATEMENT", &when, &arguments);
-        if let Some(key) = table.key.as_deref().filter(|_| holds_rows).map(escape_identifier) {
-            sql += &trigger(
-                "landlord_fence_new",
-                "INSERT OR UPDATE",
-                "ROW",
-                &is_fenced(&format!("NEW.{key}")),
-                "",
-            );
-            sql += &trigger(
-                "landlord_fence_old",
-                "UPDATE OR DELETE",
-                "ROW",
-                &is_fenced(&format!("OLD.{key}")),
-                "",
-            );
+    fn triggers(&self, table: &Table, tenant_setting: &str) -> String {
+        let ids = self.ids.iter().map(|id| escape_literal(id)).collect::<Vec<_>>().join(", ");
+        let tenant = format!("current_setting({}, true)", escape_literal(tenant_setting));
+        let when = if table.whole { "true".to_owned() } else { format!("{tenant} IN ({ids})") };
+        let writes = "INSERT OR UPDATE OR DELETE";
+        let mut sql =
+            self.trigger("", &format!("{writes} OR TRUNCATE"), "STATEMENT", &when, &format!("refuse({ids})"));
+        match table.key.as_deref().map(escape_identifier) {
+            _ if !self.holds_rows => {}
+            Some(key) => {
+                sql += &self.trigger(
+                    "_new",
+                    "INSERT OR UPDATE",
+                    "ROW",
+                    &format!("NEW.{key} IN ({ids})"),
+                    "refuse()",
+                );
+                sql += &self.trigger(
+                    "_old",
+                    "UPDATE OR DELETE",
+                    "ROW",
+                    &format!("OLD.{key} IN ({ids})"),
+                    "refuse()",
+                );
+            }
+            None if table.whole => {}
+            // A WHEN clause cannot look at the parent, so a function does, for writers that set no tenant.
+            None => {
+                let rows = format!("(SELECT ($1).* UNION ALL SELECT ($2).*) t{}", table.oid);
+                let query = format!("SELECT EXISTS (SELECT FROM {rows} WHERE {} IN ({ids}))", table.owner);
+                let call = format!("refuse_by_parent({})", escape_literal(&query));
+                sql +=
+                    &self.trigger("_parent", writes, "ROW", &format!("coalesce({tenant}, '') = ''"), &call);
+            }
         }
         sql
+    }
+
+    /// With nobody left to fence off, the trigger stays and never fires: dropping it would block readers.
+    fn trigger(&self, suffix: &str, events: &str, each: &str, when: &str, call: &str) -> String {
+        let when = if self.ids.is_empty() { "false" } else { when };
+        format!(
+            "CREATE OR REPLACE TRIGGER landlord_fence{suffix} BEFORE {events} ON {} FOR EACH {each}
+             WHEN ({when}) EXECUTE FUNCTION landlord_fence.{call};",
+            self.name
+        )
     }
 }

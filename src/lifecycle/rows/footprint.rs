@@ -60,8 +60,9 @@ pub(crate) struct Table {
     pub(super) whole: bool,
     /// Whether row security applies to us.
     pub(super) secured: bool,
+    /// Whether its policies show us all of the tenant's rows.
     visible: bool,
-    /// For a shared table, an expression for the id of the tenant that a row belongs to.
+    /// An expression for the id of the tenant that a row belongs to, with the table aliased `t` and its oid.
     pub(super) owner: String,
     /// A condition that holds for exactly the tenant's rows.
     pub(super) filter: String,
@@ -76,6 +77,7 @@ pub(super) struct Link {
     pub(super) parent_name: String,
     pub(super) child_columns: Vec<String>,
     pub(super) parent_columns: Vec<String>,
+    /// Whether every child row must have a parent.
     required: bool,
 }
 
@@ -169,8 +171,8 @@ impl Link {
 
 impl Footprint {
     pub(crate) async fn discover(client: &impl GenericClient, scope: &Scope) -> Result<Self> {
-        const TABLES: &str = include_str!("../../../sql/catalog_tables.sql");
-        const LINKS: &str = include_str!("../../../sql/catalog_links.sql");
+        const TABLES: &str = include_str!("../../../sql/footprint_tables.sql");
+        const LINKS: &str = include_str!("../../../sql/footprint_links.sql");
         let rows =
             client.query(TABLES, &[&scope.tenant_column, &scope.foreign_schemas, &scope.schema]).await?;
         let all: Vec<_> = rows.iter().map(|row| Table::from_row(row, scope)).collect();
@@ -254,6 +256,7 @@ fn claim(mut rest: Vec<Table>, links: &[Link], scope: &Scope) -> (Vec<Table>, Ve
             let mut required = links.iter().filter(|link| link.child == table.oid && link.required);
             if table.whole {
                 table.filter = "true".to_owned();
+                table.owner = escape_literal(&scope.tenant_id);
             } else if let Some(key) = table.key.as_deref().map(escape_identifier) {
                 table.filter = format!("{key} = {}", escape_literal(&scope.tenant_id));
                 table.owner = key;

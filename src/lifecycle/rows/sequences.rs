@@ -30,13 +30,16 @@ const FILLED_COLUMNS: &str = "
     JOIN pg_attribute a ON (a.attrelid, a.attnum) = (used.relation, used.place)
     WHERE a.attrelid = ANY ($1) AND a.atttypid IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype)";
 
-/// Each sequence's label, and whether it is the tenant's alone.
-async fn in_scope(client: &impl GenericClient, scope: &Scope) -> Result<BTreeMap<Oid, (String, bool)>> {
+struct Sequence {
+    label: String,
+    /// Whether it is the tenant's alone.
+    is_own: bool,
+}
+
+async fn in_scope(client: &impl GenericClient, scope: &Scope) -> Result<BTreeMap<Oid, Sequence>> {
+    let sequence = |schema, name| Sequence { label: scope.label(schema, name), is_own: scope.owns(schema) };
     let rows = client.query(IN_SCOPE, &[&scope.foreign_schemas]).await?;
-    Ok(rows
-        .iter()
-        .map(|row| (row.get(0), (scope.label(row.get(1), row.get(2)), scope.owns(row.get(1)))))
-        .collect())
+    Ok(rows.iter().map(|row| (row.get(0), sequence(row.get(1), row.get(2)))).collect())
 }
 
 /// How far the tenant has taken each sequence. Of a shared one, only its own rows tell: the sequence's
@@ -45,14 +48,14 @@ pub(super) async fn reached(
     client: &impl GenericClient,
     footprint: &Footprint,
 ) -> Result<BTreeMap<String, i64>> {
-    let labels = in_scope(client, &footprint.scope).await?;
+    let sequences = in_scope(client, &footprint.scope).await?;
     let mut reached = BTreeMap::new();
     let mut note = |sequence: Oid, value: Option<i64>| {
-        if let (Some((label, _)), Some(value)) = (labels.get(&sequence), value) {
+        if let (Some(Sequence { label, .. }), Some(value)) = (sequences.get(&sequence), value) {
             reached.entry(label.clone()).and_modify(|most| *most = value.max(*most)).or_insert(value);
         }
     };
-    for (&sequence, _) in labels.iter().filter(|(_, (_, own))| *own) {
+    for (&sequence, _) in sequences.iter().filter(|(_, sequence)| sequence.is_own) {
         let last = client.query_one("SELECT pg_sequence_last_value($1::oid)", &[&sequence]).await?;
         note(sequence, last.get(0));
     }
@@ -82,7 +85,7 @@ pub(super) async fn advance(
              coalesce(pg_sequence_last_value(seqrelid), seqstart - seqincrement) AS last,
              CAST(div($2::int8 - last::numeric, seqincrement) AS int8) AS steps
         WHERE seqrelid = $1 AND seqincrement > 0";
-    for (sequence, (label, _)) in in_scope(client, scope).await? {
+    for (sequence, Sequence { label, .. }) in in_scope(client, scope).await? {
         if let Some(value) = reached.get(&label) {
             let advanced = client.execute(ADVANCE, &[&sequence, value, &MOST_STEPS]).await;
             advanced.context(|| format!("cannot advance sequence {label}"))?;

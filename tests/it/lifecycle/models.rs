@@ -113,3 +113,34 @@ async fn a_schema_that_its_tenant_has_left_is_not_taken_for_shared_tables() {
     }
     assert!(!estate.ok("move globex --stamp east").await.contains("diary"));
 }
+
+#[tokio::test]
+async fn a_neighbour_whose_entry_is_not_valid_still_shares_its_place() {
+    let estate = estate().await;
+    let tables = "create table diary (tenant_id bigint); insert into diary values (7), (8);
+        alter table diary enable row level security, force row level security;
+        create policy own on diary using (tenant_id = current_setting('app.tenant_id')::bigint)";
+    fs::write(estate.shell.dir().join("tables.sql"), tables).unwrap();
+    let lodge = Database { cluster: estate.home.cluster.clone(), name: "lodge".into() };
+    for (place, database, diary) in [("schema", &estate.home, "lodge.diary"), ("database", &lodge, "diary")] {
+        estate.ok(&format!("add hooli --id 7 --tier small --{place} lodge --sql tables.sql")).await;
+        estate.ok(&format!("add piper --id 8 --tier small --{place} lodge")).await;
+        estate.sql(r#"update tenants set overrides = '{"weight": "heavy"}' where name = 'piper'"#).await;
+        estate.ok("delete hooli --yes").await;
+        assert_eq!(database.rows(&format!("table {diary}")).await, [["8"]]);
+        estate.sql("delete from tenants where name = 'piper'").await;
+    }
+}
+
+#[tokio::test]
+async fn a_database_from_a_template_is_finished_by_a_repeat() {
+    let estate = estate().await;
+    estate.home.run(&format!("alter database {} is_template true", estate.east.name)).await;
+    fs::write(estate.shell.dir().join("broken.sql"), "select 1/0").unwrap();
+    let add = format!("add hooli --id 7 --tier small --database hooli --template {}", estate.east.name);
+    estate.refused(&format!("{add} --sql broken.sql"), "division by zero").await;
+    estate.ok(&format!("{add} --sql tables.sql")).await;
+    let hooli = connect(&estate.home.cluster.url("app", "hooli")).await;
+    assert_eq!(hooli.value("select entry from diary").await, "seed");
+    assert!(estate.ok("delete hooli --dry-run").await.contains("DROP DATABASE"));
+}

@@ -97,6 +97,40 @@ async fn the_old_place_refuses_writes_from_anyone() {
 }
 
 #[tokio::test]
+async fn the_fence_follows_foreign_keys_to_tables_with_no_tenant_column() {
+    let estate = Estate::new().await;
+    let deeper = "set role migrator; alter table lines add id serial primary key;
+        create table remarks (line int not null references lines, note text)";
+    estate.home.run(deeper).await;
+    estate.east.run(deeper).await;
+    estate.home.run("insert into remarks select id from lines").await;
+    estate.ok("move acme --stamp east --keep-old").await;
+
+    let job = estate.home.client("postgres").await;
+    let writes = |tenant: u32| {
+        let order = format!("(select min(id) from orders where tenant_id = {tenant})");
+        let line = format!("(select min(id) from lines where order_id = {order})");
+        [
+            format!("insert into lines values ({order})"),
+            format!("update lines set payload = null where id = {line}"),
+            format!("update lines set order_id = {order} where id = (select max(id) from lines)"),
+            format!("insert into remarks values ({line})"),
+            format!("delete from remarks where line = {line}"),
+        ]
+    };
+    for (moved, stayed) in writes(1).iter().zip(writes(2)) {
+        assert_eq!(sqlstate(job.batch_execute(moved).await), "55000", "{moved}");
+        assert!(job.execute(&stayed, &[]).await.unwrap() > 0, "{stayed}");
+    }
+
+    // The fence outlasts migrations, and must not stand in the way of the tenants that stayed.
+    job.run("alter table orders rename to purchases; insert into lines select max(id) from purchases").await;
+    job.run("alter table purchases rename to orders").await;
+    estate.ok("move acme --home --replace").await;
+    job.run(&writes(1).join(";")).await;
+}
+
+#[tokio::test]
 async fn a_pooler_that_is_cut_off_cannot_write_to_the_old_copy() {
     let estate = Estate::new().await;
     let (pooler, cable) = estate.pooler_on_a_cable("").await;

@@ -57,6 +57,15 @@ async fn it_refuses_to_put_the_key_where_the_server_role_could_read_it() {
 }
 
 #[tokio::test]
+async fn the_server_role_that_counts_is_that_of_the_stamp_which_the_url_names() {
+    let (home, east) = (Database::empty().await, Database::empty().await);
+    let stamp = format!("[databases.app.stamps.east]\nurl = '{}'", east.url("migrator"));
+    let config = Pooler::prepare(&Setup::new(&home).database(&key_line("seal_key", KEY)).more(&stamp).text());
+    let outcome = config.command(&["install", "--url", &east.url("migrator")]).await;
+    assert!(outcome.stderr.contains("the server role migrator could read the seal key"), "{outcome:?}");
+}
+
+#[tokio::test]
 async fn bad_arguments_are_named_without_the_password() {
     let config = Pooler::prepare(&Setup::new(&Database::empty().await).text());
     for (arguments, cause) in [
