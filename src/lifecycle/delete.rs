@@ -64,6 +64,7 @@ async fn take_stock(
             let client = site.connect().await?;
             let footprint = Footprint::discover(&client, &site.scope).await?;
             footprint.ensure_self_contained(&client).await?;
+            site.ensure_apart(&client).await?;
             for (table, rows) in footprint.counts(&client).await?.into_iter().rev() {
                 items.count(&table, rows);
                 total += rows;

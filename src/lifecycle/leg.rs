@@ -9,7 +9,7 @@ use tokio_postgres::Client;
 use super::Operator;
 use super::error::{Result, refuse};
 use super::rows::{Archive, Existing, Extent, Footprint, Section, load, raise_fence, save};
-use super::site::{Atlas, Site};
+use super::site::{Atlas, Site, is_same_database};
 use crate::tenancy::{Placement, Tenant};
 
 /// The way from one of the configuration's databases to its new place, with both ends connected.
@@ -55,12 +55,12 @@ impl<'a> Leg<'a> {
 
     /// Refuses whatever can be seen to go wrong before the tenant is held.
     pub(super) async fn check(&self, existing: Existing) -> Result<()> {
-        // Two URLs can name one database, where clearing the old copy would delete the only one.
-        let key: i64 = rand::random();
-        self.source.execute("SELECT pg_advisory_lock($1)", &[&key]).await?;
-        if !self.target.query_one("SELECT pg_try_advisory_lock($1)", &[&key]).await?.get::<_, bool>(0) {
+        // Clearing the old copy would delete the only one.
+        if is_same_database(&self.source, &self.target).await? {
             refuse!("{} and {} are the same database", self.from.url, self.to.url);
         }
+        self.from.ensure_apart(&self.source).await?;
+        self.to.ensure_apart(&self.target).await?;
         let here = Footprint::discover(&self.source, &self.from.scope).await?;
         let there = Footprint::discover(&self.target, &self.to.scope).await?;
         if here.tables().next().is_none() && !here.common.is_empty() {

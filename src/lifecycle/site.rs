@@ -52,6 +52,29 @@ impl Site<'_> {
         connect(outside.as_ref().unwrap_or(&self.url)).await
     }
 
+    /// Refuses a database that passes for the tenant's own, but is a stamp's under another host name. Row
+    /// security can hide the other tenants there, and its common tables would be deleted as this one's.
+    pub(super) async fn ensure_apart(&self, client: &Client) -> Result<()> {
+        if self.scope.extent != Extent::Database {
+            return Ok(());
+        }
+        let stamps = self.database.stamps.values().chain([&self.database.home]);
+        let urls = stamps.filter_map(|stamp| stamp.owner_url.as_ref());
+        for url in urls.filter(|url| url.database == self.url.database) {
+            // One that is down is not the one that has just answered.
+            if let Ok(shared) = connect(url).await
+                && is_same_database(client, &shared).await?
+            {
+                refuse!(
+                    "{} is the shared database {url}; place `{}` there by its stamp",
+                    self.url,
+                    self.tenant
+                );
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn is_at(&self, other: &Self) -> bool {
         address(&self.url) == address(&other.url)
     }
@@ -59,6 +82,13 @@ impl Site<'_> {
 
 pub(super) async fn connect(url: &ServerUrl) -> Result<Client> {
     dial::connect(url).await.context(|| format!("cannot connect to {url}"))
+}
+
+/// Two URLs can name one database. Only there do the two connections compete for an advisory lock.
+pub(super) async fn is_same_database(one: &Client, other: &Client) -> Result<bool> {
+    let key: i64 = rand::random();
+    one.execute("SELECT pg_advisory_lock($1)", &[&key]).await?;
+    Ok(other.query_one("SELECT NOT pg_try_advisory_lock($1)", &[&key]).await?.get(0))
 }
 
 type Address = (Vec<Host>, String);

@@ -61,6 +61,7 @@ pub(super) async fn restore(config: &Arc<Config>, operator: &Operator, order: &R
     scope.extent = manifest.extent;
 
     let mut client = site.connect().await?;
+    site.ensure_apart(&client).await?;
     let existing = if order.replace { Existing::Replace } else { Existing::Refuse };
     let progress = operator.progress("restoring");
     let loading = load(&mut client, &site.scope, archive, existing, &progress);

@@ -96,6 +96,12 @@ async fn a_shared_database_under_another_url_is_not_taken_for_a_tenants_own() {
     estate.refused(&format!("move acme --url {alias} --replace"), "are the same database").await;
     estate.ok(&format!("add hooli --id 7 --tier small --url {alias}")).await;
     estate.refused("delete hooli --yes", "has rows with another").await;
+
+    // Here no other tenant's row gives it away.
+    let alias = estate.east.url("app").replace("127.0.0.1", "localhost");
+    estate.ok(&format!("add piper --id 8 --tier small --url {alias}")).await;
+    estate.refused("delete piper --yes", "is the shared database").await;
+    assert_eq!(estate.east.value("table countries").await, "nz");
     assert_eq!(estate.home.everything(1).await.len(), 2535);
 }
 
