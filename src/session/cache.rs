@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::prepared::{Budget, Statement};
-use super::profile::PlanScope;
+use super::profile::{Context, PlanScope};
 
 /// Every statement and portal that the pooler names starts with this.
 pub(super) const PREFIX: &[u8] = b"landlord_";
@@ -45,6 +45,9 @@ pub(super) struct Cache {
     bytes: usize,
     clock: u64,
     seen: HashSet<u64>,
+    /// The entries that serve one tenant's login only, and whose they are.
+    reserved: HashSet<u64>,
+    holder: Option<Arc<Context>>,
     /// Statements that the server still has, to be closed ahead of the next message.
     pub(super) strays: Vec<Box<[u8]>>,
 }
@@ -120,6 +123,22 @@ impl Cache {
         name
     }
 
+    /// Has a statement closed before anyone but `holder` uses the server. Whoever has the server can make it read
+    /// a statement's constants anew, under settings that the pooler does not see.
+    pub(super) fn reserve(&mut self, statement: &Statement, scope: &PlanScope, holder: &Arc<Context>) {
+        self.reserved.insert(statement.hash ^ scope.hash());
+        self.holder = Some(holder.clone());
+    }
+
+    /// Evicts what is reserved for anyone but `context`.
+    pub(super) fn serve(&mut self, context: &Context) {
+        let is_another =
+            |holder: &mut Arc<Context>| holder.tenant != context.tenant || holder.login != context.login;
+        if self.holder.take_if(is_another).is_some() {
+            std::mem::take(&mut self.reserved).into_iter().for_each(|key| self.evict_key(key));
+        }
+    }
+
     /// Closing a statement that the server lacks is no error, so this also serves for a Parse that failed.
     pub(super) fn evict(&mut self, statement: &Statement, scope: &PlanScope) {
         self.evict_key(statement.hash ^ scope.hash());
@@ -127,11 +146,13 @@ impl Cache {
 
     pub(super) fn evict_all(&mut self) {
         self.strays.extend(self.entries.drain().map(|(_, cached)| cached.name.as_bytes().into()));
+        self.reserved.clear();
         self.bytes = 0;
     }
 
     fn evict_key(&mut self, key: u64) {
         if let Some(cached) = self.entries.remove(&key) {
+            self.reserved.remove(&key);
             self.bytes -= cached.statement.definition.len();
             self.strays.push(cached.name.as_bytes().into());
         }

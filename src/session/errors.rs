@@ -3,7 +3,7 @@
 use memchr::memmem;
 
 use super::End;
-use super::exchange::{Copied, Intake, Link, Progress, Stage, Unnamed};
+use super::exchange::{Intake, Link, Progress, Stage, Unnamed};
 use super::ledger::{Entry, Fate, Note, Reply};
 use super::replies::Message;
 use crate::wire::{Refusal, Severity, SqlState, Status, read, to_client};
@@ -21,6 +21,22 @@ fn bad_setting(error: &[u8]) -> Refusal {
         code.unwrap_or(SqlState::INVALID_PARAMETER_VALUE),
         String::from_utf8_lossy(read::field(error, b'M')),
     )
+}
+
+/// Whether the server lacks a statement that the pooler thought it had. A function can raise the same code, but
+/// then the error says where.
+fn is_lost(entry: &Entry, error: &[u8]) -> bool {
+    read::field(error, b'C') == b"26000"
+        && read::field(error, b'W').is_empty()
+        && entry.reply != Reply::Result
+        && (entry.fate != Fate::Forward || matches!(entry.note, Note::Uses | Note::Reuses(_)))
+}
+
+/// Whether a statement that was used in place of a Parse no longer fits its tables.
+fn is_stale(entry: &Entry, error: &[u8]) -> bool {
+    matches!(entry.note, Note::Reuses(_))
+        && read::field(error, b'C') == b"0A000"
+        && read::field(error, b'R') == b"RevalidateCachedQuery"
 }
 
 impl Link<'_> {
@@ -44,10 +60,7 @@ impl Link<'_> {
         {
             return Err(End::BadSetting(bad_setting(message.body())));
         }
-        let is_stale = matches!(entry.note, Note::Reuses(_)) && code == b"0A000";
-        let is_lost = code == b"26000"
-            && entry.reply != Reply::Result
-            && (entry.fate != Fate::Forward || matches!(entry.note, Note::Uses | Note::Reuses(_)));
+        let (is_stale, is_lost) = (is_stale(entry, message.body()), is_lost(entry, message.body()));
         let is_unfit = matches!(entry.fate, Fate::Handover | Fate::Context);
         let nothing_ran = !matches!(entry.reply, Reply::Result | Reply::Script | Reply::Ready);
         self.server.condemned |= is_fatal || is_unfit;
@@ -69,6 +82,8 @@ impl Link<'_> {
             )));
         }
         self.report(message, code);
+        // A cancel or a timeout finds a COPY waiting for more, and so past the Sync.
+        self.server.exchange.copy_synced &= code != b"57014";
         self.skip();
         if is_lost {
             self.server.distrust_statements();
@@ -114,16 +129,14 @@ impl Link<'_> {
         if exchange.stage != Stage::Running && !self.session.held.is_empty() {
             self.session.status = Status::Failed;
         }
+        let is_synced = std::mem::take(&mut exchange.copy_synced);
         match ledger.front_mut() {
-            Some(Entry { reply: Reply::Script | Reply::Ready, .. }) | None => {
-                return exchange.copied = Copied::Nothing;
-            }
+            Some(Entry { reply: Reply::Script | Reply::Ready, .. }) | None => return,
             // A Parse that fails takes the unnamed statement with it.
             Some(Entry { note: Note::Unnamed(previous), .. }) => *previous = None,
             Some(_) => {}
         }
         let last = ledger.back().map(|entry| (entry.reply, entry.fate));
-        let is_synced = std::mem::take(&mut exchange.copied) == Copied::DataAndSync;
         let ends_unit = matches!(last, Some((Reply::Ready, _)));
         // A Query whose own preparation failed is answered as a Query is: with ReadyForQuery.
         exchange.owes_sync = is_synced

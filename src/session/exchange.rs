@@ -88,16 +88,6 @@ pub(super) enum Intake {
     Settling { visible: bool },
 }
 
-/// What the client sent last during a COPY.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Copied {
-    #[default]
-    Nothing,
-    Data,
-    /// PostgreSQL would answer this Sync if the data before it made the COPY fail.
-    DataAndSync,
-}
-
 /// What becomes of the rest of a message that is longer than the buffer.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Remainder {
@@ -137,8 +127,6 @@ pub(super) struct Exchange {
     pub(super) in_block: bool,
     /// The pooler has put a block of its own into this unit.
     pub(super) opened_block: bool,
-    /// The unit is a FunctionCall, which unlike a Query leaves the unnamed statement alone.
-    pub(super) called_function: bool,
     /// The transaction has named its tenant, or has read as one.
     pub(super) has_tenant: bool,
     /// It chose its tenant after it had begun.
@@ -160,7 +148,8 @@ pub(super) struct Exchange {
     pub(super) revoked: Option<Box<Refusal>>,
     /// Bytes of statements that the ledger's notes may keep alive.
     pub(super) unanswered: usize,
-    pub(super) copied: Copied,
+    /// The last that the client sent during a COPY was a Sync.
+    pub(super) copy_synced: bool,
     /// What the client is told if its statement ends as cancelled.
     pub(super) cancel_reason: Option<Box<Refusal>>,
     pub(super) parameter_types: Box<[u8]>,

@@ -61,6 +61,10 @@ pub(super) enum Note {
     Stray(Box<[u8]>),
     /// The description is this statement's shape, to be learnt or compared.
     Shape(Arc<Statement>),
+    /// The client has this unnamed statement described, and may then bind values in those types.
+    Types(Arc<Statement>),
+    /// A FunctionCall, which unlike a Query leaves the unnamed statement alone.
+    Call,
     /// Uses a statement from the server's cache.
     Uses,
     /// The same, for a Parse that was not sent, and whose ParseComplete is due first.

@@ -14,6 +14,7 @@ use super::request::{Bind, Frame};
 use super::requests::Taken;
 use super::statements::Whereabouts;
 use crate::statement::{Class, Effect, Verb};
+use crate::wire::read::Reader;
 use crate::wire::{self, Header, Refusal, SqlState, Status};
 
 /// How many portals of utility statements may be bound and not yet executed, and how long their texts may be.
@@ -44,10 +45,17 @@ impl Link<'_> {
         if matches!(whereabouts, Whereabouts::Pending) || !self.watch(bind.portal, statement.as_ref()) {
             return Taken::NotYet;
         }
-        self.start_running(|link| {
-            if let Some(statement) = &statement {
+        self.start_running(|link| match &statement {
+            Some(statement) => {
                 link.remember(statement.text(), &statement.scan);
                 link.provide(&statement.scan, Some(portal));
+            }
+            // SQL's PREPARE may have made it, and then its text was not scanned as it now runs.
+            None => {
+                link.enter_context(Class::Plain, Some(portal));
+                if link.session.pin.is_some() {
+                    link.server.exchange.probe.suspect_settings();
+                }
             }
         });
         let note = match (whereabouts, statement) {
@@ -70,10 +78,12 @@ impl Link<'_> {
 
     fn forward_renamed(&mut self, frame: &Frame<'_>, bind: Bind<'_>, name: &[u8]) {
         let out = &mut self.out.to_server;
-        let body = bind.portal.len() + name.len() + 2 + bind.rest.len() + frame.missing;
+        // `bind.portal` may be cut inside a character, which the server would reject.
+        let portal = Reader(&frame.bytes[Header::SIZE..]).cstr().unwrap_or_default();
+        let body = portal.len() + name.len() + 2 + bind.rest.len() + frame.missing;
         out.put_u8(b'B');
         out.put_u32((body + Header::SIZE - 1) as u32);
-        wire::put_cstr(out, bind.portal);
+        wire::put_cstr(out, portal);
         wire::put_cstr(out, name);
         out.put_slice(bind.rest);
         self.server.exchange.upstream = frame.missing;

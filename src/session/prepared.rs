@@ -76,6 +76,11 @@ impl Statement {
         })
     }
 
+    /// `description` is the body of the ParameterDescription of an unnamed statement, whose result is never compared.
+    pub(super) fn learn_types(&self, description: &[u8]) {
+        self.shape.get_or_init(|| Shape::new(description.into(), &[]));
+    }
+
     pub(super) fn text(&self) -> &[u8] {
         text_of(&self.definition)
     }

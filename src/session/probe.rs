@@ -2,6 +2,8 @@
 //!
 //! Asking is exact where tracking is not: rollbacks, savepoints and the spelling of values are the server's.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::context::Portal;
 use super::exchange::Link;
 use super::ledger::{Fate, Note};
@@ -15,6 +17,10 @@ use crate::wire::{Refusal, Setting, Severity, SqlState, read};
 /// How many settings, and how many bytes of them, follow a client. More pin it.
 const MAX_SETTINGS: usize = 256;
 const MAX_SETTINGS_BYTES: usize = 64 * 1024;
+/// How many are kept track of for a client that is pinned, so that it is seen when they are gone.
+const MAX_TRACKED: usize = 4096;
+const MAX_TRACKED_BYTES: usize = 1024 * 1024;
+const MAX_NAME: usize = 255;
 
 /// Settings that end with the transaction, or that the pooler manages.
 const NOT_CARRIED: [&str; 7] = [
@@ -34,7 +40,7 @@ const HOLDS: [Hold; 5] = [Hold::TempTable, Hold::Cursor, Hold::AdvisoryLock, Hol
 #[derive(Default)]
 pub(super) struct Probe {
     /// Settings that were set by name.
-    named: Vec<String>,
+    named: BTreeSet<String>,
     /// Any setting may have changed.
     all: bool,
     /// Some were changed in ways that even `all` does not find.
@@ -44,7 +50,10 @@ pub(super) struct Probe {
     pub(super) holds: bool,
     /// A service login set its tenant for the session.
     tenant: Option<TenantChange>,
-    found: Vec<Setting>,
+    found: BTreeMap<String, String>,
+    found_bytes: usize,
+    /// A value was too long to keep, and is found as empty.
+    oversized: bool,
     hold: Option<Hold>,
     pub(super) failed: bool,
     pub(super) sent: bool,
@@ -61,8 +70,10 @@ impl Probe {
     pub(super) fn touch(&mut self, name: &str, scope: Scope) {
         if scope == Scope::Transaction {
             self.local |= !name.contains('.') && !name.ends_with("_timeout");
-        } else if self.named.len() <= MAX_SETTINGS && !self.named.iter().any(|named| named == name) {
-            self.named.push(name.to_owned());
+        } else if self.named.len() < MAX_TRACKED && name.len() <= MAX_NAME {
+            self.named.insert(name.to_owned());
+        } else {
+            self.suspect_everything();
         }
     }
 
@@ -110,12 +121,23 @@ impl Probe {
         if matches!(note, Note::Holds) {
             self.hold =
                 HOLDS.into_iter().zip(columns).find(|(_, held)| *held == Some(&[1])).map(|(hold, _)| hold);
-        } else if let (Some(Some(name)), Some(Some(value))) = (columns.next(), columns.next()) {
-            let name = String::from_utf8_lossy(name).to_ascii_lowercase();
-            self.found.retain(|setting| setting.0 != name);
-            self.found.push((name, String::from_utf8_lossy(value).into_owned()));
+        } else if let Some(Some(name)) = columns.next() {
+            let value = match columns.next() {
+                Some(None) => return,
+                // A long row arrives without its end.
+                value => value.flatten().filter(|value| self.found_bytes + value.len() <= MAX_TRACKED_BYTES),
+            };
+            self.oversized |= value.is_none();
+            let value = String::from_utf8_lossy(value.unwrap_or_default()).into_owned();
+            self.found_bytes += value.len();
+            self.found.insert(String::from_utf8_lossy(name).to_ascii_lowercase(), value);
         }
     }
+}
+
+fn can_follow(settings: &[Setting]) -> bool {
+    let bytes: usize = settings.iter().map(|(name, value)| name.len() + value.len()).sum();
+    settings.len() <= MAX_SETTINGS && bytes <= MAX_SETTINGS_BYTES
 }
 
 impl Link<'_> {
@@ -123,20 +145,18 @@ impl Link<'_> {
         self.close_strays(Fate::Probe);
         let probe = &mut self.server.exchange.probe;
         probe.sent = true;
+        if self.session.pin == Some(Pin::Settings) {
+            (probe.all, probe.holds) = (true, true);
+        }
         let (all, holds, mut names) = (probe.all, probe.holds, probe.named.clone());
         if all {
             // The list of all settings has neither the role nor custom ones.
-            names.extend(
-                self.session
-                    .settings
-                    .iter()
-                    .map(|setting| setting.0.clone())
-                    .filter(|name| name.contains('.')),
-            );
-            names.push("role".to_owned());
+            let carried = self.session.settings.iter().map(|setting| &setting.0);
+            names.extend(carried.filter(|name| name.contains('.')).cloned());
+            names.insert("role".to_owned());
         }
         if probe.tenant.is_some() {
-            names.push(self.session.rules.tenant_setting.to_string());
+            names.insert(self.session.rules.tenant_setting.to_string());
         }
         for name in names {
             self.run_own(Own::Show, &[name.as_bytes()], Portal::Unnamed, Fate::Probe, Note::None);
@@ -158,12 +178,19 @@ impl Link<'_> {
             return self.pin_to(Some(Pin::Unknown));
         }
         if let Some(change) = probe.tenant {
-            self.adopt_choice(lookup(&probe.found, &self.session.rules.tenant_setting).unwrap_or(""), change);
+            self.adopt_choice(
+                probe.found.get(&*self.session.rules.tenant_setting).map_or("", |id| id),
+                change,
+            );
         }
-        let settings = self.merged(&probe);
-        let bytes: usize = settings.iter().map(|(name, value)| name.len() + value.len()).sum();
-        if settings.len().max(probe.named.len()) > MAX_SETTINGS || bytes > MAX_SETTINGS_BYTES {
-            return self.pin_to(Some(Pin::Settings));
+        let (settings, was_crowded) = (self.merged(&probe), self.session.pin == Some(Pin::Settings));
+        if probe.oversized || !can_follow(&settings) {
+            self.pin_to(Some(Pin::Settings));
+            if self.session.pin.is_none() {
+                return;
+            }
+        } else if probe.holds {
+            self.pin_to(probe.hold.map(Pin::Holds));
         }
         if *settings != *self.session.settings {
             self.session.settings = settings.into();
@@ -173,18 +200,15 @@ impl Link<'_> {
         if let Some(profile) = &self.server.profile {
             self.server.scope = profile.plan_scope(self.server.plans_leak);
         }
-        if probe.holds && self.session.pin != Some(Pin::Settings) {
-            self.pin_to(probe.hold.map(Pin::Holds));
-        }
         let trusted = self.server.applied.is_some()
             && probe.tenant.is_none()
-            && (!probe.opaque || self.session.pin.is_some());
+            && (!probe.opaque && !was_crowded || self.session.pin.is_some());
         self.server.applied = self.server.profile.clone().filter(|_| trusted);
     }
 
     fn merged(&self, probe: &Probe) -> Vec<Setting> {
         let tenant = self.context().map_or(&[][..], |context| &context.settings);
-        let is_clients = |(name, value): &&Setting| {
+        let is_clients = |(name, value): &Setting| {
             let managed =
                 self.session.binding != Binding::Free && self.session.is_tenant_setting(name.as_bytes());
             // The tenant's settings are in the session too, spelt as the server likes.
@@ -197,9 +221,16 @@ impl Link<'_> {
         };
         let unasked =
             self.session.settings.iter().filter(|setting| !probe.all && !probe.named.contains(&setting.0));
-        let mut settings: Vec<Setting> =
-            unasked.chain(probe.found.iter().filter(is_clients)).cloned().collect();
+        let found = probe.found.clone().into_iter().filter(is_clients);
+        let mut settings: Vec<Setting> = unasked.cloned().chain(found).collect();
+        // A custom setting that was reset lives on as empty, which is not worth a pin.
+        if !probe.oversized && !can_follow(&settings) {
+            settings.retain(|(name, value)| {
+                !value.is_empty() || !name.contains('.') || lookup(tenant, name).is_some()
+            });
+        }
         settings.sort();
+        settings.truncate(MAX_TRACKED);
         settings
     }
 

@@ -149,16 +149,15 @@ impl Link<'_> {
                 self.pass(message);
             }
             (Fate::Forward, tag, note) => {
-                if matches!(note, Note::Reuses(_)) {
-                    to_client::bare(&mut self.out.to_client, b'1');
+                match (tag, note) {
+                    (_, Note::Reuses(_)) => to_client::bare(&mut self.out.to_client, b'1'),
+                    (b't', Note::Types(statement)) => statement.learn_types(message.body()),
+                    _ => {}
                 }
                 self.session.tally.rows += u64::from(matches!(tag, b'D' | b'd'));
                 self.pass(message);
             }
-            (Fate::Probe, b'D', note) => {
-                self.server.exchange.probe.take_row(message.body(), note);
-                self.server.exchange.probe.failed |= message.missing > 0;
-            }
+            (Fate::Probe, b'D', note) => self.server.exchange.probe.take_row(message.body(), note),
             (_, b't', _) => self.server.exchange.parameter_types = message.body().into(),
             (_, b'T' | b'n', Note::Shape(statement)) => {
                 self.compare_shape(&statement.clone(), message.body())

@@ -1,7 +1,7 @@
 //! Takes a client's messages in turn, as fast as its server can have them, and passes each to its handler.
 
 use super::End;
-use super::exchange::{Copied, Intake, Link, Progress, Stage};
+use super::exchange::{Intake, Link, Progress, Stage};
 use super::ledger::{Fate, Note, Reply};
 use super::prepared::text_of;
 use super::request::{self, Frame, Request, Target};
@@ -68,25 +68,9 @@ impl Link<'_> {
     }
 
     fn take(&mut self, frame: &Frame<'_>, following: &[u8]) -> Result<Taken, End> {
-        let copying = self.server.exchange.intake == Intake::CopyIn;
         match frame.request {
             Request::Terminate => return Err(End::Terminated),
-            Request::CopyData if copying => {
-                self.server.exchange.copied = Copied::Data;
-                self.forward(frame);
-            }
-            Request::CopyEnd if copying => {
-                self.server.exchange.copied = Copied::Nothing;
-                self.forward(frame);
-                let in_script = self.server.ledger.front().is_some_and(|entry| entry.reply == Reply::Script);
-                self.server.exchange.intake = if in_script { Intake::Barred } else { Intake::Open };
-            }
-            // PostgreSQL ignores these during a COPY, but would answer them if the COPY had just failed.
-            Request::Sync if copying && self.server.exchange.copied == Copied::Data => {
-                self.server.exchange.copied = Copied::DataAndSync
-            }
-            Request::Sync | Request::Flush if copying => {}
-            _ if copying => return Err(Malformed("unexpected message type during COPY from stdin").into()),
+            _ if self.server.exchange.intake == Intake::CopyIn => self.take_during_copy(frame)?,
             Request::Sync => {
                 self.session.skipping = false;
                 self.sync(Fate::Forward);
@@ -99,13 +83,32 @@ impl Link<'_> {
         Ok(Taken::Yes)
     }
 
+    fn take_during_copy(&mut self, frame: &Frame<'_>) -> Result<(), Malformed> {
+        match frame.request {
+            Request::CopyData => self.forward(frame),
+            Request::CopyEnd => {
+                self.forward(frame);
+                let in_script = self.server.ledger.front().is_some_and(|entry| entry.reply == Reply::Script);
+                self.server.exchange.intake = if in_script { Intake::Barred } else { Intake::Open };
+            }
+            Request::Flush => return Ok(()),
+            // PostgreSQL ignores it during a COPY, but would answer it if the COPY had just failed.
+            Request::Sync => {}
+            _ => return Err(Malformed("unexpected message type during COPY from stdin")),
+        }
+        self.server.exchange.copy_synced = frame.request == Request::Sync;
+        Ok(())
+    }
+
     fn take_statement(&mut self, frame: &Frame<'_>, following: &[u8]) -> Taken {
-        let is_close = matches!(frame.request, Request::Close(_));
-        if !is_close && std::mem::take(&mut self.server.exchange.at_boundary) {
+        if !matches!(frame.request, Request::Close(_))
+            && std::mem::take(&mut self.server.exchange.at_boundary)
+        {
             self.park();
             return Taken::NotYet;
         }
         let before = self.server.ledger.len();
+        self.drop_others_statements();
         self.freshen();
         self.close_strays(Fate::Swallow);
         // A streamed message cannot be sent twice, so it waits until the server has proved fit.
@@ -136,17 +139,20 @@ impl Link<'_> {
             Request::Describe(Target::Statement(name)) => return self.describe(frame, name),
             Request::Close(Target::Statement(name)) => self.close_statement(name, frame),
             Request::Execute { portal } => self.execute(frame, portal),
-            _ => {
-                self.start_running(|_| {});
-                self.forward(frame);
-                self.expect(
-                    if is_close { Reply::Ack } else { Reply::Description },
-                    Fate::Forward,
-                    Note::None,
-                );
+            Request::Close(Target::Portal(_)) => {
+                // It may be the held cursor that pins the client.
+                self.server.exchange.probe.holds |= self.session.pin.is_some();
+                self.forward_about_portal(frame, Reply::Ack);
             }
+            _ => self.forward_about_portal(frame, Reply::Description),
         }
         Taken::Yes
+    }
+
+    fn forward_about_portal(&mut self, frame: &Frame<'_>, reply: Reply) {
+        self.start_running(|_| {});
+        self.forward(frame);
+        self.expect(reply, Fate::Forward, Note::None);
     }
 
     pub(super) fn forward(&mut self, frame: &Frame<'_>) {

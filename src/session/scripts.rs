@@ -43,8 +43,7 @@ impl Link<'_> {
     pub(super) fn call_function(&mut self, frame: &Frame<'_>, before: usize) {
         self.start_running(|link| link.enter_context(Class::Utility, None));
         self.forward(frame);
-        self.server.exchange.called_function = true;
-        self.await_script(Note::None, before);
+        self.await_script(Note::Call, before);
     }
 
     fn await_script(&mut self, note: Note, before: usize) {

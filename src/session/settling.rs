@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Binding;
 use super::Pin;
 use super::exchange::{Intake, Link, Progress, Stage, Unnamed};
-use super::ledger::{Entry, Fate, Reply};
+use super::ledger::{Entry, Fate, Note, Reply};
 use super::probe::Probe;
 use super::profile::Profile;
 use crate::wire::{Status, to_client};
@@ -51,7 +51,7 @@ impl Link<'_> {
         exchange.deallocating.clear();
         self.server.cache.strays.extend(std::mem::take(&mut exchange.lent));
         self.session.distrusts_cache = false;
-        if entry.reply == Reply::Script && !std::mem::take(&mut exchange.called_function) {
+        if entry.reply == Reply::Script && !matches!(entry.note, Note::Call) {
             (self.session.unnamed, self.server.unnamed) = (None, Unnamed::Unknown);
         }
         // Errands leave a transaction that is being held back as it was.

@@ -10,7 +10,7 @@ use super::ledger::{Fate, Note, Reply};
 use super::prepared::{Home, Shape, Statement, hash};
 use super::request::{self, Bind, Frame, Request};
 use super::requests::Taken;
-use crate::statement::{Class, Verb};
+use crate::statement::{Class, Verb, has_fragile_constant, names_a_moment};
 use crate::wire::{self, Refusal, SqlState, Status, to_server};
 
 /// The definition of an empty statement, which parses even in a failed transaction.
@@ -27,23 +27,18 @@ pub(super) enum Whereabouts {
     Pending,
 }
 
-/// Whether the text has a literal such as `'now'`, which becomes a constant when it is parsed.
-fn names_a_moment(text: &[u8]) -> bool {
-    memchr::memchr_iter(b'\'', text).any(|quote| {
-        let opens_with = |word: &&str| {
-            text[quote + 1..]
-                .get(..word.len())
-                .is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()))
-        };
-        ["now", "today", "tomorrow", "yesterday"].iter().any(opens_with)
-    })
-}
-
 impl Link<'_> {
     pub(super) fn close_strays(&mut self, fate: Fate) {
         while let Some(name) = self.server.cache.strays.pop() {
             to_server::about(&mut self.out.to_server, b'C', b'S', &name);
             self.expect(Reply::Ack, fate, Note::Stray(name));
+        }
+    }
+
+    /// Keeps the client from the statements that another tenant had to itself, and from their texts.
+    pub(super) fn drop_others_statements(&mut self) {
+        if let Some(profile) = &self.server.profile {
+            self.server.cache.serve(&profile.context);
         }
     }
 
@@ -111,6 +106,11 @@ impl Link<'_> {
             if self.server.exchange.probe.settings_in_flux() { Sharing::Private } else { Sharing::Scope };
         let budget = self.session.rules.server_statements;
         let name = self.server.cache.insert(statement, &self.server.scope, sharing, budget);
+        if let Some(profile) = &self.server.profile
+            && has_fragile_constant(statement.text(), self.session.backslash())
+        {
+            self.server.cache.reserve(statement, &self.server.scope, &profile.context);
+        }
         self.close_strays(Fate::Swallow);
         self.parse_again(name.as_bytes(), statement, Note::Cached(statement.clone()));
         if statement.scan.class == Class::Plain {
@@ -192,7 +192,7 @@ impl Link<'_> {
             Note::None
         } else {
             // It may have been made by SQL's PREPARE.
-            self.server.exchange.probe.holds = self.session.pin.is_some() || self.server.exchange.probe.holds;
+            self.server.exchange.probe.holds |= self.session.pin.is_some();
             self.out.to_server.extend_from_slice(frame.bytes);
             return self.expect(Reply::Ack, Fate::Forward, Note::None);
         };
@@ -237,7 +237,9 @@ impl Link<'_> {
             }
             _ => {
                 self.forward(frame);
-                Note::None
+                statement
+                    .filter(|statement| !statement.scan.effects.is_empty())
+                    .map_or(Note::None, Note::Types)
             }
         };
         self.expect(Reply::Description, Fate::Forward, note);

@@ -3,6 +3,7 @@
 //! This is a scanner, not a parser, and no defence: SQL can always hide an effect in a function. It tells the
 //! session where context may go and when to ask the server what changed.
 
+mod constants;
 mod lexer;
 mod scanner;
 mod settings;
@@ -11,6 +12,7 @@ mod tests;
 
 use std::ops::Range;
 
+pub(crate) use constants::{has_fragile_constant, names_a_moment};
 pub(crate) use lexer::{Backslash, NAME_LENGTH};
 use lexer::{Lexer, Token};
 pub(crate) use scanner::scan;

@@ -14,6 +14,14 @@ const SPELLINGS: [(&[&str], &str); 7] = [
     (&["role"], "role"),
 ];
 
+/// The forms of SET that reset a setting without `TO DEFAULT`.
+const DEFAULTS: [&[&str]; 4] = [
+    &["time", "zone", "default"],
+    &["time", "zone", "local"],
+    &["session", "authorization", "default"],
+    &["names", "default"],
+];
+
 /// A setting's name, in lower case.
 pub(super) fn name(rest: &mut Lexer<'_>) -> Option<String> {
     for (words, name) in SPELLINGS {
@@ -42,12 +50,14 @@ pub(super) fn set(mut rest: Lexer<'_>, effects: &mut Vec<Effect>) -> Class {
         return Class::Control;
     }
     let scope = scope(&mut rest);
+    let is_default = |mut rest: Lexer<'_>, words: &[&str]| rest.eat(words) && rest.at_statement_end();
+    let resets_by_keyword = DEFAULTS.iter().any(|words| is_default(rest, words));
     let Some(name) = name(&mut rest) else {
         effects.push(Effect::Opaque);
         return Class::Control;
     };
-    let _ = rest.eat(&["to"]) || rest.eat_symbol(b'=');
-    effects.push(if rest.eat(&["default"]) || name == "timezone" && rest.eat(&["local"]) {
+    let assigns = rest.eat(&["to"]) || rest.eat_symbol(b'=');
+    effects.push(if resets_by_keyword || assigns && is_default(rest, &["default"]) {
         Effect::Reset { name: Some(name), scope, tag: "SET" }
     } else {
         Effect::Set { name: Operand::Constant(name.into_bytes()), value: value(rest), scope }

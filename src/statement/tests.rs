@@ -149,3 +149,25 @@ proptest! {
         prop_assert!(scan.effects.is_sorted_by_key(|found| found.span.start));
     }
 }
+
+#[test]
+fn constants_that_a_setting_could_change_are_fragile() {
+    let is_fragile =
+        |text: &&str| has_fragile_constant(format!("select {text}").as_bytes(), Backslash::Literal);
+    let fragile = [
+        "'1/2/3'",
+        "$$Jan 2 3$$",
+        "'990108'",
+        "'-1 2:03'",
+        "'today'",
+        "'é'",
+        r"'a\b'",
+        "'{NULL}'",
+        "'1'\n'2'",
+        "a = null",
+        "null = a",
+    ];
+    assert_eq!(fragile.into_iter().find(|text| !is_fragile(text)), None);
+    let firm = ["a = 'open'", "interval '30 days'", "20200102, $1", "a is null", "1 -- '1/2/3'"];
+    assert_eq!(firm.into_iter().find(is_fragile), None);
+}

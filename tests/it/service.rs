@@ -52,6 +52,17 @@ async fn every_way_of_choosing_gets_that_tenants_rows_for_one_transaction() {
 }
 
 #[tokio::test]
+async fn an_id_is_read_in_the_binary_type_that_the_server_described() {
+    let pooler = sealed().await;
+    let mut web = pooler.wire("web").await;
+    let choose = parse("", "select set_config('app.tenant_id', $1::bigint::text, true)");
+    web.exchange(&[choose, describe_statement(""), sync()]).await;
+    let binary =
+        frame(b'B', &[&b"\0\0\0\x01\0\x01\0\x01\0\0\0\x08"[..], &2_i64.to_be_bytes(), b"\0\0"].concat());
+    assert_eq!(last_value(web.exchange(&[binary, execute("", 0), unnamed(COUNT, &[]), sync()]).await), "20");
+}
+
+#[tokio::test]
 async fn without_a_tenant_there_are_no_rows() {
     let pooler = Setup::new(&Database::new().await).size(1).start().await;
     let mut web = pooler.wire("web").await;

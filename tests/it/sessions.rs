@@ -60,6 +60,22 @@ async fn a_statement_forged_under_the_poolers_name_never_runs_for_another_tenant
 }
 
 #[tokio::test]
+async fn no_tenant_decides_what_a_constant_in_anothers_statement_means() {
+    let pooler = Setup::new(&Database::new().await).size(1).start().await;
+    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+    let (prepare, run) =
+        (parse("day", "select date '01/02/2020'"), [bind("", "day", &[]), execute("", 0), sync()]);
+    bob.exchange(&[prepare.clone(), sync()]).await;
+    let day_first = unnamed(&concealed("set local datestyle = 'DMY'"), &[]);
+    // Her own Parse of his text, then her use of his copy when the server has to read it again.
+    alice.exchange(&[day_first, prepare, sync()]).await.rows();
+    assert_eq!(bob.exchange(&run).await.rows(), [["2020-01-02"]]);
+    let reread = [unnamed("set local datestyle = 'DMY'", &[]), unnamed("discard plans", &[])];
+    alice.exchange(&[&reread[..], &run].concat()).await.rows();
+    assert_eq!(bob.exchange(&run).await.rows(), [["2020-01-02"]]);
+}
+
+#[tokio::test]
 async fn each_transaction_starts_with_its_tenant_whatever_the_last_one_did() {
     let pooler = Setup::new(&Database::new().await).size(1).start().await;
     let mut alice = pooler.wire("alice").await;
@@ -134,6 +150,28 @@ async fn a_sync_behind_bad_copy_data_is_answered() {
 }
 
 #[tokio::test]
+async fn a_sync_is_answered_if_its_copy_fails_before_reading_and_not_if_it_is_cancelled() {
+    let db = Database::new().await;
+    db.run(
+        "create function refuse() returns trigger language plpgsql as $$ begin perform pg_sleep(0.1); raise 'no'; end $$;
+         create table closed (n int); grant all on closed to app;
+         create trigger refuse before insert on closed execute function refuse()",
+    )
+    .await;
+    let pooler = Setup::new(&db).start().await;
+    for mut wire in [db.private("1").await, pooler.wire("alice").await] {
+        assert_eq!(wire.exchange(&[unnamed("copy closed from stdin", &[]), sync()]).await.tags(), "12GEZ");
+        wire.send(&[unnamed("copy notes (n) from stdin", &[]), sync(), copy_data("1\n"), sync()]).await;
+        wire.until('G').await;
+        let waits = "query like 'copy notes%' and state = 'active' and wait_event = 'ClientRead'";
+        eventually("the COPY waits", async || db.backends(waits).await == 1).await;
+        wire.cancel().await;
+        assert_eq!(wire.exchange(&[copy_done(), sync()]).await.tags(), "EZ");
+        assert_eq!(wire.value(COUNT).await, "10");
+    }
+}
+
+#[tokio::test]
 async fn naming_another_tenant_fails_the_transaction_and_keeps_the_client() {
     let db = Database::new().await;
     let pooler = Setup::new(&db).start().await;
@@ -178,6 +216,29 @@ async fn state_that_cannot_move_pins_until_it_is_gone() {
         assert!(shown(&pooler, "alice").await.iter().any(|cell| cell.contains(reason)), "{take}");
         alice.rows(free).await;
         assert_eq!(bob.value(COUNT).await, "20", "{free}");
+    }
+}
+
+#[tokio::test]
+async fn too_many_settings_pin_until_they_are_reset() {
+    let pooler = Setup::new(&Database::new().await).size(1).start().await;
+    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+    let many = |count| (0..count).map(|n| format!("set my.s{n} = 'x';")).collect::<String>();
+    let long = |bytes| format!("select set_config('my.s7', repeat('x', {bytes}), false) is null");
+    for (take, length, free) in [
+        (many(300), "1", "reset all"),
+        (many(5000), "1", "reset all"),
+        (long(70_000), "70000", "reset my.s7"),
+        (long(2_000_000), "2000000", "set my.s7 = ''"),
+    ] {
+        for statement in [&take, "begin; reset all; rollback", "set work_mem = '7MB'", "select 1"] {
+            alice.rows(statement).await;
+        }
+        assert!(shown(&pooler, "alice").await.iter().any(|cell| cell.contains("too many settings")));
+        assert_eq!(alice.value("select length(current_setting('my.s7'))").await, length);
+        alice.rows(&format!("{free}; set my.kept = 'yes'")).await;
+        assert_eq!(bob.value("select current_setting('my.s7') || current_setting('my.kept')").await, "");
+        assert_eq!(alice.value("select current_setting('my.s7') || current_setting('my.kept')").await, "yes");
     }
 }
 

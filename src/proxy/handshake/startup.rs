@@ -131,8 +131,10 @@ fn pairs(body: &[u8]) -> Result<Vec<(&str, String)>, Refusal> {
     Ok(pairs)
 }
 
+/// PostgreSQL takes any start of such a word that is no start of another.
 fn is_off(value: &str) -> bool {
-    ["false", "off", "no", "0"].iter().any(|word| value.eq_ignore_ascii_case(word))
+    let value = value.to_ascii_lowercase();
+    !matches!(&*value, "" | "o") && ["false", "off", "no", "0"].iter().any(|word| word.starts_with(&value))
 }
 
 /// The settings in `options`, given as `-c name=value`, `-cname=value` or `--name=value`.

@@ -12,6 +12,12 @@ begin
     return (select count(*) from orders);
 end $$;
 
+-- Fails when a statement that calls it is planned.
+create function complain(code text) returns int language plpgsql immutable as $$
+begin
+    raise 'no' using errcode = code;
+end $$;
+
 -- Inserting one value twice fails only at commit.
 create table deferred (n int unique deferrable initially deferred);
 grant all on deferred to app, reporter;

@@ -14,9 +14,10 @@ use generate::Conversation;
 use neighbours::Company;
 use rig::Rig;
 
-const CASES: [&str; 4] = [
+const CASES: [&str; 5] = [
     include_str!("cases/context.txt"),
     include_str!("cases/protocol.txt"),
+    include_str!("cases/manual.txt"),
     include_str!("cases/session.txt"),
     include_str!("cases/drivers.txt"),
 ];
@@ -88,6 +89,7 @@ in_each_situation! {
     beside_another_tenant: "alice", OtherTenant, async |setup| setup;
     beside_its_own_tenant: "alice", SameTenant, async |setup| setup;
     sealed: "web.acme", OtherTenant, async |setup| setup.sealed().await;
+    choosing_its_tenant: rig::SERVICE, OtherTenant, async |setup| setup;
     in_session_mode: rig::IN_SESSION_MODE, OtherTenant, async |setup| setup;
     caching_unnamed_statements: "alice", OtherTenant, async |setup| setup.top("prepare_unnamed = true");
 }

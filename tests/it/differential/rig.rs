@@ -14,6 +14,9 @@ const FIXTURES: &str = include_str!("fixtures.sql");
 /// A user who keeps one server for the whole connection.
 pub const IN_SESSION_MODE: &str = "sam";
 
+/// A login that chooses its tenant with SET, as its private connection then does.
+pub const SERVICE: &str = "web";
+
 pub struct Rig {
     private: Side,
     pooled: Side,
@@ -82,11 +85,14 @@ impl Rig {
         pooler: &Pooler,
         neighbours: &mut Neighbours,
     ) -> Result<(), String> {
-        let oracle = self.private.db.startup("app").parameter("app.tenant_id", "1");
+        let (oracle, choice) = match self.private.db.startup("app") {
+            oracle if self.user == SERVICE => (oracle, Some("set app.tenant_id = 1")),
+            oracle => (oracle.parameter("app.tenant_id", "1"), None),
+        };
         let mut private = self.private.player(oracle, script, PATIENCE).await.unwrap();
         let mut pooled = self.pooled.player(pooler.startup(self.user), script, self.patience).await?;
         let mut pins = script.pins || self.user == IN_SESSION_MODE;
-        for line in &script.lines {
+        for line in choice.into_iter().chain(script.lines.iter().map(String::as_str)) {
             tokio::join!(private.play(line), pooled.play(line));
             if let Some(difference) = difference(&private.transcript, &pooled.transcript) {
                 if !private.has_lost_its_transaction().await {
