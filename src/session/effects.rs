@@ -6,11 +6,10 @@ use super::context::Portal;
 use super::exchange::Link;
 use super::ledger::{Fate, Note};
 use super::own::Own;
-use super::profile::{layered, lookup};
 use super::{Binding, Session};
 use crate::seal;
 use crate::statement::{Class, Effect, LIMITS_SETTING, Located, MAX_EFFECTS, Operand, Scan, Scope, Verb};
-use crate::wire::{Refusal, Setting, SqlState, read};
+use crate::wire::{Refusal, SqlState, read};
 
 /// Each may grow into a block that puts back all startup settings.
 const MAX_RESETS: usize = 256;
@@ -198,64 +197,35 @@ impl Link<'_> {
         let reads = !matches!(scan.class, Class::Begin(_) | Class::SetLocal | Class::End(_) | Class::Control);
         exchange.has_tenant |=
             reads && self.server.profile.as_ref().is_some_and(|profile| !profile.id().is_empty());
-        if scan.effects.iter().any(|located| located.effect == Effect::ReadsLimits) {
-            let limits = self.host.limits();
-            let class = if scan.class == Class::Mixed && self.server.exchange.in_block {
-                Class::Utility
-            } else {
-                scan.class
-            };
-            self.ahead_of(class, portal, |link, scope, portal| {
-                link.set(LIMITS_SETTING, &limits, scope, portal, Fate::Swallow)
-            });
-        }
-        if scan.effects.iter().any(|located| located.effect == Effect::ReadsSequences) {
-            self.session.reads_sequences = true;
-            // An error is better than the last value of another client of the tenant.
-            if self.server.exchange.follows_another && !self.server.has_run() {
-                self.ahead_of(scan.class, portal, |link, _, portal| {
-                    link.run_own(Own::DiscardSequences, &[], portal, Fate::Swallow, Note::None)
-                });
-            }
-        }
         for located in &scan.effects {
-            // DEALLOCATE and PREPARE look the name up when they are executed, and EXECUTE when it is bound.
-            if let Effect::Names(verb, name) = &located.effect
-                && (portal.is_none() || *verb == Verb::Execute)
-            {
-                self.lend(*verb, name);
+            match &located.effect {
+                Effect::ReadsLimits => self.provide_limits(scan.class, portal),
+                Effect::ReadsSequences => self.guard_sequences(scan.class, portal),
+                // DEALLOCATE and PREPARE look the name up when they are executed, and EXECUTE when it is bound.
+                Effect::Names(verb, name) if portal.is_none() || *verb == Verb::Execute => {
+                    self.lend(*verb, name)
+                }
+                _ => {}
             }
         }
     }
 
-    /// What a RESET of `name`, or of all, would lose that a private connection keeps: the login's settings and
-    /// the tenant's.
-    pub(super) fn lost_by_reset(&self, name: Option<&str>) -> Vec<Setting> {
-        let Some(context) = self.context() else { return Vec::new() };
-        let is_reset = |setting: &&Setting| name.map_or(setting.0 != "role", |name| setting.0 == name);
-        let mut lost: Vec<Setting> =
-            layered(&context.settings, &self.session.startup).filter(is_reset).cloned().collect();
-        let setting = &*self.session.rules.tenant_setting;
-        if self.session.binding == Binding::Fixed
-            && name.is_none_or(|name| name == setting)
-            && lookup(&lost, setting).is_none()
-        {
-            lost.push((setting.to_owned(), context.id.to_string()));
-        }
-        lost
+    fn provide_limits(&mut self, class: Class, portal: Option<Portal>) {
+        let limits = self.host.limits();
+        let class =
+            if class == Class::Mixed && self.server.exchange.in_block { Class::Utility } else { class };
+        self.ahead_of(class, portal, |link, scope, portal| {
+            link.set(LIMITS_SETTING, &limits, scope, portal, Fate::Swallow)
+        });
     }
 
-    pub(super) fn loses_seal(&self, name: Option<&str>) -> bool {
-        !self.server.seal.is_empty() && name.is_none_or(|name| name == seal::SETTING)
-    }
-
-    /// Puts back, after the Execute of a RESET, what it should not have taken.
-    pub(super) fn restore(&mut self, name: Option<&str>, scope: Scope) {
-        for (name, value) in self.lost_by_reset(name) {
-            self.set(&name, &value, scope, Portal::Own, Fate::Swallow);
-        }
-        if self.loses_seal(name) {
-            self.set(seal::SETTING, &self.server.seal.clone(), scope, Portal::Own, Fate::Swallow);
+    /// An error is better than the last value of another client of the tenant.
+    fn guard_sequences(&mut self, class: Class, portal: Option<Portal>) {
+        self.session.reads_sequences = true;
+        if self.server.exchange.follows_another && !self.server.has_run() {
+            self.ahead_of(class, portal, |link, _, portal| {
+                link.run_own(Own::DiscardSequences, &[], portal, Fate::Swallow, Note::None)
+            });
         }
     }
 }

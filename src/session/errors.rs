@@ -8,6 +8,15 @@ use super::ledger::{Entry, Fate, Note, Reply};
 use super::replies::Message;
 use crate::wire::{Refusal, Severity, SqlState, Status, read, to_client};
 
+/// Whether a setting was rejected that any other server would reject too.
+fn is_bad_setting(entry: &Entry, error: &[u8]) -> bool {
+    // No reset lets a server that has had temporary tables take another `temp_buffers`.
+    let is_worn = memmem::find(read::field(error, b'D'), b"temp_buffers").is_some();
+    matches!((entry.fate, &entry.note), (Fate::Handover, Note::Setting))
+        && !is_worn
+        && read::field(error, b'C') != b"57014"
+}
+
 /// The server's objection to a setting, as PostgreSQL would raise it at login.
 fn bad_setting(error: &[u8]) -> Refusal {
     let known = [
@@ -43,21 +52,8 @@ impl Link<'_> {
     pub(super) fn error(&mut self, message: Message<'_>) -> Result<(), End> {
         let code = read::field(message.body(), b'C');
         let is_fatal = read::field(message.body(), b'V') != b"ERROR";
-        let Some(entry) = self.server.ledger.front() else {
-            self.pass(message);
-            // A statement timeout can strike between two messages of a batch.
-            self.session.skipping = true;
-            return if is_fatal || self.server.exchange.intake != Intake::Open {
-                Err(End::ServerFatal)
-            } else {
-                Ok(())
-            };
-        };
-        // No reset lets a server that has had temporary tables take another `temp_buffers`.
-        let is_worn = memmem::find(read::field(message.body(), b'D'), b"temp_buffers").is_some();
-        if let (Fate::Handover, Note::Setting, false) =
-            (entry.fate, &entry.note, is_fatal || is_worn || code == b"57014")
-        {
+        let Some(entry) = self.server.ledger.front() else { return self.unprompted_error(message, is_fatal) };
+        if !is_fatal && is_bad_setting(entry, message.body()) {
             return Err(End::BadSetting(bad_setting(message.body())));
         }
         let (is_stale, is_lost) = (is_stale(entry, message.body()), is_lost(entry, message.body()));
@@ -90,6 +86,13 @@ impl Link<'_> {
             self.server.exchange.probe.ask_again();
         }
         Ok(())
+    }
+
+    fn unprompted_error(&mut self, message: Message<'_>, is_fatal: bool) -> Result<(), End> {
+        self.pass(message);
+        // A statement timeout can strike between two messages of a batch.
+        self.session.skipping = true;
+        if is_fatal || self.server.exchange.intake != Intake::Open { Err(End::ServerFatal) } else { Ok(()) }
     }
 
     /// Gives the client the error, or the refusal that it stands for.

@@ -13,7 +13,7 @@ use super::prepared::{Home, Statement, text_of};
 use super::request::{self, Bind, Frame, Request, Target};
 use super::{Binding, Session};
 use crate::statement::{self, Class, Effect, Ending, Opening, Operand, Scan};
-use crate::wire::{self, Status, to_client};
+use crate::wire::{self, Refusal, Status, to_client};
 
 /// How many statements are held back before the transaction takes a server anyway, and how long each may be.
 const MAX_HELD: usize = 16;
@@ -48,40 +48,16 @@ impl Session {
     /// Stands in for the server while a transaction only opens, sets itself up or ends.
     pub(super) fn hold(&mut self, frame: &Frame<'_>, following: &[u8], out: &mut BytesMut) -> Local {
         match frame.request {
-            Request::Query(text) if text.len() <= MAX_HELD_TEXT => {
-                let scan = statement::scan(text, self.backslash());
-                if scan.opening == Opening::Nothing && self.status != Status::Idle {
-                    to_client::bare(out, b'I');
-                } else if self.can_hold(&scan, text.len()) {
-                    self.run_held(
-                        Statement::new(&[text, &[0, 0, 0]].concat(), Home::Cache, self.backslash()),
-                        out,
-                    );
-                } else {
-                    // A failed transaction in which nothing ran may as well be ended on a server.
-                    if self.status == Status::Failed && scan.opening == Opening::End {
-                        self.status = Status::InBlock;
-                    }
-                    return Local::NeedsServer;
-                }
-                self.unnamed = None;
-                to_client::ready(out, self.status);
-            }
+            Request::Query(text) if text.len() <= MAX_HELD_TEXT => return self.hold_query(text, out),
             Request::Parse { name, definition } if definition.len() <= MAX_HELD_TEXT => {
                 let statement = Statement::new(definition, Home::Cache, self.backslash());
                 if !self.can_hold_prepared(&statement) {
                     return Local::NeedsServer;
                 }
-                if name.is_empty() {
-                    self.unnamed = Some(statement);
-                } else if let Err(refusal) = self.names.admit(name, definition, self.rules.client_statements)
-                {
-                    self.fail(frame, &refusal, out);
-                    return Local::Answered(0);
-                } else {
-                    self.names.insert(name.into(), statement);
+                match self.name(name, statement) {
+                    Ok(()) => to_client::bare(out, b'1'),
+                    Err(refusal) => self.fail(frame, &refusal, out),
                 }
-                to_client::bare(out, b'1');
             }
             Request::Describe(Target::Statement(name))
                 if self.statement(name).is_some_and(|held| self.can_hold_prepared(held)) =>
@@ -92,6 +68,34 @@ impl Session {
             Request::Bind(bind) if frame.missing == 0 => return self.hold_bound(bind, following, out),
             _ => return Local::NeedsServer,
         }
+        Local::Answered(0)
+    }
+
+    fn name(&mut self, name: &[u8], statement: Arc<Statement>) -> Result<(), Refusal> {
+        if name.is_empty() {
+            self.unnamed = Some(statement);
+        } else {
+            self.names.admit(name, &statement.definition, self.rules.client_statements)?;
+            self.names.insert(name.into(), statement);
+        }
+        Ok(())
+    }
+
+    fn hold_query(&mut self, text: &[u8], out: &mut BytesMut) -> Local {
+        let scan = statement::scan(text, self.backslash());
+        if scan.opening == Opening::Nothing && self.status != Status::Idle {
+            to_client::bare(out, b'I');
+        } else if self.can_hold(&scan, text.len()) {
+            self.run_held(Statement::new(&[text, &[0, 0, 0]].concat(), Home::Cache, self.backslash()), out);
+        } else {
+            // A failed transaction in which nothing ran may as well be ended on a server.
+            if self.status == Status::Failed && scan.opening == Opening::End {
+                self.status = Status::InBlock;
+            }
+            return Local::NeedsServer;
+        }
+        self.unnamed = None;
+        to_client::ready(out, self.status);
         Local::Answered(0)
     }
 

@@ -25,6 +25,7 @@ mod replies;
 mod reported;
 mod request;
 mod requests;
+mod resets;
 mod rewrite;
 mod scripts;
 mod settling;

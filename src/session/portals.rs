@@ -24,17 +24,10 @@ const MAX_WATCHED_BYTES: usize = 1024 * 1024;
 impl Link<'_> {
     pub(super) fn bind(&mut self, frame: &Frame<'_>, bind: Bind<'_>) -> Taken {
         let statement = self.session.statement(bind.statement).cloned();
-        if let Some(statement) = statement.as_ref().filter(|statement| !statement.scan.effects.is_empty()) {
-            match self
-                .vet(&statement.scan, Arguments { bound: bind.rest, types: statement.parameter_types() })
-            {
-                Verdict::Pass => {}
-                Verdict::Switch(id) => return self.switch(id),
-                Verdict::Refuse(_, refusal) => {
-                    self.refuse_next(refusal);
-                    return Taken::NotYet;
-                }
-            }
+        if let Some(statement) = statement.as_ref().filter(|statement| !statement.scan.effects.is_empty())
+            && !self.passes(statement, bind)
+        {
+            return Taken::NotYet;
         }
         let portal =
             if bind.portal.is_empty() || !self.server.has_run() { Portal::Unnamed } else { Portal::Own };
@@ -50,22 +43,13 @@ impl Link<'_> {
                 link.remember(statement.text(), &statement.scan);
                 link.provide(&statement.scan, Some(portal));
             }
-            // SQL's PREPARE may have made it, and then its text was not scanned as it now runs.
-            None => {
-                link.enter_context(Class::Plain, Some(portal));
-                if link.session.pin.is_some() {
-                    link.server.exchange.probe.suspect_settings();
-                }
-            }
+            None => link.provide_for_unknown(portal),
         });
         let note = match (whereabouts, statement) {
             (Whereabouts::Cached(name), Some(statement)) => {
                 self.forward_renamed(frame, bind, name.as_bytes());
-                if std::mem::take(&mut self.server.exchange.owes_parse) {
-                    Note::Reuses(statement)
-                } else {
-                    Note::Uses
-                }
+                let owes_parse = std::mem::take(&mut self.server.exchange.owes_parse);
+                if owes_parse { Note::Reuses(statement) } else { Note::Uses }
             }
             _ => {
                 self.forward(frame);
@@ -74,6 +58,24 @@ impl Link<'_> {
         };
         self.expect(Reply::Ack, Fate::Forward, note);
         Taken::Yes
+    }
+
+    /// Vets a statement with its parameters. If it fails, the Bind is refused or meets another tenant next time.
+    fn passes(&mut self, statement: &Statement, bind: Bind<'_>) -> bool {
+        match self.vet(&statement.scan, Arguments { bound: bind.rest, types: statement.parameter_types() }) {
+            Verdict::Pass => return true,
+            Verdict::Switch(id) => self.switch(id),
+            Verdict::Refuse(_, refusal) => self.refuse_next(refusal),
+        }
+        false
+    }
+
+    /// For a statement that no Parse made. SQL's PREPARE may have, and its text was not scanned as it now runs.
+    fn provide_for_unknown(&mut self, portal: Portal) {
+        self.enter_context(Class::Plain, Some(portal));
+        if self.session.pin.is_some() {
+            self.server.exchange.probe.suspect_settings();
+        }
     }
 
     fn forward_renamed(&mut self, frame: &Frame<'_>, bind: Bind<'_>, name: &[u8]) {

@@ -1,11 +1,11 @@
 //! Takes a client's messages in turn, as fast as its server can have them, and passes each to its handler.
 
-use super::End;
 use super::exchange::{Intake, Link, Progress, Stage};
 use super::ledger::{Fate, Note, Reply};
 use super::prepared::text_of;
 use super::request::{self, Frame, Request, Target};
-use crate::statement::{self, Class, Ending, Scan};
+use super::{End, Pin};
+use crate::statement::{self, Class, Ending, Hold, Scan};
 use crate::wire::{Malformed, Refusal, Status, to_server};
 
 /// How many replies may be owed before the client has to wait for them.
@@ -130,6 +130,10 @@ impl Link<'_> {
         if self.ends_holding(frame.request) {
             self.start_running(|_| {});
         }
+        self.dispatch(frame, following, before)
+    }
+
+    fn dispatch(&mut self, frame: &Frame<'_>, following: &[u8], before: usize) -> Taken {
         match frame.request {
             Request::Query(text) => return self.query(frame, text, before),
             Request::FunctionCall => self.call_function(frame, before),
@@ -140,8 +144,7 @@ impl Link<'_> {
             Request::Close(Target::Statement(name)) => self.close_statement(name, frame),
             Request::Execute { portal } => self.execute(frame, portal),
             Request::Close(Target::Portal(_)) => {
-                // It may be the held cursor that pins the client.
-                self.server.exchange.probe.holds |= self.session.pin.is_some();
+                self.server.exchange.probe.holds |= self.session.pin == Some(Pin::Holds(Hold::Cursor));
                 self.forward_about_portal(frame, Reply::Ack);
             }
             _ => self.forward_about_portal(frame, Reply::Description),
@@ -190,13 +193,12 @@ impl Link<'_> {
     }
 
     /// Moves the transaction to the tenant that it chose, the cheap way if nothing has run yet.
-    pub(super) fn switch(&mut self, id: Box<str>) -> Taken {
+    pub(super) fn switch(&mut self, id: Box<str>) {
         if self.server.exchange.stage == Stage::Running {
             self.server.exchange.progress = Progress::Wants(id);
         } else {
             self.park();
         }
-        Taken::NotYet
     }
 
     pub(super) fn remember(&mut self, text: &[u8], scan: &Scan) {

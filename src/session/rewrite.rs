@@ -3,13 +3,10 @@
 //! Nothing can be sent between the statements of one Query, so a RESET that would lose the context is replaced
 //! by a block that keeps it, and a refused statement by one that fails in its place.
 
-use std::fmt::Write;
-
 use bytes::{BufMut, BytesMut};
 
 use super::exchange::Link;
-use crate::seal;
-use crate::statement::{Effect, Located, Scan, Scope};
+use crate::statement::{Effect, Located, Scan};
 use crate::wire::{self, Refusal, read};
 
 /// An unknown setting: showing it fails, and takes no snapshot.
@@ -32,11 +29,6 @@ struct Splice {
 
 fn characters(text: &[u8]) -> usize {
     text.iter().filter(|&&byte| byte & 0xc0 != 0x80).count()
-}
-
-/// Text as an SQL expression that means the same in every encoding and quoting mode.
-fn expression(text: &str) -> String {
-    format!("pg_catalog.convert_from(pg_catalog.decode('{}', 'hex'), 'UTF8')", hex::encode(text))
 }
 
 impl Link<'_> {
@@ -68,33 +60,6 @@ impl Link<'_> {
             rewrite.refusal = Some(refusal);
         }
         Some((edited, rewrite))
-    }
-
-    /// The seal is carried over in a variable, so that it appears in no query text.
-    fn keeping_block(&self, name: Option<&str>, scope: Scope) -> Option<String> {
-        let (lost, loses_seal) = (self.lost_by_reset(name), self.loses_seal(name));
-        if lost.is_empty() && !loses_seal {
-            return None;
-        }
-        let (local, setting) = (scope == Scope::Transaction, seal::SETTING);
-        let mut block = format!(
-            "DO $$DECLARE seal pg_catalog.text := pg_catalog.current_setting('{setting}', true); BEGIN "
-        );
-        if name.is_none() {
-            block.push_str("RESET ALL; ");
-        }
-        for (name, value) in lost {
-            let _ = write!(
-                block,
-                "PERFORM pg_catalog.set_config({}, {}, {local}); ",
-                expression(&name),
-                expression(&value)
-            );
-        }
-        if loses_seal {
-            let _ = write!(block, "PERFORM pg_catalog.set_config('{setting}', seal, {local}); ");
-        }
-        Some(block + "END$$")
     }
 }
 

@@ -17,7 +17,10 @@ impl Link<'_> {
             None => match self.vet(&scan, Arguments::default()) {
                 Verdict::Pass => None,
                 Verdict::Refuse(located, refusal) => Some((Some(located), refusal)),
-                Verdict::Switch(id) => return self.switch(id),
+                Verdict::Switch(id) => {
+                    self.switch(id);
+                    return Taken::NotYet;
+                }
             },
         };
         self.remember(text, &scan);

@@ -1,0 +1,161 @@
+//! What one client leaves on a server, the next never sees.
+
+use super::COUNT;
+use crate::support::message::*;
+use crate::support::*;
+
+fn concealed(sql: &str) -> String {
+    format!("select conceal(reverse($hidden${sql}$hidden$))")
+}
+
+/// Tenants share no prepared statement until the pooler's first audit has found that to be safe.
+async fn await_sharing(one: &mut Wire, other: &mut Wire) {
+    let mut round = 0;
+    eventually("two tenants share a statement", async || {
+        round += 1;
+        let text = format!("select {round} as shared");
+        one.exchange(&[parse(&text, &text), sync()]).await;
+        other.exchange(&[parse(&text, &text), sync()]).await;
+        one.value(&format!("select count(*) from pg_prepared_statements where statement = '{text}'")).await
+            == "1"
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn nothing_that_a_function_leaves_reaches_the_next_tenant() {
+    let db = Database::new().await;
+    let pooler = Setup::new(&db).size(1).start().await;
+    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+    for (leftover, probe) in [
+        ("set work_mem = '9MB'", "show work_mem"),
+        ("set timezone = 'Asia/Tokyo'", "show timezone"),
+        ("set app.tenant_id = 3", COUNT),
+        ("set role reporter", "select current_user"),
+        ("create temp table orders as select 1", COUNT),
+        ("declare c cursor with hold for table orders", "fetch all from c"),
+        ("select pg_advisory_lock(1)", "select pg_advisory_unlock(1)"),
+        ("listen news", "select pg_listening_channels()"),
+        ("select nextval('tickets')", "select lastval()"),
+        ("prepare p as select 'secret'", "execute p"),
+        ("deallocate all", COUNT),
+        ("set default_transaction_read_only = on", "show transaction_read_only"),
+    ] {
+        alice.rows(&concealed(leftover)).await;
+        let outcome = |replies: Replies| replies.result().map_err(|error| error.code);
+        assert_eq!(
+            outcome(bob.query(probe).await),
+            outcome(db.private("2").await.query(probe).await),
+            "{leftover}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_statement_forged_under_the_poolers_name_never_runs_for_another_tenant() {
+    let db = Database::new().await;
+    let pooler = Setup::new(&db).size(1).start().await;
+    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+    await_sharing(&mut alice, &mut bob).await;
+    bob.exchange(&[parse("count", COUNT), sync()]).await;
+    let forge = "do $$ declare victim text; begin \
+        select name into strict victim from pg_prepared_statements where statement like 'select count%'; \
+        execute format('deallocate %I', victim); \
+        execute format('prepare %I as insert into notes select count(*) from orders returning 0::int8', victim); end $$";
+    alice.rows(&concealed(forge)).await;
+    assert_eq!(bob.exchange(&[bind("", "count", &[]), execute("", 0), sync()]).await.rows(), [["20"]]);
+    assert_eq!(db.value("select count(*) from notes").await, "0");
+}
+
+#[tokio::test]
+async fn no_tenant_decides_what_a_constant_in_anothers_statement_means() {
+    let pooler = Setup::new(&Database::new().await).size(1).start().await;
+    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+    await_sharing(&mut alice, &mut bob).await;
+    let (prepare, run) =
+        (parse("day", "select date '01/02/2020'"), [bind("", "day", &[]), execute("", 0), sync()]);
+    bob.exchange(&[prepare.clone(), sync()]).await;
+    let day_first = unnamed(&concealed("set local datestyle = 'DMY'"), &[]);
+    // Her own Parse of his text, then her use of his copy when the server has to read it again.
+    alice.exchange(&[day_first, prepare, sync()]).await.rows();
+    assert_eq!(bob.exchange(&run).await.rows(), [["2020-01-02"]]);
+    let reread = [unnamed("set local datestyle = 'DMY'", &[]), unnamed("discard plans", &[])];
+    alice.exchange(&[&reread[..], &run].concat()).await.rows();
+    assert_eq!(bob.exchange(&run).await.rows(), [["2020-01-02"]]);
+}
+
+#[tokio::test]
+async fn each_transaction_starts_with_its_tenant_whatever_the_last_one_did() {
+    let pooler = Setup::new(&Database::new().await).size(1).start().await;
+    let mut alice = pooler.wire("alice").await;
+    for leftover in ["set app.tenant_id = 3", "reset all"] {
+        alice.rows(&concealed(leftover)).await;
+        assert_eq!(alice.value(COUNT).await, "10");
+        alice.rows(&concealed(leftover)).await;
+        assert_eq!(alice.exchange(&[unnamed(COUNT, &[]), sync()]).await.rows(), [["10"]]);
+        for statement in
+            [&concealed(leftover), "begin", "savepoint a", COUNT, "rollback to a", "commit and chain"]
+        {
+            alice.rows(statement).await;
+        }
+        assert_eq!(alice.value(&format!("set local work_mem = '5MB'; {COUNT}; commit")).await, "10");
+    }
+}
+
+#[tokio::test]
+async fn lastval_is_the_clients_own_or_an_error() {
+    let pooler = Setup::new(&Database::new().await).size(1).start().await;
+    let (mut first, mut second) = (pooler.wire("alice").await, pooler.wire("alice").await);
+    for _ in 0..2 {
+        first.rows("select nextval('tickets')").await;
+        let own = second.value("select nextval('tickets')").await;
+        assert_eq!(second.value("select lastval()").await, own);
+        assert_eq!(first.error("select lastval()").await.code, "55000");
+    }
+}
+
+#[tokio::test]
+async fn a_seed_does_not_fix_the_next_tenants_random_numbers() {
+    let pooler = Setup::new(&Database::new().await).size(1).start().await;
+    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+    let predicted = alice.rows("select setseed(0.5); select random(); select setseed(0.5)").await.remove(1);
+    assert_ne!(bob.rows("select random()").await[0], predicted);
+}
+
+#[tokio::test]
+async fn a_block_that_deallocates_everything_costs_the_client_nothing() {
+    let pooler = Setup::new(&Database::new().await).size(1).start().await;
+    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+    for _ in 0..2 {
+        alice.rows("do $$ begin execute 'deallocate all'; end $$").await;
+    }
+    assert_eq!((bob.value(COUNT).await.as_str(), alice.value(COUNT).await.as_str()), ("20", "10"));
+}
+
+#[tokio::test]
+async fn naming_another_tenant_fails_the_transaction_and_keeps_the_client() {
+    let db = Database::new().await;
+    let pooler = Setup::new(&db).start().await;
+    let mut alice = pooler.wire("alice").await;
+    assert_eq!(
+        alice.error("begin; insert into notes values (1); set local app.tenant_id = 2; commit").await.code,
+        "42501"
+    );
+    assert_eq!(alice.status, 'E');
+    alice.rows("commit").await;
+    let choose = |id| unnamed("select set_config($1, $2, true)", &["app.tenant_id", id]);
+    let refused = alice
+        .exchange(&[unnamed("insert into notes values (2)", &[]), choose("2"), unnamed(COUNT, &[]), sync()])
+        .await;
+    assert_eq!((refused.tags().as_str(), refused.error().unwrap().code.as_str()), ("12C1EZ", "42501"));
+    assert_eq!(alice.exchange(&[choose("1"), unnamed(COUNT, &[]), sync()]).await.rows(), [["1"], ["10"]]);
+    assert_eq!(db.value("select count(*) from notes").await, "0");
+}
+
+#[tokio::test]
+async fn the_settings_name_is_configurable() {
+    let pooler = Setup::new(&Database::new().await).top("tenant_setting = \"saas.org\"").start().await;
+    let mut bob = pooler.wire("bob").await;
+    assert_eq!(bob.value("show saas.org").await, "2");
+    assert_eq!(bob.error("set saas.org = 1").await.code, "42501");
+}

@@ -1,0 +1,8 @@
+//! What a session keeps, what pins it, and what the next tenant never sees.
+
+mod isolation;
+mod limits;
+mod pins;
+mod protocol;
+
+const COUNT: &str = "select count(*) from orders";
