@@ -86,7 +86,7 @@ impl Session {
         if scan.opening == Opening::Nothing && self.status != Status::Idle {
             to_client::bare(out, b'I');
         } else if self.can_hold(&scan, text.len()) {
-            self.run_held(Statement::new(&[text, &[0, 0, 0]].concat(), Home::Cache, self.backslash()), out);
+            self.run_held(Statement::new(&[text, &[0, 0, 0]].concat(), Home::Query, self.backslash()), out);
         } else {
             // A failed transaction in which nothing ran may as well be ended on a server.
             if self.status == Status::Failed && scan.opening == Opening::End {
@@ -177,7 +177,9 @@ impl Link<'_> {
                 let statement = self.session.held[index].clone();
                 let name = self.cached_name(&statement);
                 let _ = self.vet(&statement.scan, Arguments::default());
-                self.run_named(name.as_bytes(), &[], Portal::Unnamed, Fate::Swallow, Note::None);
+                // A Query leaves no portal behind.
+                let portal = if statement.home == Home::Query { Portal::Own } else { Portal::Unnamed };
+                self.run_named(name.as_bytes(), &[], portal, Fate::Swallow, Note::None);
                 self.server.exchange.in_block = true;
             }
         }

@@ -29,8 +29,7 @@ impl Link<'_> {
         {
             return Taken::NotYet;
         }
-        let portal =
-            if bind.portal.is_empty() || !self.server.has_run() { Portal::Unnamed } else { Portal::Own };
+        let portal = if bind.portal.is_empty() { Portal::Unnamed } else { Portal::Own };
         if !self.session.held.is_empty() {
             self.start_running(|_| {});
         }

@@ -26,6 +26,8 @@ pub(crate) struct Budget {
 pub(super) enum Home {
     Unnamed,
     Cache,
+    /// In the cache too, but it came as a Query that was held back, so the client has no name for it.
+    Query,
 }
 
 /// One Parse of one client.

@@ -56,7 +56,7 @@ impl Dice {
     fn extended(&mut self) -> String {
         let (name, portal, sql) =
             (self.pick(&["-", "s1", "s1", "s2"]), self.pick(&["-", "-", "p1"]), self.sql());
-        match self.rng.random_range(0..40) {
+        match self.rng.random_range(0..43) {
             0..12 => format!("X {sql}"),
             12..17 => format!("P {name} {sql}"),
             17..20 => format!("C {name} | P {name} {sql} | B - {name} | E -"),
@@ -72,6 +72,8 @@ impl Dice {
             35 => format!("C in | P in copy notes (n) from stdin | B - in | E - | {}", self.copy_rows()),
             36 => "S".into(),
             37 => "H".into(),
+            // What SQL has prepared or declared, and a unit inside a batch.
+            38..41 => self.pick(&["B - q | E -", "D q", "C q", "E k 1", "Dp k", "Cp k", "F 177 1 2"]).into(),
             _ => self.simple(),
         }
     }

@@ -49,6 +49,13 @@ async fn written_cases(mut rig: Rig) {
     assert_eq!(reports, 0, "cases differ from a private connection");
 }
 
+/// Whether docs/differences.md lists it: an isolation level after a RESET, or Describe in a failed transaction.
+fn is_documented(report: &str) -> bool {
+    [("reset ", "pooled  ERROR 25001"), ("private t(", "pooled  ERROR 25P02")]
+        .iter()
+        .any(|(cause, effect)| report.contains(cause) && report.contains(effect))
+}
+
 async fn random_conversations(mut rig: Rig) {
     let mut reports = 0;
     for seed in seeds() {
@@ -56,8 +63,7 @@ async fn random_conversations(mut rig: Rig) {
         if let Err(difference) = rig.compare(&conversation.script()).await {
             let report = conversation.shrink(&mut rig, difference).await;
             eprintln!("== seed {seed}\n{report}\n");
-            // docs/differences.md lists this one: an isolation level cannot follow a RESET in its batch.
-            reports += usize::from(!(report.contains("reset ") && report.contains("pooled  ERROR 25001")));
+            reports += usize::from(!is_documented(&report));
         }
         if reports == MOST_REPORTS {
             break;
