@@ -146,6 +146,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for backslash in [Backslash::Literal, Backslash::Escapes] {
         scan(input, backslash);
         statement::redact(input, backslash);
+        statement::has_fragile_constant(input, backslash);
     }
     let text = landlord_fuzz::spell(input, WORDS);
     let class = scan(text.as_bytes(), Backslash::Literal).class;

@@ -1,6 +1,6 @@
 //! Framing and the session core, with a client and a server that may each send anything, cut anywhere.
 //!
-//! The core must not panic, must write only whole messages, and must put the tenant on a new server before it
+//! The core must not panic or stall, must write only whole messages, and must put the tenant on a server before it
 //! lets a statement of the client's run there.
 #![no_main]
 
@@ -15,17 +15,29 @@ mod seal {
     pub(crate) const SETTING: &str = "landlord.seal";
 }
 
-#[path = "../peers.rs"]
-mod peers;
+#[path = "../client.rs"]
+mod client;
+#[path = "../server.rs"]
+mod server;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::{Buf, BytesMut};
-use peers::{Dice, Server, client_message};
+use client::{Dice, client_message};
+use server::Server;
 use session::*;
 use wire::{Header, Refusal, SqlState};
 
-const TENANT: &str = "the-tenant";
+const TENANTS: [&str; 3] = ["the-tenant", "another", ""];
+
+/// With `TRACE` set, prints what passes, to explain a finding.
+fn traced<'a>(way: &str, bytes: &'a [u8]) -> &'a [u8] {
+    static TRACE: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TRACE").is_some());
+    if *TRACE && !bytes.is_empty() {
+        eprintln!("{way}: {}", String::from_utf8_lossy(bytes).replace(char::is_control, "."));
+    }
+    bytes
+}
 
 struct NoLimits;
 
@@ -52,6 +64,7 @@ struct Shell {
 impl Shell {
     fn new(dice: &mut Dice) -> Self {
         let budget = |count| Budget { count, bytes: 1000 };
+        let binding = if dice.flip() { Binding::Service } else { Binding::Fixed };
         let rules = Rules {
             tenant_setting: "app.tenant_id".into(),
             max_query_size: 1000,
@@ -59,13 +72,11 @@ impl Shell {
             server_statements: budget(2),
             prepare_unnamed: dice.flip(),
             keep_text: true,
-            hold_begin: dice.flip(),
+            hold_begin: dice.flip() || binding == Binding::Service,
         };
-        let binding = if dice.flip() { Binding::Service } else { Binding::Fixed };
-        let context = Context { id: TENANT.into(), may_pin: dice.flip(), ..Context::default() };
-        let (state, server, attached, from_client, taken, from_server, out) = Default::default();
-        let (session, context) =
-            (Session::new(rules, binding, [].into(), Reported::default()), Arc::new(context));
+        let (context, state, server, attached, from_client, taken, from_server, out) = Default::default();
+        let startup = [("timezone".into(), "UTC".into())];
+        let session = Session::new(rules, binding, startup[..dice.below(2)].into(), Reported::default());
         Self { session, context, state, server, attached, from_client, taken, from_server, out }
     }
 
@@ -73,12 +84,19 @@ impl Shell {
         Link { session: &mut self.session, server: &mut self.state, out: &mut self.out, host: &NoLimits }
     }
 
+    /// Lets some of what is in transit arrive.
+    fn step(&mut self, unread: &mut BytesMut, dice: &mut Dice) -> Result<(), End> {
+        self.from_client.extend_from_slice(traced("from the client", &dice.piece(unread)));
+        self.from_server.extend_from_slice(traced("from the server", &dice.piece(&mut self.server.replies)));
+        if self.attached { self.relay(dice) } else { self.admit(dice) }?;
+        assert!(dice.has_garbled || deliver(&mut self.out.to_client), "{:?}", self.out.to_client);
+        Ok(())
+    }
+
     fn admit(&mut self, dice: &mut Dice) -> Result<(), End> {
         let (used, plan) = self.session.plan(&self.from_client, &mut self.out.to_client)?;
         self.from_client.advance(used);
-        if matches!(plan, Plan::Wait) {
-            return Ok(());
-        }
+        let Plan::Server(need) = plan else { return Ok(()) };
         let tenure = if self.session.pin().is_some() { Tenure::Kept } else { Tenure::Fresh };
         let roll = dice.below(8);
         if roll == 1 {
@@ -91,6 +109,11 @@ impl Shell {
         {
             (self.state, self.server, self.from_server, self.out.to_server) = Default::default();
         }
+        let id = need.tenant.as_deref().unwrap_or(TENANTS[dice.below(TENANTS.len())]);
+        let context =
+            Context { tenant: id.into(), id: id.into(), may_pin: !dice.flip(), ..Context::default() };
+        traced("attached as", id.as_bytes());
+        self.context = Arc::new(context);
         let context = self.context.clone();
         self.link().attach(&context, tenure, roll == 2, |seal| seal.push_str("sealed"));
         (self.attached, self.taken) = (true, 0);
@@ -117,7 +140,11 @@ impl Shell {
             }
             Progress::Done | Progress::Retry => self.attached = false,
         }
-        self.server.receive(&self.out.to_server.split(), dice);
+        self.server.receive(traced("to the server", &self.out.to_server.split()), dice);
+        for tenant in self.server.read_as.drain(..).filter(|_| !dice.has_garbled) {
+            let tenant = tenant.expect("rows were read on a server with no context");
+            assert!(tenant.is_empty() || tenant == context.id.as_bytes(), "rows were read as another tenant");
+        }
         Ok(())
     }
 }
@@ -136,18 +163,21 @@ fn deliver(bytes: &mut BytesMut) -> bool {
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut dice = Dice::new(input);
     let (mut shell, mut unread) = (Shell::new(&mut dice), BytesMut::new());
-    // When the input runs out, the peers behave and all that is in transit arrives.
-    for _ in 0..input.len() + 20 {
-        if !dice.is_spent() && dice.flip() {
+    while !dice.is_spent() {
+        if dice.flip() {
             client_message(&mut dice, &mut unread);
         }
-        shell.from_client.extend_from_slice(&dice.piece(&mut unread));
-        shell.from_server.extend_from_slice(&dice.piece(&mut shell.server.replies));
-        if (if shell.attached { shell.relay(&mut dice) } else { shell.admit(&mut dice) }).is_err() {
+        if shell.step(&mut unread, &mut dice).is_err() {
             return;
         }
-        assert!(dice.has_garbled || deliver(&mut shell.out.to_client), "{:?}", shell.out.to_client);
-        let is_safe = shell.server.has_context || !shell.server.has_read;
-        assert!(is_safe || dice.has_garbled, "a statement read rows on a server with no context");
     }
+    // From here on the peers behave, so CopyDone and Sync must bring everything to an end.
+    unread.extend_from_slice(b"c\0\0\0\x04S\0\0\0\x04");
+    for _ in 0..20 * (input.len() + 2) {
+        let is_quiet = unread.is_empty() && shell.from_client.is_empty() && !shell.state.is_working();
+        if is_quiet || shell.step(&mut unread, &mut dice).is_err() {
+            return;
+        }
+    }
+    assert!(dice.has_garbled || shell.server.copying, "stalled before {:?}", shell.from_client);
 });

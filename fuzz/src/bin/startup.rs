@@ -39,7 +39,9 @@ fn check(bytes: &[u8]) {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     check(input);
+    check(&[&(input.len() as u32 + 4).to_be_bytes()[..], input].concat());
+    let version = [0, 3, 0, input.len() as u8 % 4];
     for body in [input, landlord_fuzz::spell(input, WORDS).as_bytes()] {
-        check(&[&(body.len() as u32 + 10).to_be_bytes()[..], &[0, 3, 0, 0], body, b"\0\0next"].concat());
+        check(&[&(body.len() as u32 + 10).to_be_bytes()[..], &version, body, b"\0\0next"].concat());
     }
 });
