@@ -90,16 +90,17 @@ impl Pools {
 
     /// How many servers are in use, or being opened for a client. At zero a pause has taken hold.
     pub(crate) fn busy(&self, scope: &Scope) -> usize {
-        let flow = match scope {
-            Scope::Tenant(name) => Some(self.party(Who::Tenant(name.clone())).flow),
-            Scope::All | Scope::Database(_) => None,
+        let flow = if let Scope::Tenant(name) = scope {
+            Some(self.party(Who::Tenant(name.clone())).flow)
+        } else {
+            None
         };
         let held = |pool: Arc<Pool>| {
             let scheduler = &pool.lock().admission.scheduler;
-            match (scope, flow) {
-                (Scope::Database(name), _) if pool.key.database != *name => 0,
-                (_, Some(flow)) => scheduler.load_of(flow).held,
-                (_, None) => scheduler.load().held,
+            match flow {
+                Some(flow) => scheduler.load_of(flow).held,
+                None if scope.includes(&pool.key.database, None) => scheduler.load().held,
+                None => 0,
             }
         };
         self.all().into_iter().map(held).sum()

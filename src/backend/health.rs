@@ -12,6 +12,8 @@ use crate::wire::Refusal;
 pub(super) struct Health {
     /// `None` until a connection has been tried.
     pub(super) reachable: Option<bool>,
+    /// The URL's own login is refused, and no server from before is left.
+    pub(super) locked_out: bool,
     /// Of several hosts, the one last seen to be the primary.
     pub(super) primary: Option<Host>,
     /// The primary's timeline. Every promotion starts a higher one, so a host on a lower one has been replaced.
@@ -33,6 +35,11 @@ impl Health {
 
     pub(super) fn is_down(&self) -> bool {
         self.reachable == Some(false)
+    }
+
+    /// A server that refuses the pool's login is of no more use than one that is down.
+    pub(super) fn usable(&self) -> Option<bool> {
+        if self.locked_out { Some(false) } else { self.reachable }
     }
 
     pub(super) fn is_fit_replica(&self) -> bool {

@@ -3,6 +3,7 @@
 //! [`Pools::route`] resolves a login to a [`Route`], whose `checkout` lends a [`Server`] as a [`Lease`].
 
 mod admission;
+mod allowance;
 mod control;
 pub(crate) mod dial;
 mod gate;
@@ -21,7 +22,9 @@ mod spec;
 mod stock;
 mod target;
 mod upkeep;
+mod vetting;
 mod view;
+mod warming;
 
 use std::sync::LazyLock;
 use std::time::Instant;

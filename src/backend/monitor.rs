@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use futures_util::future::{join, join_all};
 use tokio::time::{sleep, timeout};
-use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::dial::{self, DialError};
 use super::lease::login_refusal;
 use super::pool::Pool;
 use super::spec::{Purpose, Site, Spec};
 use crate::config::{Host, ServerUrl};
+use crate::net::Stream;
 use crate::state::State;
 
 /// Whether the host is a standby, its position in the WAL, and a primary's timeline.
@@ -34,13 +34,20 @@ struct Reading {
     timeline: u32,
 }
 
+/// A host that answered, with the connection to ask it on next time.
+struct Probed {
+    url: ServerUrl,
+    stream: Stream,
+    reading: Reading,
+}
+
 /// Each position that the primary has been seen at, with the first time it was.
 #[derive(Default)]
 struct History(VecDeque<(u64, Instant)>);
 
 #[derive(Default)]
 struct Monitor {
-    clients: HashMap<ServerUrl, Client>,
+    connections: HashMap<ServerUrl, Stream>,
     history: History,
 }
 
@@ -79,14 +86,14 @@ impl Monitor {
             spec.url.hosts.iter().map(|host| ServerUrl { hosts: vec![host.clone()], ..login.clone() });
         let replica_urls = replicas.iter().map(|replica| replica.lock().spec.url.clone());
         let patience = spec.health_interval.max(MIN_PATIENCE);
-        let mut earlier = std::mem::take(&mut self.clients);
+        let mut earlier = std::mem::take(&mut self.connections);
         let mut start = |url: ServerUrl| probe(earlier.remove(&url), url, patience);
         let probes =
             (join_all(hosts.map(&mut start).collect::<Vec<_>>()), join_all(replica_urls.map(&mut start)));
         let (of_hosts, of_replicas) = join(probes.0, probes.1).await;
-        let mut keep = |probed: Result<(ServerUrl, Client, Reading), DialError>| {
-            let (url, client, reading) = probed?;
-            self.clients.insert(url, client);
+        let mut keep = |probed: Result<Probed, DialError>| {
+            let Probed { url, stream, reading } = probed?;
+            self.connections.insert(url, stream);
             Ok(reading)
         };
         let of_hosts: Vec<_> = spec.url.hosts.iter().zip(of_hosts.into_iter().map(&mut keep)).collect();
@@ -100,43 +107,36 @@ impl Monitor {
     }
 }
 
-/// The pool's own role if it has one, and otherwise that of any client.
+/// The pool's own role if it has one, and otherwise a client's, if possible one that has got in before.
 fn probe_login(pool: &Pool, spec: &Spec) -> Option<ServerUrl> {
-    if spec.url.user.is_empty() || matches!(pool.key.site, Site::Own(_)) {
-        return pool
-            .lock()
-            .targets
-            .values()
-            .map(|target| target.url(&spec.url))
-            .find(|url| !url.user.is_empty());
+    if !spec.url.user.is_empty() && !matches!(pool.key.site, Site::Own(_)) {
+        return Some(spec.url.clone());
     }
-    Some(spec.url.clone())
+    let inner = pool.lock();
+    let targets = inner.targets.values().filter(|target| !target.url(&spec.url).user.is_empty());
+    targets.max_by_key(|target| target.greeting().is_some()).map(|target| target.url(&spec.url))
 }
 
-async fn probe(
-    client: Option<Client>,
-    url: ServerUrl,
-    patience: Duration,
-) -> Result<(ServerUrl, Client, Reading), DialError> {
+async fn probe(mut kept: Option<Stream>, url: ServerUrl, patience: Duration) -> Result<Probed, DialError> {
     let attempt = async {
-        let client = match client.filter(|client| !client.is_closed()) {
-            Some(client) => client,
-            None => dial::connect(&url).await?,
+        let mut stream = match kept.take_if(|stream| !stream.is_closed()) {
+            Some(stream) => stream,
+            None => dial::dial_for_errand(&url).await?,
         };
-        let replies = client.simple_query(PROBE_SQL).await.map_err(std::io::Error::other)?;
-        let reading = replies.iter().find_map(|reply| {
-            let SimpleQueryMessage::Row(row) = reply else { return None };
-            let column = |index: usize| row.try_get(index).ok().flatten();
-            let (position, timeline) = (column(1)?.parse().ok()?, u32::from_str_radix(column(2)?, 16).ok()?);
-            Some(Reading { standby: column(0)? == "t", position, timeline })
-        });
-        Ok((
-            client,
-            reading.ok_or_else(|| DialError::Protocol("a strange reply to the health probe".into()))?,
-        ))
+        // A host that fails the query may mend by itself, unlike one that refuses the login.
+        let columns = dial::ask(&mut stream, PROBE_SQL).await.map_err(std::io::Error::other)?;
+        let strange = || DialError::Protocol("a strange reply to the health probe".into());
+        Ok(Probed { reading: Reading::of(&columns).ok_or_else(strange)?, url, stream })
     };
-    let (client, reading) = timeout(patience, attempt).await.unwrap_or(Err(DialError::Timeout(patience)))?;
-    Ok((url, client, reading))
+    timeout(patience, attempt).await.unwrap_or(Err(DialError::Timeout(patience)))
+}
+
+impl Reading {
+    fn of(columns: &[Option<String>]) -> Option<Self> {
+        let [Some(standby), Some(position), Some(timeline)] = columns else { return None };
+        let (position, timeline) = (position.parse().ok()?, u32::from_str_radix(timeline, 16).ok()?);
+        Some(Self { standby: standby == "t", position, timeline })
+    }
 }
 
 /// Points the pool at the primary on the highest timeline, staying put if there is a tie or none.

@@ -36,27 +36,6 @@ pub(crate) struct Route {
     pub(super) fleet: Arc<Membership>,
 }
 
-/// A tenant's limits and what is left of them. It tells nothing of other tenants.
-#[derive(Debug, serde::Serialize)]
-pub(crate) struct Allowance {
-    max_connections: u32,
-    connections: usize,
-    max_queue: u32,
-    waiting: usize,
-    queue_timeout_ms: u128,
-    max_clients: Option<u32>,
-    clients: usize,
-    weight: u32,
-    rate: Option<String>,
-    burst: Option<u64>,
-    remaining: Option<u64>,
-    retry_after_ms: Option<u64>,
-    full_after_ms: Option<u64>,
-    statement_timeout_ms: Option<u128>,
-    transaction_timeout_ms: Option<u128>,
-    idle_in_transaction_timeout_ms: Option<u128>,
-}
-
 impl Route {
     /// Admits a client: the database must not be disabled, nor the tenant at its `max_clients`.
     pub(crate) fn enter(&self) -> Result<ClientSlot, Refusal> {
@@ -126,32 +105,7 @@ impl Route {
         &self.limits
     }
 
-    pub(crate) fn limits(&self) -> Allowance {
-        let (now, limits, party) = (now(), &self.limits, self.party());
-        let load = self.primary.pool.lock().admission.scheduler.load_of(party.flow);
-        let (bucket, pace) = (party.rate.lock().bucket, self.pace());
-        let millis = |timeout: Option<Duration>| timeout.map(|timeout| timeout.as_millis());
-        Allowance {
-            max_connections: limits.max_connections,
-            connections: load.held,
-            max_queue: limits.max_queue,
-            waiting: load.waiting + party.delayed.get(),
-            queue_timeout_ms: limits.queue_timeout.as_millis(),
-            max_clients: limits.max_clients,
-            clients: party.clients.get(),
-            weight: limits.weight,
-            rate: limits.rate.map(|rate| rate.to_string()),
-            burst: pace.map(|pace| pace.burst),
-            remaining: pace.map(|pace| bucket.remaining(now, pace)),
-            retry_after_ms: pace.map(|pace| whole_millis(bucket.wait(now, pace))),
-            full_after_ms: pace.map(|pace| whole_millis(bucket.refill_time(now, pace))),
-            statement_timeout_ms: millis(limits.statement_timeout),
-            transaction_timeout_ms: millis(limits.transaction_timeout),
-            idle_in_transaction_timeout_ms: millis(limits.idle_in_transaction_timeout),
-        }
-    }
-
-    fn party(&self) -> &Arc<Party> {
+    pub(super) fn party(&self) -> &Arc<Party> {
         &self.primary.claim.party
     }
 
@@ -166,7 +120,7 @@ impl Route {
         std::iter::once(&self.primary).chain(&self.replicas).find(|lane| Arc::ptr_eq(&lane.pool, pool))
     }
 
-    fn pace(&self) -> Option<Pace> {
+    pub(super) fn pace(&self) -> Option<Pace> {
         let pace =
             Pace { interval: nanos(self.limits.rate?.interval()).max(1), burst: self.limits.burst().into() };
         Some(match self.fleet.standing() {
@@ -291,6 +245,6 @@ impl Drop for PromisedToken<'_> {
 }
 
 /// Rounded up, so that a client that waits this long finds its token.
-fn whole_millis(time: Nanos) -> u64 {
+pub(super) fn whole_millis(time: Nanos) -> u64 {
     time.div_ceil(1_000_000)
 }

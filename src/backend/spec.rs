@@ -87,6 +87,11 @@ impl PoolKey {
         self.purpose != Purpose::Maintenance && !matches!(self.site, Site::Own(_))
     }
 
+    /// Whether this is the pool of a database's own `url`.
+    pub(super) fn is_home(&self) -> bool {
+        self.site == Site::Home && self.purpose == Purpose::Primary
+    }
+
     pub(super) fn is_replica(&self) -> bool {
         matches!(self.purpose, Purpose::Replica(_))
     }

@@ -73,6 +73,11 @@ impl Target {
         *self.greeting.lock() = None;
     }
 
+    /// Whether the last attempt to log in was a lasting failure, however long ago.
+    pub(super) fn is_refused(&self) -> bool {
+        self.refusal.lock().is_some()
+    }
+
     pub(super) fn recent_refusal(&self) -> Option<Refusal> {
         let refusal = self.refusal.lock();
         refusal

@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::admission::{Answer, Claim};
-use super::lease::{Lease, Slot, Unfilled};
+use super::lease::{Lease, Slot};
 use super::party::{Party, Who};
 use super::pool::{Inner, Pool};
-use super::spec::{PoolKey, Purpose, Site, group_terms};
-use super::target::Login;
-use super::{Pools, monitor, now};
+use super::spec::{PoolKey, group_terms};
+use super::{Pools, monitor, now, warming};
 use crate::config::Config;
 use crate::scheduler::Nanos;
 use crate::state::State;
@@ -18,10 +17,6 @@ use crate::tenancy::Directory;
 const TICK: Duration = Duration::from_millis(100);
 /// Forgetting scans every party and target, so it is done only every so many ticks.
 const TICKS_PER_SWEEP: u32 = 20;
-/// The pause before the next attempt to warm a pool whose server would not have it.
-const WARM_RETRY: Duration = Duration::from_millis(500);
-/// The same when it refused the login, which waiting alone does not mend.
-const WARM_RETRY_REFUSED: Duration = Duration::from_secs(5);
 
 /// Creates the configured pools and starts their upkeep.
 pub(crate) fn start(state: &Arc<State>) {
@@ -60,7 +55,7 @@ impl Pools {
             let mut inner = pool.lock();
             inner.configured = pool.key.spec(config).map(|spec| inner.apply(spec)).is_some();
             inner.admission.follow(now(), directory);
-            if pool.key.site == Site::Home && pool.key.purpose == Purpose::Primary {
+            if pool.key.is_home() {
                 // A reserve must be kept free before the tier's first client comes.
                 for tier in directory.tiers().filter(|tier| tier.reserve > 0) {
                     inner.admission.group(tier.name.as_str(), group_terms(tier));
@@ -99,22 +94,11 @@ fn tend(state: &Arc<State>, pool: &Arc<Pool>) {
 
     let needs_monitor =
         monitor::is_needed(pool, &spec) && !std::mem::replace(&mut inner.health.monitored, true);
-    // One server is opened even with no minimum, so that a bad role or an outage is known before a client comes.
-    let unproven = pool.key.is_standing()
-        && !pool.key.is_replica()
-        && !spec.url.user.is_empty()
-        && (inner.health.reachable != Some(true) || inner.stock.lost_one);
-    let wanted = spec.min.max(usize::from(unproven)).min(capacity);
-    let needs_warming = inner.stock.open() < wanted && !std::mem::replace(&mut inner.warming, true);
+    warming::start_if_short(state, pool, &mut inner, capacity);
     drop(inner);
 
     if needs_monitor {
         tokio::spawn(monitor::watch(state.clone(), pool.clone()));
-    }
-    if needs_warming {
-        // With only direct users the URL's role serves no tenant, and may be anything.
-        let tenantless = state.directory.load().tenants().len() == 0 && state.config.load().catalog.is_none();
-        tokio::spawn(warm(pool.clone(), Login { tenantless, ..Login::default() }, wanted));
     }
     for mut lease in untidy {
         tokio::spawn(async move {
@@ -143,35 +127,4 @@ fn untidy(pool: &Arc<Pool>, inner: &mut Inner, now: Nanos) -> Vec<Lease> {
         }
     }
     leases
-}
-
-/// Opens servers one at a time until `wanted` are open, or clients need the room.
-async fn warm(pool: Arc<Pool>, login: Login, wanted: usize) {
-    loop {
-        let (target, ticket) = {
-            let mut inner = pool.lock();
-            let target = inner.target(&login);
-            let mut claim = Claim::errand(target.greeter.clone());
-            claim.terms.max_queue = 0;
-            let short = inner.stock.open() < wanted.min(inner.admission.scheduler.capacity())
-                && !pool.controls.gate.is_closed();
-            match short.then(|| inner.admission.request(now(), &claim)) {
-                Some(Answer::Granted(ticket)) => (target, ticket),
-                _ => break,
-            }
-        };
-        let mut slot = Slot::new(pool.clone(), ticket);
-        let pause = match slot.dial(&target, &target.greeter).await {
-            Ok((id, server)) => {
-                slot.filled(id, server).release();
-                continue;
-            }
-            Err(Unfilled::ForNow) => WARM_RETRY,
-            Err(Unfilled::Refused(_)) => WARM_RETRY_REFUSED,
-        };
-        drop(slot);
-        tokio::time::sleep(pause).await;
-        break;
-    }
-    pool.lock().warming = false;
 }

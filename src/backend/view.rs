@@ -9,7 +9,6 @@ use foldhash::HashMap;
 
 use super::party::{Party, Who};
 use super::pool::{Inner, Pool};
-use super::spec::{Purpose, Site};
 use super::{Pools, now};
 use crate::config::{DatabaseName, Host};
 use crate::scheduler::{FlowId, Limit, Nanos};
@@ -117,24 +116,17 @@ impl Pools {
         let mut views = HashMap::<(DatabaseName, FlowId), TenantView>::default();
         for pool in self.all() {
             let inner = pool.lock();
-            let holders = inner.stock.records.values().filter(|record| record.idle_since.is_none());
-            let holders = holders.map(|record| (&*record.party, None));
-            for (party, waiting) in
-                holders.chain(inner.waiting().map(|waiting| (waiting.party, Some(waiting))))
-            {
-                if party.who == Who::Pooler {
-                    continue;
+            let mut change = |party: &Party, change: &dyn Fn(&mut TenantView)| {
+                if party.who != Who::Pooler {
+                    let view = views.entry((pool.key.database.clone(), party.flow));
+                    change(view.or_insert_with(|| TenantView::blank(&pool, party)));
                 }
-                let view = views.entry((pool.key.database.clone(), party.flow));
-                let view = view.or_insert_with(|| TenantView::blank(&pool, party));
-                let Some(Waiting { count, since, obstacle, .. }) = waiting else {
-                    view.active += 1;
-                    continue;
-                };
-                view.waiting += count;
-                if age(since) >= view.oldest_wait {
-                    (view.oldest_wait, view.obstacle) = (age(since), Some(obstacle));
-                }
+            };
+            for record in inner.stock.records.values().filter(|record| record.idle_since.is_none()) {
+                change(&record.party, &|view| view.active += 1);
+            }
+            for waiting in inner.waiting() {
+                change(waiting.party, &|view| view.add(&waiting));
             }
         }
         let mut views: Vec<_> = views.into_values().collect();
@@ -150,7 +142,7 @@ impl Pool {
         PoolView {
             name: self.key.to_string(),
             database: self.key.database.clone(),
-            home: self.key.site == Site::Home && self.key.purpose == Purpose::Primary,
+            home: self.key.is_home(),
             host: inner.host(&self.key),
             server_database: spec.url.database.clone(),
             role: spec.url.user.clone(),
@@ -163,7 +155,7 @@ impl Pool {
             oldest_wait: inner.waiting().map(|waiting| age(waiting.since)).max().unwrap_or_default(),
             paused: self.controls.gate.is_closed(),
             disabled: self.controls.disabled.load(Ordering::Relaxed),
-            reachable: health.reachable,
+            reachable: health.usable(),
             lag: health.lag,
         }
     }
@@ -190,6 +182,13 @@ impl Inner {
 }
 
 impl TenantView {
+    fn add(&mut self, waiting: &Waiting) {
+        self.waiting += waiting.count;
+        if age(waiting.since) >= self.oldest_wait {
+            (self.oldest_wait, self.obstacle) = (age(waiting.since), Some(waiting.obstacle));
+        }
+    }
+
     fn blank(pool: &Pool, party: &Party) -> Self {
         Self {
             database: pool.key.database.clone(),

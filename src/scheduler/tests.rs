@@ -204,8 +204,7 @@ fn an_endless_supply_of_new_flows_starves_nobody() {
     assert!(grant(&mut scheduler, 0, 0, OPEN).is_none());
     let served_old_flow = (1..200).any(|step| {
         assert!(grant(&mut scheduler, (step - 1) * 10 * MS, step, OPEN).is_none());
-        let stand_in = Ticket { ..ticket };
-        scheduler.release(step * 10 * MS, stand_in);
+        scheduler.release(step * 10 * MS, Ticket { ..ticket });
         let (flow, next) = scheduler.next(step * 10 * MS).unwrap();
         ticket = next;
         flow == 0

@@ -74,6 +74,24 @@ async fn readiness_follows_postgres_and_liveness_does_not() {
 }
 
 #[tokio::test]
+async fn a_database_that_refuses_the_poolers_login_is_down_until_it_relents() {
+    let db = Database::new().await;
+    let (pooler, port) = with_http(Setup::new(&db), "").await;
+    until_status(port, "/readyz", 200).await;
+    db.run(&format!("revoke connect on database {} from public, app", db.name)).await;
+    pooler.console().await.rows("RECONNECT").await;
+    eventually("a client is refused", async || match pooler.startup("alice").connect().await {
+        Ok(mut alice) => alice.query("select count(*) from orders").await.error().is_some(),
+        Err(_) => true,
+    })
+    .await;
+    until_status(port, "/readyz", 503).await;
+    assert!(get(port, "/metrics").await.body.contains("landlord_database_up{database=\"app\"} 0"));
+    db.run(&format!("grant connect on database {} to public", db.name)).await;
+    until_status(port, "/readyz", 200).await;
+}
+
+#[tokio::test]
 async fn a_pooler_of_direct_users_is_ready_before_its_first_client() {
     let (db, port) = (Database::new().await, free_port());
     let _pooler = Pooler::start(&format!(

@@ -139,6 +139,20 @@ async fn the_pool_follows_a_promotion_and_never_returns_to_the_old_primary() {
 }
 
 #[tokio::test]
+async fn the_primary_is_found_with_only_a_direct_users_verifier_on_record() {
+    let db = Database::new().await;
+    let verifier = db.value("select rolpassword from pg_authid where rolname = 'app'").await;
+    let (port, name) = (db.cluster.port, &db.name);
+    let pooler = Pooler::start(&format!(
+        "[databases.app]\nurl = 'postgres://127.0.0.1:{},127.0.0.1:{port}/{name}'\n\
+         [users.app]\npassword = '{verifier}'\ndirect = true",
+        free_port()
+    ))
+    .await;
+    assert_eq!(pooler.wire("app").await.value(PORT).await, port.to_string());
+}
+
+#[tokio::test]
 async fn a_replica_serves_those_who_opt_in_while_it_is_healthy_and_current() {
     let primary = Cluster::new().await;
     let db = Database::on(&primary).await;

@@ -9,7 +9,7 @@ use tokio_postgres::config::{self, SslMode, SslNegotiation};
 use tokio_postgres::tls::{self, TlsConnect, TlsStream};
 use tokio_postgres::{Client, Config};
 
-use super::{DialError, Endpoint, Session, first_usable};
+use super::{APPLICATION_NAME, DialError, Endpoint, Session, first_usable};
 use crate::config::{ChannelBinding, ServerUrl};
 use crate::net::Stream;
 
@@ -31,7 +31,7 @@ impl Session for (Client, Connection) {
     async fn log_in(url: &ServerUrl, stream: Stream, _: Endpoint) -> Result<Self, DialError> {
         let mut config = Config::new();
         config.user(&url.user).dbname(&url.database);
-        config.application_name(url.application_name.as_deref().unwrap_or("landlord"));
+        config.application_name(url.application_name.as_deref().unwrap_or(APPLICATION_NAME));
         if let Some(password) = &url.password {
             config.password(password.expose());
         }

@@ -1,4 +1,4 @@
-//! Logs in to a server by SCRAM, MD5, password or trust, trusting no length that it sends.
+//! Logs in to a server by SCRAM, MD5, password or trust.
 
 use std::io;
 
@@ -6,17 +6,15 @@ use bytes::{Buf, BytesMut};
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{self, SCRAM_SHA_256, SCRAM_SHA_256_PLUS, ScramSha256};
 use postgres_protocol::message::frontend;
-use tokio::io::AsyncReadExt;
 
+use super::replies::{self, Replies};
 use super::{Canceller, DialError, Dialed, Endpoint, Session};
 use crate::auth::{PassThrough, Verifier};
 use crate::config::{ChannelBinding, ServerUrl};
 use crate::net::Stream;
-use crate::wire::read::{self, Reader};
-use crate::wire::{Header, Malformed};
+use crate::wire::Malformed;
+use crate::wire::read::Reader;
 
-/// All that a server may send before it is ready. A real greeting is under a kilobyte.
-const MAX_GREETING: usize = 256 * 1024;
 const TRUNCATED: Malformed = Malformed("a message is cut short");
 
 const OK: i32 = 0;
@@ -28,7 +26,7 @@ const SASL_FINAL: i32 = 12;
 
 impl Session for Dialed {
     async fn log_in(url: &ServerUrl, stream: Stream, endpoint: Endpoint) -> Result<Self, DialError> {
-        let mut server = Exchange { stream, input: BytesMut::new(), allowance: MAX_GREETING };
+        let mut server = Exchange { stream, replies: Replies::new() };
         let given = [
             ("user", Some(&url.user)),
             ("database", Some(&url.database)),
@@ -42,13 +40,13 @@ impl Session for Dialed {
 
         let (mut parameters, mut key) = (Vec::new(), None);
         loop {
-            let (tag, body) = server.receive().await?;
+            let (tag, body) = server.replies.next(&mut server.stream).await?;
             let mut body = Reader(&body);
-            let mut text = || body.cstr().map(|text| String::from_utf8_lossy(text).into_owned());
+            let mut text = || body.cstr().map(replies::text);
             match tag {
                 b'S' => parameters.push(text().zip(text()).ok_or(TRUNCATED)?),
                 b'K' => key = body.i32().zip(body.i32()),
-                b'Z' if server.input.is_empty() => break,
+                b'Z' if !server.replies.has_more() => break,
                 // Only a server that is closing the connection has more to say at this point.
                 b'Z' => return Err(io::Error::from(io::ErrorKind::ConnectionAborted).into()),
                 _ => return Err(Malformed("unexpected message in the greeting").into()),
@@ -73,9 +71,7 @@ enum Binding {
 
 struct Exchange {
     stream: Stream,
-    input: BytesMut,
-    /// What is left of `MAX_GREETING`.
-    allowance: usize,
+    replies: Replies,
 }
 
 impl Exchange {
@@ -171,37 +167,9 @@ impl Exchange {
     }
 
     async fn request(&mut self) -> Result<(i32, BytesMut), DialError> {
-        match self.receive().await? {
+        match self.replies.next(&mut self.stream).await? {
             (b'R', mut body) if body.len() >= 4 => Ok((body.get_i32(), body)),
             _ => Err(Malformed("expected an authentication request").into()),
-        }
-    }
-
-    /// The next message that is neither a notice nor an error.
-    async fn receive(&mut self) -> Result<(u8, BytesMut), DialError> {
-        loop {
-            match Header::peek(&self.input)? {
-                Some(header) if header.total() > self.allowance => {
-                    return Err(Malformed("its greeting is over 256 KiB; is this PostgreSQL?").into());
-                }
-                Some(header) if header.total() <= self.input.len() => {
-                    self.allowance -= header.total();
-                    let body = self.input.split_to(header.total()).split_off(Header::SIZE);
-                    let field = |kind| String::from_utf8_lossy(read::field(&body, kind)).into_owned();
-                    match header.tag {
-                        b'N' => {}
-                        b'E' => return Err(DialError::Refused { code: field(b'C'), message: field(b'M') }),
-                        tag => return Ok((tag, body)),
-                    }
-                }
-                _ => {
-                    self.input.reserve(1024);
-                    if self.stream.read_buf(&mut self.input).await? == 0 {
-                        let cause = "the server closed the connection during login";
-                        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, cause).into());
-                    }
-                }
-            }
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod driver;
 mod login;
+mod replies;
 mod tls;
 mod transport;
 
@@ -9,6 +10,7 @@ use std::io;
 use std::time::Duration;
 
 pub(crate) use driver::{connect, connect_undriven};
+pub(crate) use replies::ask;
 pub(crate) use transport::Canceller;
 use transport::{Encryption, Endpoint};
 
@@ -16,6 +18,9 @@ use crate::config::{Host, ServerUrl, SslMode};
 use crate::net::Stream;
 use crate::net::tls::FileError;
 use crate::wire::{Malformed, SqlState};
+
+/// How the pooler's own connections show in `pg_stat_activity`, unless the URL says otherwise.
+const APPLICATION_NAME: &str = "landlord";
 
 /// A connection that is logged in and idle.
 pub(crate) struct Dialed {
@@ -34,7 +39,7 @@ pub(crate) enum DialError {
     Timeout(Duration),
     #[error("TLS failed: {0}")]
     Tls(String),
-    #[error("the server refused the login: {message} ({code})")]
+    #[error("the server refused: {message} ({code})")]
     Refused { code: String, message: String },
     #[error("the server broke the protocol: {0}")]
     Protocol(String),
@@ -77,6 +82,12 @@ impl DialError {
 /// Logs in to the URL's host or, if it lists several, to the first that is not a standby.
 pub(crate) async fn dial(url: &ServerUrl) -> Result<Dialed, DialError> {
     Box::pin(first_usable::<Dialed>(url)).await
+}
+
+/// A raw connection for the pool's own errands. Unlike tokio-postgres, it can log in with a direct user's verifier.
+pub(super) async fn dial_for_errand(url: &ServerUrl) -> Result<Stream, DialError> {
+    let application_name = url.application_name.clone().or_else(|| Some(APPLICATION_NAME.to_owned()));
+    Ok(dial(&ServerUrl { application_name, ..url.clone() }).await?.stream)
 }
 
 /// A kind of connection that can be made of an open socket.

@@ -64,7 +64,7 @@ impl Host for Destination {
             self.tenant.as_ref().map_or(Ok(None), |tenant| catalog::check_quota(&self.state, tenant));
         let quota_used_up = checked.is_err();
         let report =
-            LimitsReport { limits: self.route.limits(), quota: checked.ok().flatten(), quota_used_up };
+            LimitsReport { limits: self.route.allowance(), quota: checked.ok().flatten(), quota_used_up };
         serde_json::to_string(&report).unwrap_or_default()
     }
 }
