@@ -50,7 +50,7 @@ impl Session {
         match frame.request {
             Request::Query(text) if text.len() <= MAX_HELD_TEXT => return self.hold_query(text, out),
             Request::Parse { name, definition } if definition.len() <= MAX_HELD_TEXT => {
-                let statement = Statement::new(definition, Home::Cache, self.backslash());
+                let statement = Statement::new(definition, Home::Cache, self.dialect());
                 if !self.can_hold_prepared(&statement) {
                     return Local::NeedsServer;
                 }
@@ -82,11 +82,11 @@ impl Session {
     }
 
     fn hold_query(&mut self, text: &[u8], out: &mut BytesMut) -> Local {
-        let scan = statement::scan(text, self.backslash());
+        let scan = statement::scan(text, self.dialect());
         if scan.opening == Opening::Nothing && self.status != Status::Idle {
             to_client::bare(out, b'I');
         } else if self.can_hold(&scan, text.len()) {
-            self.run_held(Statement::new(&[text, &[0, 0, 0]].concat(), Home::Query, self.backslash()), out);
+            self.run_held(Statement::new(&[text, &[0, 0, 0]].concat(), Home::Query, self.dialect()), out);
         } else {
             // A failed transaction in which nothing ran may as well be ended on a server.
             if self.status == Status::Failed && scan.opening == Opening::End {
@@ -160,7 +160,7 @@ impl Link<'_> {
         match request {
             _ if self.session.held.is_empty() || self.server.has_run() => false,
             Request::Parse { definition, .. } => {
-                !may_choose(&statement::scan(text_of(definition), self.session.backslash()))
+                !may_choose(&statement::scan(text_of(definition), self.session.dialect()))
             }
             Request::Describe(Target::Statement(name)) => {
                 self.session.statement(name).is_none_or(|statement| !may_choose(&statement.scan))

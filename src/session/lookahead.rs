@@ -27,7 +27,7 @@ impl Session {
     ) -> Option<T> {
         let Bind { statement: name, rest: bound, .. } = match request {
             Request::Query(text) => {
-                return Some(look(&statement::scan(text, self.backslash()), Arguments::default()));
+                return Some(look(&statement::scan(text, self.dialect()), Arguments::default()));
             }
             Request::Bind(bind) => bind,
             _ => return None,
@@ -35,7 +35,7 @@ impl Session {
         if let Some((_, definition)) = parsed.iter().rfind(|parse| parse.0 == name) {
             let text = text_of(definition);
             return Some(look(
-                &statement::scan(text, self.backslash()),
+                &statement::scan(text, self.dialect()),
                 Arguments { bound, types: &definition[text.len() + 1..] },
             ));
         }

@@ -38,7 +38,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::BytesMut;
 
-use crate::statement::{Backslash, Hold};
+use crate::statement::{Dialect, Hold};
 use crate::wire::{Refusal, Setting, Status};
 pub(crate) use exchange::{Link, Progress, ServerState, Tenure};
 pub(crate) use lookahead::Need;
@@ -228,10 +228,8 @@ impl Session {
         &self.reported
     }
 
-    pub(crate) fn backslash(&self) -> Backslash {
-        match self.reported.get("standard_conforming_strings") {
-            Some(b"off") => Backslash::Escapes,
-            _ => Backslash::Literal,
-        }
+    pub(crate) fn dialect(&self) -> Dialect {
+        let value = |name| self.reported.get(name).unwrap_or_default();
+        Dialect::new(value("standard_conforming_strings"), value("client_encoding"))
     }
 }

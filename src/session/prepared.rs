@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 use foldhash::HashMap;
 
-use crate::statement::{self, Backslash, Scan};
+use crate::statement::{self, Dialect, Scan};
 use crate::wire::read::Reader;
 use crate::wire::{Refusal, SqlState};
 
@@ -67,8 +67,8 @@ pub(super) fn text_of(definition: &[u8]) -> &[u8] {
 }
 
 impl Statement {
-    pub(super) fn new(definition: &[u8], home: Home, backslash: Backslash) -> Arc<Self> {
-        let scan = statement::scan(text_of(definition), backslash);
+    pub(super) fn new(definition: &[u8], home: Home, dialect: Dialect) -> Arc<Self> {
+        let scan = statement::scan(text_of(definition), dialect);
         Arc::new(Self {
             definition: definition.into(),
             hash: hash(definition),

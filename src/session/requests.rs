@@ -171,7 +171,7 @@ impl Link<'_> {
     }
 
     fn only_rolls_back(&self, request: Request<'_>) -> bool {
-        let class_of = |text| Some(statement::scan(text, self.session.backslash()).class);
+        let class_of = |text| Some(statement::scan(text, self.session.dialect()).class);
         let class = match request {
             Request::Query(text) => class_of(text),
             Request::Parse { definition, .. } => class_of(text_of(definition)),

@@ -11,7 +11,7 @@ use crate::wire::to_server;
 impl Link<'_> {
     /// `before` is how long the ledger was before anything was sent for this message's sake.
     pub(super) fn query(&mut self, frame: &Frame<'_>, text: &[u8], before: usize) -> Taken {
-        let scan = statement::scan(text, self.session.backslash());
+        let scan = statement::scan(text, self.session.dialect());
         let refused = match self.server.exchange.refusal.take() {
             Some(refusal) => Some((None, *refusal)),
             None => match self.vet(&scan, Arguments::default()) {

@@ -53,7 +53,7 @@ impl Link<'_> {
             self.server.cache.strays.push(temporary.as_bytes().into());
             return self.refuse(refusal);
         }
-        let statement = Statement::new(definition, Home::Cache, self.session.backslash());
+        let statement = Statement::new(definition, Home::Cache, self.session.dialect());
         self.session.names.insert(name.into(), statement.clone());
         self.cache(&statement);
         self.expect(Reply::MadeUp(Some(b'1')), Fate::Forward, Note::Named(name.into()));
@@ -70,10 +70,10 @@ impl Link<'_> {
             self.server.exchange.owes_parse = true;
             return self.expect(Reply::MadeUp(None), Fate::Swallow, Note::Unnamed(previous));
         }
-        let mut statement = Statement::new(definition, Home::Unnamed, self.session.backslash());
+        let mut statement = Statement::new(definition, Home::Unnamed, self.session.dialect());
         let simple = repeats && statement.scan.class == Class::Plain && !names_a_moment(statement.text());
         if simple && self.server.cache.has_seen(statement.hash) {
-            statement = Statement::new(definition, Home::Cache, self.session.backslash());
+            statement = Statement::new(definition, Home::Cache, self.session.dialect());
             self.expect(Reply::MadeUp(None), Fate::Swallow, Note::Unnamed(previous));
             self.cache(&statement);
             self.expect(Reply::MadeUp(Some(b'1')), Fate::Forward, Note::Unnamed(None));
@@ -107,7 +107,7 @@ impl Link<'_> {
         let budget = self.session.rules.server_statements;
         let name = self.server.cache.insert(statement, &self.server.scope, sharing, budget);
         if let Some(profile) = &self.server.profile
-            && has_fragile_constant(statement.text(), self.session.backslash())
+            && has_fragile_constant(statement.text(), self.session.dialect())
         {
             self.server.cache.reserve(statement, &self.server.scope, &profile.context);
         }

@@ -1,6 +1,7 @@
 //! Finds constants whose value depends on when, or under which settings, their statement is parsed.
 
-use super::lexer::{Backslash, Lexer, Token};
+use super::dialect::Dialect;
+use super::lexer::{Lexer, Token};
 
 /// Whether the text has a literal such as `'now'`, which becomes a constant when it is parsed.
 pub(crate) fn names_a_moment(text: &[u8]) -> bool {
@@ -16,7 +17,7 @@ pub(crate) fn names_a_moment(text: &[u8]) -> bool {
 
 /// Whether a setting such as `DateStyle` or `client_encoding` could change what a constant in the text means.
 /// It errs towards yes.
-pub(crate) fn has_fragile_constant(text: &[u8], backslash: Backslash) -> bool {
+pub(crate) fn has_fragile_constant(text: &[u8], dialect: Dialect) -> bool {
     let mut previous = Token::Symbol(b';');
     let is_fragile = |token| match (std::mem::replace(&mut previous, token), token) {
         (_, Token::Text(text, _) | Token::Verbatim(text)) => is_fragile_string(text),
@@ -26,7 +27,7 @@ pub(crate) fn has_fragile_constant(text: &[u8], backslash: Backslash) -> bool {
         (Token::Symbol(b'='), other) | (other, Token::Symbol(b'=')) => other.is("null"),
         _ => false,
     };
-    Lexer::new(text, backslash).any(is_fragile) || names_a_moment(text)
+    Lexer::new(text, dialect).any(is_fragile) || names_a_moment(text)
 }
 
 /// A date, a time or a signed interval has several numbers or a long one. `array_nulls` decides about `{NULL}`.

@@ -4,15 +4,10 @@ use std::ops::Range;
 
 use memchr::{memchr, memchr2, memmem};
 
+use super::dialect::{Backslash, Dialect};
+
 /// PostgreSQL cuts identifiers, and the names of statements and portals, to this many bytes.
 pub(crate) const NAME_LENGTH: usize = 63;
-
-/// What a backslash means inside `'…'`, which `standard_conforming_strings` decides.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Backslash {
-    Literal,
-    Escapes,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Token<'a> {
@@ -77,7 +72,7 @@ pub(super) struct Lexer<'a> {
     text: &'a [u8],
     start: usize,
     at: usize,
-    backslash: Backslash,
+    dialect: Dialect,
 }
 
 fn starts_word(byte: u8) -> bool {
@@ -85,8 +80,8 @@ fn starts_word(byte: u8) -> bool {
 }
 
 impl<'a> Lexer<'a> {
-    pub(super) fn new(text: &'a [u8], backslash: Backslash) -> Self {
-        Self { text, start: 0, at: 0, backslash }
+    pub(super) fn new(text: &'a [u8], dialect: Dialect) -> Self {
+        Self { text, start: 0, at: 0, dialect }
     }
 
     /// Where the token returned last lies.
@@ -164,7 +159,7 @@ impl<'a> Lexer<'a> {
             let rest = self.rest();
             let found = match backslash {
                 Backslash::Literal => memchr(quote, rest),
-                Backslash::Escapes => memchr2(quote, b'\\', rest),
+                Backslash::Escapes => self.dialect.encoding.find(quote, b'\\', rest),
             };
             let Some(offset) = found else {
                 self.at = self.text.len();
@@ -174,7 +169,8 @@ impl<'a> Lexer<'a> {
                 self.at += offset + 1;
                 return &self.text[from..self.at - 1];
             }
-            self.at = (self.at + offset + 2).min(self.text.len());
+            let escaped = rest.get(offset + 1).map_or(0, |&byte| self.dialect.encoding.width(byte));
+            self.at = (self.at + offset + 1 + escaped).min(self.text.len());
         }
     }
 
@@ -231,7 +227,7 @@ impl<'a> Iterator for Lexer<'a> {
         self.start = self.at;
         Some(match *self.rest() {
             [] => return None,
-            [b'\'', ..] => self.string(self.backslash),
+            [b'\'', ..] => self.string(self.dialect.backslash),
             [b'"', ..] => Token::Name(self.quoted(b'"', Backslash::Literal)),
             [b'$', ..] => self.dollar(),
             [b'/', b'*', ..] => {

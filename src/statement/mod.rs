@@ -4,6 +4,7 @@
 //! session where context may go and when to ask the server what changed.
 
 mod constants;
+mod dialect;
 mod lexer;
 mod scanner;
 mod settings;
@@ -13,7 +14,8 @@ mod tests;
 use std::ops::Range;
 
 pub(crate) use constants::{has_fragile_constant, names_a_moment};
-pub(crate) use lexer::{Backslash, NAME_LENGTH};
+pub(crate) use dialect::Dialect;
+pub(crate) use lexer::NAME_LENGTH;
 use lexer::{Lexer, Token};
 pub(crate) use scanner::scan;
 
@@ -170,7 +172,7 @@ impl Hold {
 
 /// Whether the text is `SHOW landlord.limits` and nothing else.
 pub(crate) fn is_show_limits(text: &[u8]) -> bool {
-    let mut lexer = Lexer::new(text, Backslash::Literal);
+    let mut lexer = Lexer::new(text, Dialect::default());
     lexer.eat(&["show"])
         && settings::name(&mut lexer).is_some_and(|name| name == LIMITS_SETTING)
         && lexer.all(|token| token == Token::Symbol(b';'))
@@ -178,14 +180,14 @@ pub(crate) fn is_show_limits(text: &[u8]) -> bool {
 
 /// Whether the text is empty or selects one number, as a client's health check does. No tenant can matter to it.
 pub(crate) fn is_ping(text: &[u8]) -> bool {
-    let mut lexer = Lexer::new(text, Backslash::Literal);
+    let mut lexer = Lexer::new(text, Dialect::default());
     (!lexer.eat(&["select"]) || matches!(lexer.next(), Some(Token::Number(_))))
         && lexer.all(|token| token == Token::Symbol(b';'))
 }
 
 /// The text without its comments and with `?` for every constant, for logs.
-pub(crate) fn redact(text: &[u8], backslash: Backslash) -> String {
-    let mut lexer = Lexer::new(text, backslash);
+pub(crate) fn redact(text: &[u8], dialect: Dialect) -> String {
+    let mut lexer = Lexer::new(text, dialect);
     let (mut redacted, mut end) = (Vec::new(), 0);
     while let Some(token) = lexer.next() {
         if lexer.span().start > end && end > 0 {

@@ -1,13 +1,14 @@
 //! Walks a text statement by statement, and classifies each by its opening words.
 
-use super::lexer::{Backslash, Lexer, Token};
+use super::dialect::Dialect;
+use super::lexer::{Lexer, Token};
 use super::{
     Access, Class, Effect, Ending, Hold, LIMITS_SETTING, Located, MAX_EFFECTS, Modes, Opening, Scan, Verb,
     settings,
 };
 
 /// Scans the text of a Query or Parse.
-pub(crate) fn scan(text: &[u8], backslash: Backslash) -> Scan {
+pub(crate) fn scan(text: &[u8], dialect: Dialect) -> Scan {
     let mut scan = Scan {
         class: Class::Control,
         opening: Opening::Nothing,
@@ -15,7 +16,7 @@ pub(crate) fn scan(text: &[u8], backslash: Backslash) -> Scan {
         modes: None,
         effects: Vec::new(),
     };
-    let mut lexer = Lexer::new(text, backslash);
+    let mut lexer = Lexer::new(text, dialect);
     let (mut index, mut marks) = (0, Vec::new());
     while let Some(first) = lexer.next() {
         if first == Token::Symbol(b';') {

@@ -6,11 +6,11 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 fn class(text: &str) -> Class {
-    scan(text.as_bytes(), Backslash::Literal).class
+    scan(text.as_bytes(), Dialect::default()).class
 }
 
 fn effects(text: &str) -> Vec<Effect> {
-    scan(text.as_bytes(), Backslash::Literal).effects.into_iter().map(|located| located.effect).collect()
+    scan(text.as_bytes(), Dialect::default()).effects.into_iter().map(|located| located.effect).collect()
 }
 
 fn constant(text: &str) -> Operand {
@@ -46,8 +46,8 @@ fn statements_are_classed_by_their_opening_words() {
 #[test]
 fn backslashes_follow_the_session_setting() {
     let text = br"select '\'; commit; --'";
-    assert_eq!(scan(text, Backslash::Literal).class, Class::Mixed);
-    assert_eq!(scan(text, Backslash::Escapes).class, Class::Plain);
+    assert_eq!(scan(text, Dialect::default()).class, Class::Mixed);
+    assert_eq!(scan(text, Dialect::new(b"off", b"UTF8")).class, Class::Plain);
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn a_value_is_what_postgresql_would_store_or_else_unknown() {
 fn a_comment_that_never_ends_is_left_for_the_server_to_refuse() {
     assert_eq!(class("begin /* a /* b */"), Class::Control);
     assert_eq!(class("commit; /*"), Class::Mixed);
-    assert_eq!(redact(b"select /* pw", Backslash::Literal), "select ?");
+    assert_eq!(redact(b"select /* pw", Dialect::default()), "select ?");
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn only_a_text_that_reads_nothing_is_a_ping() {
 #[test]
 fn redaction_keeps_no_constant_and_no_comment() {
     let text = b"select /* pw */ 'a''b', $$c$$, 12.5 from t1 where x=$1 and y = E'unfinished";
-    assert_eq!(redact(text, Backslash::Literal), "select ?, ?, ? from t1 where x=$1 and y = ?");
+    assert_eq!(redact(text, Dialect::default()), "select ?, ?, ? from t1 where x=$1 and y = ?");
 }
 
 proptest! {
@@ -144,7 +144,7 @@ proptest! {
     fn spans_of_any_text_lie_inside_it_and_in_order(
         text in r#"(set |reset |all|set_config|select |local |[a-e]|[;()'"$\\,.=: \n]|/\*|\*/|--|\$1){0,30}"#
     ) {
-        let scan = scan(text.as_bytes(), Backslash::Escapes);
+        let scan = scan(text.as_bytes(), Dialect::new(b"off", b"UTF8"));
         prop_assert!(scan.effects.iter().all(|found| found.span.start < found.span.end && found.span.end <= text.len()));
         prop_assert!(scan.effects.is_sorted_by_key(|found| found.span.start));
     }
@@ -153,7 +153,7 @@ proptest! {
 #[test]
 fn constants_that_a_setting_could_change_are_fragile() {
     let is_fragile =
-        |text: &&str| has_fragile_constant(format!("select {text}").as_bytes(), Backslash::Literal);
+        |text: &&str| has_fragile_constant(format!("select {text}").as_bytes(), Dialect::default());
     let fragile = [
         "'1/2/3'",
         "$$Jan 2 3$$",
@@ -170,4 +170,18 @@ fn constants_that_a_setting_could_change_are_fragile() {
     assert_eq!(fragile.into_iter().find(|text| !is_fragile(text)), None);
     let firm = ["a = 'open'", "interval '30 days'", "20200102, $1", "a is null", "1 -- '1/2/3'"];
     assert_eq!(firm.into_iter().find(is_fragile), None);
+}
+
+#[test]
+fn the_second_byte_of_a_character_escapes_nothing() {
+    for (encoding, string, class) in [
+        ("SJIS", &b"\x95\\''"[..], Class::Plain),
+        ("Shift_JIS", b"\\\x95\\''", Class::Plain),
+        ("SJIS", b"\xb1\\''", Class::Mixed),
+        ("GBK", b"\xb1\\''", Class::Plain),
+        ("LATIN1", b"\xb1\\''", Class::Mixed),
+    ] {
+        let text = [b"select E'", string, b"; reset all; --'"].concat();
+        assert_eq!(scan(&text, Dialect::new(b"on", encoding.as_bytes())).class, class, "{encoding}");
+    }
 }

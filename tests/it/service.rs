@@ -63,6 +63,16 @@ async fn an_id_is_read_in_the_binary_type_that_the_server_described() {
 }
 
 #[tokio::test]
+async fn text_in_a_string_chooses_no_tenant_in_any_encoding() {
+    let pooler = sealed().await;
+    let mut web = pooler.startup("web").parameter("client_encoding", "SJIS").connect().await.unwrap();
+    web.rows("set app.tenant_id = 1").await;
+    // One character, whose second byte is that of a backslash, and then a quote as drivers escape it.
+    let text = b"select count(*) from orders where item <> E'\x95\\''; set app.tenant_id = 2; --'\0";
+    assert_eq!(web.exchange(&[frame(b'Q', text)]).await.rows(), [["10"]]);
+}
+
+#[tokio::test]
 async fn without_a_tenant_there_are_no_rows() {
     let pooler = Setup::new(&Database::new().await).size(1).start().await;
     let mut web = pooler.wire("web").await;

@@ -7,7 +7,7 @@ mod statement;
 use pg_query::NodeEnum as Node;
 use pg_query::protobuf::a_const::Val;
 use pg_query::protobuf::{TransactionStmtKind as Transaction, VariableSetKind, VariableSetStmt};
-use statement::{Backslash, Class, Effect, Ending, Hold, Located, Operand, Scope, Verb, scan};
+use statement::{Class, Dialect, Effect, Ending, Hold, Located, Operand, Scope, Verb, scan};
 
 const WORDS: &str = "select |insert into t |values (1)|with a as (select) |table t |update t set a=|into |from |as |\
     begin |start |transaction |work |commit |end |rollback |abort |and |no |chain |savepoint |release |prepared |\
@@ -118,7 +118,7 @@ fn agrees_on_effects(node: &Node, effects: &[&Effect], all: &[Located]) -> bool 
 }
 
 fn compare(text: &str, nodes: &[Node]) {
-    let found = scan(text.as_bytes(), Backslash::Literal);
+    let found = scan(text.as_bytes(), Dialect::default());
     let allowed = match nodes {
         [] => &[Class::Control],
         [node] => classes(node),
@@ -128,7 +128,7 @@ fn compare(text: &str, nodes: &[Node]) {
     assert!(allowed.contains(&found.class), "class: {text:?} is {:?}, not {allowed:?}", found.class);
 
     // A statement with an effect, put at the end, tells how many the scanner saw before it.
-    let extended = scan(format!("{text}\n;reset last").as_bytes(), Backslash::Literal);
+    let extended = scan(format!("{text}\n;reset last").as_bytes(), Dialect::default());
     let last = extended.effects.last().map(|last| (last.index, last.span.start));
     assert_eq!(last, Some((nodes.len(), text.len() + 2)), "splitting: {text:?}");
 
@@ -143,13 +143,13 @@ fn compare(text: &str, nodes: &[Node]) {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    for backslash in [Backslash::Literal, Backslash::Escapes] {
-        scan(input, backslash);
-        statement::redact(input, backslash);
-        statement::has_fragile_constant(input, backslash);
+    for dialect in [Dialect::default(), Dialect::new(b"off", b"UTF8"), Dialect::new(b"off", b"SJIS")] {
+        scan(input, dialect);
+        statement::redact(input, dialect);
+        statement::has_fragile_constant(input, dialect);
     }
     let text = landlord_fuzz::spell(input, WORDS);
-    let class = scan(text.as_bytes(), Backslash::Literal).class;
+    let class = scan(text.as_bytes(), Dialect::default()).class;
     match pg_query::parse(&text, pg_query::ParserOptions::default()) {
         Ok(parsed) => {
             let nodes: Vec<_> = parsed.protobuf.stmts.into_iter().filter_map(|raw| raw.stmt?.node).collect();

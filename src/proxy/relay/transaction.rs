@@ -276,7 +276,7 @@ impl Relay {
                 user = self.identity.user.name.as_str(),
                 tenant = &*self.destination.context.tenant,
                 duration_ms = server_time.as_millis() as u64,
-                statement = statement::redact(server.latest_text(), self.session.backslash()),
+                statement = statement::redact(server.latest_text(), self.session.dialect()),
                 "slow query"
             );
         }
