@@ -49,11 +49,12 @@ async fn written_cases(mut rig: Rig) {
     assert_eq!(reports, 0, "cases differ from a private connection");
 }
 
-/// Whether docs/differences.md lists it: an isolation level after a RESET, or Describe in a failed transaction.
-fn is_documented(report: &str) -> bool {
-    [("reset ", "pooled  ERROR 25001"), ("private t(", "pooled  ERROR 25P02")]
-        .iter()
-        .any(|(cause, effect)| report.contains(cause) && report.contains(effect))
+/// Whether docs/differences.md lists this difference for this user.
+fn is_documented(report: &str, user: &str) -> bool {
+    let shows = |cause, effect| report.contains(cause) && report.contains(effect);
+    shows("reset ", "pooled  ERROR 25001")
+        || shows("private t(", "pooled  ERROR 25P02")
+        || user == rig::SERVICE && shows("set local time zone", "private TimeZone is")
 }
 
 async fn random_conversations(mut rig: Rig) {
@@ -63,7 +64,7 @@ async fn random_conversations(mut rig: Rig) {
         if let Err(difference) = rig.compare(&conversation.script()).await {
             let report = conversation.shrink(&mut rig, difference).await;
             eprintln!("== seed {seed}\n{report}\n");
-            reports += usize::from(!is_documented(&report));
+            reports += usize::from(!is_documented(&report, rig.user));
         }
         if reports == MOST_REPORTS {
             break;

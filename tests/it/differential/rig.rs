@@ -21,7 +21,7 @@ pub struct Rig {
     private: Side,
     pooled: Side,
     setup: Setup,
-    user: &'static str,
+    pub user: &'static str,
     company: Company,
     /// Absent after a difference, which may have left the pool in any state.
     running: Option<(Pooler, Neighbours)>,
