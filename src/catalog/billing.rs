@@ -67,7 +67,7 @@ impl Billing {
             state.catalog.offsets.restart(self.ledger.counted_by_tenant());
             self.read_at = None;
         }
-        self.ledger.collect(&state.meter, today);
+        self.ledger.collect(&state.meter, today).await;
         let config = state.config.load_full();
         if config.catalog.is_none() {
             return self.ledger.discard();

@@ -55,8 +55,10 @@ pub(super) struct Ledger {
 
 impl Ledger {
     /// Books to `day` what the meter has added since the last call.
-    pub(super) fn collect(&mut self, meter: &Meter, day: Day) {
+    pub(super) async fn collect(&mut self, meter: &Meter, day: Day) {
         for account in meter.accounts() {
+            // There may be 100,000 of them, and this thread also serves queries.
+            tokio::task::coop::consume_budget().await;
             let Some(tenant) = &account.tenant else { continue };
             let key = (account.database.clone(), tenant.clone());
             let now = account.totals();
