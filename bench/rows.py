@@ -28,6 +28,7 @@ def with_pgbench(mode):
 def many_tenants(title, target, sealed):
     by_hand = OneRow("app", "protected", "by-hand", 1000)
     pipelined = replace(by_hand, context="pipelined")
+    direct = replace(pipelined, clients=16, active=16)
     table, reset = ("sealed", "reset") if sealed else ("protected", "no reset")
     landlord, pgbouncer = Landlord(1000, sealed), PgBouncer(reset=sealed)
     return Row(title, "transaction", target, {
@@ -36,7 +37,8 @@ def many_tenants(title, target, sealed):
         "Landlord, service login, context pipelined": (landlord, replace(pipelined, user="web", table=table)),
         "Landlord, service login, context by hand": (landlord, replace(by_hand, user="web", table=table)),
         f"PgBouncer, context pipelined, {reset}": (pgbouncer, pipelined),
-        "Direct, 16 connections, context pipelined": (Direct(), replace(pipelined, clients=16, active=16)),
+        "Direct, 16 connections, context pipelined": (Direct(), direct),
+        "Direct, 16 connections, reset and context pipelined": (Direct(), replace(direct, context="after-reset")),
     })
 
 
@@ -47,6 +49,17 @@ def one_tenant(title, target, prepared):
         "PgBouncer, no isolation": (PgBouncer(), plain),
         "PgBouncer, context pipelined": (PgBouncer(), replace(plain, table="protected", context="pipelined")),
         "Direct, 16 connections, no isolation": (Direct(), replace(plain, clients=16, active=16)),
+    })
+
+
+def many_tenants_unnamed():
+    unnamed = OneRow("t{}", "protected", tenants=1000, clients=1000, prepared=False)
+    by_hand = OneRow("app", "protected", "by-hand", 1000, prepared=False)
+    return Row("1,000 tenants in turn, unnamed statements, unsealed", "transaction", "none", {
+        "Landlord": (Landlord(1000), unnamed),
+        "PgBouncer, context by hand, reset": (PgBouncer(reset=True), by_hand),
+        "Landlord, cached": (Landlord(1000, prepare_unnamed=True), unnamed),
+        "Landlord, one tenant": (Landlord(), OneRow("t1", "protected", prepared=False)),
     })
 
 
@@ -62,6 +75,7 @@ ROWS = {
     "pgbench-unnamed": with_pgbench("extended"),
     "sealed": many_tenants("1,000 tenants in turn, prepared, sealed", "3× the rate", sealed=True),
     "unsealed": many_tenants("1,000 tenants in turn, prepared, unsealed", "2× the rate", sealed=False),
+    "unnamed-tenants": many_tenants_unnamed(),
     "prepared": one_tenant("One tenant, prepared", "0.9× the rate, at most 0.9× the CPU", prepared=True),
     "unnamed": one_tenant("One tenant, unnamed statements, cached", "1.25× the rate", prepared=False),
     "results": same_work("Large results", "MB", LargeResults),

@@ -38,6 +38,8 @@ def report(name, row, samples):
         "rate": ("MB per second" if row.unit == "MB" else f"{row.unit.capitalize()}s per second", 0),
         "cpu": (f"Pooler CPU, µs per {row.unit}", 1),
     }
+    if not row.shows_memory and any(run.server_cpu for runs in samples.values() for run in runs):
+        columns["server_cpu"] = ("PostgreSQL's", 0)
     figures = {label: [[getattr(run, key) for run in runs] for key in columns] for label, runs in samples.items()}
     print(f"\n### {row.title} (`{name}`)\n")
     print("| | " + " | ".join(heading for heading, _ in columns.values()) + " |\n|---" + "|---" * len(columns) + "|")

@@ -51,6 +51,7 @@ def verifier():
 class Endpoint:
     """Where clients connect, and the pooler's process if there is one."""
 
+    site: "Site"
     port: int
     pid: int | None = None
 
@@ -85,6 +86,15 @@ class Site:
     def _as_server(self, *command):
         return output(*command, user=ACCOUNT, cwd=self.folder)
 
+    def cpu_seconds(self):
+        """Of the backends that live now."""
+        postmaster, nanoseconds = (self.folder / "data/postmaster.pid").read_text().split()[0], 0
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if (process / "stat").read_text().rpartition(")")[2].split()[1] == postmaster:
+                    nanoseconds += int((process / "schedstat").read_text().split()[0])
+        return nanoseconds / 1e9
+
     def url(self, role, database="app"):
         return f"postgres://{role}@127.0.0.1:{self.port}/{database}?sslmode=disable"
 
@@ -107,7 +117,7 @@ class Site:
                 if process.poll() is not None:
                     raise SystemExit(f"{command[0]} exited: {log.read_text()}")
                 time.sleep(0.05)
-            yield Endpoint(port, process.pid)
+            yield Endpoint(self, port, process.pid)
         finally:
             process.kill()
             process.wait()
@@ -116,7 +126,7 @@ class Site:
 @dataclass(frozen=True)
 class Direct:
     def start(self, site):
-        return contextlib.nullcontext(Endpoint(site.port))
+        return contextlib.nullcontext(Endpoint(site, site.port))
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ class Sample:
     rate: float  # units of work a second
     cpu: float  # the pooler's microseconds a unit
     memory: float = 0  # the pooler's KiB a client
+    server_cpu: float = 0  # PostgreSQL's microseconds a unit
 
 
 @functools.cache
@@ -64,12 +65,14 @@ class OneRow:
         command = [load_program(), *(f"{name}={str(value).lower()}" for name, value in plan.items())]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as load:
             load.stdout.readline()
-            before = endpoint.cpu_seconds()
+            before, server_before = endpoint.cpu_seconds(), endpoint.site.cpu_seconds()
             result = json.loads(load.stdout.readline() or "null")
             if not result:
                 raise SystemExit(f"the load failed: {self}")
-            cpu = (endpoint.cpu_seconds() - before) / max(1, result["count"]) * 1e6
-            return Sample(result["count"] / result["seconds"], cpu, endpoint.resident_bytes() / 1024)
+            each = 1e6 / max(1, result["count"])
+            cpu, server_cpu = endpoint.cpu_seconds() - before, endpoint.site.cpu_seconds() - server_before
+            rate = result["count"] / result["seconds"]
+            return Sample(rate, cpu * each, endpoint.resident_bytes() / 1024, server_cpu * each)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ pub enum Context {
     ByHand,
     /// set_config and the query in one write.
     Pipelined,
+    /// The same, after a transaction that clears what a function may have left.
+    AfterReset,
 }
 
 #[derive(Clone, Copy)]
@@ -26,6 +28,8 @@ pub enum Statement {
     SetTenant,
     Query,
     Commit,
+    /// A statement of the reset, which is also its name.
+    Clear(&'static str),
 }
 
 pub struct Plan {
@@ -62,6 +66,7 @@ impl Plan {
                 "login" => Context::Login,
                 "by-hand" => Context::ByHand,
                 "pipelined" => Context::Pipelined,
+                "after-reset" => Context::AfterReset,
                 other => return Err(format!("{other} is not a context").into()),
             },
             time: Duration::from_secs_f64(get("seconds")?.parse()?),
@@ -76,6 +81,19 @@ impl Plan {
             Context::Login => &[&[Query]],
             Context::ByHand => &[&[Begin], &[SetTenant], &[Query], &[Commit]],
             Context::Pipelined => &[&[SetTenant, Query]],
+            Context::AfterReset => &[&[
+                Begin,
+                Clear("reset all"),
+                Clear("reset role"),
+                Clear("close all"),
+                Clear("unlisten *"),
+                Clear("discard temp"),
+                Clear("discard sequences"),
+                Clear("select where pg_advisory_unlock_all() is null"),
+                Commit,
+                SetTenant,
+                Query,
+            ]],
         }
     }
 
@@ -93,6 +111,7 @@ impl Plan {
             Statement::SetTenant => ("tenant", "select set_config('app.tenant_id', $1, true)", Some(tenant)),
             Statement::Query => ("query", &self.query[..], Some(id)),
             Statement::Commit => ("commit", "commit", None),
+            Statement::Clear(sql) => (sql, sql, None),
         };
         let name = if self.prepared { name } else { "" };
         if first || !self.prepared {
