@@ -1,12 +1,13 @@
 //! Bounds the logins in progress and the clients logged in, and keeps a storm of logins from stalling queries.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
+
+use crate::service::{Counted, Counter};
 
 /// More logins than this at once are a storm, and take turns.
 const CALM: usize = 16;
@@ -20,7 +21,7 @@ const LINES_PER_SECOND: u32 = 50;
 pub(crate) struct Lobby {
     waiting: Mutex<Waiting>,
     turns: Semaphore,
-    seated: Arc<AtomicUsize>,
+    seated: Counter,
     logged: Mutex<Logged>,
 }
 
@@ -43,7 +44,7 @@ impl Default for Lobby {
         Self {
             waiting: Mutex::default(),
             turns: Semaphore::new(TURNS),
-            seated: Arc::default(),
+            seated: Counter::default(),
             logged: Mutex::default(),
         }
     }
@@ -95,10 +96,8 @@ impl Lobby {
     }
 
     /// A place among at most `capacity` clients.
-    pub(crate) fn seat(&self, capacity: usize) -> Option<Seat> {
-        let take = |seated: usize| (seated < capacity).then(|| seated + 1);
-        self.seated.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).ok()?;
-        Some(Seat(self.seated.clone()))
+    pub(crate) fn seat(&self, capacity: usize) -> Option<Counted> {
+        self.seated.enter_below(capacity)
     }
 }
 
@@ -131,17 +130,11 @@ impl Drop for Ticket<'_> {
     }
 }
 
-/// A client's place under `max_clients`, freed on drop.
-pub(crate) struct Seat(Arc<AtomicUsize>);
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
     use super::*;
 
     #[tokio::test]

@@ -22,7 +22,7 @@ use subtle::ConstantTimeEq;
 use tokio::time::Instant;
 
 pub(crate) use self::acceptor::Acceptor;
-pub(crate) use self::lobby::{Cost, Lobby, Seat};
+pub(crate) use self::lobby::{Cost, Lobby};
 pub(crate) use self::passthrough::PassThrough;
 use self::passwords::{Deriver, Passwords};
 pub(crate) use self::sources::{SetupError, Sources};

@@ -1,10 +1,13 @@
 //! Turns a user's stored passwords, plain or hashed, into verifiers that share one salt.
 
+use std::sync::Arc;
+
 use dashmap::DashMap;
 use tokio::sync::Semaphore;
 
 use super::verifier::{self, Key, Salt, Verifier, mac, sha256};
 use crate::config::Secret;
+use crate::telemetry::aside_in_turn;
 
 /// Above the users of a large catalog; past it the cache starts afresh.
 const MAX_DERIVED: usize = 200_000;
@@ -52,14 +55,14 @@ pub(super) fn stem(login_name: &str) -> &str {
 
 /// Derives the verifier of each plain password once, at its first use, and off the runtime's workers.
 pub(super) struct Deriver {
-    derived: DashMap<Key, Verifier>,
+    derived: Arc<DashMap<Key, Verifier>>,
     /// One derivation at a time leaves the other cores to queries.
-    thread: Semaphore,
+    thread: Arc<Semaphore>,
 }
 
 impl Default for Deriver {
     fn default() -> Self {
-        Self { derived: DashMap::new(), thread: Semaphore::new(1) }
+        Self { derived: Arc::default(), thread: Arc::new(Semaphore::new(1)) }
     }
 }
 
@@ -87,30 +90,28 @@ impl Deriver {
             &[&sha256(&salt.bytes)[..], &salt.iterations.to_be_bytes(), password.expose().as_bytes()]
                 .concat(),
         );
-        let known = || self.derived.get(&key).map(|verifier| verifier.clone());
-        if let Some(verifier) = known() {
-            return Some(verifier);
+        if let Some(verifier) = self.derived.get(&key) {
+            return Some(verifier.clone());
         }
-        let _thread = self.thread.acquire().await;
-        // A pool of clients that start together all miss, and all but the first find it here.
-        if let Some(verifier) = known() {
-            return Some(verifier);
-        }
-        let verifier = derive(password.clone(), salt.clone()).await?;
-        if self.derived.len() >= MAX_DERIVED {
-            self.derived.clear();
-        }
-        self.derived.insert(key, verifier.clone());
-        Some(verifier)
+        let (derived, password, salt) = (self.derived.clone(), password.clone(), salt.clone());
+        let derive = move || {
+            // A pool of clients that start together all miss, and all but the first find it here.
+            if let Some(verifier) = derived.get(&key) {
+                return verifier.clone();
+            }
+            let verifier = Verifier::derive(password.expose(), salt);
+            if derived.len() >= MAX_DERIVED {
+                derived.clear();
+            }
+            derived.insert(key, verifier.clone());
+            verifier
+        };
+        aside_in_turn(&self.thread, derive).await
     }
 
     /// The verifier of a password that someone typed, which is never cached.
     pub(super) async fn typed(&self, password: Secret, salt: &Salt) -> Option<Verifier> {
-        let _thread = self.thread.acquire().await;
-        derive(password, salt.clone()).await
+        let salt = salt.clone();
+        aside_in_turn(&self.thread, move || Verifier::derive(password.expose(), salt)).await
     }
-}
-
-async fn derive(password: Secret, salt: Salt) -> Option<Verifier> {
-    tokio::task::spawn_blocking(move || Verifier::derive(password.expose(), salt)).await.ok()
 }

@@ -75,6 +75,9 @@ impl Pools {
 
     /// `None` if the configuration has no such pool.
     pub(super) fn pool(&self, config: &Config, key: PoolKey) -> Option<Arc<Pool>> {
+        if let Some(pool) = self.pools.lock().get(&key).filter(|_| key.is_in(config)) {
+            return Some(pool.clone());
+        }
         let spec = key.spec(config)?;
         let controls = self.controls(&key.database);
         let mut pools = self.pools.lock();

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, timeout};
 
-use super::dial::{self, Canceller, DialError, ask};
+use super::dial::{self, Canceller, DialError, ask, ask_and_hear};
 use crate::config::ServerUrl;
 use crate::net::Stream;
 use crate::seal::Sealer;
@@ -34,10 +34,10 @@ pub(crate) struct Server {
 impl Server {
     /// Clears what functions left on an idle server. False if it is unfit for further use.
     pub(super) async fn tidy(&mut self) -> bool {
-        let tidied =
-            matches!(timeout(TIDY_PATIENCE, ask(&mut self.stream, ServerState::SWEEP)).await, Ok(Ok(_)));
+        let sweep = ask_and_hear(&mut self.stream, ServerState::SWEEP, |body| self.session.hear(body));
+        let tidied = matches!(timeout(TIDY_PATIENCE, sweep).await, Ok(Ok(_)));
         self.session.swept();
-        tidied
+        tidied && !self.session.is_condemned()
     }
 
     /// Tells an idle server that the socket is about to close, which spares its log a complaint.

@@ -96,6 +96,14 @@ impl PoolKey {
         matches!(self.purpose, Purpose::Replica(_))
     }
 
+    /// Whether `spec` would give one, which costs far more.
+    pub(super) fn is_in(&self, config: &Config) -> bool {
+        match (&self.site, &self.purpose) {
+            (Site::Home, Purpose::Primary) => config.databases.contains_key(&self.database),
+            _ => self.spec(config).is_some(),
+        }
+    }
+
     /// `None` if the configuration has no such pool.
     pub(super) fn spec(&self, config: &Config) -> Option<Spec> {
         let database = config.databases.get(&self.database)?;

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use tokio::io::AsyncWriteExt;
 
-use super::handshake::{self, Arrival, Login};
-use super::relay;
+use super::handshake::{self, Arrival};
+use super::relay::Relay;
 use super::socket::Socket;
 use crate::admin;
 use crate::net::{Peer, Stream};
@@ -45,31 +45,37 @@ pub(crate) async fn run(state: Arc<State>, socket: Socket) {
     }
 }
 
-/// The login has a task of its own, so that the one that lasts is no larger than the relay needs.
 fn welcome(state: &Arc<State>, stream: Stream, peer: Peer) {
-    let (state, arriving) = (state.clone(), state.service.arriving.enter());
+    // Boxed, so that the task, which lasts, is no larger than the relay needs.
+    let arrival = Box::pin(arrive(state.clone(), stream, peer, state.service.arriving.enter()));
     tokio::spawn(async move {
-        let _arriving = arriving;
-        match handshake::accept(&state, stream, peer).await {
-            None => {}
-            Some(Arrival::Cancel(key, mut stream)) => {
-                state.consoles.cancel(&key);
-                state.clients.cancel(&key).await;
-                let _ = tokio::time::timeout(BACK_OFF, stream.shutdown()).await;
-            }
-            Some(Arrival::Console(login)) => drop(tokio::spawn(admin::serve(state, login))),
-            Some(Arrival::Pooled(login)) => {
-                let tenant = login.tenant.as_ref().map(|tenant| &tenant.name);
-                state.meter.account(&login.database, tenant).logged_in();
-                let seat = state.service.seated.enter();
-                tokio::spawn(relay_seated(state, Box::new(login), seat));
-            }
-        }
+        let Some((relay, _seat)) = arrival.await else { return };
+        relay.run().await;
     });
 }
 
-/// `login` is boxed because an async function keeps room for its arguments to its end.
-async fn relay_seated(state: Arc<State>, login: Box<Login>, _seat: Counted) {
-    let relaying = relay::run(state, *{ login });
-    relaying.await;
+/// Sees a connection through its login. Only a client of a pool is left for this task to serve.
+async fn arrive(
+    state: Arc<State>,
+    stream: Stream,
+    peer: Peer,
+    arriving: Counted,
+) -> Option<(Box<Relay>, Counted)> {
+    match handshake::accept(&state, stream, peer).await? {
+        Arrival::Cancel(key, mut stream) => {
+            state.consoles.cancel(&key);
+            state.clients.cancel(&key).await;
+            let _ = tokio::time::timeout(BACK_OFF, stream.shutdown()).await;
+            None
+        }
+        Arrival::Console(login) => {
+            tokio::spawn(admin::serve(state, login));
+            None
+        }
+        Arrival::Pooled(login) => {
+            let seat = state.service.seated.enter();
+            drop(arriving);
+            Some((Box::pin(Relay::open(state, login)).await?, seat))
+        }
+    }
 }

@@ -56,7 +56,7 @@ impl Socket {
     pub(super) async fn accept(&self) -> io::Result<(Stream, Peer)> {
         Ok(match self {
             Self::Tcp(listener) => {
-                listener.accept().await.map(|(tcp, from)| (Stream::tcp(tcp), Peer::Tcp(from)))?
+                listener.accept().await.map(|(tcp, from)| (Stream::Tcp(tcp), Peer::Tcp(from)))?
             }
             Self::Unix(listener, _) => (Stream::Unix(listener.accept().await?.0), Peer::Unix),
         })
@@ -71,7 +71,7 @@ impl Socket {
         let (socket, from) = listener.accept().ok()?;
         socket.set_nonblocking(true).ok()?;
         Some(match from.as_socket() {
-            Some(from) => (Stream::tcp(TcpStream::from_std(socket.into()).ok()?), Peer::Tcp(from)),
+            Some(from) => (Stream::Tcp(TcpStream::from_std(socket.into()).ok()?), Peer::Tcp(from)),
             None => (Stream::Unix(UnixStream::from_std(socket.into()).ok()?), Peer::Unix),
         })
     }
@@ -105,7 +105,8 @@ pub(crate) async fn bind_tcp(
         if address.is_ipv6() {
             socket.set_only_v6(only_v6)?;
         }
-        // Accepted sockets inherit it.
+        // Accepted sockets inherit these two.
+        socket.set_tcp_nodelay(true)?;
         socket.set_tcp_keepalive(&KEEPALIVE)?;
         socket.set_nonblocking(true)?;
         socket.bind(&address.into())?;

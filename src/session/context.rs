@@ -8,11 +8,13 @@ use std::sync::Arc;
 
 use super::Binding;
 use super::cache::PREFIX;
-use super::exchange::{Link, Progress, Stage, Tenure, Unnamed};
+use super::exchange::{Progress, Stage, Tenure};
 use super::ledger::{Fate, Note, Reply};
-use super::own::{GUARD, Own};
+use super::link::Link;
+use super::own::{Own, guard_text};
 use super::prepared::hash;
 use super::profile::{Context, Profile, lookup};
+use super::server::Unnamed;
 use crate::seal;
 use crate::statement::{Class, Scope};
 use crate::wire::{Status, to_server};
@@ -23,6 +25,12 @@ pub(super) enum Portal {
     /// The client has none, or is about to replace it.
     Unnamed,
     Own,
+}
+
+impl Portal {
+    fn name(self) -> &'static [u8] {
+        if self == Self::Own { PREFIX } else { b"" }
+    }
 }
 
 fn is_local(scope: Scope) -> &'static [u8] {
@@ -44,12 +52,16 @@ impl Link<'_> {
         fate: Fate,
         note: Note,
     ) {
-        let portal_name = if portal == Portal::Own { PREFIX } else { b"" };
-        to_server::run(&mut self.out.to_server, portal_name, name, parameters);
+        to_server::run(&mut self.out.to_server, portal.name(), name, parameters);
+        self.expect_run(portal, fate, note);
+    }
+
+    /// Awaits the replies to a Bind and its Execute, and closes a portal that the client might come across.
+    fn expect_run(&mut self, portal: Portal, fate: Fate, note: Note) {
         self.expect(Reply::Ack, fate, Note::None);
         self.expect(Reply::Result, fate, note);
         if portal == Portal::Own {
-            to_server::about(&mut self.out.to_server, b'C', b'P', portal_name);
+            to_server::about(&mut self.out.to_server, b'C', b'P', portal.name());
             self.expect(Reply::Ack, fate, Note::None);
         }
     }
@@ -111,26 +123,35 @@ impl Link<'_> {
     }
 
     fn guard(&mut self, profile: &Profile, application: &str) {
-        if !matches!(self.server.unnamed, Unnamed::Guard) {
-            to_server::parse_text(&mut self.out.to_server, b"", &self.server.census.fill(GUARD));
-            self.expect(Reply::Ack, Fate::Handover, Note::ServerUnnamed);
-            self.server.unnamed = Unnamed::Guard;
-        }
+        let needed = usize::from(!self.server.seal.is_empty()) + usize::from(!application.is_empty());
+        let extras = self.prepare_guard(needed);
         let statements = ((self.server.own.len() + self.server.cache.len()) as i64).to_be_bytes();
         // Whoever came before may have seeded `random()`.
         let seed = (hash(&self.session.turn.bytes()) as i64 as f64 / i64::MAX as f64).to_be_bytes();
-        let setting = self.session.rules.tenant_setting.as_bytes();
-        let parameters = [
-            &statements,
-            setting,
-            profile.id().as_bytes(),
-            self.server.seal.as_bytes(),
-            application.as_bytes(),
-            &seed,
-        ];
-        to_server::run(&mut self.out.to_server, b"", b"", &parameters);
-        self.expect(Reply::Ack, Fate::Handover, Note::None);
-        self.expect(Reply::Result, Fate::Handover, Note::None);
+        let context = [self.session.rules.tenant_setting.as_bytes(), profile.id().as_bytes()];
+        // Extras that the guard has room for and this client lacks set the context once more.
+        let mut pairs = [[&statements[..], &seed], context, context, context];
+        let wanted = [(seal::SETTING, self.server.seal.as_str()), ("application_name", application)];
+        for (pair, (name, value)) in
+            pairs[2..].iter_mut().zip(wanted.iter().filter(|extra| !extra.1.is_empty()))
+        {
+            *pair = [name.as_bytes(), value.as_bytes()];
+        }
+        to_server::run(&mut self.out.to_server, b"", b"", pairs[..2 + extras].as_flattened());
+        self.expect_run(Portal::Unnamed, Fate::Handover, Note::None);
+    }
+
+    /// Returns how many extras the server's guard takes. A spare one costs far less than a Parse.
+    fn prepare_guard(&mut self, needed: usize) -> usize {
+        match self.server.unnamed {
+            Unnamed::Guard { extras } if extras >= needed => extras,
+            _ => {
+                to_server::parse_text(&mut self.out.to_server, b"", &guard_text(self.server.census, needed));
+                self.expect(Reply::Ack, Fate::Handover, Note::ServerUnnamed);
+                self.server.unnamed = Unnamed::Guard { extras: needed };
+                needed
+            }
+        }
     }
 
     pub(super) fn set(&mut self, name: &str, value: &str, scope: Scope, portal: Portal, fate: Fate) {
@@ -144,14 +165,14 @@ impl Link<'_> {
     }
 
     pub(super) fn set_context(&mut self, scope: Scope, portal: Portal, fate: Fate) {
-        let (seal, setting) =
-            (std::mem::take(&mut self.server.seal), std::mem::take(&mut self.session.rules.tenant_setting));
-        let profile = self.server.profile.take();
-        let id = profile.as_ref().map_or("", Profile::id);
-        let parameters = [setting.as_bytes(), id.as_bytes(), is_local(scope), seal.as_bytes()];
-        let (own, count) = if seal.is_empty() { (Own::Context, 3) } else { (Own::SealedContext, 4) };
-        self.run_own(own, &parameters[..count], portal, fate, Note::None);
-        (self.server.seal, self.session.rules.tenant_setting, self.server.profile) = (seal, setting, profile);
+        let (own, count) =
+            if self.server.seal.is_empty() { (Own::Context, 3) } else { (Own::SealedContext, 4) };
+        self.prepare_own(own, fate);
+        let id = self.server.profile.as_ref().map_or("", Profile::id);
+        let setting = &self.session.rules.tenant_setting;
+        let parameters = [setting.as_bytes(), id.as_bytes(), is_local(scope), self.server.seal.as_bytes()];
+        to_server::run(&mut self.out.to_server, portal.name(), &own.name(), &parameters[..count]);
+        self.expect_run(portal, fate, Note::None);
     }
 
     /// Runs `send` so that a statement of this class, put after it, still starts its own transaction.
@@ -191,7 +212,7 @@ impl Link<'_> {
     /// Commits whatever was parsed so far, together with what `send` adds.
     fn in_own_block(&mut self, send: impl FnOnce(&mut Self)) {
         self.server.exchange.opened_block = true;
-        self.step(Own::Begin, Fate::Context);
+        self.step(Own::BareBegin, Fate::Context);
         send(self);
         self.step(Own::Commit, Fate::Context);
     }

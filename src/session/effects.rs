@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use super::context::Portal;
-use super::exchange::Link;
 use super::ledger::{Fate, Note};
+use super::link::Link;
 use super::own::Own;
 use super::{Binding, Session};
 use crate::seal;

@@ -3,9 +3,11 @@
 use memchr::memmem;
 
 use super::End;
-use super::exchange::{Intake, Link, Progress, Stage, Unnamed};
+use super::exchange::{Intake, Progress, Stage};
 use super::ledger::{Entry, Fate, Note, Reply};
+use super::link::Link;
 use super::replies::Message;
+use super::server::Unnamed;
 use crate::wire::{Refusal, Severity, SqlState, Status, read, to_client};
 
 /// Whether a setting was rejected that any other server would reject too.

@@ -6,8 +6,9 @@ use bytes::BytesMut;
 
 use super::context::Portal;
 use super::effects::Arguments;
-use super::exchange::{Link, Stage};
+use super::exchange::Stage;
 use super::ledger::{Fate, Note};
+use super::link::Link;
 use super::planning::Local;
 use super::prepared::{Home, Statement, text_of};
 use super::request::{self, Bind, Frame, Request, Target};

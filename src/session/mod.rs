@@ -14,6 +14,7 @@ mod errors;
 mod exchange;
 mod holding;
 mod ledger;
+mod link;
 mod lookahead;
 mod own;
 mod planning;
@@ -28,6 +29,7 @@ mod requests;
 mod resets;
 mod rewrite;
 mod scripts;
+mod server;
 mod settling;
 mod statements;
 #[cfg(test)]
@@ -40,7 +42,8 @@ use bytes::BytesMut;
 
 use crate::statement::{Dialect, Hold};
 use crate::wire::{Refusal, Setting, Status};
-pub(crate) use exchange::{Link, Progress, ServerState, Tenure};
+pub(crate) use exchange::{Progress, Tenure};
+pub(crate) use link::Link;
 pub(crate) use lookahead::Need;
 pub(crate) use own::Census;
 pub(crate) use planning::Plan;
@@ -48,6 +51,7 @@ pub(crate) use prepared::Budget;
 use prepared::{Names, Statement};
 pub(crate) use profile::Context;
 pub(crate) use reported::Reported;
+pub(crate) use server::ServerState;
 
 /// Bytes waiting to be written.
 #[derive(Default)]

@@ -5,6 +5,8 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Own {
     Begin,
+    /// For a block that may follow a Parse, whose snapshot forbids choosing an isolation level.
+    BareBegin,
     Commit,
     ResetAll,
     CloseAll,
@@ -39,6 +41,7 @@ impl Own {
         match self {
             // A default of SERIALIZABLE DEFERRABLE that someone left could make a bare BEGIN wait.
             Self::Begin => "BEGIN ISOLATION LEVEL READ COMMITTED",
+            Self::BareBegin => "BEGIN",
             Self::Commit => "COMMIT",
             Self::ResetAll => "RESET ALL",
             Self::CloseAll => "CLOSE ALL",
@@ -78,20 +81,27 @@ impl Own {
     }
 }
 
-/// The end of a reset, and the start of the next context.
+/// The end of a reset, and the start of the next context. Its parameters are the number of statements that the
+/// pooler has prepared, a seed, the tenant setting, the id, and `extras` more pairs of name and value.
 ///
 /// SQL can replace any named statement, the ones above included, but not the unnamed one, which is where this
-/// is kept. It divides by zero unless the server has exactly the `$1` statements that the pooler prepared, so
-/// that the client's statement, which follows without a Sync, is skipped.
-pub(super) const GUARD: &str = "SELECT 1 OPERATOR(pg_catalog./) (\
-    pg_catalog.sum(CASE WHEN from_sql THEN 1000000 ELSE 1 END) OPERATOR(pg_catalog.=) $1::pg_catalog.int8\
-    )::pg_catalog.int4, \
-    pg_catalog.pg_advisory_unlock_all(), pg_catalog.setseed($6), \
-    pg_catalog.set_config('role', NULL, false) IS NULL, \
-    pg_catalog.set_config($2, $3, false) IS NULL, \
-    CASE WHEN $4 OPERATOR(pg_catalog.<>) '' THEN pg_catalog.set_config('landlord.seal', $4, false) END IS NULL, \
-    CASE WHEN $5 OPERATOR(pg_catalog.<>) '' THEN pg_catalog.set_config('application_name', $5, false) END IS NULL \
-    FROM {census}";
+/// is kept. It fails unless the server has exactly the pooler's statements, so that the client's statement, which
+/// follows without a Sync, is skipped. The subquery gives one false row only then: none for too few statements,
+/// and a true one or several if SQL made any. An aggregate would read better, and costs PostgreSQL more.
+pub(super) fn guard_text(census: Census, extras: usize) -> String {
+    let mut text = census.fill(
+        "SELECT WHERE pg_catalog.pg_advisory_unlock_all() IS NULL OR pg_catalog.setseed($2) IS NULL \
+         OR pg_catalog.set_config('role', NULL, false) IS NULL \
+         OR pg_catalog.set_config(CASE \
+           WHEN (SELECT from_sql FROM {census} WITH ORDINALITY \
+             WHERE from_sql OR ordinality OPERATOR(pg_catalog.>=) $1) IS FALSE THEN $3 \
+           ELSE 'the prepared statements of the pooler were changed' END, $4, false) IS NULL",
+    );
+    for name in (5..).step_by(2).take(extras) {
+        text += &format!(" OR pg_catalog.set_config(${name}, ${}, false) IS NULL", name + 1);
+    }
+    text
+}
 
 /// Where the server's role can list its prepared statements.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

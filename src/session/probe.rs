@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::Portal;
-use super::exchange::Link;
 use super::ledger::{Fate, Note};
+use super::link::Link;
 use super::own::Own;
 use super::profile::{Profile, lookup};
 use super::{Binding, Pin};

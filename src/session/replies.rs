@@ -1,10 +1,11 @@
 //! Matches the server's messages to the ledger, and passes on those that are the client's.
 
 use super::End;
-use super::exchange::{Intake, Link, Progress, Remainder, Tenure};
+use super::exchange::{Intake, Progress, Remainder, Tenure};
 use super::ledger::{Entry, Fate, Note, Reply};
+use super::link::Link;
 use super::prepared::Names;
-use crate::wire::read::Reader;
+
 use crate::wire::{Header, Refusal, SqlState, Status, to_client};
 
 /// How much of a message is awaited before it is looked at. Only rows and the text of errors are longer.
@@ -44,6 +45,7 @@ impl Link<'_> {
                 return Ok(used);
             }
             used += self.forward_rows(&input[used..]);
+            used += self.swallow_handover(&input[used..]);
             let rest = &input[used..];
             let Some(header) = Header::peek(rest).map_err(|_| out_of_step())? else { return Ok(used) };
             let streams = matches!(header.tag, b'D' | b'd') && self.fate() == Fate::Forward;
@@ -79,6 +81,21 @@ impl Link<'_> {
         end
     }
 
+    /// Drops a run of a handover's plain acknowledgements. The last is left, since things may follow from it.
+    fn swallow_handover(&mut self, input: &[u8]) -> usize {
+        let (ledger, mut end) = (&mut self.server.ledger, 0);
+        while ledger.get(1).is_some_and(|next| next.fate == Fate::Handover)
+            && let Some(Entry { reply, fate: Fate::Handover, .. }) = ledger.front()
+            && let Ok(Some(header)) = Header::peek(&input[end..])
+            && matches!((reply, header.tag), (Reply::Ack, b'2') | (Reply::Result, b'C'))
+            && header.total() <= input.len() - end
+        {
+            end += header.total();
+            ledger.pop_front();
+        }
+        end
+    }
+
     pub(super) fn pass(&mut self, message: Message<'_>) {
         self.out.to_client.extend_from_slice(message.bytes);
         (self.server.exchange.downstream.forward, self.server.exchange.pristine) = (true, false);
@@ -88,11 +105,7 @@ impl Link<'_> {
         let fate = self.fate();
         match message.tag {
             b'E' => return self.error(message),
-            b'S' => {
-                let mut body = Reader(message.body());
-                let (name, value) = body.cstr().zip(body.cstr()).ok_or_else(out_of_step)?;
-                self.server.reported.set(name, value);
-            }
+            b'S' => self.server.reported.hear(message.body()).ok_or_else(out_of_step)?,
             // Until a handover is complete, these are meant for whoever had the server before.
             b'A' if self.server.exchange.tenure == Tenure::Kept
                 || fate != Fate::Handover && !self.server.exchange.stale =>

@@ -1,7 +1,8 @@
 //! Takes a client's messages in turn, as fast as its server can have them, and passes each to its handler.
 
-use super::exchange::{Intake, Link, Progress, Stage};
+use super::exchange::{Intake, Progress, Stage};
 use super::ledger::{Fate, Note, Reply};
+use super::link::Link;
 use super::prepared::text_of;
 use super::request::{self, Frame, Request, Target};
 use super::{End, Pin};

@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use super::Binding;
 use super::context::Portal;
-use super::exchange::Link;
 use super::ledger::Fate;
+use super::link::Link;
 use super::profile::{layered, lookup};
 use crate::seal;
 use crate::statement::Scope;

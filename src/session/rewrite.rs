@@ -5,7 +5,7 @@
 
 use bytes::{BufMut, BytesMut};
 
-use super::exchange::Link;
+use super::link::Link;
 use crate::statement::{Effect, Located, Scan};
 use crate::wire::{self, Refusal, read};
 

@@ -1,8 +1,9 @@
 //! Query and FunctionCall: the messages that are a whole unit, and are answered up to ReadyForQuery.
 
 use super::effects::{Arguments, Verdict};
-use super::exchange::{Intake, Link};
+use super::exchange::Intake;
 use super::ledger::{Fate, Note, Reply};
+use super::link::Link;
 use super::request::Frame;
 use super::requests::Taken;
 use crate::statement::{self, Class};

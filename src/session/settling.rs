@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use super::Binding;
 use super::Pin;
-use super::exchange::{Intake, Link, Progress, Stage, Unnamed};
+use super::exchange::{Intake, Progress, Stage};
 use super::ledger::{Entry, Fate, Note, Reply};
+use super::link::Link;
 use super::probe::Probe;
 use super::profile::Profile;
+use super::server::Unnamed;
 use crate::wire::{Status, to_client};
 
 impl Link<'_> {

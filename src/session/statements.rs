@@ -5,11 +5,12 @@ use std::sync::Arc;
 use bytes::BufMut;
 
 use super::cache::{PREFIX, ServerName, Sharing};
-use super::exchange::{Link, Unnamed};
 use super::ledger::{Fate, Note, Reply};
+use super::link::Link;
 use super::prepared::{Home, Shape, Statement, hash};
 use super::request::{self, Bind, Frame, Request};
 use super::requests::Taken;
+use super::server::Unnamed;
 use crate::statement::{Class, Verb, has_fragile_constant, names_a_moment};
 use crate::wire::{self, Refusal, SqlState, Status, to_server};
 

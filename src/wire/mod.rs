@@ -65,7 +65,7 @@ impl Header {
 /// Appends a message whose body `fill` writes.
 pub(crate) fn message(out: &mut BytesMut, tag: u8, fill: impl FnOnce(&mut BytesMut)) {
     let start = out.len();
-    out.put_slice(&[tag, 0, 0, 0, 0]);
+    out.extend_from_slice(&[tag, 0, 0, 0, 0]);
     fill(out);
     let length = (out.len() - start - 1) as u32;
     out[start + 1..start + Header::SIZE].copy_from_slice(&length.to_be_bytes());

@@ -29,22 +29,27 @@ pub(crate) fn parse_text(out: &mut BytesMut, name: &[u8], text: &str) {
     });
 }
 
-/// Binds and executes a statement, with parameters and results in binary format.
+/// Binds and executes a statement, with parameters and results in binary format. The names hold no NUL.
+///
+/// A handover has eight of these, so the fixed parts are written in as few pieces as they can be.
 pub(crate) fn run(out: &mut BytesMut, portal: &[u8], statement: &[u8], parameters: &[&[u8]]) {
+    let [high, low] = (parameters.len() as u16).to_be_bytes();
     message(out, b'B', |out| {
-        put_cstr(out, portal);
-        put_cstr(out, statement);
-        out.put_slice(&[0, 1, 0, 1]);
-        out.put_u16(parameters.len() as u16);
+        out.extend_from_slice(portal);
+        out.extend_from_slice(&[0]);
+        out.extend_from_slice(statement);
+        // The name's terminator, one format code, and the number of parameters.
+        out.extend_from_slice(&[0, 0, 1, 0, 1, high, low]);
         for parameter in parameters {
-            out.put_u32(parameter.len() as u32);
-            out.put_slice(parameter);
+            out.extend_from_slice(&(parameter.len() as u32).to_be_bytes());
+            out.extend_from_slice(parameter);
         }
-        out.put_slice(&[0, 1, 0, 1]);
+        out.extend_from_slice(&[0, 1, 0, 1]);
     });
     message(out, b'E', |out| {
-        put_cstr(out, portal);
-        out.put_i32(0);
+        out.extend_from_slice(portal);
+        // The terminator, and no limit on rows.
+        out.extend_from_slice(&[0; 5]);
     });
 }
 

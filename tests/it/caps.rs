@@ -176,6 +176,19 @@ async fn idle_servers_retire_down_to_the_warm_minimum_which_is_kept() {
 }
 
 #[tokio::test]
+async fn a_parameter_that_changes_while_its_server_is_idle_is_reported() {
+    let db = Database::on(&Cluster::new().await).await;
+    let pooler = Setup::new(&db).size(1).start().await;
+    let mut wire = pooler.wire("alice").await;
+    wire.rows("select count(*) from orders").await;
+    db.run("alter system set intervalstyle = iso_8601").await;
+    db.run("select pg_reload_conf()").await;
+    eventually("the sweep", async || db.backends("query like 'CLOSE ALL; UNLISTEN%'").await == 1).await;
+    eventually("the new value", async || wire.value("show intervalstyle").await == "iso_8601").await;
+    assert_eq!(wire.parameters["IntervalStyle"], "iso_8601");
+}
+
+#[tokio::test]
 async fn a_lock_that_a_function_left_on_an_idle_server_is_released() {
     let db = Database::new().await;
     db.run("create function grab() returns void language sql as 'select pg_advisory_lock(7)'").await;

@@ -166,4 +166,10 @@ async fn a_direct_user_reaches_the_server_with_only_a_verifier_on_record() {
         assert_eq!(wire.value("select session_user").await, role);
     }
     assert_eq!(outcome(&pooler, "postgres", "").await, "28P01");
+
+    let mut wire = pooler.wire("app").await;
+    pooler.reload(&format!("{config}\npool_mode = \"session\"")).await;
+    assert_eq!(wire.value("select session_user").await, "app");
+    let clients = pooler.console().await.rows("SHOW CLIENTS").await;
+    assert!(clients.concat().iter().any(|cell| cell == "session pooling"), "{clients:?}");
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use postgres_protocol::authentication::sasl::{ChannelBinding, ScramSha256};
 use tokio::net::{TcpSocket, TcpStream, UnixStream};
 
 use crate::support::certificates::SSL_REQUEST;
@@ -55,6 +56,22 @@ async fn an_unknown_user_looks_like_a_wrong_password() {
     }
     pooler.logged("no such user").await;
     assert!(!pooler.log().contains(PASSWORD));
+}
+
+#[tokio::test]
+async fn scram_may_begin_without_an_initial_response() {
+    let pooler = Setup::new(&Database::new().await).start().await;
+    let mut wire = Wire::open(pooler.port).await;
+    wire.send_bytes(&pooler.startup("alice").packet()).await;
+    wire.read().await;
+    wire.send(&[frame(b'p', b"SCRAM-SHA-256\0\xff\xff\xff\xff")]).await;
+    assert_eq!(wire.read().await.body, [0, 0, 0, 11]);
+
+    let mut scram = ScramSha256::new(PASSWORD.as_bytes(), ChannelBinding::unsupported());
+    wire.send(&[frame(b'p', scram.message())]).await;
+    scram.update(&wire.read().await.body[4..]).unwrap();
+    wire.exchange(&[frame(b'p', scram.message())]).await;
+    assert_eq!(wire.value(TENANT).await, "1");
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ use std::io;
 use std::time::Duration;
 
 pub(crate) use driver::{connect, connect_undriven};
-pub(crate) use replies::ask;
+pub(crate) use replies::{ask, ask_and_hear};
 pub(crate) use transport::Canceller;
 use transport::{Encryption, Endpoint};
 

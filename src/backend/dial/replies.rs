@@ -59,12 +59,22 @@ impl Replies {
 
 /// Runs a simple query, and returns the columns of all its rows in one list.
 pub(crate) async fn ask(stream: &mut Stream, sql: &str) -> Result<Vec<Option<String>>, DialError> {
+    ask_and_hear(stream, sql, |_| {}).await
+}
+
+/// The same, giving `hear` the body of each ParameterStatus.
+pub(crate) async fn ask_and_hear(
+    stream: &mut Stream,
+    sql: &str,
+    mut hear: impl FnMut(&[u8]),
+) -> Result<Vec<Option<String>>, DialError> {
     let (mut query, mut replies, mut columns) = (BytesMut::new(), Replies::new(), Vec::new());
     to_server::query(&mut query, sql);
     stream.send(&query).await?;
     loop {
         match replies.next(stream).await? {
             (b'D', row) => columns.extend(read::columns(&row).map(|column| column.map(text))),
+            (b'S', parameter) => hear(&parameter),
             (b'Z', _) => return Ok(columns),
             _ => {}
         }

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use super::prove::Proven;
 use super::startup::{Protocol, Startup};
-use crate::auth::Seat;
 use crate::config::{Config, DatabaseName};
+use crate::service::Counted;
 use crate::state::State;
 use crate::tenancy::{Access, Directory, Status, Tenant, User};
 use crate::wire::{Refusal, Setting, SqlState};
@@ -26,7 +26,7 @@ pub(super) struct Admission {
     pub(super) settings: Vec<Setting>,
     pub(super) protocol: Protocol,
     pub(super) expires: Option<SystemTime>,
-    pub(super) seat: Option<Seat>,
+    pub(super) seat: Option<Counted>,
 }
 
 pub(super) fn decide(state: &State, proven: Proven<'_>, startup: Startup) -> Result<Admission, Refusal> {

@@ -15,9 +15,10 @@ use self::admit::{Admission, Destination};
 use self::channel::{Channel, Step};
 pub(crate) use self::startup::Protocol;
 use self::startup::{Opening, Startup, violation};
-use crate::auth::{Claim, Seat};
+use crate::auth::Claim;
 use crate::config::{Config, DatabaseName};
 use crate::net::{Peer, Stream};
+use crate::service::Counted;
 use crate::state::State;
 use crate::tenancy::{Access, Tenant, User};
 use crate::wire::{CancelKey, Malformed, Refusal, Setting, SqlState};
@@ -52,7 +53,7 @@ pub(crate) struct Login {
     /// When the token that it logged in with runs out.
     pub(crate) expires: Option<SystemTime>,
     /// Counts against `max_clients` until it is dropped.
-    pub(crate) seat: Option<Seat>,
+    pub(crate) seat: Option<Counted>,
 }
 
 /// How a login ends without a client.

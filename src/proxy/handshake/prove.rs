@@ -58,10 +58,20 @@ async fn by_password(
         sources.acceptor.as_ref().filter(|_| is_tls).and_then(|acceptor| acceptor.binding.as_deref());
     channel.say(Step::Sasl, scram::mechanisms(binding));
 
-    let first = channel.answer(MAX_SASL_MESSAGE).await?;
-    let mut reader = Reader(&first);
-    let (Some(mechanism), Some(Some(first)), []) = (reader.cstr(), reader.value(), reader.0) else {
+    let initial = channel.answer(MAX_SASL_MESSAGE).await?;
+    let mut reader = Reader(&initial);
+    let (Some(mechanism), Some(first), []) = (reader.cstr(), reader.value(), reader.0) else {
         return Err(Malformed("malformed SASL response").into());
+    };
+    let late;
+    let first = match first {
+        Some(first) => first,
+        // A client may name the mechanism alone, and wait for an empty challenge.
+        None => {
+            channel.say(Step::SaslContinue, &[]);
+            late = channel.answer(MAX_SASL_MESSAGE).await?;
+            &late
+        }
     };
     let passwords = auth.passwords(sources, claim).await?;
     let challenge = scram::Challenge::new(mechanism, first, binding, &passwords.salt)?;

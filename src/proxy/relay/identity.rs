@@ -129,10 +129,13 @@ impl Identity {
             if std::mem::discriminant(&user.access) != std::mem::discriminant(&self.user.access) {
                 return Err(lapsed(format!("user \"{name}\" has become another kind of login")));
             }
-            // A direct user's password may have come from the userlist, and the pool logs in with it.
-            if !user.passwords.is_empty() || !matches!(user.access, Access::Direct(_)) {
-                self.user = user.clone();
-            }
+            self.user = match user.access {
+                // Its password may have come from the userlist, and the pool logs in with it.
+                Access::Direct(_) if user.passwords.is_empty() => {
+                    Arc::new(User { passwords: self.user.passwords.clone(), ..User::clone(user) })
+                }
+                _ => user.clone(),
+            };
         }
         let found = match (&self.tenant, id) {
             // A tenant that was deleted and added again under its name is another tenant.

@@ -6,6 +6,7 @@ mod errand;
 mod greeting;
 mod identity;
 mod io;
+mod opening;
 mod timeouts;
 mod transaction;
 
@@ -13,23 +14,22 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use self::admission::{Denied, OnDrain, wait};
 use self::buffers::{HIGH_WATER, consume};
 pub(crate) use self::greeting::Greetings;
 use self::identity::{Destination, Identity};
 use self::io::{Appetite, Event, Wires};
 use super::clients::Signal;
-use super::handshake::Login;
-use crate::auth::Seat;
+
 use crate::backend::{ClientSlot, Lease, Server};
+use crate::service::Counted;
 use crate::session::{End, Link, Need, Plan, Session};
 use crate::state::State;
-use crate::wire::{Refusal, Severity, SqlState, Status, to_client};
+use crate::wire::{Refusal, Severity, SqlState};
 
 /// How long a client that is being closed has to take its last bytes.
 const FAREWELL: Duration = Duration::from_secs(1);
 
-struct Relay {
+pub(super) struct Relay {
     state: Arc<State>,
     wires: Wires,
     session: Session,
@@ -37,10 +37,17 @@ struct Relay {
     destination: Box<Destination>,
     /// The server of the transaction in progress, or one that is kept between transactions.
     lease: Option<Lease>,
-    /// Bytes from and to the client that have not been metered yet.
-    traffic: (u64, u64),
+    traffic: Traffic,
     draining: bool,
-    _places: (ClientSlot, Option<Seat>),
+    /// The client's places under the tenant's `max_clients` and the pooler's.
+    _places: (ClientSlot, Option<Counted>),
+}
+
+/// Bytes from and to the client that have not been metered yet.
+#[derive(Default)]
+struct Traffic {
+    bytes_in: u64,
+    bytes_out: u64,
 }
 
 fn fatal(code: SqlState, message: &str) -> End {
@@ -59,81 +66,19 @@ fn server_lost() -> End {
     fatal(SqlState::CONNECTION_FAILURE, "the connection to the server was lost")
 }
 
-/// Serves a client to the end of its connection. Only what an idle client needs stays in this future.
-pub(crate) fn run(state: Arc<State>, login: Login) -> impl Future<Output = ()> {
-    let opening = Box::pin(Relay::open(state, login));
-    async move {
-        let Some(mut relay) = opening.await else { return };
+impl Relay {
+    /// Serves a client to the end of its connection. Only what an idle client needs stays in this future.
+    pub(super) async fn run(mut self: Box<Self>) {
         let end = loop {
-            let outcome = match relay.await_work().await {
-                Ok(need) => Box::pin(relay.serve(need)).await,
+            let outcome = match self.await_work().await {
+                Ok(need) => Box::pin(self.serve(need)).await,
                 Err(end) => Err(end),
             };
             if let Err(end) = outcome {
                 break end;
             }
         };
-        Box::pin(relay.close(end)).await;
-    }
-}
-
-impl Relay {
-    async fn open(state: Arc<State>, login: Login) -> Option<Box<Self>> {
-        let registration = state.clients.register(&login);
-        let Login {
-            stream, mut pending, early, user, listed, database, tenant, settings, expires, seat, ..
-        } = login;
-        let (identity, mut wires) =
-            (Identity { user, listed, database, tenant, expires }, Wires::new(stream, registration));
-        wires.buffers.get().from_client.extend_from_slice(&early);
-        let greeted = async {
-            // No version, so that the first transaction looks at the tenant's status.
-            let destination = identity.destination(&state, identity.tenant.clone(), 0)?;
-            let slot = destination.route.enter()?;
-            let rules = identity.rules(&state.config.load(), &destination.route);
-            let opening = state.greetings.open(&destination, &rules, settings).await?;
-            Ok((
-                destination,
-                slot,
-                Session::new(rules, identity.binding(), opening.settings, opening.reported),
-            ))
-        };
-        let (destination, slot, session) =
-            match wait(&mut wires, OnDrain::Close, Instant::now(), greeted).await {
-                Ok(Ok(parts)) => parts,
-                Ok(Err(refusal)) | Err(Denied::Refused(refusal) | Denied::Closed(End::Fatal(refusal))) => {
-                    let tenant = identity.tenant.as_ref().map(|tenant| tenant.name.as_str());
-                    tracing::warn!(
-                        user = identity.user.name.as_str(),
-                        tenant,
-                        cause = refusal.message,
-                        "login refused"
-                    );
-                    refusal.write(Severity::Fatal, &mut pending);
-                    let _ = tokio::time::timeout(FAREWELL, wires.stream.send(&pending)).await;
-                    return None;
-                }
-                Err(Denied::Closed(_)) => return None,
-            };
-        let out = &mut wires.buffers.get().out.to_client;
-        out.extend_from_slice(&pending);
-        session.reported().announce(&Default::default(), out);
-        to_client::backend_key(out, wires.registration.key());
-        to_client::ready(out, Status::Idle);
-        let (lease, traffic, draining) = (None, (0, 0), false);
-        let mut relay = Box::new(Self {
-            state,
-            wires,
-            session,
-            identity,
-            destination,
-            lease,
-            traffic,
-            draining,
-            _places: (slot, seat),
-        });
-        relay.publish_rest();
-        Some(relay)
+        Box::pin(self.close(end)).await;
     }
 
     /// Answers what needs no server, until something does.
@@ -185,8 +130,8 @@ impl Relay {
         let before = buffers.out.to_client.len();
         let (used, plan) = self.session.plan(&buffers.from_client, &mut buffers.out.to_client)?;
         consume(&mut buffers.from_client, used);
-        self.traffic.0 += used as u64;
-        self.traffic.1 += (buffers.out.to_client.len() - before) as u64;
+        self.traffic.bytes_in += used as u64;
+        self.traffic.bytes_out += (buffers.out.to_client.len() - before) as u64;
         Ok(match plan {
             // A client that never pauses is closed between two of its transactions too.
             Plan::Server(need) if !self.draining || self.session.in_block() => Some(need),

@@ -10,7 +10,7 @@ use super::buffers::{HIGH_WATER, consume};
 use super::identity::Obstruction;
 use super::io::{Appetite, Event};
 use super::timeouts::{Clocks, Expiry};
-use super::{Relay, killed, server_lost};
+use super::{Relay, Traffic, killed, server_lost};
 use crate::backend::Server;
 use crate::config::PoolMode;
 use crate::proxy::clients::{Activity, Signal};
@@ -177,9 +177,9 @@ impl Relay {
         {
             flight.taken += link.client_data(&buffers.from_client[flight.taken..])?;
         }
-        self.traffic.1 += (link.out.to_client.len() - unsent) as u64;
+        self.traffic.bytes_out += (link.out.to_client.len() - unsent) as u64;
         if !server.may_retry() {
-            self.traffic.0 += flight.taken as u64;
+            self.traffic.bytes_in += flight.taken as u64;
             consume(&mut buffers.from_client, std::mem::take(&mut flight.taken));
         }
         Ok(())
@@ -252,7 +252,7 @@ impl Relay {
     fn meter(&mut self, asked: Instant, began: Instant) {
         let (now, tally) = (Instant::now(), std::mem::take(&mut self.session.tally));
         let Some(server) = self.lease.as_ref().map(|lease| &lease.session) else { return };
-        let (bytes_in, bytes_out) = std::mem::take(&mut self.traffic);
+        let Traffic { bytes_in, bytes_out } = std::mem::take(&mut self.traffic);
         let (server_time, ran) = (now - began, server.has_run() && *server.progress() != Progress::Retry);
         if !ran && tally.errors == 0 {
             self.destination.route.refund();

@@ -68,6 +68,40 @@ async fn a_statement_forged_under_the_poolers_name_never_runs_for_another_tenant
 }
 
 #[tokio::test]
+async fn a_server_with_a_statement_too_few_or_too_many_is_not_handed_over() {
+    let pooler = Setup::new(&Database::new().await).size(1).start().await;
+    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+    await_sharing(&mut alice, &mut bob).await;
+    bob.exchange(&[parse("pid", "select pg_backend_pid()"), parse("count", COUNT), sync()]).await;
+    let both = [bind("", "pid", &[]), execute("", 0), bind("", "count", &[]), execute("", 0), sync()];
+    let drop_count = "do $$ begin execute (select format('deallocate %I', name) from pg_prepared_statements \
+        where statement like 'select count%'); end $$";
+    for (meddling, is_kept) in [("select 1", true), (drop_count, false), ("prepare p as select 1", false)] {
+        let before = bob.exchange(&both).await.rows();
+        alice.rows(&concealed(meddling)).await;
+        let after = bob.exchange(&both).await.rows();
+        assert_eq!((after[0] == before[0], &*after[1][0]), (is_kept, "20"), "{meddling}");
+    }
+}
+
+#[tokio::test]
+async fn clients_with_and_without_an_application_name_take_turns_on_a_sealed_server() {
+    let pooler = Setup::new(&Database::new().await).size(1).sealed().await.start().await;
+    let named = pooler.startup("alice").parameter("application_name", "shop").connect().await.unwrap();
+    let mut clients = [(pooler.wire("bob").await, "20"), (named, "10"), (pooler.wire("web").await, "0")];
+    let text = "select count(*), current_setting('application_name') = 'shop' from orders";
+    for (wire, _) in &mut clients {
+        wire.exchange(&[parse("look", text), sync()]).await.rows();
+    }
+    for _ in 0..2 {
+        for (wire, count) in &mut clients {
+            let rows = wire.exchange(&[bind("", "look", &[]), execute("", 0), sync()]).await.rows();
+            assert_eq!(rows, [[*count, if *count == "10" { "t" } else { "f" }]]);
+        }
+    }
+}
+
+#[tokio::test]
 async fn no_tenant_decides_what_a_constant_in_anothers_statement_means() {
     let pooler = Setup::new(&Database::new().await).size(1).start().await;
     let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);

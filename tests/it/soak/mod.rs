@@ -28,7 +28,7 @@ use crate::support::{Cluster, Database, Setup, eventually};
 const CLIENTS: usize = 12;
 /// A shorter run ends while buffers and the allocator's pages are still filling, so its memory says nothing.
 const WARM: Duration = Duration::from_secs(300);
-/// How far the last quarter's usual memory may lie above the second's: two of the kernel's huge pages.
+/// How far the last quarter's usual memory may lie above the second's.
 const MEMORY_SLACK_KIB: usize = 4 * 1024;
 
 fn option<T: FromStr>(name: &str, default: &str) -> T {

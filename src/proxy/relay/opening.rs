@@ -1,0 +1,84 @@
+//! Gives a client that has logged in its route and its greeting, or the reason why it gets neither.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::admission::{Denied, OnDrain, wait};
+use super::identity::{Destination, Identity};
+use super::io::Wires;
+use super::{FAREWELL, Relay, Traffic};
+use crate::backend::ClientSlot;
+use crate::proxy::handshake::Login;
+use crate::session::{End, Session};
+use crate::state::State;
+use crate::wire::{Refusal, Setting, Severity, Status, to_client};
+
+/// What a client needs before it can be greeted.
+struct Footing {
+    destination: Box<Destination>,
+    slot: ClientSlot,
+    session: Session,
+}
+
+impl Footing {
+    async fn find(
+        state: &Arc<State>,
+        identity: &mut Identity,
+        settings: Vec<Setting>,
+    ) -> Result<Self, Refusal> {
+        // A held tenant's client is let in, with no version, so that its first transaction looks again.
+        let resolved = identity.resolve(state, None);
+        let destination = resolved.or_else(|_| identity.destination(state, identity.tenant.clone(), 0))?;
+        destination.account.logged_in();
+        let slot = destination.route.enter()?;
+        let rules = identity.rules(&state.config.load(), &destination.route);
+        let opening = state.greetings.open(&destination, &rules, settings).await?;
+        let session = Session::new(rules, identity.binding(), opening.settings, opening.reported);
+        Ok(Self { destination, slot, session })
+    }
+}
+
+impl Relay {
+    /// `None` if the client left or was refused, in which case it has been told why.
+    pub(in crate::proxy) async fn open(state: Arc<State>, login: Login) -> Option<Box<Self>> {
+        let registration = state.clients.register(&login);
+        let Login {
+            stream, mut pending, early, user, listed, database, tenant, settings, expires, seat, ..
+        } = login;
+        let mut identity = Identity { user, listed, database, tenant, expires };
+        let mut wires = Wires::new(stream, registration);
+        wires.buffers.get().from_client.extend_from_slice(&early);
+        let footing = Footing::find(&state, &mut identity, settings);
+        let Footing { destination, slot, session } =
+            match wait(&mut wires, OnDrain::Close, Instant::now(), footing).await {
+                Ok(Ok(footing)) => footing,
+                Ok(Err(refusal)) | Err(Denied::Refused(refusal) | Denied::Closed(End::Fatal(refusal))) => {
+                    let user = identity.user.name.as_str();
+                    let tenant = identity.tenant.as_ref().map(|tenant| tenant.name.as_str());
+                    tracing::warn!(user, tenant, cause = refusal.message, "login refused");
+                    refusal.write(Severity::Fatal, &mut pending);
+                    let _ = tokio::time::timeout(FAREWELL, wires.stream.send(&pending)).await;
+                    return None;
+                }
+                Err(Denied::Closed(_)) => return None,
+            };
+        let out = &mut wires.buffers.get().out.to_client;
+        out.extend_from_slice(&pending);
+        session.reported().announce_all(out);
+        to_client::backend_key(out, wires.registration.key());
+        to_client::ready(out, Status::Idle);
+        let mut relay = Box::new(Self {
+            state,
+            wires,
+            session,
+            identity,
+            destination,
+            lease: None,
+            traffic: Traffic::default(),
+            draining: false,
+            _places: (slot, seat),
+        });
+        relay.publish_rest();
+        Some(relay)
+    }
+}
