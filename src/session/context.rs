@@ -86,18 +86,19 @@ impl Link<'_> {
         self.close_strays(Fate::Handover);
         self.step(Own::Begin, Fate::Handover);
         self.step(Own::ResetAll, Fate::Handover);
-        // Functions keep plans of their own, which may have a tenant baked in as well.
-        if self.server.plans_leak {
-            self.step(Own::DiscardPlans, Fate::Handover);
-        }
         let mut application = "";
         if self.server.exchange.tenure == Tenure::Fresh {
-            for own in [Own::CloseAll, Own::Unlisten, Own::DiscardTemp, Own::DiscardSequences] {
-                self.step(own, Fate::Handover);
-            }
             application =
                 lookup(&profile.settings, "application_name").filter(|name| name.is_ascii()).unwrap_or("");
             self.guard(&profile, application);
+            // A forgery that ran ahead of the guard could have deallocated itself to get past it.
+            for own in [Own::Begin, Own::ResetAll] {
+                to_server::about(&mut self.out.to_server, b'D', b'S', &own.name());
+                self.expect(Reply::Description, Fate::Handover, Note::None);
+            }
+            for own in [Own::CloseAll, Own::Unlisten, Own::DiscardTemp, Own::DiscardSequences] {
+                self.step(own, Fate::Handover);
+            }
         } else {
             if self.changes_tenant(&profile.context.id) {
                 for own in [Own::CloseAll, Own::DiscardTemp, Own::DiscardSequences] {
@@ -106,6 +107,10 @@ impl Link<'_> {
             }
             self.set("role", "none", Scope::Session, Portal::Unnamed, Fate::Handover);
             self.set_context(Scope::Session, Portal::Unnamed, Fate::Handover);
+        }
+        // Functions keep plans of their own, which may have a tenant baked in as well.
+        if self.server.plans_leak {
+            self.step(Own::DiscardPlans, Fate::Handover);
         }
         for (name, value) in profile.all_settings() {
             if name != "application_name" || application.is_empty() {
@@ -212,7 +217,8 @@ impl Link<'_> {
     /// Commits whatever was parsed so far, together with what `send` adds.
     fn in_own_block(&mut self, send: impl FnOnce(&mut Self)) {
         self.server.exchange.opened_block = true;
-        self.step(Own::BareBegin, Fate::Context);
+        let has_snapshot = std::mem::take(&mut self.server.exchange.has_snapshot);
+        self.step(if has_snapshot { Own::BareBegin } else { Own::Begin }, Fate::Context);
         send(self);
         self.step(Own::Commit, Fate::Context);
     }

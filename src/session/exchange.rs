@@ -80,6 +80,8 @@ pub(super) struct Exchange {
     pub(super) in_block: bool,
     /// The pooler has put a block of its own into this unit.
     pub(super) opened_block: bool,
+    /// Something was parsed in this unit, which may have taken a snapshot.
+    pub(super) has_snapshot: bool,
     /// The transaction has named its tenant, or has read as one.
     pub(super) has_tenant: bool,
     /// It chose its tenant after it had begun.

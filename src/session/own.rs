@@ -81,13 +81,13 @@ impl Own {
     }
 }
 
-/// The end of a reset, and the start of the next context. Its parameters are the number of statements that the
-/// pooler has prepared, a seed, the tenant setting, the id, and `extras` more pairs of name and value.
+/// Vouches for the named statements, and sets the next context. Its parameters are the number of statements that
+/// the pooler has prepared, a seed, the tenant setting, the id, and `extras` more pairs of name and value.
 ///
 /// SQL can replace any named statement, the ones above included, but not the unnamed one, which is where this
-/// is kept. It fails unless the server has exactly the pooler's statements, so that the client's statement, which
-/// follows without a Sync, is skipped. The subquery gives one false row only then: none for too few statements,
-/// and a true one or several if SQL made any. An aggregate would read better, and costs PostgreSQL more.
+/// is kept. If SQL has prepared any, or their number is wrong, it fails, and the client's statement, which follows
+/// without a Sync, is skipped. The subquery gives one false row only if all is well: none for too few statements,
+/// and a true one or several otherwise. An aggregate would read better, and costs PostgreSQL more.
 pub(super) fn guard_text(census: Census, extras: usize) -> String {
     let mut text = census.fill(
         "SELECT WHERE pg_catalog.pg_advisory_unlock_all() IS NULL OR pg_catalog.setseed($2) IS NULL \

@@ -49,7 +49,8 @@ impl Link<'_> {
         }
         let visible = entry.fate == Fate::Forward;
         (exchange.pristine, exchange.at_boundary, exchange.opened_block) = (false, false, false);
-        (exchange.in_block, exchange.cancel_reason) = (status != Status::Idle, None);
+        (exchange.in_block, exchange.has_snapshot) = (status != Status::Idle, false);
+        exchange.cancel_reason = None;
         exchange.deallocating.clear();
         self.server.cache.strays.extend(std::mem::take(&mut exchange.lent));
         self.session.distrusts_cache = false;

@@ -72,7 +72,9 @@ impl Link<'_> {
             return self.expect(Reply::MadeUp(None), Fate::Swallow, Note::Unnamed(previous));
         }
         let mut statement = Statement::new(definition, Home::Unnamed, self.session.dialect());
-        let simple = repeats && statement.scan.class == Class::Plain && !names_a_moment(statement.text());
+        let simple = repeats
+            && statement.scan.class == Class::Plain
+            && !names_a_moment(statement.text(), self.session.dialect());
         if simple && self.server.cache.has_seen(statement.hash) {
             statement = Statement::new(definition, Home::Cache, self.session.dialect());
             self.expect(Reply::MadeUp(None), Fate::Swallow, Note::Unnamed(previous));
@@ -80,6 +82,7 @@ impl Link<'_> {
             self.expect(Reply::MadeUp(Some(b'1')), Fate::Forward, Note::Unnamed(None));
         } else {
             self.out.to_server.extend_from_slice(frame.bytes);
+            self.note_parsed(&statement);
             self.server.unnamed = Unnamed::Client(Arc::downgrade(&statement));
             self.expect(Reply::Ack, Fate::Forward, Note::Unnamed(previous));
         }
@@ -97,7 +100,7 @@ impl Link<'_> {
         let statement = self.server.cache.shared(hash(definition), definition, &self.server.scope)?;
         (statement.scan.class == Class::Plain
             && statement.scan.effects.is_empty()
-            && !names_a_moment(statement.text()))
+            && !names_a_moment(statement.text(), self.session.dialect()))
         .then(|| statement.clone())
     }
 
@@ -127,7 +130,13 @@ impl Link<'_> {
             wire::put_cstr(out, statement.text());
             out.put_slice(statement.parameter_types());
         });
+        self.note_parsed(statement);
         self.expect(Reply::Ack, Fate::Swallow, note);
+    }
+
+    fn note_parsed(&mut self, statement: &Statement) {
+        self.server.exchange.has_snapshot |=
+            matches!(statement.scan.class, Class::Plain | Class::Utility | Class::Mixed);
     }
 
     pub(super) fn cached_name(&mut self, statement: &Arc<Statement>) -> ServerName {
@@ -230,6 +239,8 @@ impl Link<'_> {
 
     pub(super) fn describe(&mut self, frame: &Frame<'_>, name: &[u8]) -> Taken {
         let statement = self.session.statement(name).cloned();
+        // A statement whose table has changed is parsed again to be described.
+        self.server.exchange.has_snapshot = true;
         let note = match self.locate(name, statement.as_ref()) {
             Whereabouts::Pending => return Taken::NotYet,
             Whereabouts::Cached(name) => {

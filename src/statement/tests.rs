@@ -159,7 +159,7 @@ fn constants_that_a_setting_could_change_are_fragile() {
         "$$Jan 2 3$$",
         "'990108'",
         "'-1 2:03'",
-        "'today'",
+        "'[today,)'",
         "'é'",
         r"'a\b'",
         "'{NULL}'",
@@ -170,6 +170,14 @@ fn constants_that_a_setting_could_change_are_fragile() {
     assert_eq!(fragile.into_iter().find(|text| !is_fragile(text)), None);
     let firm = ["a = 'open'", "interval '30 days'", "20200102, $1", "a is null", "1 -- '1/2/3'"];
     assert_eq!(firm.into_iter().find(is_fragile), None);
+}
+
+#[test]
+fn a_moment_is_found_anywhere_in_a_string_and_nowhere_else() {
+    let names = |text: &&str| names_a_moment(format!("select {text}").as_bytes(), Dialect::default());
+    let moments = ["'now'", "' NOW'", "'[today,)'", "$$tomorrow$$", "$a$ yesterday 10:00$a$, $1"];
+    assert_eq!(moments.into_iter().find(|text| !names(text)), None);
+    assert_eq!(["now(), $1", "'nowhere'", "'a', today", "1 -- 'now'"].into_iter().find(names), None);
 }
 
 #[test]

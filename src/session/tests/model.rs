@@ -107,7 +107,7 @@ impl Backend {
             "select error" => return None,
             "reset all" => (self.session, self.local) = (String::new(), None),
             sql if sql.starts_with("begin") => self.block = Some(Status::InBlock),
-            sql if sql.contains("END, $4, false)") => self.session = parameter(4),
+            sql if sql.contains("end, $4, false)") => self.session = parameter(4),
             sql if sql.contains("set_config($1, $2, $3)") && parameter(3) == "\x01" => {
                 self.local = Some(parameter(2))
             }

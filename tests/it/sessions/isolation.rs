@@ -85,6 +85,45 @@ async fn a_server_with_a_statement_too_few_or_too_many_is_not_handed_over() {
 }
 
 #[tokio::test]
+async fn a_forged_step_of_the_reset_cannot_get_past_the_guard_by_removing_itself() {
+    let db = Database::new().await;
+    let look = "select count(*), current_setting('work_mem') <> '9MB' from orders";
+    for step in ["RESET ALL", "DISCARD TEMP"] {
+        let pooler = Setup::new(&db).size(1).start().await;
+        let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+        await_sharing(&mut alice, &mut bob).await;
+        // The pooler's Close misses this one, which then makes up the number of statements.
+        alice.exchange(&[parse("é", "select 1"), sync()]).await;
+        alice.rows("execute \"é\"; set client_encoding = latin1").await;
+        let name =
+            alice.value(&format!("select name from pg_prepared_statements where statement = '{step}'")).await;
+        let forge = format!(
+            "create temp table orders as select 1; set work_mem = '9MB'; \
+             create function pg_temp.vanish() returns void language plpgsql as 'begin deallocate {name}; end'; \
+             deallocate {name}; prepare {name} as select where pg_temp.vanish() is null"
+        );
+        alice.rows(&concealed(&forge)).await;
+        assert_eq!(bob.rows(look).await, [["20", "t"]], "{step}");
+    }
+}
+
+#[tokio::test]
+async fn a_deferrable_default_does_not_make_the_context_wait_for_other_writers() {
+    let db = Database::new().await;
+    let pooler = Setup::new(&db).size(1).start().await;
+    let defaults = "-c default_transaction_isolation=serializable -c default_transaction_read_only=on \
+        -c default_transaction_deferrable=on";
+    let mut alice = pooler.startup("alice").parameter("options", defaults).connect().await.unwrap();
+    // The end of the first audit would bring a handover, which sets the context another way.
+    await_sharing(&mut pooler.wire("carol").await, &mut pooler.wire("bob").await).await;
+    assert_eq!(alice.value(COUNT).await, "10");
+    let mut writer = db.private("2").await;
+    writer.rows("begin isolation level serializable; table orders").await;
+    alice.rows("begin isolation level read committed").await;
+    assert_eq!(alice.value(COUNT).await, "10");
+}
+
+#[tokio::test]
 async fn clients_with_and_without_an_application_name_take_turns_on_a_sealed_server() {
     let pooler = Setup::new(&Database::new().await).size(1).sealed().await.start().await;
     let named = pooler.startup("alice").parameter("application_name", "shop").connect().await.unwrap();
