@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from servers import LANDLORD, PASSWORD, Site, free_port, output, pg_tool, verifier
+from servers import LANDLORD, PASSWORD, free_port, output, pg_tool, throwaway_site, verifier
 
 IDLE_SECONDS = 3
 NEIGHBOUR_SECONDS = 6
@@ -130,7 +130,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tenants", type=int, default=100_000)
     tenants = parser.parse_args().tenants
-    with tempfile.TemporaryDirectory() as folder, Site(folder) as site:
+    with throwaway_site() as site:
         site.sql("create role app login; create role migrator login", database="postgres")
         for database in ("app", "east", "catalog"):
             site.sql(f"create database {database} owner migrator", database="postgres")

@@ -9,16 +9,12 @@ import contextlib
 import math
 import os
 import random
-import resource
-import signal
-import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from fairness_load import Request, log_in, play
 from fairness_plot import plot
-from servers import ACCOUNT, LANDLORD, PGBOUNCER, Site, free_port, output, pg_tool, verifier
+from servers import ACCOUNT, LANDLORD, PGBOUNCER, free_port, output, pg_tool, throwaway_site, verifier
 
 TENANTS, NOISY, CONNECTIONS = range(1, 6), 1, 200
 RATE, SLEEP, SERVERS = 100, 0.01, 8
@@ -146,9 +142,6 @@ def main():
     if options.alone or not PGBOUNCER:
         rivals = []
 
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    with contextlib.suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     programs = [LANDLORD, pg_tool("postgres"), *([PGBOUNCER] if rivals else [])]
     print(", ".join(output(program, "--version").splitlines()[0] for program in programs) + ".")
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} at the start.")
@@ -157,7 +150,7 @@ def main():
     print("\n| The neighbour sends | Pooler | Quiet p99, calm (ms) | In the surge (ms) | Ratio | Quiet errors "
           "| Neighbour served per s | Servers busy |\n|---|---|--:|--:|--:|--:|--:|--:|")
     panels = {}
-    with tempfile.TemporaryDirectory(prefix="landlord-bench-", dir="/tmp") as folder, Site(folder) as site:
+    with throwaway_site() as site:
         site.sql("create database app; create role app login", database="postgres")
         for scenario in (SCENARIOS[name] for name in options.scenarios or SCENARIOS):
             # PgBouncer has no rate limit to repeat the run with.

@@ -5,18 +5,14 @@ Prints a Markdown table. LANDLORD_BIN and PG_BIN choose the programs. Linux only
 
 import argparse
 import multiprocessing
-import resource
-import signal
 import socket
 import struct
-import sys
-import tempfile
 import time
 from pathlib import Path
 from statistics import median, quantiles
 
 from fairness_load import READY, frame, log_in
-from servers import Landlord, Site
+from servers import Landlord, throwaway_site
 
 MB = 1_000_000
 INTERVAL = 0.002
@@ -133,12 +129,10 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}. There are: {', '.join(CASES)}")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     print(f"Medians of {options.rounds} rounds.\n")
     print("| One tenant sends or asks for | MiB before | MiB at most | Neighbour's p50, ms | p99 | Worst |")
     print("|---" * 6 + "|")
-    with tempfile.TemporaryDirectory(prefix="landlord-bench-", dir="/tmp") as folder, Site(folder) as site:
+    with throwaway_site() as site:
         site.load_schema()
         for title, work in (CASES[name] for name in options.cases or CASES):
             rounds = [measure(site, work) for _ in range(options.rounds)]

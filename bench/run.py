@@ -4,16 +4,12 @@ PgBouncer 1.25 or later comes from PATH or the variable PGBOUNCER. LANDLORD_BIN 
 """
 
 import argparse
-import contextlib
 import os
-import resource
-import signal
 import sys
-import tempfile
 from statistics import median
 
 from rows import ROWS
-from servers import LANDLORD, PGBOUNCER, PgBouncer, Site, output, pg_tool
+from servers import LANDLORD, PGBOUNCER, PgBouncer, output, pg_tool, throwaway_site
 
 
 def measure(site, row, rounds, seconds):
@@ -75,11 +71,8 @@ def main():
         parser.error(f"no such row: {', '.join(unknown)}. There are: {', '.join(ROWS)}")
     rounds, seconds = options.rounds or (3 if options.quick else 5), options.seconds or (1 if options.quick else 4)
 
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    with contextlib.suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     describe(rounds, seconds)
-    with tempfile.TemporaryDirectory(prefix="landlord-bench-", dir="/tmp") as folder, Site(folder) as site:
+    with throwaway_site() as site:
         site.load_schema()
         for name in options.rows or ROWS:
             row = ROWS[name]

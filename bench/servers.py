@@ -5,9 +5,13 @@ import contextlib
 import hashlib
 import hmac
 import os
+import resource
 import shutil
+import signal
 import socket
 import subprocess
+import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -121,6 +125,16 @@ class Site:
         finally:
             process.kill()
             process.wait()
+
+
+@contextlib.contextmanager
+def throwaway_site():
+    """Also readies this process: SIGTERM then stops the servers too, and it may open thousands of sockets."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with tempfile.TemporaryDirectory(prefix="landlord-bench-", dir="/tmp") as folder, Site(folder) as site:
+        yield site
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,14 @@ It takes the same variables as run.py. The certificate is RSA-2048, whose handsh
 """
 
 import contextlib
-import resource
 import socket
 import ssl
 import struct
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-from servers import ACCOUNT, PGBOUNCER, Landlord, PgBouncer, Site, output
+from servers import ACCOUNT, PGBOUNCER, Landlord, PgBouncer, output, throwaway_site
 from work import libpq, pgbench
 
 LOGINS = 2000
@@ -62,12 +60,11 @@ def storm(endpoint, user, opening, folder):
 
 
 def main():
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     poolers = [("Landlord", Landlord(), "t1"), *([("PgBouncer", PgBouncer(), "app")] if PGBOUNCER else [])]
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder, Site(folder) as site:
+    with throwaway_site() as site:
         site.sql("create database app; create role app login", database="postgres")
         output("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost",
-               "-keyout", "key.pem", "-out", "cert.pem", user=ACCOUNT, cwd=folder)
+               "-keyout", "key.pem", "-out", "cert.pem", user=ACCOUNT, cwd=site.folder)
         print(f"{LOGINS:,} logins at once; medians of {ROUNDS} rounds.\n")
         print("| Stalled in | Pooler | KiB per login | Slowest query, ms |\n|---|---|---|---|")
         for stage, opening in (("SCRAM", scram_opening), ("TLS", tls_opening)):

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use postgres_protocol::authentication::sasl::{ChannelBinding, ScramSha256};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream, UnixStream};
 
 use crate::support::certificates::SSL_REQUEST;
@@ -182,7 +183,6 @@ async fn bad_bytes_close_only_their_own_connection() {
 
 #[tokio::test]
 async fn encryption_that_is_off_is_declined_once() {
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
     let pooler = Setup::new(&Database::new().await).start().await;
     let declined = async || {
         let mut socket = socket_from("127.0.0.1", &pooler).await;
@@ -279,7 +279,6 @@ async fn a_user_logs_in_only_from_its_networks() {
 
 #[tokio::test]
 async fn a_password_withdrawn_during_the_login_no_longer_counts() {
-    use postgres_protocol::authentication::sasl::{ChannelBinding, ScramSha256};
     let setup = Setup::new(&Database::new().await);
     let with =
         |password| setup.clone().more(&format!("[users.dave]\npassword = \"{password}\"\ntenant = \"acme\""));
