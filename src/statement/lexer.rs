@@ -103,6 +103,12 @@ impl<'a> Lexer<'a> {
         found
     }
 
+    /// The same, unless the last begins a name such as `transaction.id`.
+    pub(super) fn eat_undotted(&mut self, words: &[&str]) -> bool {
+        let mut ahead = *self;
+        ahead.eat(words) && ahead.peek() != Some(Token::Symbol(b'.')) && self.eat(words)
+    }
+
     pub(super) fn eat_symbol(&mut self, symbol: u8) -> bool {
         self.peek() == Some(Token::Symbol(symbol)) && self.next().is_some()
     }

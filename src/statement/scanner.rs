@@ -99,7 +99,7 @@ impl Found {
             b"start" if rest.eat(&["transaction"]) => self.modes(rest, Class::Begin("START TRANSACTION")),
             b"commit" | b"end" => self.ending(rest, Ending::Commit),
             b"rollback" | b"abort" => self.ending(rest, Ending::Rollback),
-            b"set" if rest.eat(&["transaction"]) => self.modes(rest, Class::SetLocal),
+            b"set" if rest.eat_undotted(&["transaction"]) => self.modes(rest, Class::SetLocal),
             b"set" => settings::set(rest, &mut self.effects),
             b"reset" => self.with(settings::reset(rest), Class::Control),
             b"show" if settings::name(&mut rest).is_some_and(|name| name == LIMITS_SETTING) => {

@@ -24,12 +24,8 @@ const DEFAULTS: [&[&str]; 4] = [
 
 /// A setting's name, in lower case.
 pub(super) fn name(rest: &mut Lexer<'_>) -> Option<String> {
-    for (words, name) in SPELLINGS {
-        let mut ahead = *rest;
-        if ahead.eat(words) && ahead.peek() != Some(Token::Symbol(b'.')) {
-            *rest = ahead;
-            return Some(name.to_owned());
-        }
+    if let Some((_, name)) = SPELLINGS.into_iter().find(|(words, _)| rest.eat_undotted(words)) {
+        return Some(name.to_owned());
     }
     let mut name = rest.next()?.identifier()?;
     while rest.eat_symbol(b'.') {
@@ -42,10 +38,10 @@ pub(super) fn name(rest: &mut Lexer<'_>) -> Option<String> {
 
 /// Reads what follows SET.
 pub(super) fn set(mut rest: Lexer<'_>, effects: &mut Vec<Effect>) -> Class {
-    if rest.eat(&["constraints"]) {
+    if rest.eat_undotted(&["constraints"]) {
         return Class::Control;
     }
-    if rest.eat(&["session", "characteristics"]) {
+    if rest.eat_undotted(&["session", "characteristics"]) {
         effects.push(Effect::Opaque);
         return Class::Control;
     }

@@ -18,6 +18,16 @@ fn constant(text: &str) -> Operand {
 }
 
 #[test]
+fn a_custom_setting_may_begin_with_a_keyword() {
+    for name in ["transaction.id", "constraints.x", "characteristics.x", "role.x", "local.x", "session.x"] {
+        let set = Effect::Set { name: constant(name), value: constant("1"), scope: Scope::Session };
+        for opening in ["set", "set session"] {
+            assert_eq!(effects(&format!("{opening} {name} = 1")), std::slice::from_ref(&set), "{opening}");
+        }
+    }
+}
+
+#[test]
 fn statements_are_classed_by_their_opening_words() {
     for (text, expected) in [
         ("", Class::Control),
