@@ -66,7 +66,7 @@ impl Link<'_> {
         }
     }
 
-    fn prepare_own(&mut self, own: Own, fate: Fate) {
+    pub(super) fn prepare_own(&mut self, own: Own, fate: Fate) {
         if self.server.own.insert(own) {
             to_server::parse_text(&mut self.out.to_server, &own.name(), &self.server.census.fill(own.text()));
             self.expect(Reply::Ack, fate, Note::Own(own));
@@ -105,7 +105,7 @@ impl Link<'_> {
                     self.step(own, Fate::Handover);
                 }
             }
-            self.set("role", "none", Scope::Session, Portal::Unnamed, Fate::Handover);
+            self.step(Own::ResetRole, Fate::Handover);
             self.set_context(Scope::Session, Portal::Unnamed, Fate::Handover);
         }
         // Functions keep plans of their own, which may have a tenant baked in as well.
@@ -236,7 +236,7 @@ impl Link<'_> {
     pub(crate) fn retarget(&mut self, context: &Arc<Context>, seal: impl FnOnce(&mut String)) {
         let profile = Profile {
             context: context.clone(),
-            settings: self.session.settings.clone(),
+            settings: self.session.settings.under(context),
             names_tenant: false,
         };
         self.adopt(profile, seal);
@@ -253,7 +253,7 @@ impl Link<'_> {
             self.set(seal::SETTING, &self.server.seal.clone(), Scope::Session, Portal::Own, Fate::Swallow);
         }
         for (name, value) in
-            profile.context.settings.iter().filter(|setting| lookup(&profile.settings, &setting.0).is_none())
+            profile.all_settings().filter(|setting| lookup(&profile.context.settings, &setting.0).is_some())
         {
             self.set(name, value, Scope::Session, Portal::Own, Fate::Swallow);
         }

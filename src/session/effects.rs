@@ -2,13 +2,17 @@
 
 use std::borrow::Cow;
 
+use super::choice::{Choice, Intended, Intent};
 use super::context::Portal;
-use super::ledger::{Fate, Note};
+use super::ledger::Fate;
 use super::link::Link;
-use super::own::Own;
+use super::profile::lookup;
+use super::settings::selects_data;
 use super::{Binding, Session};
 use crate::seal;
-use crate::statement::{Class, Effect, LIMITS_SETTING, Located, MAX_EFFECTS, Operand, Scan, Scope, Verb};
+use crate::statement::{
+    Class, Effect, LIMITS_SETTING, Located, MAX_EFFECTS, Operand, Purpose, Scan, Scope, Verb,
+};
 use crate::wire::{Refusal, SqlState, read};
 
 /// Each may grow into a block that puts back all startup settings.
@@ -25,7 +29,7 @@ pub(super) struct Arguments<'a> {
 
 impl<'a> Arguments<'a> {
     /// An operand as text. NULL reads as empty.
-    fn resolve(self, operand: &'a Operand) -> Option<Cow<'a, [u8]>> {
+    pub(super) fn resolve(self, operand: &'a Operand) -> Option<Cow<'a, [u8]>> {
         let number = match operand {
             Operand::Constant(text) => return Some(text.into()),
             Operand::Parameter(number) => *number,
@@ -49,14 +53,22 @@ impl<'a> Arguments<'a> {
     }
 }
 
-pub(super) enum Verdict<'a> {
+pub(super) enum Verdict {
     Pass,
-    Refuse(&'a Located, Refusal),
+    /// The statement that starts at this byte is refused.
+    Refuse(usize, Refusal),
     /// A service login chose a tenant that is not this server's.
     Switch(Box<str>),
 }
 
-fn denied(message: impl Into<String>) -> Refusal {
+/// What the statements of a text have done up to the one that is being vetted.
+struct Walk {
+    has_tenant: bool,
+    intent: Intent,
+    resets: usize,
+}
+
+pub(super) fn denied(message: impl Into<String>) -> Refusal {
     Refusal::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
 }
 
@@ -83,20 +95,27 @@ impl Session {
 impl Link<'_> {
     /// Judges a text before it is sent. What it notes only makes the pooler ask more, so it does no harm if
     /// the statement never runs.
-    pub(super) fn vet<'a>(&mut self, scan: &'a Scan, arguments: Arguments<'_>) -> Verdict<'a> {
-        let (mut chosen, mut resets) = (self.server.exchange.has_tenant, 0);
-        for located in &scan.effects {
-            resets += usize::from(matches!(located.effect, Effect::Reset { .. }));
-            if resets > MAX_RESETS {
-                return Verdict::Refuse(located, too_many(MAX_RESETS, "RESET statements"));
+    pub(super) fn vet(&mut self, scan: &Scan, arguments: Arguments<'_>) -> Verdict {
+        let exchange = &self.server.exchange;
+        let mut walk = Walk { has_tenant: exchange.has_tenant, intent: exchange.intent, resets: 0 };
+        let mut effects = scan.effects.iter().peekable();
+        for (index, part) in scan.parts().enumerate() {
+            while let Some(located) = effects.next_if(|located| located.index == index) {
+                match self.vet_effect(&located.effect, arguments, &mut walk) {
+                    Ok(None) => {}
+                    Ok(Some(id)) => return Verdict::Switch(id),
+                    Err(refusal) => return Verdict::Refuse(part.span.start, refusal),
+                }
+                // A `set_config` in a query runs once for each row, and there may be none.
+                if matches!(located.effect, Effect::Set { .. }) && part.purpose != Purpose::Setup {
+                    self.server.exchange.probe.doubt();
+                }
             }
-            match self.vet_effect(&located.effect, arguments, &mut chosen) {
-                Ok(None) => {}
-                Ok(Some(id)) => return Verdict::Switch(id),
-                Err(refusal) => return Verdict::Refuse(located, refusal),
+            if let Err(refusal) = self.vet_purpose(part.purpose, &mut walk.intent) {
+                return Verdict::Refuse(part.span.start, refusal);
             }
         }
-        self.server.exchange.has_tenant = chosen;
+        (self.server.exchange.has_tenant, self.server.exchange.intent) = (walk.has_tenant, walk.intent);
         Verdict::Pass
     }
 
@@ -105,25 +124,32 @@ impl Link<'_> {
         &mut self,
         effect: &Effect,
         arguments: Arguments<'_>,
-        chosen: &mut bool,
+        walk: &mut Walk,
     ) -> Result<Option<Box<str>>, Refusal> {
         let (session, probe) = (&*self.session, &mut self.server.exchange.probe);
         match effect {
             Effect::Set { name, value, scope } => match arguments.resolve(name) {
                 Some(name) if session.is_tenant_setting(&name) && session.binding != Binding::Free => {
-                    return self.vet_choice(arguments.resolve(value).as_deref(), *scope, chosen);
+                    return self.vet_choice(arguments.resolve(value).as_deref(), *scope, walk);
                 }
-                Some(name) if name.eq_ignore_ascii_case(seal::SETTING.as_bytes()) => {
-                    return Err(denied(format!("only the pooler sets {}", seal::SETTING)));
+                Some(name) => {
+                    self.vet_setting(&String::from_utf8_lossy(&name).to_ascii_lowercase(), *scope, walk)?
                 }
-                Some(name) => probe.touch(&String::from_utf8_lossy(&name).to_ascii_lowercase(), *scope),
                 None => probe.suspect_everything(),
             },
             Effect::Reset { name, scope, .. } => {
-                let resets_tenant =
-                    name.as_ref().is_none_or(|name| session.is_tenant_setting(name.as_bytes()));
-                probe.reset(name.as_deref(), *scope, resets_tenant && session.binding == Binding::Service);
+                walk.resets += 1;
+                if walk.resets > MAX_RESETS {
+                    return Err(too_many(MAX_RESETS, "RESET statements"));
+                }
+                let clears_tenant = session.binding == Binding::Service
+                    && name.as_ref().is_none_or(|name| session.is_tenant_setting(name.as_bytes()));
+                probe.reset(name.as_deref(), *scope, clears_tenant);
+                if clears_tenant {
+                    self.accept_choice(Intended::Nobody, *scope, walk);
+                }
             }
+            Effect::Seeds => probe.seed(),
             Effect::Holds(hold) => {
                 probe.holds = true;
                 if self.context().is_some_and(|context| !context.may_pin) {
@@ -138,9 +164,34 @@ impl Link<'_> {
             Effect::Names(Verb::Execute, _) if session.pin.is_some() => probe.suspect_settings(),
             Effect::TooMany => return Err(too_many(MAX_EFFECTS, "settings and statement names")),
             Effect::Opaque => probe.suspect_everything(),
-            Effect::Names(..) | Effect::DropsStatements | Effect::ReadsLimits | Effect::ReadsSequences => {}
+            Effect::Names(..) | Effect::DeallocatesAll | Effect::DiscardsAll | Effect::ReadsLimits => {}
         }
         Ok(None)
+    }
+
+    fn vet_setting(&mut self, name: &str, scope: Scope, walk: &Walk) -> Result<(), Refusal> {
+        let is_tenants = || self.context().is_some_and(|context| lookup(&context.settings, name).is_some());
+        match name {
+            seal::SETTING => return Err(denied(format!("only the pooler sets {name}"))),
+            "seed" => self.server.exchange.probe.seed(),
+            // The server has the chosen tenant's value already, and the choice would not put it back.
+            _ if selects_data(name)
+                && scope == Scope::Session
+                && walk.intent.now() != Intended::ServersTenant
+                && is_tenants() =>
+            {
+                return Err(self.outside_choice());
+            }
+            _ => self.server.exchange.probe.touch(name, scope),
+        }
+        Ok(())
+    }
+
+    fn accept_choice(&mut self, intended: Intended, scope: Scope, walk: &mut Walk) {
+        walk.intent.set(intended, scope);
+        if self.session.choice == Choice::Refused {
+            self.session.choice = Choice::Nobody;
+        }
     }
 
     /// Returns the tenant to switch to, if there is one.
@@ -148,7 +199,7 @@ impl Link<'_> {
         &mut self,
         id: Option<&[u8]>,
         scope: Scope,
-        chosen: &mut bool,
+        walk: &mut Walk,
     ) -> Result<Option<Box<str>>, Refusal> {
         let setting = &self.session.rules.tenant_setting;
         let Some(id) = id else {
@@ -169,12 +220,17 @@ impl Link<'_> {
             let is_taken =
                 self.server.has_run() && self.context().is_some_and(|context| !context.id.is_empty());
             let id = String::from_utf8_lossy(id);
-            if *chosen || is_taken || self.server.has_run() && self.changes_tenant(&id) {
+            if walk.has_tenant || is_taken || self.server.has_run() && self.changes_tenant(&id) {
                 return Err(denied("a transaction has one tenant, and this one has chosen already"));
             }
             return Ok(Some(id.into()));
         }
-        *chosen |= !id.is_empty();
+        walk.has_tenant |= !id.is_empty();
+        self.accept_choice(
+            if id.is_empty() { Intended::Nobody } else { Intended::ServersTenant },
+            scope,
+            walk,
+        );
         if scope == Scope::Session {
             self.server.exchange.probe.touch_tenant(id.is_empty());
         }
@@ -192,6 +248,7 @@ impl Link<'_> {
             self.back_late_choice();
         }
         let exchange = &mut self.server.exchange;
+        exchange.may_commit_write |= scan.may_commit_write(exchange.in_block);
         // The client's own choice stands from here on.
         exchange.in_context |= exchange.has_tenant;
         let reads = !matches!(scan.class, Class::Begin(_) | Class::SetLocal | Class::End(_) | Class::Control);
@@ -200,7 +257,6 @@ impl Link<'_> {
         for located in &scan.effects {
             match &located.effect {
                 Effect::ReadsLimits => self.provide_limits(scan.class, portal),
-                Effect::ReadsSequences => self.guard_sequences(scan.class, portal),
                 // DEALLOCATE and PREPARE look the name up when they are executed, and EXECUTE when it is bound.
                 Effect::Names(verb, name) if portal.is_none() || *verb == Verb::Execute => {
                     self.lend(*verb, name)
@@ -217,15 +273,5 @@ impl Link<'_> {
         self.ahead_of(class, portal, |link, scope, portal| {
             link.set(LIMITS_SETTING, &limits, scope, portal, Fate::Swallow)
         });
-    }
-
-    /// An error is better than the last value of another client of the tenant.
-    fn guard_sequences(&mut self, class: Class, portal: Option<Portal>) {
-        self.session.reads_sequences = true;
-        if self.server.exchange.follows_another && !self.server.has_run() {
-            self.ahead_of(class, portal, |link, _, portal| {
-                link.run_own(Own::DiscardSequences, &[], portal, Fate::Swallow, Note::None)
-            });
-        }
     }
 }

@@ -105,6 +105,7 @@ impl Link<'_> {
             return;
         }
         self.session.tally.errors += 1;
+        self.server.exchange.probe.statement_failed();
         self.server.exchange.pristine = false;
         if let Note::Reuses(statement) = &entry.note {
             to_client::bare(&mut self.out.to_client, b'1');

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::Reported;
+use super::choice::Intent;
 use super::probe::Probe;
 use crate::wire::Refusal;
 
@@ -72,8 +73,11 @@ pub(super) struct Exchange {
     pub(super) pristine: bool,
     /// The server's settings are not yet those of its profile.
     pub(super) stale: bool,
-    /// The server's previous transaction was not this client's previous one.
-    pub(super) follows_another: bool,
+    pub(super) intent: Intent,
+    /// The unit in flight may make a write permanent.
+    pub(super) may_commit_write: bool,
+    /// The last unit was a Query or FunctionCall.
+    pub(super) follows_script: bool,
     /// The context was set for this transaction, or must not be set again.
     pub(super) in_context: bool,
     /// Whether the server is inside a block, if all that was sent succeeds.

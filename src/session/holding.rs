@@ -185,6 +185,6 @@ impl Link<'_> {
             }
         }
         provide(self);
-        self.server.exchange.stage = Stage::Running;
+        (self.server.exchange.stage, self.server.has_leftovers) = (Stage::Running, true);
     }
 }

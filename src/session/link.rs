@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::choice::{Choice, Intended, Intent};
 use super::exchange::{Exchange, Intake, Progress, Remainder, Tenure};
 use super::ledger::{Entry, Fate, Note, Reply};
 use super::profile::{Context, Profile};
@@ -28,15 +29,22 @@ impl Link<'_> {
         seal: impl FnOnce(&mut String),
     ) {
         let session = &mut *self.session;
-        let names_tenant =
-            session.binding != Binding::Service || session.chosen.as_ref() == Some(&context.id);
-        let profile = Profile { context: context.clone(), settings: session.settings.clone(), names_tenant };
+        let intended = match &session.choice {
+            _ if session.binding != Binding::Service => Intended::ServersTenant,
+            Choice::Tenant(id) if *id == context.id => Intended::ServersTenant,
+            Choice::Tenant(_) => Intended::AnotherTenant,
+            Choice::Nobody => Intended::Nobody,
+            Choice::Refused => Intended::Refused,
+        };
+        let names_tenant = intended == Intended::ServersTenant;
+        let profile =
+            Profile { context: context.clone(), settings: session.settings.under(context), names_tenant };
         let follows_another = self.server.turn != Some(session.turn);
         session.turn.1 += 1;
         self.server.turn = Some(session.turn);
         let stale = self.server.applied.as_ref() != Some(&profile)
             || self.server.plans_leak != plans_leak
-            || follows_another && session.reads_sequences;
+            || follows_another;
         if stale {
             self.server.plans_leak = plans_leak;
             self.adopt(profile, seal);
@@ -46,7 +54,7 @@ impl Link<'_> {
             tenure,
             pristine: tenure == Tenure::Fresh,
             stale,
-            follows_another,
+            intent: Intent::new(intended),
             reported_before: Some(self.session.reported.clone()),
             ..Exchange::default()
         };
@@ -106,6 +114,7 @@ impl Link<'_> {
         self.server.exchange =
             Exchange { progress: Progress::Open, intake: Intake::Barred, downstream, ..Exchange::default() };
         self.server.forget_statements();
+        self.server.has_leftovers = false;
         (self.server.applied, self.server.profile, self.server.unnamed) = (None, None, Unnamed::Unknown);
         true
     }

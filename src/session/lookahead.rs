@@ -2,9 +2,8 @@
 
 use super::effects::Arguments;
 use super::prepared::text_of;
-use super::profile::lookup;
-use super::request::{self, Bind, Request, STREAM_HEAD, Target};
-use super::{Binding, Session};
+use super::request::{self, Bind, Frame, Request, STREAM_HEAD, Target};
+use super::{Binding, ServerState, Session};
 use crate::statement::{self, Access, Effect, Scan};
 
 /// What kind of server the next message needs.
@@ -62,6 +61,41 @@ impl Session {
         false
     }
 
+    /// For a client that has gone: how much of the input that it left must still run, so that every whole unit
+    /// which may write is finished. `None` if nothing must, not even what `server` is working on.
+    pub(crate) fn unfinished_writes(&self, server: Option<&ServerState>, input: &[u8]) -> Option<usize> {
+        let exchange = server
+            .filter(|server| *server.progress() != super::Progress::Done)
+            .map(|server| &server.exchange);
+        let mut at = self.dropping + exchange.map_or(0, |exchange| exchange.upstream);
+        let mut in_block = self.in_block() || exchange.is_some_and(|exchange| exchange.in_block);
+        let mut writes = exchange.is_some_and(|exchange| exchange.may_commit_write);
+        let (mut needed, mut parsed) = (writes.then_some(at), Parsed::new());
+        input.get(at..)?;
+        while let Ok(Some(frame @ Frame { missing: 0, .. })) =
+            request::next(&input[at..], self.rules.max_query_size)
+        {
+            at += frame.bytes.len();
+            let look = |scan: &Scan, _: Arguments<'_>| (scan.may_commit_write(in_block), scan.leaves_block);
+            // A statement that was not parsed just before, and is not known, counts as a write.
+            let (commits, leaves_block) = self.inspect(frame.request, &parsed, look).unwrap_or_else(|| {
+                (!in_block && matches!(frame.request, Request::Bind(_) | Request::FunctionCall), None)
+            });
+            (writes, in_block) = (writes || commits, leaves_block.unwrap_or(in_block));
+            match frame.request {
+                Request::Parse { name, definition } => parsed = vec![(name, definition)],
+                Request::Terminate => break,
+                // The data of a COPY, and then a Sync, may follow the message that started it.
+                Request::CopyEnd if needed.is_some() => (needed, writes) = (Some(at), true),
+                Request::Query(_) | Request::FunctionCall | Request::Sync if writes => {
+                    (needed, writes) = (Some(at), false);
+                }
+                _ => {}
+            }
+        }
+        needed
+    }
+
     /// Goes by the first statement that would run, or gives `None` if that has yet to arrive.
     pub(super) fn need(&self, input: &[u8]) -> Option<Need> {
         if !self.rules.hold_begin {
@@ -92,13 +126,13 @@ impl Session {
             scan.filter(|_| self.binding == Binding::Service).and_then(|scan| self.choice(scan, arguments));
         let tenant = match choice {
             Some(id) => Some(String::from_utf8_lossy(&id).into()),
-            None => self.chosen.clone(),
+            None => self.choice.id().map(Box::from),
         };
         let asked = scan
             .and_then(|scan| scan.modes?.access)
             .or_else(|| self.held.iter().rev().find_map(|held| held.scan.modes?.access));
         let by_default =
-            || lookup(&self.settings, "default_transaction_read_only").is_some_and(|value| value == "on");
+            || self.settings.get("default_transaction_read_only").is_some_and(|value| value == "on");
         // What a replica would pin, such as a held cursor, would keep the client's writes there too.
         let pins = scan.is_some_and(|scan| {
             scan.effects.iter().any(|located| matches!(located.effect, Effect::Holds(_)))

@@ -8,6 +8,7 @@
 //! status is always known when the next unit starts, and every transaction is admitted on its own.
 
 mod cache;
+mod choice;
 mod context;
 mod effects;
 mod errors;
@@ -30,6 +31,7 @@ mod resets;
 mod rewrite;
 mod scripts;
 mod server;
+mod settings;
 mod settling;
 mod statements;
 #[cfg(test)]
@@ -42,6 +44,7 @@ use bytes::BytesMut;
 
 use crate::statement::{Dialect, Hold};
 use crate::wire::{Refusal, Setting, Status};
+use choice::Choice;
 pub(crate) use exchange::{Progress, Tenure};
 pub(crate) use link::Link;
 pub(crate) use lookahead::Need;
@@ -52,6 +55,7 @@ use prepared::{Names, Statement};
 pub(crate) use profile::Context;
 pub(crate) use reported::Reported;
 pub(crate) use server::ServerState;
+use settings::Settings;
 
 /// Bytes waiting to be written.
 #[derive(Default)]
@@ -159,10 +163,7 @@ pub(crate) struct Session {
     pub(crate) rules: Rules,
     pub(crate) tally: Tally,
     binding: Binding,
-    /// What the client asked for at login, which RESET returns to.
-    startup: Arc<[Setting]>,
-    /// The startup settings with the client's changes since.
-    settings: Arc<[Setting]>,
+    settings: Settings,
     reported: Reported,
     names: Names,
     unnamed: Option<Arc<Statement>>,
@@ -173,8 +174,7 @@ pub(crate) struct Session {
     skipping: bool,
     /// Bytes still to come of a message that is being dropped.
     dropping: usize,
-    /// The tenant that a service login chose for the session.
-    chosen: Option<Box<str>>,
+    choice: Choice,
     pin: Option<Pin>,
     /// The context of the latest transaction.
     latest: Option<Arc<Context>>,
@@ -183,8 +183,8 @@ pub(crate) struct Session {
     /// The latest attempt met a stale statement, so the next one parses afresh.
     distrusts_cache: bool,
     turn: Turn,
-    /// It has asked for the last value of a sequence, so it is never given that of another client.
-    reads_sequences: bool,
+    /// It has seeded `random()`, and so keeps its server until DISCARD ALL.
+    is_seeded: bool,
 }
 
 impl Session {
@@ -195,8 +195,7 @@ impl Session {
             rules,
             tally: Tally::default(),
             binding,
-            settings: startup.clone(),
-            startup,
+            settings: Settings::new(binding, startup),
             reported,
             names: Names::default(),
             unnamed: None,
@@ -204,13 +203,13 @@ impl Session {
             held: Vec::new(),
             skipping: false,
             dropping: 0,
-            chosen: None,
+            choice: Choice::Nobody,
             pin: None,
             latest: None,
             last_tenant: None,
             distrusts_cache: false,
             turn: Turn(SESSIONS.fetch_add(1, Ordering::Relaxed), 0),
-            reads_sequences: false,
+            is_seeded: false,
         }
     }
 

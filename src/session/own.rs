@@ -9,6 +9,7 @@ pub(super) enum Own {
     BareBegin,
     Commit,
     ResetAll,
+    ResetRole,
     CloseAll,
     Unlisten,
     DiscardTemp,
@@ -22,6 +23,7 @@ pub(super) enum Own {
     /// client's encoding.
     Set,
     Show,
+    /// The settings that the session has set, and with NULL those of modules that it has not.
     ShowChanged,
     ShowHolds,
 }
@@ -44,6 +46,7 @@ impl Own {
             Self::BareBegin => "BEGIN",
             Self::Commit => "COMMIT",
             Self::ResetAll => "RESET ALL",
+            Self::ResetRole => "RESET ROLE",
             Self::CloseAll => "CLOSE ALL",
             Self::Unlisten => "UNLISTEN *",
             Self::DiscardTemp => "DISCARD TEMP",
@@ -64,8 +67,10 @@ impl Own {
             }
             Self::ShowChanged => {
                 "SELECT pg_catalog.convert_to(name, 'UTF8'), \
-                 pg_catalog.convert_to(pg_catalog.current_setting(name), 'UTF8') \
-                 FROM pg_catalog.pg_show_all_settings() WHERE source OPERATOR(pg_catalog.=) 'session'"
+                 CASE WHEN source OPERATOR(pg_catalog.=) 'session' \
+                   THEN pg_catalog.convert_to(pg_catalog.current_setting(name), 'UTF8') END \
+                 FROM pg_catalog.pg_show_all_settings() \
+                 WHERE source OPERATOR(pg_catalog.=) 'session' OR name OPERATOR(pg_catalog.~~) '%.%'"
             }
             Self::ShowHolds => {
                 "SELECT EXISTS (SELECT FROM pg_catalog.pg_depend \

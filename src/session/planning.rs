@@ -54,6 +54,7 @@ impl Session {
         out: &mut BytesMut,
     ) -> Result<usize, End> {
         let Some(frame) = request::next(input, self.rules.max_query_size)? else { return Ok(0) };
+        self.note_refused(frame.request, 0);
         // What was sent behind a BEGIN without waiting must not run, and commit, outside its transaction.
         if self.status == Status::Idle && self.opens_block_for_more(input) {
             self.status = Status::InBlock;
@@ -111,7 +112,10 @@ impl Session {
                 to_client::ready(out, self.status);
             }
             Request::Flush | Request::CopyData | Request::CopyEnd => self.dropping = frame.missing,
-            _ if self.skipping => self.dropping = frame.missing,
+            _ if self.skipping => {
+                self.dropping = frame.missing;
+                self.note_refused(frame.request, 0);
+            }
             // A pinned server may have a statement or a cursor of that name.
             Request::Close(target) if self.pin.is_none() || self.status == Status::Failed => {
                 match target {
@@ -126,6 +130,7 @@ impl Session {
                 Local::NeedsServer if self.status == Status::Failed => {
                     let message =
                         "current transaction is aborted, commands ignored until end of transaction block";
+                    self.note_refused(frame.request, 0);
                     self.fail(frame, &Refusal::new(SqlState::IN_FAILED_TRANSACTION, message), out);
                 }
                 local => return Ok(local),

@@ -13,9 +13,9 @@ use super::prepared::Statement;
 use super::request::{Bind, Frame};
 use super::requests::Taken;
 use super::statements::Whereabouts;
-use crate::statement::{Class, Effect, Verb};
+use crate::statement::{Class, Effect, Purpose, Verb};
 use crate::wire::read::Reader;
-use crate::wire::{self, Header, Refusal, SqlState, Status};
+use crate::wire::{self, Header, Refusal, SqlState, Status, to_server};
 
 /// How many portals of utility statements may be bound and not yet executed, and how long their texts may be.
 const MAX_WATCHED_PORTALS: usize = 256;
@@ -24,9 +24,16 @@ const MAX_WATCHED_BYTES: usize = 1024 * 1024;
 impl Link<'_> {
     pub(super) fn bind(&mut self, frame: &Frame<'_>, bind: Bind<'_>) -> Taken {
         let statement = self.session.statement(bind.statement).cloned();
-        if let Some(statement) = statement.as_ref().filter(|statement| !statement.scan.effects.is_empty())
-            && !self.passes(statement, bind)
+        if let Some(statement) = statement.as_ref().filter(|statement| {
+            !statement.scan.effects.is_empty() || self.session.binding == Binding::Service
+        }) && !self.passes(statement, bind)
         {
+            return Taken::NotYet;
+        }
+        if statement.is_none()
+            && let Err(refusal) = self.vet_purpose(Purpose::Write, &mut { self.server.exchange.intent })
+        {
+            self.refuse_next(refusal);
             return Taken::NotYet;
         }
         let portal = if bind.portal.is_empty() { Portal::Unnamed } else { Portal::Own };
@@ -72,6 +79,7 @@ impl Link<'_> {
     /// For a statement that no Parse made. SQL's PREPARE may have, and its text was not scanned as it now runs.
     fn provide_for_unknown(&mut self, portal: Portal) {
         self.enter_context(Class::Plain, Some(portal));
+        self.server.exchange.may_commit_write |= !self.server.exchange.in_block;
         if self.session.pin.is_some() {
             self.server.exchange.probe.suspect_settings();
         }
@@ -92,7 +100,9 @@ impl Link<'_> {
 
     /// Remembers what a portal will run, unless it is a plain statement. False if the Bind is refused.
     fn watch(&mut self, portal: &[u8], statement: Option<&Arc<Statement>>) -> bool {
-        self.server.portals.retain(|watched| *watched.0 != *portal);
+        for _ in self.server.portals.extract_if(.., |watched| *watched.0 == *portal) {
+            self.server.exchange.probe.doubt();
+        }
         if let Some(statement) = statement.filter(|statement| statement.scan.class != Class::Plain) {
             let bytes: usize = self.server.portals.iter().map(|watched| watched.1.definition.len()).sum();
             if self.server.portals.len() >= MAX_WATCHED_PORTALS || bytes > MAX_WATCHED_BYTES {
@@ -107,7 +117,7 @@ impl Link<'_> {
         true
     }
 
-    pub(super) fn execute(&mut self, frame: &Frame<'_>, portal: &[u8]) {
+    pub(super) fn execute(&mut self, frame: &Frame<'_>, portal: &[u8], following: &[u8]) {
         self.start_running(|_| {});
         let watched = self.server.portals.iter().position(|watched| *watched.0 == *portal);
         let statement = watched.map(|at| self.server.portals.swap_remove(at).1);
@@ -119,11 +129,18 @@ impl Link<'_> {
         }
         self.forward(frame);
         self.expect(Reply::Result, Fate::Forward, Note::None);
+        // The server would keep this statement's end to itself until the batch's.
+        let is_timed = self.context().is_some_and(|context| context.times_statements);
+        if is_timed && !matches!(following.first(), Some(b'S' | b'H')) {
+            self.out.to_server.extend_from_slice(to_server::FLUSH);
+        }
         let mut must_wait = false;
         for located in effects {
             match &located.effect {
                 Effect::Reset { name, scope, .. } => self.restore(name.as_deref(), *scope),
-                Effect::Names(Verb::Deallocate, _) | Effect::DropsStatements => must_wait = true,
+                Effect::Names(Verb::Deallocate, _) | Effect::DeallocatesAll | Effect::DiscardsAll => {
+                    must_wait = true
+                }
                 _ => {}
             }
         }

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::choice::Choice;
 use super::context::Portal;
 use super::ledger::{Fate, Note};
 use super::link::Link;
@@ -48,6 +49,11 @@ pub(super) struct Probe {
     /// A setting was changed for this transaction.
     local: bool,
     pub(super) holds: bool,
+    /// A statement may not have run, or was rolled back, so a setting that it names may not be the client's.
+    doubtful: bool,
+    has_reset: bool,
+    /// A statement that seeds `random()` is on its way.
+    seeding: bool,
     /// A service login set its tenant for the session.
     tenant: Option<TenantChange>,
     found: BTreeMap<String, String>,
@@ -79,6 +85,7 @@ impl Probe {
 
     pub(super) fn reset(&mut self, name: Option<&str>, scope: Scope, clears_tenant: bool) {
         self.all |= scope == Scope::Session;
+        self.has_reset |= scope == Scope::Session;
         self.local |= scope == Scope::Transaction;
         if clears_tenant && scope == Scope::Session {
             self.touch_tenant(true);
@@ -86,6 +93,23 @@ impl Probe {
         if let Some(name) = name.filter(|name| name.contains('.')) {
             self.touch(name, scope);
         }
+    }
+
+    pub(super) fn doubt(&mut self) {
+        self.doubtful = true;
+    }
+
+    pub(super) fn statement_failed(&mut self) {
+        (self.doubtful, self.seeding) = (true, false);
+    }
+
+    pub(super) fn seed(&mut self) {
+        (self.seeding, self.holds) = (true, true);
+    }
+
+    /// Whether a statement that has just succeeded may have seeded `random()`.
+    pub(super) fn has_seeded(&self) -> bool {
+        self.seeding
     }
 
     pub(super) fn suspect_settings(&mut self) {
@@ -122,15 +146,16 @@ impl Probe {
             self.hold =
                 HOLDS.into_iter().zip(columns).find(|(_, held)| *held == Some(&[1])).map(|(hold, _)| hold);
         } else if let Some(Some(name)) = columns.next() {
+            let name = String::from_utf8_lossy(name).to_ascii_lowercase();
             let value = match columns.next() {
-                Some(None) => return,
+                Some(None) => return drop(self.found.remove(&name)),
                 // A long row arrives without its end.
                 value => value.flatten().filter(|value| self.found_bytes + value.len() <= MAX_TRACKED_BYTES),
             };
             self.oversized |= value.is_none();
             let value = String::from_utf8_lossy(value.unwrap_or_default()).into_owned();
             self.found_bytes += value.len();
-            self.found.insert(String::from_utf8_lossy(name).to_ascii_lowercase(), value);
+            self.found.insert(name, value);
         }
     }
 }
@@ -148,11 +173,13 @@ impl Link<'_> {
         if self.session.pin == Some(Pin::Settings) {
             (probe.all, probe.holds) = (true, true);
         }
+        probe.all |= probe.doubtful && !probe.named.is_empty();
         let (all, holds, mut names) = (probe.all, probe.holds, probe.named.clone());
         if all {
             // The list of all settings has neither the role nor custom ones.
-            let carried = self.session.settings.iter().map(|setting| &setting.0);
-            names.extend(carried.filter(|name| name.contains('.')).cloned());
+            let carried = self.server.profile.iter().flat_map(|profile| &*profile.settings);
+            names.extend(carried.map(|setting| setting.0.clone()));
+            names.retain(|name| name.contains('.'));
             names.insert("role".to_owned());
         }
         if probe.tenant.is_some() {
@@ -173,7 +200,11 @@ impl Link<'_> {
     /// Makes the server's answers the session's.
     pub(super) fn conclude_probe(&mut self) {
         let probe = std::mem::take(&mut self.server.exchange.probe);
+        let Some(profile) = self.server.profile.clone() else { return };
         if probe.failed {
+            if probe.tenant.is_some() {
+                self.session.choice = Choice::Refused;
+            }
             // The server has the truth, so the client stays with it, and it is asked again next time.
             return self.pin_to(Some(Pin::Unknown));
         }
@@ -183,44 +214,47 @@ impl Link<'_> {
                 change,
             );
         }
-        let (settings, was_crowded) = (self.merged(&probe), self.session.pin == Some(Pin::Settings));
+        let (settings, was_crowded) =
+            (self.merged(&probe, &profile), self.session.pin == Some(Pin::Settings));
         if probe.oversized || !can_follow(&settings) {
             self.pin_to(Some(Pin::Settings));
             if self.session.pin.is_none() {
                 return;
             }
         } else if probe.holds {
-            self.pin_to(probe.hold.map(Pin::Holds));
+            self.pin_to(probe.hold.or(self.session.is_seeded.then_some(Hold::Seed)).map(Pin::Holds));
         }
-        if *settings != *self.session.settings {
-            self.session.settings = settings.into();
+        if probe.has_reset {
+            self.session.settings.reset_hidden(&profile.context);
         }
-        let settings = self.session.settings.clone();
-        self.server.profile = self.server.profile.take().map(|profile| Profile { settings, ..profile });
-        if let Some(profile) = &self.server.profile {
-            self.server.scope = profile.plan_scope(self.server.plans_leak);
+        self.session.settings.adopt(&profile.context, settings);
+        if self.session.choice.id().is_none() && probe.tenant.is_some() {
+            self.session.settings.drop_overrides();
         }
+        let profile = Profile { settings: self.session.settings.under(&profile.context), ..profile };
+        self.server.scope = profile.plan_scope(self.server.plans_leak);
+        self.server.profile = Some(profile);
         let trusted = self.server.applied.is_some()
             && probe.tenant.is_none()
             && (!probe.opaque && !was_crowded || self.session.pin.is_some());
         self.server.applied = self.server.profile.clone().filter(|_| trusted);
     }
 
-    fn merged(&self, probe: &Probe) -> Vec<Setting> {
-        let tenant = self.context().map_or(&[][..], |context| &context.settings);
+    fn merged(&self, probe: &Probe, profile: &Profile) -> Vec<Setting> {
+        let (tenant, carried) = (&profile.context.settings, &profile.settings);
         let is_clients = |(name, value): &Setting| {
             let managed =
                 self.session.binding != Binding::Free && self.session.is_tenant_setting(name.as_bytes());
             // The tenant's settings are in the session too, spelt as the server likes.
             let is_tenants = lookup(tenant, name).is_some_and(|given| {
-                given == value
-                    || !probe.named.contains(name) && lookup(&self.session.settings, name).is_none()
+                given == value || !probe.named.contains(name) && lookup(carried, name).is_none()
             });
-            let is_default = name == "role" && value == "none" && lookup(tenant, name).is_none();
+            // `none` is a choice too where the server role has a default role.
+            let was_set = probe.opaque || probe.named.contains(name) || lookup(carried, name).is_some();
+            let is_default = name == "role" && value == "none" && !was_set;
             !(managed || is_tenants || is_default || NOT_CARRIED.contains(&name.as_str()))
         };
-        let unasked =
-            self.session.settings.iter().filter(|setting| !probe.all && !probe.named.contains(&setting.0));
+        let unasked = carried.iter().filter(|setting| !probe.all && !probe.named.contains(&setting.0));
         let found = probe.found.clone().into_iter().filter(is_clients);
         let mut settings: Vec<Setting> = unasked.cloned().chain(found).collect();
         // A custom setting that was reset lives on as empty, which is not worth a pin.
@@ -236,10 +270,14 @@ impl Link<'_> {
 
     /// Only an id that was checked on its way in is taken.
     fn adopt_choice(&mut self, id: &str, change: TenantChange) {
+        if self.session.choice == Choice::Refused || self.session.choice.id() == Some(id) {
+            return;
+        }
         if id.is_empty() && change == TenantChange::Cleared {
-            self.session.chosen = None;
+            self.session.choice = Choice::Nobody;
         } else if !id.is_empty() && self.context().is_some_and(|context| *context.id == *id) {
-            self.session.chosen = Some(id.into());
+            self.session.choice = Choice::Tenant(id.into());
+            self.session.settings.drop_overrides();
         }
     }
 
@@ -250,7 +288,7 @@ impl Link<'_> {
                 format!("your tier does not allow session state, so this was discarded: {}", pin.describe());
             Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, message)
                 .write(Severity::Warning, &mut self.out.to_client);
-            (self.session.pin, self.server.condemned) = (None, true);
+            (self.session.pin, self.session.is_seeded, self.server.condemned) = (None, false, true);
         }
     }
 }

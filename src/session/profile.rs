@@ -18,6 +18,10 @@ pub(crate) struct Context {
     /// Whether the tenant's prepared statements must stay its own.
     pub(crate) own_plans: bool,
     pub(crate) may_pin: bool,
+    /// Whether the tenant has the server, role and settings that work with no tenant has.
+    pub(crate) is_like_no_tenant: bool,
+    /// Whether the pooler times each statement, and so must hear at once when one ends.
+    pub(crate) times_statements: bool,
 }
 
 /// A context together with one client's own settings.
@@ -70,7 +74,8 @@ impl Profile {
         if plans_leak || self.context.own_plans {
             key.extend([self.context.tenant.as_bytes(), b"\x01"].concat());
         }
-        for (name, value) in self.all_settings().filter(|setting| !harmless(&setting.0)) {
+        let matters = |(name, value): &&Setting| !harmless(name) && (name != "role" || value != "none");
+        for (name, value) in self.all_settings().filter(matters) {
             key.extend([name.as_bytes(), b"\0", value.as_bytes(), b"\0"].concat());
         }
         PlanScope((!key.is_empty()).then(|| (hash(&key), key.into())))

@@ -5,8 +5,8 @@ use super::exchange::{Intake, Progress, Remainder, Tenure};
 use super::ledger::{Entry, Fate, Note, Reply};
 use super::link::Link;
 use super::prepared::Names;
-
-use crate::wire::{Header, Refusal, SqlState, Status, to_client};
+use super::rewrite::{PROGRESS, Spliced};
+use crate::wire::{Header, Refusal, SqlState, Status, read, to_client};
 
 /// How much of a message is awaited before it is looked at. Only rows and the text of errors are longer.
 const MAX_HEAD: usize = 512 * 1024;
@@ -112,12 +112,18 @@ impl Link<'_> {
             {
                 self.pass(message)
             }
+            b'N' if self.is_progress_notice(message) => {}
             b'N' if self.is_clients_notice() => self.pass_report(message),
             b'A' | b'N' => {}
             b'Z' => return self.ready(message),
             _ => return self.result(message),
         }
         Ok(())
+    }
+
+    fn is_progress_notice(&self, message: Message<'_>) -> bool {
+        matches!(self.server.ledger.front(), Some(Entry { note: Note::Rewritten(_), .. }))
+            && read::field(message.body(), b'M') == PROGRESS.as_bytes()
     }
 
     /// A client's Parse goes to the server under another name, and its warnings are the client's.
@@ -185,22 +191,25 @@ impl Link<'_> {
 
     /// A statement's own tag cannot be forged from inside a function, so these few are believed.
     fn command_complete(&mut self, message: Message<'_>) {
-        self.session.tally.statements += 1;
         let index = self.server.exchange.completed;
         self.server.exchange.completed +=
             usize::from(self.server.ledger.front().is_some_and(|entry| entry.reply == Reply::Script));
         let replaced = self.server.ledger.front().and_then(|entry| match &entry.note {
-            Note::Rewritten(rewrite) => rewrite.tag(index),
+            Note::Rewritten(rewrite) => rewrite.spliced(index),
             _ => None,
         });
         match replaced {
-            Some(tag) => {
+            Some(Spliced::Added) => return,
+            Some(Spliced::InPlaceOf(tag)) => {
                 to_client::command_complete(&mut self.out.to_client, tag);
                 self.server.exchange.pristine = false;
             }
             _ => self.pass(message),
         }
+        self.session.tally.statements += 1;
+        self.session.is_seeded |= self.server.exchange.probe.has_seeded();
         match message.body() {
+            b"ROLLBACK\0" => self.server.exchange.probe.doubt(),
             b"DEALLOCATE\0" => self.deallocated(),
             tag @ (b"DEALLOCATE ALL\0" | b"DISCARD ALL\0") => {
                 self.session.names = Names::default();

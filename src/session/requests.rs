@@ -3,6 +3,7 @@
 use super::exchange::{Intake, Progress, Stage};
 use super::ledger::{Fate, Note, Reply};
 use super::link::Link;
+use super::own::Own;
 use super::prepared::text_of;
 use super::request::{self, Frame, Request, Target};
 use super::{End, Pin};
@@ -73,7 +74,9 @@ impl Link<'_> {
             Request::Terminate => return Err(End::Terminated),
             _ if self.server.exchange.intake == Intake::CopyIn => self.take_during_copy(frame)?,
             Request::Sync => {
-                self.session.skipping = false;
+                if !std::mem::take(&mut self.session.skipping) {
+                    self.resume_implicit_block();
+                }
                 self.sync(Fate::Forward);
             }
             Request::CopyData | Request::CopyEnd => self.session.dropping = frame.missing,
@@ -82,6 +85,16 @@ impl Link<'_> {
             _ => return Ok(self.take_statement(frame, following)),
         }
         Ok(Taken::Yes)
+    }
+
+    /// On PostgreSQL 18 a Query inside a batch leaves the batch's transaction open, and a Sync right after it
+    /// reports success without committing. Any Describe in between makes that Sync commit.
+    fn resume_implicit_block(&mut self) {
+        if self.server.exchange.follows_script && self.session.status == Status::InBlock {
+            self.prepare_own(Own::Commit, Fate::Swallow);
+            to_server::about(&mut self.out.to_server, b'D', b'S', &Own::Commit.name());
+            self.expect(Reply::Description, Fate::Swallow, Note::None);
+        }
     }
 
     fn take_during_copy(&mut self, frame: &Frame<'_>) -> Result<(), Malformed> {
@@ -125,7 +138,12 @@ impl Link<'_> {
             && let Some(refusal) = self.server.exchange.refusal.take()
         {
             self.session.dropping = frame.missing;
-            self.refuse(*refusal);
+            self.note_refused(frame.request, 0);
+            if frame.request == Request::FunctionCall {
+                self.refuse_call(*refusal, before)
+            } else {
+                self.refuse(*refusal)
+            }
             return Taken::Yes;
         }
         if self.ends_holding(frame.request) {
@@ -137,13 +155,13 @@ impl Link<'_> {
     fn dispatch(&mut self, frame: &Frame<'_>, following: &[u8], before: usize) -> Taken {
         match frame.request {
             Request::Query(text) => return self.query(frame, text, before),
-            Request::FunctionCall => self.call_function(frame, before),
+            Request::FunctionCall => return self.call_function(frame, before),
             Request::Parse { name: [], definition } => self.parse_unnamed(frame, definition, following),
             Request::Parse { name, definition } => self.parse_named(name, definition),
             Request::Bind(bind) => return self.bind(frame, bind),
             Request::Describe(Target::Statement(name)) => return self.describe(frame, name),
             Request::Close(Target::Statement(name)) => self.close_statement(name, frame),
-            Request::Execute { portal } => self.execute(frame, portal),
+            Request::Execute { portal } => self.execute(frame, portal, following),
             Request::Close(Target::Portal(_)) => {
                 self.server.exchange.probe.holds |= self.session.pin == Some(Pin::Holds(Hold::Cursor));
                 self.forward_about_portal(frame, Reply::Ack);

@@ -23,7 +23,10 @@ impl Link<'_> {
         let Some(context) = self.context() else { return Vec::new() };
         let is_reset = |setting: &&Setting| name.map_or(setting.0 != "role", |name| setting.0 == name);
         let mut lost: Vec<Setting> =
-            layered(&context.settings, &self.session.startup).filter(is_reset).cloned().collect();
+            layered(&context.settings, &self.session.settings.startup_under(context))
+                .filter(is_reset)
+                .cloned()
+                .collect();
         let setting = &*self.session.rules.tenant_setting;
         if self.session.binding == Binding::Fixed
             && name.is_none_or(|name| name == setting)
@@ -59,8 +62,10 @@ impl Link<'_> {
         let mut block = format!(
             "DO $$DECLARE seal pg_catalog.text := pg_catalog.current_setting('{setting}', true); BEGIN "
         );
-        if name.is_none() {
-            block.push_str("RESET ALL; ");
+        // A value such as a DateStyle of `ISO` changes only a part of the one before it.
+        match name.map(expression) {
+            Some(name) => block += &format!("PERFORM pg_catalog.set_config({name}, NULL, {local}); "),
+            None => block += "RESET ALL; ",
         }
         for (name, value) in lost {
             let _ = write!(

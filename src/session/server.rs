@@ -35,6 +35,8 @@ pub(crate) struct ServerState {
     pub(super) text: Vec<u8>,
     /// It may serve out its transaction, but nobody after.
     pub(super) condemned: bool,
+    /// A client's statement has run since it was last cleared.
+    pub(super) has_leftovers: bool,
     pub(super) exchange: Exchange,
 }
 
@@ -82,7 +84,7 @@ impl ServerState {
     /// Whether a function may have left something that others can feel, such as a lock. A handover would clear
     /// it, but a server that stays idle has none, so the pool runs [`Self::SWEEP`] on it.
     pub(crate) fn has_leftovers(&self) -> bool {
-        self.has_run()
+        self.has_leftovers
     }
 
     pub(crate) const SWEEP: &str =
@@ -95,7 +97,7 @@ impl ServerState {
 
     /// [`Self::SWEEP`] has succeeded.
     pub(crate) fn swept(&mut self) {
-        (self.exchange.stage, self.unnamed) = (Stage::Untouched, Unnamed::Unknown);
+        (self.has_leftovers, self.unnamed) = (false, Unnamed::Unknown);
     }
 
     /// Whether a cancel now would meet a statement of the client's, or what goes ahead of one.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Binding;
 use super::Pin;
+use super::choice::{Choice, Intended, Intent};
 use super::exchange::{Intake, Progress, Stage};
 use super::ledger::{Entry, Fate, Note, Reply};
 use super::link::Link;
@@ -50,6 +51,7 @@ impl Link<'_> {
         let visible = entry.fate == Fate::Forward;
         (exchange.pristine, exchange.at_boundary, exchange.opened_block) = (false, false, false);
         (exchange.in_block, exchange.has_snapshot) = (status != Status::Idle, false);
+        (exchange.may_commit_write, exchange.follows_script) = (false, entry.reply == Reply::Script);
         exchange.cancel_reason = None;
         exchange.deallocating.clear();
         self.server.cache.strays.extend(std::mem::take(&mut exchange.lent));
@@ -63,7 +65,9 @@ impl Link<'_> {
             self.session.status = status;
         }
         if status == Status::Idle {
-            self.server.portals.clear();
+            for _ in self.server.portals.drain(..) {
+                exchange.probe.doubt();
+            }
             exchange.intake = Intake::Settling { visible };
         } else if visible {
             self.tell_ready();
@@ -135,14 +139,19 @@ impl Link<'_> {
     /// DISCARD ALL has returned the server to what it was before it met this client.
     pub(super) fn discarded(&mut self) {
         let session = &mut *self.session;
-        (session.settings, session.pin, session.chosen) = (session.startup.clone(), None, None);
+        (session.pin, session.choice, session.is_seeded) = (None, Choice::Nobody, false);
+        session.settings.discard();
         if let Some(profile) = self.server.profile.take() {
             let names_tenant = session.binding != Binding::Service;
-            let profile = Profile { settings: session.settings.clone(), names_tenant, ..profile };
+            let profile =
+                Profile { settings: session.settings.under(&profile.context), names_tenant, ..profile };
             self.server.scope = profile.plan_scope(self.server.plans_leak);
             self.server.profile = Some(profile);
         }
         let exchange = &mut self.server.exchange;
+        if session.binding == Binding::Service {
+            exchange.intent = Intent::new(Intended::Nobody);
+        }
         (self.server.applied, exchange.stale, exchange.probe, exchange.reported_before) =
             (None, true, Probe::default(), None);
     }

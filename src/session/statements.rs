@@ -11,7 +11,7 @@ use super::prepared::{Home, Shape, Statement, hash};
 use super::request::{self, Bind, Frame, Request};
 use super::requests::Taken;
 use super::server::Unnamed;
-use crate::statement::{Class, Verb, has_fragile_constant, names_a_moment};
+use crate::statement::{Class, Effect, Verb, has_fragile_constant, names_a_moment};
 use crate::wire::{self, Refusal, SqlState, Status, to_server};
 
 /// The definition of an empty statement, which parses even in a failed transaction.
@@ -26,6 +26,14 @@ pub(super) enum Whereabouts {
     Cached(ServerName),
     /// Not known until the server has answered.
     Pending,
+}
+
+/// The name of the prepared statement that this one executes, if any.
+fn executed(statement: &Statement) -> Option<&[u8]> {
+    statement.scan.effects.iter().find_map(|located| match &located.effect {
+        Effect::Names(Verb::Execute, name) => Some(&name[..]),
+        _ => None,
+    })
 }
 
 impl Link<'_> {
@@ -81,6 +89,7 @@ impl Link<'_> {
             self.cache(&statement);
             self.expect(Reply::MadeUp(Some(b'1')), Fate::Forward, Note::Unnamed(None));
         } else {
+            self.lend_executed(&statement);
             self.out.to_server.extend_from_slice(frame.bytes);
             self.note_parsed(&statement);
             self.server.unnamed = Unnamed::Client(Arc::downgrade(&statement));
@@ -106,8 +115,8 @@ impl Link<'_> {
 
     /// Parses a statement into the server's cache, with the parameter types that it had at first.
     fn cache(&mut self, statement: &Arc<Statement>) -> ServerName {
-        let sharing =
-            if self.server.exchange.probe.settings_in_flux() { Sharing::Private } else { Sharing::Scope };
+        let is_private = self.server.exchange.probe.settings_in_flux() || executed(statement).is_some();
+        let sharing = if is_private { Sharing::Private } else { Sharing::Scope };
         let budget = self.session.rules.server_statements;
         let name = self.server.cache.insert(statement, &self.server.scope, sharing, budget);
         if let Some(profile) = &self.server.profile
@@ -116,6 +125,7 @@ impl Link<'_> {
             self.server.cache.reserve(statement, &self.server.scope, &profile.context);
         }
         self.close_strays(Fate::Swallow);
+        self.lend_executed(statement);
         self.parse_again(name.as_bytes(), statement, Note::Cached(statement.clone()));
         if statement.scan.class == Class::Plain {
             to_server::about(&mut self.out.to_server, b'D', b'S', name.as_bytes());
@@ -160,6 +170,7 @@ impl Link<'_> {
             }
             Some(statement) if self.server.unnamed.is(statement) => {}
             Some(statement) => {
+                self.lend_executed(statement);
                 self.parse_again(b"", statement, Note::ServerUnnamed);
                 self.server.unnamed = Unnamed::Client(Arc::downgrade(statement));
             }
@@ -227,6 +238,13 @@ impl Link<'_> {
             self.expect(Reply::Ack, Fate::Swallow, Note::None);
         }
         self.server.exchange.lent.insert(name.into());
+    }
+
+    /// PostgreSQL learns the result of `EXECUTE name` when it parses that.
+    fn lend_executed(&mut self, statement: &Statement) {
+        if let Some(name) = executed(statement) {
+            self.lend(Verb::Execute, name);
+        }
     }
 
     /// A DEALLOCATE of one statement has succeeded.

@@ -6,6 +6,7 @@
 mod constants;
 mod dialect;
 mod lexer;
+mod purpose;
 mod scanner;
 mod settings;
 #[cfg(test)]
@@ -17,6 +18,7 @@ pub(crate) use constants::{has_fragile_constant, names_a_moment};
 pub(crate) use dialect::Dialect;
 pub(crate) use lexer::NAME_LENGTH;
 use lexer::{Lexer, Token};
+pub(crate) use purpose::Purpose;
 pub(crate) use scanner::scan;
 
 /// The setting through which a tenant reads its own limits.
@@ -35,6 +37,38 @@ pub(crate) struct Scan {
     /// What a leading BEGIN or SET TRANSACTION asks for, if anything.
     pub(crate) modes: Option<Modes>,
     pub(crate) effects: Vec<Located>,
+    /// Most texts have one statement, which then costs no allocation.
+    first: Option<Part>,
+    others: Vec<Part>,
+}
+
+impl Scan {
+    /// The text's statements, in order.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.first.iter().chain(&self.others)
+    }
+
+    /// Whether running the text may make a write permanent, given whether a block is open before it.
+    pub(crate) fn may_commit_write(&self, mut in_block: bool) -> bool {
+        let mut written = false;
+        for part in self.parts() {
+            match part.purpose {
+                Purpose::End(Ending::Commit) => return true,
+                Purpose::End(Ending::Rollback) => (in_block, written) = (false, false),
+                purpose => written |= purpose == Purpose::Write,
+            }
+            in_block |= matches!(part.class, Class::Begin(_));
+        }
+        written && !in_block
+    }
+}
+
+/// One statement of a text.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Part {
+    pub(crate) class: Class,
+    pub(crate) purpose: Purpose,
+    pub(crate) span: Range<usize>,
 }
 
 /// What the first statement of a text is.
@@ -117,11 +151,11 @@ pub(crate) enum Effect {
     Opaque,
     /// Names a prepared statement in SQL.
     Names(Verb, Vec<u8>),
-    /// DEALLOCATE ALL or DISCARD ALL.
-    DropsStatements,
+    DeallocatesAll,
+    DiscardsAll,
     ReadsLimits,
-    /// `lastval` or `currval`.
-    ReadsSequences,
+    /// `setseed`.
+    Seeds,
     /// There are more than [`MAX_EFFECTS`], and the rest were not read.
     TooMany,
 }
@@ -134,7 +168,7 @@ pub(crate) enum Operand {
     Computed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Scope {
     Transaction,
     /// Known to outlast the transaction, or not known to end with it.
@@ -156,6 +190,8 @@ pub(crate) enum Hold {
     AdvisoryLock,
     Prepared,
     Listen,
+    /// The state of `random()` after `setseed`, which no SQL can read.
+    Seed,
 }
 
 impl Hold {
@@ -166,6 +202,7 @@ impl Hold {
             Self::AdvisoryLock => "advisory lock",
             Self::Prepared => "SQL PREPARE",
             Self::Listen => "LISTEN",
+            Self::Seed => "random seed",
         }
     }
 }

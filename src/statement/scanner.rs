@@ -3,8 +3,8 @@
 use super::dialect::Dialect;
 use super::lexer::{Lexer, Token};
 use super::{
-    Access, Class, Effect, Ending, Hold, LIMITS_SETTING, Located, MAX_EFFECTS, Modes, Opening, Scan, Verb,
-    settings,
+    Access, Class, Effect, Ending, Hold, LIMITS_SETTING, Located, MAX_EFFECTS, Modes, Opening, Part, Purpose,
+    Scan, Verb, purpose, settings,
 };
 
 /// Scans the text of a Query or Parse.
@@ -15,6 +15,8 @@ pub(crate) fn scan(text: &[u8], dialect: Dialect) -> Scan {
         leaves_block: None,
         modes: None,
         effects: Vec::new(),
+        first: None,
+        others: Vec::new(),
     };
     let mut lexer = Lexer::new(text, dialect);
     let (mut index, mut marks) = (0, Vec::new());
@@ -25,10 +27,17 @@ pub(crate) fn scan(text: &[u8], dialect: Dialect) -> Scan {
         let start = lexer.span().start;
         let mut found = Found::default();
         let class = found.opening(first, lexer);
+        let purpose = found.ends.map_or_else(|| purpose::of(first, class, lexer), Purpose::End);
         let end = found.body(first, class, &mut lexer);
+        let part = Part { class, purpose, span: start..end };
+        if index == 0 {
+            scan.first = Some(part)
+        } else {
+            scan.others.push(part)
+        }
         if index == 0 {
             (scan.class, scan.modes) = (class, found.modes);
-            scan.opening = if found.ends { Opening::End } else { Opening::Other };
+            scan.opening = if found.ends.is_some() { Opening::End } else { Opening::Other };
         } else if (scan.class, class) != (Class::Plain, Class::Plain) {
             scan.class = Class::Mixed;
         }
@@ -52,14 +61,14 @@ pub(crate) fn scan(text: &[u8], dialect: Dialect) -> Scan {
 #[derive(Default)]
 struct Found {
     modes: Option<Modes>,
-    ends: bool,
+    ends: Option<Ending>,
     /// Effects that mean the same however often a text has them.
     marks: Vec<Effect>,
     effects: Vec<Effect>,
 }
 
 /// A short word in lower case, to match keywords against.
-fn folded<'a>(token: Token<'_>, space: &'a mut [u8; 32]) -> &'a [u8] {
+pub(super) fn folded<'a>(token: Token<'_>, space: &'a mut [u8; 32]) -> &'a [u8] {
     let (Token::Word(word) | Token::Name(word)) = token else { return &[] };
     let Some(space) = space.get_mut(..word.len()) else { return &[] };
     space.copy_from_slice(word);
@@ -82,8 +91,8 @@ impl Found {
     fn ending(&mut self, mut rest: Lexer<'_>, ending: Ending) -> Class {
         let _ = rest.eat(&["work"]) || rest.eat(&["transaction"]);
         let chains = !rest.eat(&["and", "no", "chain"]) && rest.eat(&["and", "chain"]);
-        self.ends = rest.at_statement_end();
-        if self.ends && !chains { Class::End(ending) } else { Class::Control }
+        self.ends = rest.at_statement_end().then_some(ending);
+        if self.ends.is_some() && !chains { Class::End(ending) } else { Class::Control }
     }
 
     fn opening(&mut self, first: Token<'_>, mut rest: Lexer<'_>) -> Class {
@@ -108,7 +117,7 @@ impl Found {
             b"show" | b"savepoint" | b"release" | b"lock" | b"notify" | b"checkpoint" => Class::Control,
             b"listen" => self.with(Effect::Holds(Hold::Listen), Class::Control),
             b"unlisten" | b"close" => self.with(Effect::MayFree, Class::Control),
-            b"discard" if rest.eat(&["all"]) => self.with(Effect::DropsStatements, Class::Utility),
+            b"discard" if rest.eat(&["all"]) => self.with(Effect::DiscardsAll, Class::Utility),
             b"discard" | b"drop" => self.with(Effect::MayFree, Class::Utility),
             b"do" | b"call" => self.with(Effect::Opaque, Class::Utility),
             b"copy" => Class::Copy,
@@ -161,7 +170,7 @@ impl Found {
         }
         self.marks.push(Effect::MayFree);
         if rest.eat(&["all"]) {
-            self.with(Effect::DropsStatements, Class::Utility)
+            self.with(Effect::DeallocatesAll, Class::Utility)
         } else {
             self.names(Verb::Deallocate, rest)
         }
@@ -237,7 +246,7 @@ impl Found {
                 self.marks.retain(|effect| *effect != Effect::Holds(Hold::TempTable));
                 None
             }
-            b"lastval" | b"currval" if runs => Some(Effect::ReadsSequences),
+            b"setseed" if runs => Some(Effect::Seeds),
             b"hold" if first.is("declare") && previous.is("with") => Some(Effect::Holds(Hold::Cursor)),
             b"execute" if first.is("explain") || previous.is("as") && first.is("create") => {
                 self.names(Verb::Execute, *rest);

@@ -203,3 +203,30 @@ fn the_second_byte_of_a_character_escapes_nothing() {
         assert_eq!(scan(&text, Dialect::new(b"on", encoding.as_bytes())).class, class, "{encoding}");
     }
 }
+
+#[test]
+fn a_statement_counts_as_a_write_unless_its_text_rules_that_out() {
+    let purpose = |text: &str| scan(text.as_bytes(), Dialect::default()).parts().next().unwrap().purpose;
+    for (texts, expected) in [
+        (
+            &["begin", "rollback to a", "set a = 1", "select set_config('a.b', $1::text, true)"][..],
+            Purpose::Setup,
+        ),
+        (&["commit and chain", "END"], Purpose::End(Ending::Commit)),
+        (
+            &["select count(*) from t where a in (1) for update", "copy t (a) to stdout", "show all"],
+            Purpose::Read,
+        ),
+        (&["with t (a) as (select 1) select * from unnest($1) u (b)", "select 1"], Purpose::Read),
+        (
+            &["select f(1)", "select 1 into t", "with d as (delete from t) select", "copy t from stdin"],
+            Purpose::Write,
+        ),
+        (
+            &["select set_config('a.b', f(), true)", "call p()", "notify a", "commit prepared 'a'"],
+            Purpose::Write,
+        ),
+    ] {
+        assert_eq!(texts.iter().find(|text| purpose(text) != expected), None);
+    }
+}

@@ -240,3 +240,20 @@ async fn keys_from_an_untrusted_server_are_not_used() {
     assert_eq!(rig.log_in("api", &issuer.sign(json!({}))).await.unwrap_err().code, "28P01");
     rig.pooler.logged("UnknownIssuer").await;
 }
+
+#[tokio::test]
+async fn a_listener_that_keeps_hearing_ends_with_its_token() {
+    let issuer = Issuer::new("a");
+    let rig = Rig::with_file("leeway = \"off\"", &issuer.jwks()).await;
+    let token = issuer.sign(json!({"exp": get_current_timestamp() + 4}));
+    let mut listener = rig.log_in("api", &token).await.unwrap();
+    listener.rows("listen news").await;
+    let stream = rig.authority.connect(rig.pooler.port).await.unwrap();
+    let mut sender = rig.pooler.startup("alice").connect_over(stream).await.unwrap();
+    eventually("the listener is closed", async || {
+        sender.rows("notify news").await;
+        let reply = listener.read().await;
+        reply.tag == 'E' && reply.error().message.contains("token")
+    })
+    .await;
+}

@@ -13,7 +13,7 @@ use super::{Relay, fatal, killed, shutting_down};
 use crate::backend::Want;
 use crate::catalog;
 use crate::proxy::clients::{Activity, Signal};
-use crate::session::{Binding, End, Need, Pin, Tenure};
+use crate::session::{Binding, End, Need, Pin, Session, Tenure};
 use crate::tenancy::Tenant;
 use crate::wire::{Refusal, SqlState};
 
@@ -32,11 +32,14 @@ impl From<Refusal> for Denied {
     }
 }
 
-/// What a shutdown means to a client that waits.
-pub(super) enum OnDrain<'a> {
-    /// Its transaction may still run.
-    Note(&'a mut bool),
-    Close,
+/// Who waits.
+pub(super) enum Waiter<'a> {
+    /// A transaction, which may still run after a shutdown has begun or its client has gone.
+    Transaction {
+        session: &'a Session,
+        draining: &'a mut bool,
+    },
+    Login,
 }
 
 fn cancelled() -> Refusal {
@@ -46,7 +49,7 @@ fn cancelled() -> Refusal {
 /// Waits for `future` while the client can still cancel, leave or be closed.
 pub(super) async fn wait<T>(
     wires: &mut Wires,
-    mut on_drain: OnDrain<'_>,
+    mut waiter: Waiter<'_>,
     since: Instant,
     future: impl Future<Output = T>,
 ) -> Result<T, Denied> {
@@ -65,11 +68,16 @@ pub(super) async fn wait<T>(
                     return Poll::Ready(Err(cancelled().into()));
                 }
                 Event::Signal(Signal::Kill) => return Poll::Ready(Err(Denied::Closed(killed()))),
-                Event::Signal(Signal::Drain) => match &mut on_drain {
-                    OnDrain::Note(draining) => **draining = true,
-                    OnDrain::Close => return Poll::Ready(Err(Denied::Closed(shutting_down()))),
+                Event::Signal(Signal::Drain) => match &mut waiter {
+                    Waiter::Transaction { draining, .. } => **draining = true,
+                    Waiter::Login => return Poll::Ready(Err(Denied::Closed(shutting_down()))),
                 },
-                Event::ClientGone => return Poll::Ready(Err(Denied::Closed(End::Terminated))),
+                Event::ClientGone => match &waiter {
+                    Waiter::Transaction { session, .. } => {
+                        wires.finish_writes(session, None, 0).map_err(Denied::Closed)?
+                    }
+                    Waiter::Login => return Poll::Ready(Err(Denied::Closed(End::Terminated))),
+                },
                 Event::Moved | Event::Deadline | Event::ServerGone => {}
             }
         }
@@ -131,7 +139,13 @@ impl Relay {
                 return self.readmit(asked).await.map(|()| Some(Tenure::Kept));
             }
             let checkout = self.destination.route.checkout(Want { read_only: need.read_only });
-            let lease = wait(&mut self.wires, OnDrain::Note(&mut self.draining), asked, checkout).await??;
+            let lease = wait(
+                &mut self.wires,
+                Waiter::Transaction { session: &self.session, draining: &mut self.draining },
+                asked,
+                checkout,
+            )
+            .await??;
             // The tenant may have been held or moved during the wait.
             let still_fits = self.destination.is_current(&self.state, binding, id)
                 || self
@@ -180,8 +194,13 @@ impl Relay {
             let message = "the tenant is being moved, and this session cannot follow it";
             return Err(Denied::Closed(fatal(SqlState::ADMIN_SHUTDOWN, message)));
         }
-        wait(&mut self.wires, OnDrain::Note(&mut self.draining), asked, self.state.changed.moved_on(seen))
-            .await
+        wait(
+            &mut self.wires,
+            Waiter::Transaction { session: &self.session, draining: &mut self.draining },
+            asked,
+            self.state.changed.moved_on(seen),
+        )
+        .await
     }
 
     /// A service login must not carry one tenant's rows into another's transaction.
@@ -207,6 +226,12 @@ impl Relay {
         if lease.session.tenant() != Some(&self.destination.context.tenant) {
             return Ok(lease.transfer(route)?);
         }
-        Ok(wait(&mut self.wires, OnDrain::Note(&mut self.draining), asked, route.readmit()).await??)
+        Ok(wait(
+            &mut self.wires,
+            Waiter::Transaction { session: &self.session, draining: &mut self.draining },
+            asked,
+            route.readmit(),
+        )
+        .await??)
     }
 }

@@ -11,7 +11,7 @@ use crate::config::{Config, DatabaseName, PoolMode};
 use crate::session::{Binding, Budget, Context, Host, Rules};
 use crate::state::State;
 use crate::telemetry::Account;
-use crate::tenancy::{Access, Status, Tenant, User};
+use crate::tenancy::{Access, Placement, Status, Tenant, User};
 use crate::wire::{Refusal, SqlState};
 
 /// What one client may have prepared. It bounds the pooler's memory; the servers' is bounded by the configuration.
@@ -193,6 +193,9 @@ impl Identity {
             tenant: tenant.as_ref().map_or("", |tenant| tenant.name.as_str()).into(),
             login: self.user.name.as_str().into(),
             id: tenanted.map_or("", |tenant| tenant.id.as_str()).into(),
+            is_like_no_tenant: settings.is_empty()
+                && tenant.as_ref().is_none_or(|tenant| *tenant.placement == Placement::default()),
+            times_statements: route.terms().statement_timeout.is_some(),
             settings,
             own_plans: schema.is_some(),
             may_pin: route.terms().pinning,

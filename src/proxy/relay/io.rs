@@ -12,12 +12,13 @@ use tokio::time::Sleep;
 use super::buffers::{HIGH_WATER, Loan, consume};
 use crate::net::Stream;
 use crate::proxy::clients::{Registration, Signal};
+use crate::session::{End, ServerState, Session};
 use crate::wire::to_server::TERMINATE;
 
 /// The room that a read is given at least. It grows for a peer that fills it.
 const MIN_READ: usize = 4096;
 
-/// How long such statements may take. Drivers also say goodbye to a query that they give up on.
+/// How long a read may take that was sent with a Terminate. Drivers also say goodbye to a query that they give up on.
 const GRACE: Duration = Duration::from_millis(250);
 
 pub(super) enum Event {
@@ -37,6 +38,8 @@ pub(super) struct Wires {
     timer: Option<Pin<Box<Sleep>>>,
     /// Runs for a client that sent its last statements and its goodbye, and did not wait for the replies.
     grace: Option<Pin<Box<Sleep>>>,
+    /// The client has gone, and the writes that it sent are being finished.
+    has_left: bool,
 }
 
 /// Whether the session is waiting for the rest of a message, however long the buffer is already.
@@ -74,7 +77,23 @@ pub(super) fn poll_drain(
 
 impl Wires {
     pub(super) fn new(stream: Stream, registration: Registration) -> Self {
-        Self { stream, buffers: Loan::default(), registration, timer: None, grace: None }
+        Self { stream, buffers: Loan::default(), registration, timer: None, grace: None, has_left: false }
+    }
+
+    /// For a client that has gone: keeps the input that may still write, and ends it with a Terminate. The first
+    /// `taken` bytes are with `server` already. Fails if there is nothing to finish.
+    pub(super) fn finish_writes(
+        &mut self,
+        session: &Session,
+        server: Option<&ServerState>,
+        taken: usize,
+    ) -> Result<(), End> {
+        let input = &mut self.buffers.get().from_client;
+        let needed = session.unfinished_writes(server, &input[taken..]).ok_or(End::Terminated)?;
+        input.truncate(taken + needed);
+        input.extend_from_slice(TERMINATE);
+        self.has_left = true;
+        Ok(())
     }
 
     /// Sets or clears the one timer.
@@ -118,14 +137,14 @@ impl Wires {
         // Reading ahead is also how a client that has vanished is noticed.
         let starved = appetite == Appetite::Hungry && is_full == (false, false) && !moved;
         let mut heard = false;
-        if starved || buffers.from_client.len() < HIGH_WATER {
+        if !self.has_left && (starved || buffers.from_client.len() < HIGH_WATER) {
             match poll_fill(&mut self.stream, &mut buffers.from_client, cx) {
                 Poll::Ready(Ok(())) => heard = true,
                 Poll::Ready(Err(_)) => gone |= !moved,
                 Poll::Pending => {}
             }
         }
-        if gone {
+        if gone && !self.has_left {
             let said_goodbye = buffers.from_client.ends_with(TERMINATE);
             let grace = self.grace.get_or_insert_with(|| Box::pin(tokio::time::sleep(GRACE)));
             if !said_goodbye || grace.as_mut().poll(cx).is_ready() {

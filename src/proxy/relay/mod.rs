@@ -16,7 +16,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use self::buffers::{HIGH_WATER, consume};
 pub(crate) use self::greeting::Greetings;
-use self::identity::{Destination, Identity};
+use self::identity::{Destination, Identity, Obstruction};
 use self::io::{Appetite, Event, Wires};
 use super::clients::Signal;
 
@@ -92,6 +92,9 @@ impl Relay {
             if self.draining && !self.session.in_block() {
                 return Err(shutting_down());
             }
+            if let Some(refusal) = self.identity.expiry().filter(|_| !self.session.in_block()) {
+                return Err(End::Fatal(refusal));
+            }
             self.wires.wake_at(deadline);
             let mut server = self.lease.as_mut().map(|lease| &mut lease.stream);
             match poll_fn(|cx| self.wires.poll(server.as_deref_mut(), Appetite::Hungry, cx)).await {
@@ -108,13 +111,31 @@ impl Relay {
                     };
                     return Err(End::Fatal(self.identity.expiry().unwrap_or_else(idle)));
                 }
-                Event::ClientGone => return Err(End::Terminated),
+                Event::ClientGone => self.wires.finish_writes(&self.session, None, 0)?,
                 Event::ServerGone => return Err(server_lost()),
             }
         }
     }
 
+    /// A listener sends no statement, so its right to hear is checked when a notification comes.
+    fn check_listener(&mut self) -> Result<(), End> {
+        if let Some(refusal) = self.identity.expiry() {
+            return Err(End::Fatal(refusal));
+        }
+        if self.destination.version == self.state.changed.version() {
+            return Ok(());
+        }
+        let id = Some(&*self.destination.context.id).filter(|id| !id.is_empty());
+        match self.identity.tenant(&self.state, id) {
+            Err(Obstruction::Refused(refusal) | Obstruction::Lapsed(refusal)) => Err(End::Fatal(refusal)),
+            _ => Ok(()),
+        }
+    }
+
     fn plan(&mut self) -> Result<Option<Need>, End> {
+        if self.lease.is_some() && !self.wires.buffers.get().from_server.is_empty() {
+            self.check_listener()?;
+        }
         let buffers = self.wires.buffers.get();
         // A server that is kept may send notifications, or its last words.
         if let Some(lease) = self.lease.as_mut().filter(|_| !buffers.from_server.is_empty()) {

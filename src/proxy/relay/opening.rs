@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::admission::{Denied, OnDrain, wait};
+use super::admission::{Denied, Waiter, wait};
 use super::identity::{Destination, Identity};
 use super::io::Wires;
 use super::{FAREWELL, Relay, Traffic};
@@ -50,7 +50,7 @@ impl Relay {
         wires.buffers.get().from_client.extend_from_slice(&early);
         let footing = Footing::find(&state, &mut identity, settings);
         let Footing { destination, slot, session } =
-            match wait(&mut wires, OnDrain::Close, Instant::now(), footing).await {
+            match wait(&mut wires, Waiter::Login, Instant::now(), footing).await {
                 Ok(Ok(footing)) => footing,
                 Ok(Err(refusal)) | Err(Denied::Refused(refusal) | Denied::Closed(End::Fatal(refusal))) => {
                     let user = identity.user.name.as_str();

@@ -153,7 +153,10 @@ impl Relay {
                 Event::Signal(Signal::Drain) => self.draining = true,
                 Event::Signal(Signal::Kill) => return Err(killed()),
                 Event::Deadline => self.time_out(flight)?,
-                Event::ClientGone => return Err(End::Terminated),
+                Event::ClientGone => {
+                    let server = self.lease.as_ref().map(|lease| &lease.session);
+                    self.wires.finish_writes(&self.session, server, flight.taken)?
+                }
                 Event::ServerGone => return Err(server_lost()),
             }
         }

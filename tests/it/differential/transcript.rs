@@ -62,7 +62,7 @@ impl<'a> Player<'a> {
     }
 
     /// After a Query in an unsynced batch and a Sync, PostgreSQL 18 reports that it is idle without having
-    /// committed, and fails the next statement with an internal error.
+    /// committed, and fails the next statement with an internal error. The pooler commits.
     pub async fn has_lost_its_transaction(&mut self) -> bool {
         self.play("S | select").await;
         self.transcript.iter().any(|entry| entry.remark.contains("unexpected state STARTED"))

@@ -23,11 +23,13 @@ async fn await_sharing(one: &mut Wire, other: &mut Wire) {
 }
 
 #[tokio::test]
-async fn nothing_that_a_function_leaves_reaches_the_next_tenant() {
+async fn nothing_that_a_function_leaves_reaches_the_next_client() {
     let db = Database::new().await;
     let pooler = Setup::new(&db).size(1).start().await;
-    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+    let mut alice = pooler.wire("alice").await;
+    let mut others = [(pooler.wire("bob").await, "2"), (pooler.wire("alice").await, "1")];
     for (leftover, probe) in [
+        ("set app.user_id = 42", "select nullif(current_setting('app.user_id', true), '')"),
         ("set work_mem = '9MB'", "show work_mem"),
         ("set timezone = 'Asia/Tokyo'", "show timezone"),
         ("set app.tenant_id = 3", COUNT),
@@ -41,14 +43,36 @@ async fn nothing_that_a_function_leaves_reaches_the_next_tenant() {
         ("deallocate all", COUNT),
         ("set default_transaction_read_only = on", "show transaction_read_only"),
     ] {
-        alice.rows(&concealed(leftover)).await;
-        let outcome = |replies: Replies| replies.result().map_err(|error| error.code);
-        assert_eq!(
-            outcome(bob.query(probe).await),
-            outcome(db.private("2").await.query(probe).await),
-            "{leftover}"
-        );
+        for (other, id) in &mut others {
+            alice.rows(&concealed(leftover)).await;
+            let outcome = |replies: Replies| replies.result().map_err(|error| error.code);
+            assert_eq!(
+                outcome(other.query(probe).await),
+                outcome(db.private(id).await.query(probe).await),
+                "{leftover}"
+            );
+        }
     }
+}
+
+#[tokio::test]
+async fn a_late_choice_brings_nothing_of_another_client() {
+    let pooler = Setup::new(&Database::new().await).size(1).start().await;
+    let (mut first, mut second) = (pooler.wire("web").await, pooler.wire("web").await);
+    first.rows(&concealed("set app.user_id = 42")).await;
+    second.rows("begin; select 1").await;
+    assert_eq!(second.value("set local app.tenant_id = 2; select current_setting('app.user_id')").await, "");
+}
+
+#[tokio::test]
+async fn an_idle_server_gives_up_a_functions_lock_whatever_came_after_it() {
+    let db = Database::new().await;
+    let pooler = Setup::new(&db).size(1).start().await;
+    let mut alice = pooler.wire("alice").await;
+    alice.rows(&concealed("select pg_advisory_lock(1)")).await;
+    alice.exchange(&[parse("", COUNT), sync()]).await;
+    drop(alice);
+    eventually("the lock is free", async || db.value("select pg_try_advisory_lock(1)").await == "t").await;
 }
 
 #[tokio::test]
@@ -192,6 +216,7 @@ async fn a_seed_does_not_fix_the_next_tenants_random_numbers() {
     let pooler = Setup::new(&Database::new().await).size(1).start().await;
     let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
     let predicted = alice.rows("select setseed(0.5); select random(); select setseed(0.5)").await.remove(1);
+    drop(alice);
     assert_ne!(bob.rows("select random()").await[0], predicted);
 }
 

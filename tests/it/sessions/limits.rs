@@ -66,3 +66,24 @@ async fn the_slow_query_log_names_the_tenant_and_no_value() {
     pooler.logged("select pg_sleep(?), ?, $1::text").await;
     assert!(pooler.log().contains("acme") && !pooler.log().contains("-secret"));
 }
+
+#[tokio::test]
+async fn a_statement_timeout_applies_to_each_statement_of_a_batch_or_query() {
+    let pooler = Setup::new(&Database::new().await)
+        .tier("max_connections = 2\nstatement_timeout = \"2s\"")
+        .start()
+        .await;
+    let short = "select pg_sleep(0.3)";
+    let outcome = async |messages: Vec<Message>| {
+        let replies = pooler.wire("alice").await.exchange(&messages).await;
+        (replies.tags(), replies.error().map(|error| (error.code, error.position)))
+    };
+    let (batch, text) = tokio::join!(
+        outcome([vec![unnamed(short, &[]); 8], vec![sync()]].concat()),
+        outcome(vec![query(&[short; 8].join(";"))])
+    );
+    assert_eq!((batch, text), (("12DC".repeat(8) + "Z", None), ("TDC".repeat(8) + "Z", None)));
+    let error = |code: &str, position: &str| Some((code.into(), position.into()));
+    assert_eq!(outcome(vec![query("select 1; select pg_sleep(50); select 2")]).await.1, error("57014", ""));
+    assert_eq!(outcome(vec![query("select 1; select 'é'; select nope")]).await.1, error("42703", "30"));
+}

@@ -98,3 +98,14 @@ async fn session_pooling_keeps_the_server_and_resets_it_afterwards() {
     drop(alice);
     assert_eq!(bob.ready().await.error().unwrap().code, "55000");
 }
+
+#[tokio::test]
+async fn a_listener_whose_user_is_removed_hears_no_more() {
+    let setup = Setup::new(&Database::new().await);
+    let pooler = setup.start().await;
+    let mut alice = pooler.wire("alice").await;
+    alice.rows("listen news").await;
+    pooler.reload(&setup.text().replace("users.alice", "users.ann")).await;
+    pooler.wire("ann").await.rows("notify news").await;
+    assert_eq!(alice.until_closed().await.tags(), "E");
+}

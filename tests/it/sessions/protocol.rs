@@ -95,3 +95,34 @@ async fn a_malformed_or_oversized_message_closes_only_its_connection() {
         assert_eq!(bob.value(COUNT).await, "20");
     }
 }
+
+#[tokio::test]
+async fn a_query_or_call_inside_an_unsynced_batch_is_committed_by_the_sync() {
+    let db = Database::new().await;
+    let pooler = Setup::new(&db).size(1).start().await;
+    let (mut alice, insert) = (pooler.wire("alice").await, "insert into notes values (1)");
+    for (inner, stored) in [(query(insert), "2"), (query(""), "3"), (function_call(177, &["1", "2"]), "4")] {
+        alice.send(&[unnamed(insert, &[]), inner, sync()]).await;
+        assert_eq!(
+            (alice.ready().await.error(), alice.ready().await.error(), alice.status),
+            (None, None, 'I')
+        );
+        assert_eq!(db.value("select count(*) from notes").await, stored);
+    }
+}
+
+#[tokio::test]
+async fn the_role_none_follows_a_client_whose_server_role_has_a_default() {
+    let db = Database::new().await;
+    db.run(&format!("alter role app in database {} set role = reporter", db.name)).await;
+    let pooler = Setup::new(&db).size(1).start().await;
+    for how in ["set role none", "do $$ begin set role none; end $$"] {
+        let mut alice = pooler.wire("alice").await;
+        alice.rows(how).await;
+        assert_eq!(pooler.wire("bob").await.value("select current_user").await, "reporter");
+        assert_eq!(alice.value("select current_user").await, "app", "{how}");
+    }
+    let mut pinned = pooler.wire("web").await;
+    pinned.rows("select pg_advisory_lock(1)").await;
+    assert_eq!(pinned.value("set local app.tenant_id = 1; select current_user").await, "reporter");
+}

@@ -1,10 +1,8 @@
-//! Service logins: one application pool that chooses a tenant for each transaction.
+//! The ways of choosing a tenant, and how long each lasts.
 
+use super::{CHOOSE, COUNT};
 use crate::support::message::*;
 use crate::support::*;
-
-const COUNT: &str = "select count(*) from orders";
-const CHOOSE: &str = "select set_config('app.tenant_id', $1, true)";
 
 async fn sealed() -> Pooler {
     Setup::new(&Database::new().await).size(1).sealed().await.start().await
