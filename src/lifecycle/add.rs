@@ -10,7 +10,7 @@ use tokio_postgres::types::ToSql;
 use super::command::{Add, object};
 use super::desk::{Desk, commit, find};
 use super::error::{Context, Result, refuse};
-use super::provision::{Furnishing, provision};
+use super::provision::{Furnishing, Tables, provision_all};
 use super::rows::is_fenced;
 use super::site::Atlas;
 use super::{Items, Operator, inspect, recover};
@@ -39,8 +39,10 @@ pub(super) async fn add(config: &Arc<Config>, operator: &Operator, add: &Add) ->
         add_membership(&work, service, &add.name).await?;
     }
     if has_own_tables || add.role.is_some() {
-        for site in Atlas::new(config, &survey).sites(&tenant, &tenant.placement)? {
-            provision(&site, &furnishing).await?;
+        let sites = Atlas::new(config, &survey).sites(&tenant, &tenant.placement)?;
+        if provision_all(&sites, &furnishing).await?.contains(&Tables::Existing) && add.furnish.sql.is_some()
+        {
+            items.add("warning", "the --sql file was not run where the tables exist already");
         }
     }
     if is_new && let Err(error) = lift_old_fence(&work, config, &survey, &tenant).await {

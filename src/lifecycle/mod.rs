@@ -16,6 +16,7 @@ mod recover;
 mod relocate;
 mod rows;
 mod site;
+mod sql_file;
 mod storage;
 mod transfer;
 

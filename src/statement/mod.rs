@@ -9,6 +9,7 @@ mod lexer;
 mod purpose;
 mod scanner;
 mod settings;
+mod sql_file;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +21,7 @@ pub(crate) use lexer::NAME_LENGTH;
 use lexer::{Lexer, Token};
 pub(crate) use purpose::Purpose;
 pub(crate) use scanner::scan;
+pub(crate) use sql_file::{FileStatement, FileStatementKind, split_file};
 
 /// The setting through which a tenant reads its own limits.
 pub(crate) const LIMITS_SETTING: &str = "landlord.limits";

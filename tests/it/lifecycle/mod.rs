@@ -3,6 +3,7 @@
 mod deleting;
 mod models;
 mod moving;
+mod provisioning;
 mod transfer;
 
 use crate::support::*;
