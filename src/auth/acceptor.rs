@@ -33,7 +33,7 @@ impl Acceptor {
         let identity = tls::read_identity(&settings.cert, &settings.key)?;
         let binding = identity.cert.first().and_then(|leaf| Certificate::decode(leaf)?.end_point_hash());
         let clients = match &settings.client_ca {
-            Some(authority) => client_verifier(authority, settings.client_crl.as_deref())?,
+            Some(authority) => client_verifier(authority, settings)?,
             None => WebPkiClientVerifier::no_client_auth(),
         };
         let identity = Arc::new(SingleCertAndKey::from(identity));
@@ -93,16 +93,14 @@ impl Acceptor {
     }
 }
 
-/// A certificate is optional, since other users have passwords; one that is shown must be good.
-fn client_verifier(
-    authority: &Path,
-    revoked: Option<&Path>,
-) -> Result<Arc<dyn ClientCertVerifier>, FileError> {
+/// A certificate is optional by default, since other users have passwords; one that is shown must be good.
+fn client_verifier(authority: &Path, settings: &Tls) -> Result<Arc<dyn ClientCertVerifier>, FileError> {
+    let revoked = settings.client_crl.as_deref();
     let roots = tls::trust(authority, &tls::read_certificates(authority)?)?;
-    WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider())
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider())
         .with_crls(revoked.map(read_revocations).transpose()?.unwrap_or_default())
-        .only_check_end_entity_revocation()
-        .allow_unauthenticated()
+        .only_check_end_entity_revocation();
+    if settings.client_cert_required { verifier } else { verifier.allow_unauthenticated() }
         .build()
         .map_err(|error| FileError::new(revoked.unwrap_or(authority), error))
 }

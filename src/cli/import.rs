@@ -8,7 +8,7 @@ use crate::config::{Config, draft};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// PgBouncer's configuration; its includes and its auth_file are read too
+    /// PgBouncer's configuration; its includes, auth_file and auth_hba_file are read too
     #[arg(value_name = "PGBOUNCER_INI")]
     ini: PathBuf,
     #[command(flatten)]
@@ -32,6 +32,10 @@ pub(super) fn run(args: Args) -> Outcome {
     if !imported.remarks.is_empty() {
         println!("\nNot carried over, or not exactly (the file lists these too):");
         imported.remarks.iter().for_each(|remark| println!("  {remark}"));
+    }
+    if !imported.unresolved.is_empty() {
+        println!("\nRestrictions that could not be carried over (the file lists these too):");
+        imported.unresolved.iter().for_each(|item| println!("  {item}"));
     }
     match Config::parse(&imported.toml, path) {
         Ok(_) => Ok(ExitCode::SUCCESS),

@@ -33,6 +33,13 @@ impl Draft {
         self.line(format_args!("{key} = {}{gap}{note}", value.into()));
     }
 
+    /// A list of texts, each on a line of its own.
+    pub(crate) fn long_list(&mut self, key: &str, items: &[String]) {
+        self.line(format_args!("{key} = ["));
+        items.iter().for_each(|item| self.line(format_args!("    {},", Value::from(item.as_str()))));
+        self.line(format_args!("]"));
+    }
+
     fn line(&mut self, line: fmt::Arguments<'_>) {
         // Writing to a string cannot fail.
         let _ = writeln!(self.0, "{line}");

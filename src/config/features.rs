@@ -21,17 +21,26 @@ pub(crate) struct Tls {
     pub client_crl: Option<PathBuf>,
     /// Refuses plain TCP from loopback too. From elsewhere that depends on `allow_plaintext`.
     pub required: bool,
+    /// Ends the handshake of a client that shows no certificate, whatever its user logs in with.
+    pub client_cert_required: bool,
 }
 
 impl Tls {
     pub(super) fn read(section: &mut Section<'_>) -> Result<Self> {
-        Ok(Self {
+        let tls = Self {
             cert: section.required("cert", "\"server.crt\"")?,
             key: section.required("key", "\"server.key\"")?,
             client_ca: section.optional("client_ca")?,
             client_crl: section.optional("client_crl")?,
             required: section.or("required", "false")?,
-        })
+            client_cert_required: section.or("client_cert_required", "false")?,
+        };
+        if tls.client_cert_required && !(tls.required && tls.client_ca.is_some()) {
+            let problem =
+                Problem::new("needs a CA, and TLS of every client", "set client_ca and required = true");
+            return Err(section.error("client_cert_required", problem));
+        }
+        Ok(tls)
     }
 }
 

@@ -45,6 +45,8 @@ use self::value::{Mode, Positive, Size, Workers};
 use crate::tenancy::Directory;
 
 pub(crate) const DEFAULT_PATH: &str = "pooler.toml";
+/// The key in which `landlord import` lists the restrictions that it could not carry over.
+pub(crate) const UNRESOLVED_KEY: &str = "unresolved";
 const DEFAULT_LISTEN: &str = "127.0.0.1:6432";
 
 /// A whole, valid configuration. docs/configuration.md describes each key.
@@ -115,6 +117,11 @@ impl Config {
     fn read(source: Source) -> Result<Self> {
         let context = source.context();
         let mut config = context.read(&source.tree()?, |section| {
+            if section.has(UNRESOLVED_KEY) {
+                let what = "lists restrictions of PgBouncer's that this file would lift";
+                let problem = Problem::new(what, "make the edit that each item names, then delete this key");
+                return Err(section.error(UNRESOLVED_KEY, problem));
+            }
             let mut config = Self::read_keys(section, source.clone())?;
             section.each("databases", |name: DatabaseName, section| {
                 config.databases.insert(name.clone(), Database::read(name, section)?.into());

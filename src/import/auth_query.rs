@@ -1,20 +1,21 @@
 //! `auth_user`, `auth_query` and `auth_dbname`.
 
-use super::databases::role;
+use super::databases::{Entry, role};
 use super::ini::Settings;
 use super::{Import, ImportError};
 
 const DEFAULT_AUTH_QUERY: &str = "SELECT rolname, rolpassword FROM pg_authid \
     WHERE rolname = $1 AND rolcanlogin AND (rolvaliduntil IS NULL OR rolvaliduntil > now())";
 
-/// A database's name and its connection string.
-type Entry<'n> = (&'n str, Settings);
-
 impl Import<'_> {
     /// PgBouncer asks the database that the client named; we ask one for all, since roles are a server's.
-    pub(super) fn auth_query(&mut self, databases: &[Entry<'_>]) -> Result<(), ImportError> {
+    pub(super) fn auth_query(
+        &mut self,
+        databases: &[Entry<'_>],
+        admits_others: bool,
+    ) -> Result<(), ImportError> {
         let globals = &self.ini.globals;
-        let Some((name, own)) = databases.iter().find(|(_, own)| has_user(globals) || has_user(own)) else {
+        let Some((name, own)) = databases.iter().find(|(_, own)| has_user(globals, own)) else {
             for name in ["auth_query", "auth_dbname"] {
                 globals.remark(name, "unused without auth_user");
             }
@@ -30,32 +31,64 @@ impl Import<'_> {
             let fix = "add it to query_url if the server asks";
             self.remarks.push(format!("auth_user {user} has no plain password; {fix}"));
         }
-        self.remark_on_reach(databases, name, server);
-        self.has_auth_query = true;
+        self.check_reach(databases, name);
         self.draft.section(&["auth"]);
         self.draft.key("query", either("auth_query").unwrap_or(DEFAULT_AUTH_QUERY), "");
         self.draft.key("query_url", url, "auth_user");
-        self.draft.key("query_direct", true, "users that only the query knows are direct");
+        if admits_others {
+            self.draft.key("query_direct", true, "users that only the query knows are direct");
+        } else {
+            self.remarks
+                .push("users that only auth_query knows cannot log in; give each a [users.NAME]".into());
+        }
         Ok(())
     }
 
-    /// Says where one query, run in the database `name` on `server`, does not stand for PgBouncer's several.
-    fn remark_on_reach(&mut self, databases: &[Entry<'_>], name: &str, server: &Settings) {
-        let is_elsewhere =
-            |own: &Settings| ["host", "port"].iter().any(|key| own.text(key) != server.text(key));
-        if databases.iter().any(|(_, own)| is_elsewhere(own)) {
-            let remark =
-                format!("auth_query now asks only the server of {name}, for the users of all databases");
-            self.remarks.push(remark);
-        }
-        if !has_user(&self.ini.globals) && !databases.iter().all(|(_, own)| has_user(own)) {
-            let remark =
-                "USERS THAT auth_query FINDS CAN NOW ASK FOR EVERY DATABASE, not only those with auth_user";
-            self.remarks.push(remark.into());
+    /// Says where one query, run in the database `asked`, does not stand for PgBouncer's several.
+    fn check_reach(&mut self, databases: &[Entry<'_>], asked: &str) {
+        let globals = &self.ini.globals;
+        let mut lookups = databases.iter().map(|entry| Lookup::of(entry, globals, databases));
+        let first = lookups.next().flatten();
+        if lookups.any(|lookup| lookup != first) {
+            self.unresolved.push(format!(
+                "auth_query: the databases look their users up differently, or not at all, yet a user found in \
+                 {asked} COULD NOW ASK FOR EVERY DATABASE; set query_direct = false and give each user a \
+                 [users.NAME] with direct = true and its `databases`"
+            ));
         }
     }
 }
 
-fn has_user(settings: &Settings) -> bool {
-    settings.0.iter().any(|setting| setting.name == "auth_user" && !setting.value.is_empty())
+/// What decides which users a database's auth query finds.
+#[derive(PartialEq)]
+struct Lookup<'s> {
+    user: Option<&'s str>,
+    query: &'s str,
+    server: (Option<&'s str>, &'s str),
+    /// `None` if the query reads the server's roles, which are the same in all its databases.
+    database: Option<&'s str>,
+}
+
+impl<'s> Lookup<'s> {
+    fn of((name, own): &'s Entry<'s>, globals: &'s Settings, databases: &'s [Entry<'s>]) -> Option<Self> {
+        has_user(globals, own).then_some(())?;
+        let either = |name| own.text(name).or(globals.text(name));
+        let name = either("auth_dbname").unwrap_or(name);
+        let server = databases.iter().find(|(known, _)| *known == name).map_or(own, |(_, server)| server);
+        let query = either("auth_query").unwrap_or(DEFAULT_AUTH_QUERY);
+        let lower = query.to_ascii_lowercase();
+        let count = |words: &[&str]| words.iter().map(|word| lower.matches(word).count()).sum::<usize>();
+        let reads_roles =
+            count(&["pg_authid", "pg_shadow"]) > 0 && count(&["select", "join", "database"]) == 1;
+        Some(Self {
+            user: either("auth_user"),
+            query,
+            server: (server.text("host"), server.text("port").unwrap_or("5432")),
+            database: (!reads_roles).then(|| server.text("dbname").unwrap_or(name)),
+        })
+    }
+}
+
+pub(super) fn has_user(globals: &Settings, own: &Settings) -> bool {
+    own.text("auth_user").or(globals.text("auth_user")).is_some()
 }

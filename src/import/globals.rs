@@ -1,26 +1,49 @@
-//! `[pgbouncer]`: listening, client limits and TLS.
+//! `[pgbouncer]`: listening and client limits.
 
 use std::net::IpAddr;
 
+use super::access::Transports;
 use super::ini::Timeout;
+use super::session::check_reset_query;
 use super::{Import, ImportError};
 use crate::config::SslMode;
 
 const DEFAULT_PORT: u32 = 6432;
 
 impl Import<'_> {
-    pub(super) fn globals(&mut self) -> Result<(), ImportError> {
+    /// The ways in that PgBouncer had, before any HBA rule.
+    pub(super) fn offered_transports(&self) -> Result<Transports, ImportError> {
+        let (globals, mode) = (&self.ini.globals, self.client_tls_mode()?);
+        let has_tcp = !globals.list("listen_addr").is_empty();
+        Ok(Transports {
+            socket: self.socket_dir().is_some(),
+            tls: has_tcp && mode != SslMode::Disable,
+            plain_from_loopback: has_tcp && mode.allows_plaintext(),
+            plain_from_elsewhere: has_tcp && mode.allows_plaintext(),
+        })
+    }
+
+    pub(super) fn globals(&mut self, transports: Transports) -> Result<(), ImportError> {
         let globals = &self.ini.globals;
-        let tls_mode = globals.choice("client_tls_sslmode")?.unwrap_or(SslMode::Disable);
-        if self.listen()? && tls_mode.allows_plaintext() {
+        if self.listen()? && transports.plain_from_elsewhere {
             self.draft.key("allow_plaintext", true, "PgBouncer let clients from other hosts in without TLS");
         }
-        self.unix_socket();
+        self.unix_socket(transports.socket);
+        if globals.count("disable_pqexec")?.is_some() {
+            let fix =
+                "simple queries are always served; accept that a client can send several statements at once";
+            globals.leave_unresolved("disable_pqexec", fix);
+        }
+        check_reset_query(globals);
         if globals.count("so_reuseport")?.is_some() {
             self.draft.key("reuse_port", true, "so_reuseport");
         }
-        if let Some(count) = globals.count("max_client_conn")? {
-            self.draft.key("max_clients", count, "max_client_conn");
+        match globals.number("max_client_conn")? {
+            Some(0) => {
+                globals.leave_unresolved("max_client_conn", "0 kept every client out; set max_clients")
+            }
+            Some(count) => self.draft.key("max_clients", count, "max_client_conn"),
+            None => {}
         }
         match globals.seconds("client_login_timeout")? {
             Some(Timeout::Off) => globals.remark("client_login_timeout", "logins always time out"),
@@ -30,7 +53,7 @@ impl Import<'_> {
         if let Some(time) = globals.seconds("client_idle_timeout")? {
             self.draft.key("client_idle_timeout", time, "");
         }
-        self.tls(tls_mode)
+        self.tls(transports)
     }
 
     /// Returns whether other hosts can connect.
@@ -38,10 +61,10 @@ impl Import<'_> {
         let globals = &self.ini.globals;
         let port = globals.count("listen_port")?.unwrap_or(DEFAULT_PORT);
         let mut hosts = globals.list("listen_addr");
-        if hosts.is_empty() {
-            self.remarks
-                .push("listen_addr is unset: Landlord listens on 127.0.0.1 beside the Unix socket".into());
-            hosts.push("127.0.0.1");
+        if hosts.is_empty() && port != DEFAULT_PORT {
+            let fix = "listen_addr is unset, and the Unix socket takes its port from `listen`; accept port 6432, or \
+                       open TCP with listen = \"127.0.0.1:PORT\"";
+            globals.leave_unresolved("listen_port", fix);
         } else if hosts.contains(&"*") {
             globals
                 .remark("listen_addr", "* became every IPv4 address; add \"[::]:PORT\" to `listen` for IPv6");
@@ -56,48 +79,38 @@ impl Import<'_> {
         Ok(!hosts.iter().all(is_loopback))
     }
 
-    fn unix_socket(&mut self) {
+    fn socket_dir(&self) -> Option<&str> {
         let globals = &self.ini.globals;
         match globals.text("unix_socket_dir") {
             Some(dir) if dir.starts_with('@') => {
-                globals.remark("unix_socket_dir", "there are no abstract sockets")
+                globals.remark("unix_socket_dir", "there are no abstract sockets");
+                None
             }
-            Some(dir) => self.draft.key("unix_socket_dir", dir, ""),
-            None if globals.has("unix_socket_dir") => {}
-            None => self.draft.key("unix_socket_dir", "/tmp", "PgBouncer's default"),
-        }
-        if let Some(mode) = globals.text("unix_socket_mode") {
-            self.draft.key("unix_socket_mode", mode, "");
+            None if !globals.has("unix_socket_dir") => Some("/tmp"),
+            dir => dir,
         }
     }
 
-    fn tls(&mut self, mode: SslMode) -> Result<(), ImportError> {
+    fn unix_socket(&mut self, is_used: bool) {
         let globals = &self.ini.globals;
-        let [cert, key, ca] = ["cert", "key", "ca"].map(|kind| format!("client_tls_{kind}_file"));
-        if mode == SslMode::Disable {
-            [cert, key, ca]
-                .iter()
-                .for_each(|name| globals.remark(name, "unused, since client_tls_sslmode is disable"));
-            return Ok(());
+        let mode = globals.text("unix_socket_mode");
+        let Some(dir) = self.socket_dir().map(str::to_owned) else { return };
+        if !is_used {
+            self.remarks.push("there is no Unix socket, since no HBA rule takes a password there".into());
+            return;
         }
-        let (Some(cert), Some(key)) = (self.file(&cert), self.file(&key)) else {
-            return Err(ImportError(
-                "client_tls_sslmode needs client_tls_cert_file and client_tls_key_file".into(),
-            ));
-        };
-        self.draft.section(&["tls"]);
-        self.draft.key("cert", cert, "");
-        self.draft.key("key", key, "");
-        if let Some(ca) = self.file(&ca) {
-            self.draft.key("client_ca", ca, "");
+        self.draft.key("unix_socket_dir", dir, "");
+        let Some(mode) = mode else { return };
+        // PgBouncer reads it as C does: octal only with a leading zero.
+        let bits = if mode.starts_with('0') { u32::from_str_radix(mode, 8) } else { mode.parse() };
+        self.draft.key(
+            "unix_socket_mode",
+            bits.as_ref().map_or(mode.into(), |bits| format!("0{bits:o}")),
+            "",
+        );
+        if bits.is_ok_and(|bits| bits >> 3 & 7 != bits & 7) {
+            let fix = "the socket gets the group of the process; start Landlord with this group";
+            globals.leave_unresolved("unix_socket_group", fix);
         }
-        self.draft.key("required", !mode.allows_plaintext(), "client_tls_sslmode");
-        if matches!(mode, SslMode::VerifyCa | SslMode::VerifyFull)
-            && globals.word("auth_type").as_deref() != Some("cert")
-        {
-            let reason = "A PASSWORD NOW SUFFICES, with no certificate; replace each user's `password` with `certificate`";
-            globals.remark("client_tls_sslmode", reason);
-        }
-        Ok(())
     }
 }

@@ -10,6 +10,9 @@ use crate::config::{Parse, content_lines, read_text, unquote};
 /// PgBouncer's own limit, which also ends a loop of includes.
 const MAX_INCLUDE_DEPTH: usize = 10;
 
+/// The most connections that a PostgreSQL server can have, and so no limit.
+pub(super) const UNLIMITED: u32 = 262_143;
+
 /// One `name = value`. The value may be a secret, so messages give only its place and name.
 pub(super) struct Setting {
     pub name: String,
@@ -25,6 +28,8 @@ pub(super) enum Fate {
     Carried,
     /// Not carried over, or not exactly, for this reason.
     Remarked(String),
+    /// A restriction that is not carried over, so that the file must not be served. The text says what to edit.
+    Unresolved(String),
 }
 
 /// The settings of a section or of a connection string. Of two with one name, the later counts.
@@ -58,6 +63,10 @@ impl Setting {
 
     pub fn remark(&self, reason: impl Into<String>) {
         self.fate.replace(Fate::Remarked(reason.into()));
+    }
+
+    pub fn leave_unresolved(&self, fix: impl Into<String>) {
+        self.fate.replace(Fate::Unresolved(fix.into()));
     }
 
     /// A comment after the value is the usual cause, since PgBouncer takes it for part of the value.
@@ -114,15 +123,25 @@ impl Settings {
         items.map(|item| item.trim().trim_matches('"')).filter(|item| !item.is_empty()).collect()
     }
 
-    /// Zero, PgBouncer's word for no limit, is `None`.
+    /// `None` if unset, which PgBouncer also writes as -1.
+    pub fn number(&self, name: &str) -> Result<Option<u32>, ImportError> {
+        let parse =
+            |setting: &Setting| setting.value.parse().map_err(|_| setting.malformed("expected a number"));
+        self.take(name).filter(|setting| setting.value != "-1").map(parse).transpose()
+    }
+
+    /// For a setting of which zero is the same as none.
     pub fn count(&self, name: &str) -> Result<Option<u32>, ImportError> {
-        let Some(setting) = self.take(name) else { return Ok(None) };
-        let count: u32 = setting.value.parse().map_err(|_| setting.malformed("expected a number"))?;
-        Ok(Some(count).filter(|count| *count > 0))
+        Ok(self.number(name)?.filter(|count| *count > 0))
+    }
+
+    /// Zero means no limit, and overrides a default as any other size does.
+    pub fn pool_size(&self, name: &str) -> Result<Option<u32>, ImportError> {
+        Ok(self.number(name)?.map(|size| if size == 0 { UNLIMITED } else { size.min(UNLIMITED) }))
     }
 
     pub fn seconds(&self, name: &str) -> Result<Option<Timeout>, ImportError> {
-        let Some(setting) = self.take(name) else { return Ok(None) };
+        let Some(setting) = self.take(name).filter(|setting| setting.value != "-1") else { return Ok(None) };
         let seconds =
             setting.value.parse().ok().filter(|seconds: &f64| seconds.is_finite() && *seconds >= 0.0);
         let millis = (seconds.ok_or_else(|| setting.malformed("expected a number"))? * 1000.0).ceil() as u64;
@@ -144,6 +163,12 @@ impl Settings {
     pub fn remark(&self, name: &str, reason: &str) {
         if let Some(setting) = self.take(name) {
             setting.remark(reason);
+        }
+    }
+
+    pub fn leave_unresolved(&self, name: &str, fix: &str) {
+        if let Some(setting) = self.take(name) {
+            setting.leave_unresolved(fix);
         }
     }
 }

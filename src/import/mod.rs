@@ -1,10 +1,15 @@
 //! Turns a PgBouncer set-up into a pooler.toml that pools without tenants.
 
+mod access;
 mod auth_query;
+mod auth_type;
 mod databases;
 mod globals;
+mod hba;
 mod ini;
 mod reasons;
+mod session;
+mod tls;
 mod url;
 mod users;
 
@@ -12,6 +17,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use self::ini::{Fate, Ini, Settings};
+use crate::config::UNRESOLVED_KEY;
 use crate::config::draft::Draft;
 
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +28,8 @@ pub(crate) struct Imported {
     pub toml: String,
     /// One line for each thing that was not carried over, or not exactly.
     pub remarks: Vec<String>,
+    /// The restrictions among them, listed apart. While there are any, the file cannot be served.
+    pub unresolved: Vec<String>,
 }
 
 /// The work in progress. Each module adds its sections to `draft`.
@@ -37,6 +45,7 @@ struct Import<'a> {
     /// The connection strings that were read, kept to report what is left of them.
     parameters: Vec<Settings>,
     remarks: Vec<String>,
+    unresolved: Vec<String>,
 }
 
 const INTRODUCTION: &str = "\
@@ -50,20 +59,27 @@ database's url, and replace the user's `direct = true` with `tenant = \"NAME\"`.
 pub(crate) fn convert(path: &Path, fallbacks: &[String]) -> Result<Imported, ImportError> {
     let ini = Ini::read(path)?;
     let passwords = users::read_auth_file(&ini, path)?;
-    let (draft, parameters, remarks) = Default::default();
+    let entries = databases::entries(&ini, path, fallbacks)?;
+    let (draft, parameters, remarks, unresolved) = Default::default();
     let mut import = Import {
         path,
         ini: &ini,
         passwords,
-        has_auth_query: false,
+        has_auth_query: entries.iter().any(|(_, own)| auth_query::has_user(&ini.globals, own)),
         largest_pool: 0,
         draft,
         parameters,
         remarks,
+        unresolved,
     };
-    import.globals()?;
-    import.databases(fallbacks)?;
-    import.users()?;
+    let mut access = import.access(&entries)?;
+    import.unresolved.append(&mut access.unresolved);
+    import.spare_tenant_setting(&entries);
+    import.globals(access.transports)?;
+    entries.iter().try_for_each(|(name, own)| import.database(name, own))?;
+    import.auth_query(&entries, access.admits_others)?;
+    import.users(&access, &entries)?;
+    import.parameters.extend(entries.into_iter().map(|(_, own)| own));
     Ok(import.finish())
 }
 
@@ -81,19 +97,25 @@ impl Import<'_> {
     fn finish(self) -> Imported {
         let Ini { globals, databases, users, others, .. } = self.ini;
         let sections = [globals, databases, users, others].into_iter().chain(&self.parameters);
-        let mut remarks: Vec<String> = Vec::new();
+        let (mut remarks, mut unresolved) = (Vec::new(), Vec::new());
         for setting in sections.flat_map(|section| &section.0) {
-            let reason = match setting.fate() {
+            let (list, reason) = match setting.fate() {
                 Fate::Carried => continue,
-                Fate::Unread => reasons::why_not(&setting.name).to_owned(),
-                Fate::Remarked(reason) => reason,
+                Fate::Remarked(reason) => (&mut remarks, reason),
+                Fate::Unresolved(fix) => (&mut unresolved, fix),
+                Fate::Unread => match reasons::why_not(&setting.name) {
+                    Some(reason) => (&mut remarks, reason.into()),
+                    None => (&mut unresolved, reasons::UNKNOWN.into()),
+                },
             };
-            remarks.push(format!("{}: {}: {reason}", setting.place, setting.name));
+            list.push(format!("{}: {}: {reason}", setting.place, setting.name));
         }
         // The `*` entry is read once for each name that it stands for.
         let mut seen = std::collections::HashSet::new();
-        remarks.retain(|remark| seen.insert(remark.clone()));
-        remarks.extend(self.remarks);
+        for (list, more) in [(&mut remarks, self.remarks), (&mut unresolved, self.unresolved)] {
+            list.extend(more);
+            list.retain(|line| seen.insert(line.clone()));
+        }
 
         let mut head = Draft::default();
         head.comment(INTRODUCTION);
@@ -102,6 +124,13 @@ impl Import<'_> {
             remarks.iter().for_each(|remark| head.comment(&format!("  {remark}")));
         }
         head.gap();
-        Imported { toml: head.into_text() + &self.draft.into_text(), remarks }
+        if !unresolved.is_empty() {
+            head.comment(
+                "This file cannot be served yet. Make the edit that each item names, then delete the key.",
+            );
+            head.long_list(UNRESOLVED_KEY, &unresolved);
+            head.gap();
+        }
+        Imported { toml: head.into_text() + &self.draft.into_text(), remarks, unresolved }
     }
 }

@@ -1,4 +1,7 @@
-//! Why a PgBouncer setting has no counterpart.
+//! The PgBouncer settings that have no counterpart and open nothing by their absence, with the reason.
+
+/// For any other setting: what the import does not know may be a restriction.
+pub(super) const UNKNOWN: &str = "the import does not know this setting; correct its spelling and import again, or see that it restricts nothing";
 
 /// Names, or their beginnings, with the reason that they share.
 const REASONS: &[(&[&str], &str)] = &[
@@ -17,20 +20,37 @@ const REASONS: &[(&[&str], &str)] = &[
     (&["max_prepared_statements"], "prepared statements always work; our key of this name only bounds them"),
     (&["reserve_pool"], "there is no reserve pool; raise max_connections if clients wait"),
     (&["min_pool_size"], "only the pool of the URL's own role can be kept warm, by min_connections"),
-    (&["connect_query"], "nothing is run on a new connection; use ALTER ROLE … SET, or options= in the URL"),
-    (&["client_encoding"], "each client's own encoding is used"),
-    (
-        &["max_db_client_connections", "max_user_client_connections"],
-        "clients are capped in all by max_clients, and for each tenant by its tier",
-    ),
-    (
-        &["auth_hba_file", "auth_ident_file"],
-        "ITS RULES NO LONGER APPLY; give each user `networks`, `databases` or `certificate`",
-    ),
+    (&["auth_hba_file"], "unused, since auth_type is not hba"),
+    (&["auth_ident_file"], "there are no user name maps"),
     (&["auth_user", "auth_query", "auth_dbname"], "one query, under [auth], serves all databases"),
     (&["auth_ldap_options"], "there is no LDAP login"),
     (&["scram_iterations"], "a verifier keeps its own count, and plain passwords get 4,096"),
-    (&["client_tls", "server_tls"], "TLS is 1.2 or 1.3 with strong ciphers, and has no such setting"),
+    (
+        &[
+            "client_tls_protocols",
+            "client_tls_ciphers",
+            "client_tls13_ciphers",
+            "client_tls_ecdhcurve",
+            "client_tls_dheparams",
+            "server_tls_protocols",
+            "server_tls_ciphers",
+            "server_tls13_ciphers",
+        ],
+        "TLS is 1.2 or 1.3 with strong ciphers, and has no such setting",
+    ),
+    (
+        &[
+            "application_name_add_host",
+            "autodb_idle_timeout",
+            "pool_idle_timeout",
+            "server_login_retry",
+            "query_wait_notify",
+            "login_notify_message",
+            "cancel_wait_timeout",
+            "suspend_timeout",
+        ],
+        "Landlord has no such setting",
+    ),
     (&["dns_", "resolv_conf"], "the system resolves a name at each new connection"),
     (
         &["server_round_robin", "load_balance_hosts"],
@@ -45,12 +65,18 @@ const REASONS: &[(&[&str], &str)] = &[
         "buffers and sockets are not tunable; max_query_size bounds a statement",
     ),
     (
-        &["query_timeout", "idle_transaction_timeout", "transaction_timeout", "client_idle_timeout"],
+        &[
+            "query_timeout",
+            "query_wait_timeout",
+            "idle_transaction_timeout",
+            "transaction_timeout",
+            "client_idle_timeout",
+        ],
         "not for one user; set it for the whole database, or use ALTER ROLE … SET",
     ),
 ];
 
-pub(super) fn why_not(name: &str) -> &'static str {
+pub(super) fn why_not(name: &str) -> Option<&'static str> {
     let listed = REASONS.iter().find(|(names, _)| names.iter().any(|start| name.starts_with(start)));
-    listed.map_or("Landlord has no such setting", |(_, reason)| reason)
+    listed.map(|(_, reason)| *reason)
 }

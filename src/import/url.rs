@@ -3,8 +3,9 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::ini::{Settings, Timeout};
+use super::session::startup_options;
 use super::{Import, ImportError};
-use crate::config::Role;
+use crate::config::{Role, SslMode};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 const RESERVED_IN_QUERY: &AsciiSet = &RESERVED.remove(b'/');
@@ -51,22 +52,29 @@ impl Import<'_> {
 
     fn url_parameters(&self, own: &Settings) -> Result<String, ImportError> {
         let globals = &self.ini.globals;
-        let options: Vec<String> = ["datestyle", "timezone"]
-            .into_iter()
-            .filter_map(|name| Some(format!("-c {name}={}", own.text(name)?.replace(' ', "\\ "))))
-            .collect();
+        let mode = globals.choice("server_tls_sslmode")?.unwrap_or(SslMode::Prefer);
+        // Given a CA, a URL checks the certificate in every mode, and PgBouncer only in these.
+        let is_verified = matches!(mode, SslMode::VerifyCa | SslMode::VerifyFull);
+        if !is_verified {
+            globals.remark("server_tls_ca_file", "unused, since server_tls_sslmode checks no certificate");
+        }
         let timeout = match globals.seconds("server_connect_timeout")? {
             Some(Timeout::Millis(millis)) => Some(millis.div_ceil(1000).to_string()),
-            Some(Timeout::Off) | None => None,
+            Some(Timeout::Off) => {
+                globals
+                    .remark("server_connect_timeout", "connecting always times out, by default after 10 s");
+                None
+            }
+            None => None,
         };
         let parameters = [
-            ("sslmode", globals.word("server_tls_sslmode").or_else(|| Some("prefer".into()))),
-            ("sslrootcert", self.file("server_tls_ca_file")),
+            ("sslmode", Some(mode.to_string())),
+            ("sslrootcert", self.file("server_tls_ca_file").filter(|_| is_verified)),
             ("sslcert", self.file("server_tls_cert_file")),
             ("sslkey", self.file("server_tls_key_file")),
             ("connect_timeout", timeout),
             ("application_name", own.text("application_name").map(str::to_owned)),
-            ("options", Some(options.join(" ")).filter(|options| !options.is_empty())),
+            ("options", Some(startup_options(own)).filter(|options| !options.is_empty())),
         ];
         let pair = |(name, value): (&str, Option<String>)| {
             Some(format!("{name}={}", utf8_percent_encode(&value?, RESERVED_IN_QUERY)))

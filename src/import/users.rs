@@ -1,10 +1,11 @@
 //! userlist.txt, `[users]` and the console's users.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::databases::pool_mode;
-use super::ini::{Ini, Setting, locate};
+use super::access::{Access, Login};
+use super::databases::{Entry, pool_mode};
+use super::ini::{Ini, Setting, Settings, locate};
 use super::{Import, ImportError};
 use crate::auth::userlist;
 use crate::config::Parse;
@@ -17,75 +18,132 @@ pub(super) fn read_auth_file(ini: &Ini, path: &Path) -> Result<BTreeMap<String, 
 }
 
 impl Import<'_> {
-    pub(super) fn users(&mut self) -> Result<(), ImportError> {
+    pub(super) fn users(&mut self, access: &Access, databases: &[Entry<'_>]) -> Result<(), ImportError> {
         let Ini { globals, users, .. } = self.ini;
-        let auth_type = globals.word("auth_type").unwrap_or_default();
-        match auth_type.as_str() {
-            "" | "scram-sha-256" | "cert" => {}
-            "md5" | "plain" => {
-                globals.remark("auth_type", "every login is SCRAM, which drivers have spoken since 2018")
-            }
-            _ => globals.remark("auth_type", "every user now needs a password, a certificate or a token"),
-        }
-        let mut names: BTreeSet<String> = self.passwords.keys().cloned().collect();
-        names.extend(users.0.iter().map(|setting| setting.name.clone()));
-        names.extend(
-            ["admin_users", "stats_users"].iter().flat_map(|list| globals.list(list)).map(str::to_owned),
-        );
-        if names.is_empty() && !self.has_auth_query {
+        if access.users.is_empty() && !self.has_auth_query {
             self.remarks.push("there are no users, so nobody can log in; add some, as [users.NAME]".into());
         }
-        names.iter().try_for_each(|name| self.user(name, auth_type == "cert"))
+        check_client_cap(globals)?;
+        for (name, login) in &access.users {
+            let own = users.take(name).map(Setting::parameters).transpose()?.unwrap_or_default();
+            match (UserName::parse(name), self.usable(name, login.as_ref())) {
+                (Err(problem), _) => self.remarks.push(format!("user {name:?} is left out: {problem}")),
+                (_, Err(cause)) => self.shut_out(name, cause, self.has_auth_query && access.admits_others),
+                (_, Ok(login)) => {
+                    self.user(name, login, &own, databases)?;
+                    self.parameters.push(own);
+                }
+            }
+        }
+        Ok(())
     }
 
-    fn user(&mut self, name: &str, by_certificate: bool) -> Result<(), ImportError> {
-        let Ini { globals, users, .. } = self.ini;
-        let own = users.take(name).map(Setting::parameters).transpose()?.unwrap_or_default();
-        let password = self.password_of(name).filter(|secret| !secret.is_empty() && !is_md5_hash(secret));
-        let password = password.map(str::to_owned);
-        if let Err(problem) = UserName::parse(name) {
-            self.remarks.push(format!("user {name:?} is left out: {problem}"));
-            return Ok(());
+    /// The login, or why the user has none.
+    fn usable<'l>(&self, name: &str, login: Option<&'l Login>) -> Result<&'l Login, Unusable> {
+        let login = login.ok_or(Unusable::NoRule)?;
+        match self.password_of(name) {
+            _ if login.by_certificate => Ok(login),
+            // PgBouncer does not ask the auth query about a user of the auth_file.
+            Some("") => Err(Unusable::NoPassword),
+            _ if self.has_auth_query => Ok(login),
+            None => Err(Unusable::NoPassword),
+            Some(secret) if is_md5_hash(secret) => Err(Unusable::Md5Hash),
+            Some(_) => Ok(login),
         }
-        if password.is_none() && !by_certificate && !self.has_auth_query {
-            let cause = if self.password_of(name).is_some_and(is_md5_hash) {
-                "only an MD5 hash"
-            } else {
-                "no password"
-            };
-            let fix = "add its section, with the password or a verifier from `landlord hash-password`";
-            self.remarks.push(format!("user {name} is left out: it has {cause}; {fix}"));
-            return Ok(());
+    }
+
+    /// A user with no section would be let in by `query_direct`, so it then gets a password that nobody has.
+    fn shut_out(&mut self, name: &str, cause: Unusable, is_query_direct: bool) {
+        self.remarks.push(format!("user {name} is left out: {cause}"));
+        if is_query_direct {
+            self.draft.section(&["users", name]);
+            self.draft.key("direct", true, "");
+            let random = hex::encode(rand::random::<[u8; 16]>());
+            self.draft.key("password", random, "random, so that the auth query does not let this user in");
         }
+    }
+
+    fn user(
+        &mut self,
+        name: &str,
+        login: &Login,
+        own: &Settings,
+        databases: &[Entry<'_>],
+    ) -> Result<(), ImportError> {
+        let globals = &self.ini.globals;
+        let is_direct = !login.databases.as_ref().is_some_and(Vec::is_empty);
         self.draft.section(&["users", name]);
-        self.draft.key("direct", true, "");
-        match password {
-            // Only the server sees this password: the client's login is its certificate.
-            Some(password) if by_certificate => {
-                self.draft.key("role", name, "");
-                self.draft.key("role_password", password, "");
-            }
-            Some(password) => self.draft.key("password", password, ""),
-            None => {}
+        if is_direct {
+            self.draft.key("direct", true, "");
         }
-        if by_certificate {
-            self.draft.key("certificate", name, "auth_type = cert");
+        let password = self.password_of(name).filter(|secret| !secret.is_empty() && !is_md5_hash(secret));
+        match password.map(str::to_owned) {
+            Some(password) if !login.by_certificate => self.draft.key("password", password, ""),
+            Some(password) if is_direct => self.server_password(name, password, login, databases),
+            _ => {}
         }
-        if globals.list("admin_users").contains(&name) {
+        if login.by_certificate {
+            self.draft.key("certificate", name, "");
+        }
+        if let Some(names) = login.databases.clone().filter(|_| is_direct) {
+            self.draft.key("databases", names, "auth_hba_file");
+        }
+        if !login.networks.is_empty() {
+            let networks: Vec<_> = login.networks.iter().map(ToString::to_string).collect();
+            self.draft.key("networks", networks, "auth_hba_file");
+        }
+        if login.console && globals.list("admin_users").contains(&name) {
             self.draft.key("admin", true, "admin_users");
-        } else if globals.list("stats_users").contains(&name) {
+        } else if login.console && globals.list("stats_users").contains(&name) {
             self.draft.key("monitor", true, "stats_users");
         }
-        if let Some(mode) = pool_mode(&own)? {
+        if let Some(mode) = pool_mode(own)? {
             self.draft.key("pool_mode", mode.as_str(), "");
         }
         let cap = own.count("max_user_connections")?.or(globals.count("max_user_connections")?);
         // Our key replaces the databases' pool sizes, so a cap above them must not be written.
-        let size = own.count("pool_size")?;
-        if let Some(cap) = cap.filter(|&cap| cap < size.unwrap_or(self.largest_pool)).or(size) {
+        let size = own.pool_size("pool_size")?;
+        let cap = cap.filter(|&cap| cap < size.unwrap_or(self.largest_pool)).or(size);
+        if let Some(cap) = cap.filter(|_| is_direct) {
             self.draft.key("max_connections", cap, "pool_size or max_user_connections, in each database");
         }
-        self.parameters.push(own);
-        Ok(())
+        check_client_cap(own)
     }
+
+    /// For a certificate's user, whose password only the server sees. Its `role` overrides a database's `user=`.
+    fn server_password(&mut self, name: &str, password: String, login: &Login, databases: &[Entry<'_>]) {
+        let may_use =
+            |database: &str| login.databases.as_ref().is_none_or(|names| names.iter().any(|n| n == database));
+        let usable = databases.iter().filter(|(database, _)| may_use(database));
+        let forced: Vec<_> = usable.map(|(_, own)| own.text("user").is_some()).collect();
+        if !forced.contains(&true) {
+            self.draft.key("role", name, "");
+            self.draft.key("role_password", password, "");
+        } else if forced.contains(&false) {
+            self.unresolved.push(format!(
+                "user {name} has a certificate, and databases both with and without user=; if the server asks for \
+                 its password, set `role` and `role_password`, and limit its `databases` to those without"
+            ));
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Unusable {
+    #[error("no HBA rule lets it in with a password or a certificate")]
+    NoRule,
+    #[error("it has no password; give it one, or a verifier from `landlord hash-password`")]
+    NoPassword,
+    #[error(
+        "it has only an MD5 hash; add its section, with the password or a verifier from `landlord hash-password`"
+    )]
+    Md5Hash,
+}
+
+fn check_client_cap(settings: &Settings) -> Result<(), ImportError> {
+    if settings.count("max_user_client_connections")?.is_some() {
+        let fix = "no key caps one user's clients; max_clients under [databases.NAME.direct] caps each user's there";
+        settings.leave_unresolved("max_user_client_connections", fix);
+    }
+    Ok(())
 }

@@ -3,6 +3,7 @@
 //! This is a scanner, not a parser, and no defence: SQL can always hide an effect in a function. It tells the
 //! session where context may go and when to ask the server what changed.
 
+mod assignment;
 mod constants;
 mod dialect;
 mod lexer;
@@ -15,6 +16,7 @@ mod tests;
 
 use std::ops::Range;
 
+pub(crate) use assignment::session_assignment;
 pub(crate) use constants::{has_fragile_constant, names_a_moment};
 pub(crate) use dialect::Dialect;
 pub(crate) use lexer::NAME_LENGTH;

@@ -1,5 +1,7 @@
 //! `landlord import`, and pooling with what it writes.
 
+mod restrictions;
+
 use std::fs;
 
 use crate::support::*;
@@ -107,12 +109,12 @@ async fn users_of_an_auth_query_and_the_timeouts_carry_over() {
 async fn whatever_is_not_carried_over_is_listed_with_its_place_and_without_its_value() {
     let ini = format!(
         "[databases]\napp = host=a,b user=u password=hunter2 connect_query='select ''hunter2'''\nlandlord = host=a\n\
-         {GLOBALS}auth_ldap_options = hunter2\nauth_type = hba\nnew_in_2030 = 1\n%include more.ini"
+         {GLOBALS}auth_ldap_options = hunter2\nauth_type = trust\nnew_in_2030 = 1\n%include more.ini"
     );
     let more = "logfile = x\n[users]\nann = pool_mode=statement query_timeout=5\n[peers]\n1 = host=/tmp";
     let users = format!("\"ann\" \"hunter2\"\n\"old\" \"md5{}\"", "0a".repeat(16));
     let old = Old::new(&ini, &[("more.ini", more), ("userlist.txt", &users)]);
-    let said = old.import(&[]).await.success();
+    let said = old.import(&[]).await.stdout;
     let file = fs::read_to_string(old.0.config_path()).unwrap();
     for expected in [
         "pgbouncer.ini:2: app: connect_query: ",
@@ -120,7 +122,7 @@ async fn whatever_is_not_carried_over_is_listed_with_its_place_and_without_its_v
         "pgbouncer.ini:3: landlord: left out",
         "pgbouncer.ini:10: auth_ldap_options: ",
         "pgbouncer.ini:11: auth_type: every user now needs a password",
-        "pgbouncer.ini:12: new_in_2030: Landlord has no such setting",
+        "pgbouncer.ini:12: new_in_2030: the import does not know this setting",
         "more.ini:1: logfile: ",
         "more.ini:3: ann: pool_mode: statement became transaction",
         "more.ini:3: ann: query_timeout: ",
@@ -149,7 +151,7 @@ async fn names_and_passwords_keep_their_punctuation() {
 async fn a_file_saved_on_windows_gives_the_same_result() {
     let ini = "[databases]\napp = host=h pool_size=7\n[pgbouncer]\nauth_file = userlist.txt\nserver_lifetime = 1.5\n";
     let windows = "\u{feff}; note\r\n\r\n[Databases]\r\n  app=host = h  Pool_Size=7 \r\n[PgBouncer]\r\n\
-                   Auth_File\t=\t/etc/pgbouncer/userlist.txt\r\nserver_lifetime = 9\r\nserver_lifetime = 1.5";
+                   Auth_File\t=\t/on/another/machine/userlist.txt\r\nserver_lifetime = 9\r\nserver_lifetime = 1.5";
     let clean = Old::new(ini, &[("userlist.txt", "\"ann\" \"x\"\n")]);
     let saved = Old::new(windows, &[("userlist.txt", "\u{feff}\"ann\" \"x\"\r\n\r\n")]);
     clean.import(&[]).await.success();
@@ -211,4 +213,51 @@ async fn an_existing_file_is_replaced_only_by_force() {
     assert!(old.written().contains_key("mine"));
     old.import(&["--force"]).await.success();
     assert!(old.written().contains_key("databases"));
+}
+
+#[tokio::test]
+async fn a_pool_size_of_zero_is_no_limit_and_other_zeros_mean_what_they_did() {
+    let db = Database::new().await;
+    let server = server(&db);
+    let ini = format!(
+        "[databases]\napp = {server} server_lifetime=0\nfew = {server} pool_size=3 query_wait_timeout=0\n\
+         one = {server} user=app pool_size=0 min_pool_size=0\n{GLOBALS}default_pool_size = 0\nmin_pool_size = 2\n\
+         server_lifetime = 60\n[users]\nmigrator = pool_size=0"
+    );
+    let users = format!("\"app\" \"{PASSWORD}\"\n\"migrator\" \"{PASSWORD}\"\n");
+    let mut old = Old::new(&ini, &[("userlist.txt", &users)]);
+    old.import(&[]).await.success();
+    let file = old.written();
+    let [app, few, one] = ["app", "few", "one"].map(|name| &file["databases"][name]);
+    for unlimited in [app, &app["direct"], few, one, &one["direct"], &file["users"]["migrator"]] {
+        assert_eq!(unlimited["max_connections"].as_integer(), Some(262_143));
+    }
+    assert_eq!(few["direct"]["max_connections"].as_integer(), Some(3));
+    assert_eq!(few["direct"]["queue_timeout"].as_str(), Some("24days"));
+    assert_eq!((app["server_lifetime"].as_str(), one.get("min_connections")), (Some("60s"), None));
+
+    old.0.serve().await;
+    let mut clients = Vec::new();
+    for _ in 0..21 {
+        let mut client = old.0.wire("app").await;
+        client.rows("begin; select 1").await;
+        clients.push(client);
+    }
+    assert!(db.backends("state = 'idle in transaction'").await >= 21);
+}
+
+#[tokio::test]
+async fn the_servers_certificate_is_checked_only_where_pgbouncer_checked_it() {
+    for (mode, is_checked) in
+        [("prefer", false), ("require", false), ("verify-ca", true), ("verify-full", true)]
+    {
+        let ini = format!(
+            "[databases]\napp = host=h\n[pgbouncer]\nserver_tls_sslmode = {mode}\nserver_tls_ca_file = /ca"
+        );
+        let old = Old::new(&ini, &[]);
+        old.import(&[]).await.success();
+        let root = if is_checked { "&sslrootcert=/ca" } else { "" };
+        let url = format!("postgres://h:5432/app?sslmode={mode}{root}");
+        assert_eq!(old.written()["databases"]["app"]["url"].as_str(), Some(&*url));
+    }
 }
