@@ -163,9 +163,6 @@ async fn bad_bytes_close_only_their_own_connection() {
     let (mut bystander, startup) = (pooler.wire("bob").await, pooler.startup("alice").packet());
     let after_startup = |bytes: &[u8]| [&startup, bytes].concat();
     for bytes in [
-        b"GET / HTTP/1.1\r\n\r\n".to_vec(),
-        vec![0xff; 4],
-        vec![0; 4],
         after_startup(b"p\x7f\xff\xff\xff"),
         after_startup(b"p\0\0\0\0"),
         after_startup(&query("select 1").bytes),

@@ -16,6 +16,7 @@ mod differential;
 mod drivers;
 mod fairness;
 mod fleet;
+mod handshake;
 mod http;
 mod import;
 mod lifecycle;

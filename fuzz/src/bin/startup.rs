@@ -6,14 +6,14 @@ mod startup;
 #[path = "../../../src/wire/mod.rs"]
 mod wire;
 
-use startup::{Opening, parse};
+use startup::{BadPacket, Opening, parse};
 
 const WORDS: &str =
     "\0|user\0a\0|database\0|options\0|replication\0|application_name\0|_pq_.|-c|--|\\|=|off|é";
 
 fn check(bytes: &[u8]) {
     match parse(bytes) {
-        Ok(None) => assert!(bytes.len() < 10_000, "more is awaited than any packet has"),
+        Ok(None) => assert!(bytes.len() < 10_004, "more is awaited than any packet has"),
         Ok(Some((opening, size))) => {
             assert!(matches!(parse(&bytes[..size - 1]), Ok(None)));
             let Ok(Some((alone, _))) = parse(&bytes[..size]) else {
@@ -28,7 +28,8 @@ fn check(bytes: &[u8]) {
                 }
             }
         }
-        Err(refusal) => {
+        Err(BadPacket::Unanswered(_) | BadPacket::OldProtocol(_)) => {}
+        Err(BadPacket::Refused(refusal)) => {
             let mut out = bytes::BytesMut::new();
             refusal.write(wire::Severity::Fatal, &mut out);
             let fields: usize = wire::read::fields(&out[5..]).map(|(_, text)| text.len() + 2).sum();

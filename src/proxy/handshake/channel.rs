@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Failure;
-use super::startup::{self, Opening, Startup, violation};
+use super::startup::{self, BadPacket, Opening, Startup, violation};
 use crate::auth::{Acceptor, Cost, Lobby};
 use crate::net::{Stream, tls};
 use crate::wire::{self, Header, Refusal, Severity};
@@ -63,28 +63,51 @@ impl<'a> Channel<'a> {
         loop {
             match (self.packet().await?, acceptor) {
                 (Opening::Tls, Some(acceptor)) if may_ask_tls => {
-                    // Anyone on the path could have put these bytes here.
-                    if !self.input.is_empty() {
-                        return Err(violation("received unencrypted data after SSL request").into());
-                    }
+                    self.ensure_nothing_follows("SSL")?;
                     self.output.put_u8(b'S');
                     Box::pin(self.start_tls(acceptor, None)).await?;
                     (may_ask_tls, may_ask_gss) = (false, false);
                 }
-                (Opening::Tls, _) if std::mem::take(&mut may_ask_tls) => self.output.put_u8(b'N'),
-                (Opening::Gss, _) if std::mem::take(&mut may_ask_gss) => self.output.put_u8(b'N'),
+                (Opening::Tls, _) if std::mem::take(&mut may_ask_tls) => self.decline("SSL")?,
+                (Opening::Gss, _) if std::mem::take(&mut may_ask_gss) => self.decline("GSSAPI encryption")?,
                 (opening, _) => return Ok(opening),
             }
         }
     }
 
+    fn decline(&mut self, encryption: &str) -> Result<(), Refusal> {
+        self.output.put_u8(b'N');
+        self.ensure_nothing_follows(encryption)
+    }
+
+    /// A client waits for the answer to its request, so anyone on the path could have put further bytes here.
+    fn ensure_nothing_follows(&self, encryption: &str) -> Result<(), Refusal> {
+        match self.input.is_empty() {
+            true => Ok(()),
+            false => Err(violation(format!("received unencrypted data after {encryption} request"))),
+        }
+    }
+
     async fn packet(&mut self) -> Result<Opening, Failure> {
         loop {
-            if let Some((opening, size)) = startup::parse(&self.input)? {
-                self.input.advance(size);
-                return Ok(opening);
+            match startup::parse(&self.input) {
+                Ok(Some((opening, size))) => {
+                    self.input.advance(size);
+                    return Ok(opening);
+                }
+                Ok(None) => self.fill(self.input.len() + 1).await?,
+                Err(BadPacket::Refused(refusal)) => return Err(refusal.into()),
+                // Terminate is a client that changed its mind, which deserves no warning in the log.
+                Err(BadPacket::Unanswered(_)) if self.input.starts_with(b"X\0\0\0") => {
+                    return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+                }
+                Err(BadPacket::Unanswered(cause)) => return Err(io::Error::other(cause).into()),
+                Err(BadPacket::OldProtocol(message)) => {
+                    wire::put_cstr(&mut self.output, format!("EFATAL:  {message}\n"));
+                    self.flush().await?;
+                    return Err(io::Error::other(message).into());
+                }
             }
-            self.fill(self.input.len() + 1).await?;
         }
     }
 
@@ -131,17 +154,18 @@ impl<'a> Channel<'a> {
     /// The body of the client's next password or SASL message.
     pub(super) async fn answer(&mut self, limit: usize) -> Result<BytesMut, Failure> {
         self.flush().await?;
+        self.fill(1).await?;
+        let tag = self.input[0];
+        if tag != b'p' {
+            return Err(violation(format!("expected password response, got message type {tag}")).into());
+        }
         self.fill(Header::SIZE).await?;
         match Header::peek(&self.input)? {
-            Some(header @ Header { tag: b'p', body }) if body <= limit => {
+            Some(header) if header.body <= limit => {
                 self.fill(header.total()).await?;
                 Ok(self.input.split_to(header.total()).split_off(Header::SIZE))
             }
-            Some(Header { tag: b'p', .. }) => {
-                Err(violation(format!("an authentication message may have at most {limit} bytes")).into())
-            }
-            Some(Header { tag: b'X', .. }) => Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
-            _ => Err(violation("expected a password response").into()),
+            _ => Err(violation(format!("an authentication message may have at most {limit} bytes")).into()),
         }
     }
 

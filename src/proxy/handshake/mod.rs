@@ -133,7 +133,9 @@ async fn converse(
         Opening::Startup(startup) => startup,
         // Many drivers cancel in the clear even where the session has TLS.
         Opening::Cancel(key) => return Ok(Purpose::Cancel(key)),
-        Opening::Tls | Opening::Gss => return Err(violation("encryption was negotiated already").into()),
+        // PostgreSQL reads a second request for encryption as a protocol version.
+        Opening::Tls => return Err(startup::unsupported(startup::TLS_REQUEST).into()),
+        Opening::Gss => return Err(startup::unsupported(startup::GSS_REQUEST).into()),
     };
     let name = name.insert(std::mem::take(&mut startup.user));
     if !channel.stream()?.is_tls() && needs_tls(config, peer) {

@@ -5,14 +5,14 @@ use bytes::Bytes;
 use crate::wire::read::Reader;
 use crate::wire::{CancelKey, Refusal, Setting, SqlState};
 
-/// PostgreSQL's own limit on a startup packet.
-const MAX_PACKET: usize = 10_000;
+/// PostgreSQL's own limit on a startup packet: 10,000 bytes after the length.
+const MAX_PACKET: usize = 10_004;
 const MAX_NAME: usize = 255;
 const MAX_CANCEL_SECRET: usize = 256;
 
 const CANCEL_REQUEST: (u16, u16) = (1234, 5678);
-const TLS_REQUEST: (u16, u16) = (1234, 5679);
-const GSS_REQUEST: (u16, u16) = (1234, 5680);
+pub(super) const TLS_REQUEST: (u16, u16) = (1234, 5679);
+pub(super) const GSS_REQUEST: (u16, u16) = (1234, 5680);
 
 /// The protocol version that a client and the pooler agreed on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +28,16 @@ pub(super) enum Opening {
     Startup(Startup),
 }
 
+/// Why a packet opens nothing, by how PostgreSQL answers it.
+#[derive(Debug)]
+pub(super) enum BadPacket {
+    /// Its sender reads no reply, or may not speak the protocol at all. The text is for the log.
+    Unanswered(&'static str),
+    /// Protocols before 3.0 have an error of their own form, which is this text alone.
+    OldProtocol(String),
+    Refused(Refusal),
+}
+
 #[derive(Debug, PartialEq)]
 pub(super) struct Startup {
     pub(super) user: String,
@@ -40,29 +50,31 @@ pub(super) struct Startup {
 }
 
 /// The packet at the front of `bytes` and its size, or `None` until all of it has arrived.
-pub(super) fn parse(bytes: &[u8]) -> Result<Option<(Opening, usize)>, Refusal> {
+pub(super) fn parse(bytes: &[u8]) -> Result<Option<(Opening, usize)>, BadPacket> {
     let Some(length) = bytes.first_chunk().map(|length| u32::from_be_bytes(*length) as usize) else {
         return Ok(None);
     };
     if !(8..=MAX_PACKET).contains(&length) {
-        let detail = format!("A startup packet has 8 to {MAX_PACKET} bytes.");
-        return Err(violation("invalid length of startup packet").with_detail(detail));
+        // A Terminate comes here too, and some drivers crash on any reply to it.
+        return Err(BadPacket::Unanswered("invalid length of startup packet"));
     }
     let Some([a, b, c, d, body @ ..]) = bytes.get(4..length) else { return Ok(None) };
     let opening = match (u16::from_be_bytes([*a, *b]), u16::from_be_bytes([*c, *d])) {
-        TLS_REQUEST if body.is_empty() => Opening::Tls,
-        GSS_REQUEST if body.is_empty() => Opening::Gss,
+        TLS_REQUEST => Opening::Tls,
+        GSS_REQUEST => Opening::Gss,
         CANCEL_REQUEST => {
-            Opening::Cancel(cancel_key(body).ok_or_else(|| violation("invalid cancel request"))?)
+            Opening::Cancel(cancel_key(body).ok_or(BadPacket::Unanswered("invalid cancel request"))?)
         }
-        (3, minor) => Opening::Startup(startup(minor, body)?),
-        (major, minor) => {
-            let message =
-                format!("unsupported frontend protocol {major}.{minor}: server supports 3.0 to 3.2");
-            return Err(Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, message));
-        }
+        (3, minor) => Opening::Startup(startup(minor, body).map_err(BadPacket::Refused)?),
+        version @ (..3, _) => return Err(BadPacket::OldProtocol(unsupported(version).message)),
+        version => return Err(BadPacket::Refused(unsupported(version))),
     };
     Ok(Some((opening, length)))
+}
+
+pub(super) fn unsupported((major, minor): (u16, u16)) -> Refusal {
+    let message = format!("unsupported frontend protocol {major}.{minor}: server supports 3.0 to 3.2");
+    Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, message)
 }
 
 pub(super) fn violation(message: impl Into<String>) -> Refusal {
@@ -193,8 +205,9 @@ mod tests {
     }
 
     fn read(version: u32, body: &[u8]) -> Result<Startup, Refusal> {
-        match parse(&packet(version, body))? {
-            Some((Opening::Startup(startup), _)) => Ok(startup),
+        match parse(&packet(version, body)) {
+            Ok(Some((Opening::Startup(startup), _))) => Ok(startup),
+            Err(BadPacket::Refused(refusal)) => Err(refusal),
             _ => panic!("not a startup packet"),
         }
     }
@@ -220,7 +233,7 @@ mod tests {
     #[test]
     fn each_bad_packet_has_its_error() {
         for (version, body, code) in [
-            (0x2_0000, &b"user\0a\0\0"[..], "0A000"),
+            (0x4_0000, &b"user\0a\0\0"[..], "0A000"),
             (0x3_0000, b"user\0a\0replication\0database\0\0", "0A000"),
             (0x3_0000, b"database\0a\0\0", "28000"),
             (0x3_0000, b"", "08P01"),
@@ -236,8 +249,8 @@ mod tests {
 
     #[test]
     fn an_oversized_packet_is_refused_from_its_length_alone() {
-        assert!(parse(&10_001_u32.to_be_bytes()).is_err());
-        assert!(parse(&10_000_u32.to_be_bytes()).is_ok_and(|packet| packet.is_none()));
+        assert!(matches!(parse(&10_005_u32.to_be_bytes()), Err(BadPacket::Unanswered(_))));
+        assert!(parse(&10_004_u32.to_be_bytes()).is_ok_and(|packet| packet.is_none()));
     }
 
     proptest! {
