@@ -18,6 +18,7 @@ pub(crate) enum Severity {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Kind {
+    TransactionPooler,
     PrivilegedRole,
     OwningRole,
     SealNotInstalled,

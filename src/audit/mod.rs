@@ -4,6 +4,7 @@ mod bypasses;
 mod expression;
 mod finding;
 mod keys;
+mod pooling;
 mod probe;
 mod roles;
 mod snapshot;
@@ -15,9 +16,11 @@ mod watch;
 use tokio_postgres::Client;
 
 pub(crate) use self::finding::{Finding, Severity};
+pub(crate) use self::pooling::{PooledUrl, pooled_urls};
 pub(crate) use self::target::Target;
 pub(crate) use self::watch::start;
 
+use self::pooling::Usage;
 use self::snapshot::Snapshot;
 use self::survey::Survey;
 use self::tables::Table;
@@ -42,6 +45,13 @@ pub(crate) struct Report {
 
 /// Reads the catalog, and then probes the tables. It changes nothing.
 pub(crate) async fn check(target: &Target) -> Result<Report, AuditError> {
+    match dial::ensure_private_sessions(&target.url).await {
+        // The rest of the audit needs a session of its own too.
+        Err(DialError::TransactionPooler) => {
+            return Ok(Report { findings: vec![Usage::Tenants.finding(&target.url)], tenant_tables: 0 });
+        }
+        other => other?,
+    }
     let (client, snapshot, mismatch) = open(target).await?;
     let survey = target.survey(&snapshot);
     let mut findings = inspect(&survey, target);

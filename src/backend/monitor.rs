@@ -17,7 +17,7 @@ use crate::net::Stream;
 use crate::state::State;
 
 /// Whether the host is a standby, its position in the WAL, and a primary's timeline.
-const PROBE_SQL: &str = "SET search_path = pg_catalog; SELECT standby, \
+const PROBE_SQL: &str = "SET LOCAL search_path = pg_catalog; SELECT standby, \
     (CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END - '0/0')::text, \
     CASE WHEN standby THEN '0' ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END \
     FROM pg_is_in_recovery() AS standby";

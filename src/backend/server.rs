@@ -29,6 +29,8 @@ pub(crate) struct Server {
     /// Whether a cached plan may have a tenant baked into it.
     pub(crate) plans_leak: bool,
     pub(crate) session: ServerState,
+    /// Spares further connections through the same proxy their comparison, while this one lasts.
+    pub(super) _proof: Option<dial::Proof>,
 }
 
 impl Server {

@@ -25,12 +25,14 @@ const VETTING_SQL: &str = "\
 pub(super) enum OpenError {
     #[error(transparent)]
     Dial(#[from] DialError),
+    /// Tenants would not be isolated on this server.
     #[error("{0}")]
     UnsafeRole(Refusal),
 }
 
 /// What a server must be to join a pool.
 pub(super) struct Requirements<'a> {
+    /// It serves tenants: row security must bind its role, and its session must be its own.
     pub(super) row_security: bool,
     pub(super) primary: bool,
     pub(super) seal: Option<&'a SealKeys>,
@@ -41,7 +43,12 @@ impl Server {
         url: &ServerUrl,
         required: Requirements<'_>,
     ) -> Result<(Box<Self>, Greeting), OpenError> {
-        let dial::Dialed { mut stream, parameters, canceller } = dial::dial(url).await?;
+        let mut dialed = dial::dial(url).await?;
+        let _proof = match required.row_security {
+            true => dialed.prove_private(url).await.map_err(explain_pooler)?,
+            false => None,
+        };
+        let dial::Dialed { mut stream, parameters, canceller, .. } = dialed;
         let sql = match required.seal {
             Some(_) => format!("{VETTING_SQL}; {}", Sealer::BINDING_SQL),
             None => VETTING_SQL.to_owned(),
@@ -71,8 +78,15 @@ impl Server {
         let (pid, greeting) = (pid.parse().map_err(|_| strange())?, Greeting::from(parameters.as_slice()));
         let session =
             ServerState::new(&parameters, if hardened == "t" { Census::Hardened } else { Census::Catalog });
-        Ok((Box::new(Self { stream, pid, canceller, seal, plans_leak: false, session }), greeting))
+        Ok((Box::new(Self { stream, pid, canceller, seal, plans_leak: false, session, _proof }), greeting))
     }
+}
+
+fn explain_pooler(error: DialError) -> OpenError {
+    let DialError::TransactionPooler = error else { return error.into() };
+    let message = "refusing to pool tenants: the database's url leads to a transaction pooler, \
+        where one tenant's session state would reach another";
+    OpenError::UnsafeRole(Refusal::new(SqlState::CONNECTION_FAILURE, message).with_hint(dial::POOLER_ADVICE))
 }
 
 fn unsafe_role_refusal(login: &str, role: &str, superuser: bool) -> Refusal {

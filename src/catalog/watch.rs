@@ -62,6 +62,12 @@ pub(super) async fn watch(state: Arc<State>) {
 
 /// Follows over one connection, until it fails or `[catalog]` changes.
 async fn follow(state: &Arc<State>, config: &Config, settings: &config::Catalog) -> Result<(), Error> {
+    match dial::ensure_private_sessions(&settings.url).await {
+        Err(cause @ dial::DialError::TransactionPooler) => {
+            tracing::warn!(%cause, "cannot LISTEN on the catalog; polling only");
+        }
+        other => other?,
+    }
     let (mut client, mut connection) = dial::connect_undriven(&settings.url).await?;
     let notified = Arc::new(Notify::new());
     // In a set, so that the socket closes when this function returns.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{COULD_NOT_RUN, ConfigPath, Outcome};
-use crate::audit::{self, Finding, Severity, Target};
+use crate::audit::{self, Finding, PooledUrl, Severity, Target};
 use crate::catalog::{self, Survey, Wanted};
 use crate::config::Config;
 use crate::telemetry::with_causes;
@@ -34,6 +34,12 @@ struct Audit {
     findings: Vec<Finding>,
     /// Why it could not be audited.
     error: Option<String>,
+}
+
+impl From<PooledUrl> for Audit {
+    fn from(PooledUrl { database, url, finding }: PooledUrl) -> Self {
+        Self { database, url: url.to_string(), tenant_tables: 0, findings: vec![finding], error: None }
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -64,10 +70,10 @@ impl Report {
     async fn on(config: &Arc<Config>) -> Result<Self, catalog::Error> {
         let Survey { directory, rejected } = Survey::take(config, Wanted::Everything).await?;
         let invalid = rejected.iter().map(|entry| format!("{} {}: {}", entry.kind, entry.name, entry.reason));
-        Ok(Self {
-            invalid_entries: invalid.collect(),
-            audits: audit_all(&Target::all(config, &directory)).await,
-        })
+        let targets = Target::all(config, &directory);
+        let mut audits = audit_all(&targets).await;
+        audits.extend(audit::pooled_urls(config, &targets).await.into_iter().map(Audit::from));
+        Ok(Self { invalid_entries: invalid.collect(), audits })
     }
 
     /// An invalid entry counts as a warning.

@@ -36,7 +36,7 @@ pub(super) fn run(args: Args) -> Outcome {
             let keys = database.seal.as_ref();
             let wanted =
                 Wanted { keys, tenant_setting: &config.tenant_setting, server_role, may_unseal: args.unseal };
-            let found = schema::install(&mut dial::connect(&url).await?, &wanted).await?;
+            let found = schema::install(&mut dial::connect_private(&url).await?, &wanted).await?;
             println!("{url}\n  {}", summary(found, &wanted));
             if args.harden {
                 for Exposure { what, is_open } in schema::harden(&dial::connect(&url).await?).await? {

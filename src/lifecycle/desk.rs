@@ -10,8 +10,9 @@ use tokio_postgres::types::{Json, ToSql};
 use tokio_postgres::{Client, Transaction};
 
 use super::command::Location;
-use super::error::{Error, Result, refuse};
+use super::error::{Context, Error, Result, refuse};
 use super::rows::Extent;
+use crate::backend::dial;
 use crate::catalog::{self, Laggards, Mark, Survey, Wanted};
 use crate::config::Config;
 use crate::tenancy::Tenant;
@@ -63,7 +64,7 @@ pub(super) struct Desk<'a> {
 impl<'a> Desk<'a> {
     /// Waits briefly for another command on the same tenant.
     pub(super) async fn open(config: &'a Arc<Config>, name: &'a str) -> Result<Self> {
-        let desk = Self::unlocked(config, name).await?;
+        let desk = Self::lockable(config, name).await?;
         match desk.client.execute(&format!("SELECT pg_advisory_lock({LOCK_KEY})"), &[&name]).await {
             Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
                 refuse!("another command is at work on tenant `{name}`; try again when it has ended")
@@ -74,10 +75,19 @@ impl<'a> Desk<'a> {
 
     /// `None` if a command is at work on the tenant.
     pub(super) async fn open_if_free(config: &'a Arc<Config>, name: &'a str) -> Result<Option<Self>> {
-        let desk = Self::unlocked(config, name).await?;
+        let desk = Self::lockable(config, name).await?;
         let locked =
             desk.client.query_one(&format!("SELECT pg_try_advisory_lock({LOCK_KEY})"), &[&name]).await?;
         Ok(locked.get::<_, bool>(0).then_some(desk))
+    }
+
+    /// Behind a transaction pooler the lock would stay with a backend that others use.
+    async fn lockable(config: &'a Arc<Config>, name: &'a str) -> Result<Self> {
+        if let Some(catalog) = &config.catalog {
+            let checked = dial::ensure_private_sessions(&catalog.url).await;
+            checked.context(|| format!("cannot lock the tenant in the catalog at {}", catalog.url))?;
+        }
+        Self::unlocked(config, name).await
     }
 
     /// For a plain edit, which need not wait for an export or a move.

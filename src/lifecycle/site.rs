@@ -81,7 +81,7 @@ impl Site<'_> {
 }
 
 pub(super) async fn connect(url: &ServerUrl) -> Result<Client> {
-    dial::connect(url).await.context(|| format!("cannot connect to {url}"))
+    dial::connect_private(url).await.context(|| format!("cannot connect to {url}"))
 }
 
 /// Two URLs can name one database. Only there do the two connections compete for an advisory lock.

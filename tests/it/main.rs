@@ -33,4 +33,5 @@ mod soak;
 mod stored;
 mod tls;
 mod tokens;
+mod upstream;
 mod usage;

@@ -9,7 +9,7 @@ use tokio_postgres::config::{self, SslMode, SslNegotiation};
 use tokio_postgres::tls::{self, TlsConnect, TlsStream};
 use tokio_postgres::{Client, Config};
 
-use super::{APPLICATION_NAME, DialError, Endpoint, Session, first_usable};
+use super::{APPLICATION_NAME, DialError, Endpoint, Session, ensure_private_sessions, first_usable};
 use crate::config::{ChannelBinding, ServerUrl};
 use crate::net::Stream;
 
@@ -20,6 +20,12 @@ pub(crate) async fn connect(url: &ServerUrl) -> Result<Client, DialError> {
     let (client, connection) = connect_undriven(url).await?;
     tokio::spawn(connection);
     Ok(client)
+}
+
+/// For a caller that relies on session state, such as a setting or an advisory lock.
+pub(crate) async fn connect_private(url: &ServerUrl) -> Result<Client, DialError> {
+    Box::pin(ensure_private_sessions(url)).await?;
+    connect(url).await
 }
 
 /// For a caller that polls the connection itself, to receive notifications or notices.

@@ -54,7 +54,7 @@ impl Session for Dialed {
         }
         let (pid, secret) = key.ok_or(Malformed("no cancel key in the greeting"))?;
         let canceller = Canceller::new(endpoint, pid, secret, url.connect_timeout);
-        Ok(Self { stream: server.stream, parameters, canceller })
+        Ok(Self { stream: server.stream, parameters, canceller, key_pid: pid })
     }
 
     fn parameter(&self, name: &str) -> Option<&str> {

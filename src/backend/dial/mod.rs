@@ -2,6 +2,7 @@
 
 mod driver;
 mod login;
+mod pooling;
 mod replies;
 mod tls;
 mod transport;
@@ -9,7 +10,8 @@ mod transport;
 use std::io;
 use std::time::Duration;
 
-pub(crate) use driver::{connect, connect_undriven};
+pub(crate) use driver::{connect, connect_private, connect_undriven};
+pub(crate) use pooling::{Proof, ensure_private_sessions};
 pub(crate) use replies::{ask, ask_and_hear};
 pub(crate) use transport::Canceller;
 use transport::{Encryption, Endpoint};
@@ -22,12 +24,17 @@ use crate::wire::{Malformed, SqlState};
 /// How the pooler's own connections show in `pg_stat_activity`, unless the URL says otherwise.
 const APPLICATION_NAME: &str = "landlord";
 
+/// What to do about a URL that leads to a transaction pooler.
+pub(crate) const POOLER_ADVICE: &str = "Use the address of PostgreSQL itself (on Neon, the host without \"-pooler\"), or of PgBouncer in session mode.";
+
 /// A connection that is logged in and idle.
 pub(crate) struct Dialed {
     pub(crate) stream: Stream,
     /// The ParameterStatus values of the greeting, under the server's spelling of their names.
     pub(crate) parameters: Vec<(String, String)>,
     pub(crate) canceller: Canceller,
+    /// The process id in the cancel key.
+    key_pid: i32,
 }
 
 /// Why a server could not be used. The text names hosts and roles: it is for the log, not for clients.
@@ -48,6 +55,8 @@ pub(crate) enum DialError {
     Unusable(String),
     #[error("the server is a standby")]
     Standby,
+    #[error("the URL leads to a transaction pooler, where no session state holds. {POOLER_ADVICE}")]
+    TransactionPooler,
 }
 
 impl From<io::Error> for DialError {
@@ -74,7 +83,7 @@ impl DialError {
         match self {
             Self::Io(_) | Self::Timeout(_) | Self::Standby => true,
             Self::Refused { code, .. } => ["08", "53", "57"].iter().any(|class| code.starts_with(class)),
-            Self::Tls(_) | Self::Protocol(_) | Self::Unusable(_) => false,
+            Self::Tls(_) | Self::Protocol(_) | Self::Unusable(_) | Self::TransactionPooler => false,
         }
     }
 }
