@@ -2,45 +2,28 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+use chrono::{DateTime, Datelike, Days, Months, NaiveDate, NaiveTime, Utc};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Day(u32);
+pub(super) struct Day(pub(super) NaiveDate);
 
-/// Written as `2026-03`.
+/// Held as its first day, and written as `2026-03`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Month {
-    first: Day,
-}
+pub(crate) struct Month(NaiveDate);
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("write the month as YYYY-MM, such as 2026-03")]
+pub(crate) struct ParseMonthError;
 
 impl Day {
     pub(super) fn of(time: SystemTime) -> Self {
-        Self((time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() / DAY.as_secs()) as u32)
+        Self(DateTime::<Utc>::from(time).date_naive())
     }
 
-    pub(super) fn since_epoch(self) -> u32 {
-        self.0
-    }
-
-    fn start(self) -> SystemTime {
-        UNIX_EPOCH + DAY * self.0
-    }
-
-    /// Counts in years that begin on 1 March, in which a leap day comes last and so shifts nothing.
     pub(super) fn month(self) -> Month {
-        /// From 1 March 1600, the start of a 400-year cycle, to 1 January 1970.
-        const CYCLE_TO_EPOCH: u32 = 135_080;
-        let mut day = (self.0 + CYCLE_TO_EPOCH) % 146_097;
-        day -= (day / 36_524).min(3) * 36_524;
-        day %= 1461;
-        day -= (day / 365).min(3) * 365;
-        for length in [31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 31] {
-            let Some(rest) = day.checked_sub(length) else { break };
-            day = rest;
-        }
-        Month { first: Self(self.0 - day) }
+        Month(self.0 - Days::new(self.0.day0().into()))
     }
 }
 
@@ -51,22 +34,24 @@ impl Month {
 
     /// The first moment of the next month.
     pub(super) fn end(self) -> SystemTime {
-        Day(self.first.0 + 31).month().first.start()
+        (self.0 + Months::new(1)).and_time(NaiveTime::MIN).and_utc().into()
     }
 }
 
 impl fmt::Display for Month {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&humantime::format_rfc3339(self.first.start()).to_string()[..7])
+        self.0.format("%Y-%m").fmt(f)
     }
 }
 
 impl FromStr for Month {
-    type Err = &'static str;
+    type Err = ParseMonthError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let start = humantime::parse_rfc3339(&format!("{}-01T00:00:00Z", text.trim()));
-        Ok(Day::of(start.map_err(|_| "write the month as YYYY-MM, such as 2026-03")?).month())
+        let first = format!("{}-01", text.trim());
+        // chrono alone would read `26-3` as a month of the year 26.
+        let is_in_full = |day: &NaiveDate| (1970..=9999).contains(&day.year()) && day.to_string() == first;
+        first.parse().ok().filter(is_in_full).map(Self).ok_or(ParseMonthError)
     }
 }
 
@@ -92,16 +77,8 @@ mod tests {
     }
 
     #[test]
-    fn every_day_of_five_centuries_falls_in_its_month() {
-        for day in (0..183_000).map(Day) {
-            let date = humantime::format_rfc3339(day.start()).to_string();
-            assert_eq!(day.0 - day.month().first.0 + 1, date[8..10].parse::<u32>().unwrap(), "{date}");
-        }
-    }
-
-    #[test]
     fn other_spellings_of_a_month_are_refused() {
-        for bad in ["", "2026-13", "03/2026", "2026-03-01", "March"] {
+        for bad in ["", "2026-13", "03/2026", "2026-03-01", "March", "26-03", "2026-3", "+12026-03"] {
             assert!(bad.parse::<Month>().is_err(), "{bad}");
         }
     }

@@ -26,7 +26,7 @@ const ADD: &str = "
         ON CONFLICT (run) DO UPDATE SET batch = $2, flushed_at = now() WHERE last.batch < $2
         RETURNING 1)
     INSERT INTO landlord_catalog.usage AS u
-    SELECT date '1970-01-01' + (r->>0)::int, r->>1, r->>2, (r->>3)::int8, (r->>4)::int8, (r->>5)::int8,
+    SELECT (r->>0)::date, r->>1, r->>2, (r->>3)::int8, (r->>4)::int8, (r->>5)::int8,
            (r->>6)::int8, (r->>7)::int8, (r->>8)::int8, (r->>9)::int8, (r->>10)::int8, (r->>11)::int8
     FROM jsonb_array_elements($3::text::jsonb) AS r
     WHERE EXISTS (TABLE fresh)
@@ -106,7 +106,7 @@ pub(super) fn micros(time: Duration) -> i64 {
 fn encode(batch: &Batch) -> String {
     let rows = batch.iter().map(|((day, (database, tenant)), t)| {
         serde_json::json!([
-            day.since_epoch(),
+            day.0.to_string(),
             tenant.as_str(),
             database.as_str(),
             t.transactions,
