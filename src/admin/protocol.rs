@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 use std::io;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, BytesMut};
+use pgwire::messages::extendedquery::{self as extended, Bind, Close, Describe, Execute, Parse};
+use pgwire::messages::response::{self, TransactionStatus};
+use pgwire::messages::{Message, data, simplequery::Query};
 use tokio::io::AsyncReadExt;
 
 use super::command::{Command, Courtesy};
@@ -11,8 +14,7 @@ use super::operator::{Operator, Prepared, Reply};
 use super::table::Layout;
 use super::words;
 use crate::net::Stream;
-use crate::wire::read::Reader;
-use crate::wire::{self, Header, Refusal, Severity, SqlState, Status, to_client};
+use crate::wire::{Header, Refusal, Severity, SqlState};
 
 /// The longest message that the console reads.
 const MAX_MESSAGE: usize = 64 * 1024;
@@ -42,9 +44,8 @@ impl From<io::Error> for Stop {
     }
 }
 
-fn malformed() -> Stop {
-    Stop::Fatal(Refusal::new(SqlState::PROTOCOL_VIOLATION, "invalid message format"))
-}
+/// Prepared statements or portals by name. `None` is the unnamed one.
+type Named<T> = HashMap<Option<String>, T>;
 
 struct Portal {
     /// `None` for an empty query.
@@ -60,32 +61,20 @@ pub(super) struct Conversation {
     output: BytesMut,
     operator: Operator,
     /// `None` for an empty query.
-    statements: HashMap<Vec<u8>, Option<Prepared>>,
-    portals: HashMap<Vec<u8>, Portal>,
-    status: Status,
+    statements: Named<Option<Prepared>>,
+    portals: Named<Portal>,
+    status: TransactionStatus,
 }
 
 impl Conversation {
     pub(super) fn new(stream: Stream, input: BytesMut, output: BytesMut, operator: Operator) -> Self {
         let (statements, portals) = Default::default();
-        Self { stream, input, output, operator, statements, portals, status: Status::Idle }
+        Self { stream, input, output, operator, statements, portals, status: TransactionStatus::Idle }
     }
 
     pub(super) async fn run(mut self) {
-        to_client::ready(&mut self.output, self.status);
-        let mut failed_batch = false;
+        let (mut handled, mut failed_batch) = (self.ready(), false);
         loop {
-            let handled = match self.receive().await {
-                Ok((b'X', _)) => Err(Stop::Gone),
-                Ok((b'S', _)) => {
-                    failed_batch = false;
-                    self.ready();
-                    Ok(())
-                }
-                Ok(_) if failed_batch => Ok(()),
-                Ok((tag, body)) => self.handle(tag, Reader(&body)).await,
-                Err(stop) => Err(stop),
-            };
             match handled {
                 Ok(()) => {}
                 Err(Stop::Refused(refusal)) => {
@@ -95,12 +84,22 @@ impl Conversation {
                 Err(Stop::Fatal(refusal)) => break refusal.write(Severity::Fatal, &mut self.output),
                 Err(Stop::Gone) => break,
             }
+            handled = match self.receive().await {
+                Ok((b'X', _)) => break,
+                Ok((b'S', _)) => {
+                    failed_batch = false;
+                    self.ready()
+                }
+                Ok(_) if failed_batch => Ok(()),
+                Ok((tag, body)) => self.handle(tag, &body).await,
+                Err(stop) => Err(stop),
+            };
         }
         let _ = self.flush().await;
     }
 
-    /// The next message. What is owed goes out before any wait, so Flush needs no handling of its own.
-    async fn receive(&mut self) -> Result<(u8, Bytes), Stop> {
+    /// The next message. Pending output is sent before every wait, so Flush needs no handling.
+    async fn receive(&mut self) -> Result<(u8, BytesMut), Stop> {
         loop {
             if let Some(header) = Header::peek(&self.input).map_err(|_| malformed())? {
                 if header.body > MAX_MESSAGE {
@@ -109,7 +108,7 @@ impl Conversation {
                 }
                 if self.input.len() >= header.total() {
                     self.input.advance(Header::SIZE);
-                    return Ok((header.tag, self.input.split_to(header.body).freeze()));
+                    return Ok((header.tag, self.input.split_to(header.body)));
                 }
             }
             self.flush().await?;
@@ -126,127 +125,118 @@ impl Conversation {
         Ok(())
     }
 
-    fn ready(&mut self) {
-        if self.status == Status::Idle {
-            self.portals.clear();
-        }
-        to_client::ready(&mut self.output, self.status);
+    fn put(&mut self, message: impl Message) -> Result<(), Stop> {
+        message.encode(&mut self.output).map_err(|_| Stop::Gone)
     }
 
-    async fn handle(&mut self, tag: u8, mut body: Reader<'_>) -> Result<(), Stop> {
+    fn ready(&mut self) -> Result<(), Stop> {
+        if self.status == TransactionStatus::Idle {
+            self.portals.clear();
+        }
+        self.put(response::ReadyForQuery::new(self.status))
+    }
+
+    async fn handle(&mut self, tag: u8, body: &[u8]) -> Result<(), Stop> {
         match tag {
             b'Q' => {
-                match self.query(body.cstr().ok_or_else(malformed)?).await {
+                match self.query(body).await {
                     Err(Stop::Refused(refusal)) => refusal.write(Severity::Error, &mut self.output),
                     other => other?,
                 }
-                self.ready();
-                Ok(())
+                self.ready()
             }
-            b'P' => self.parse(body),
-            b'B' => self.bind(body),
-            b'D' => self.describe(body),
-            b'E' => self.execute(body).await,
-            b'C' => self.close(body),
+            b'P' => self.parse(decode(body)?),
+            b'B' => self.bind(decode(body)?),
+            b'D' => self.describe(decode(body)?),
+            b'E' => self.execute(decode(body)?).await,
+            b'C' => self.close(decode(body)?),
             b'H' => Ok(()),
-            _ => {
-                Err(Stop::Fatal(Refusal::new(SqlState::PROTOCOL_VIOLATION, "the console takes only queries")))
-            }
+            _ => Err(protocol_violation("the console takes only queries")),
         }
     }
 
     /// Every statement is checked before the first runs, so that a typo cannot leave a script half done.
-    fn prepare(&self, text: &[u8]) -> Result<Vec<Prepared>, Refusal> {
-        let text =
-            str::from_utf8(text).map_err(|_| Refusal::new(SqlState("22021"), "the console reads UTF-8"))?;
+    fn prepare(&self, text: &str) -> Result<Vec<Prepared>, Refusal> {
         words::split(text)?.iter().map(|words| self.operator.prepare(Command::parse(words)?)).collect()
     }
 
-    async fn query(&mut self, text: &[u8]) -> Result<(), Stop> {
-        let statements = self.prepare(text)?;
+    async fn query(&mut self, body: &[u8]) -> Result<(), Stop> {
+        let statements = self.prepare(&decode::<Query>(body)?.query)?;
         if statements.is_empty() {
-            to_client::bare(&mut self.output, b'I');
+            self.put(response::EmptyQueryResponse::new())?;
         }
         for statement in statements {
             let mut reply = self.perform(&statement.command).await?;
             let layout = Layout::new(&statement.fields, &[])?;
-            if !layout.is_empty() {
-                layout.describe(&mut self.output)?;
-            }
+            layout.description().map(|columns| self.put(columns)).transpose()?;
             self.send_rows(&mut reply, &layout, usize::MAX).await?;
         }
         Ok(())
     }
 
-    fn parse(&mut self, mut body: Reader) -> Result<(), Stop> {
-        let (name, text) = body.cstr().zip(body.cstr()).ok_or_else(malformed)?;
-        let mut statements = self.prepare(text)?;
+    fn parse(&mut self, Parse { name, query, .. }: Parse) -> Result<(), Stop> {
+        let mut statements = self.prepare(&query)?;
         if statements.len() > 1 {
             return Err(Refusal::new(SqlState::SYNTAX_ERROR, "a prepared statement takes one command").into());
         }
         keep(&mut self.statements, name, statements.pop(), "prepared statements")?;
-        to_client::bare(&mut self.output, b'1');
-        Ok(())
+        self.put(extended::ParseComplete::new())
     }
 
-    fn bind(&mut self, mut body: Reader) -> Result<(), Stop> {
-        let (portal, statement) = body.cstr().zip(body.cstr()).ok_or_else(malformed)?;
-        format_codes(&mut body).ok_or_else(malformed)?;
-        if body.u16().ok_or_else(malformed)? > 0 {
-            return Err(
-                Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, "console commands take no parameters").into()
-            );
+    fn bind(&mut self, bind: Bind) -> Result<(), Stop> {
+        if !bind.parameters.is_empty() {
+            let message = "console commands take no parameters";
+            return Err(Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, message).into());
         }
-        let codes = format_codes(&mut body).ok_or_else(malformed)?;
-        let prepared = self.statements.get(statement).ok_or_else(no_statement)?.as_ref();
-        let layout = Layout::new(prepared.map_or(&[], |prepared| &prepared.fields), &codes)?;
-        let command = prepared.map(|prepared| prepared.command.clone());
-        keep(&mut self.portals, portal, Portal { command, layout, reply: None }, "portals")?;
-        to_client::bare(&mut self.output, b'2');
-        Ok(())
+        let portal = self.new_portal(&bind.statement_name, &bind.result_column_format_codes)?;
+        keep(&mut self.portals, bind.portal_name, portal, "portals")?;
+        self.put(extended::BindComplete::new())
     }
 
-    fn describe(&mut self, mut body: Reader) -> Result<(), Stop> {
-        match body.u8().zip(body.cstr()).ok_or_else(malformed)? {
-            (b'S', name) => {
-                let prepared = self.statements.get(name).ok_or_else(no_statement)?.as_ref();
-                wire::message(&mut self.output, b't', |out| out.put_u16(0));
-                Ok(Layout::new(prepared.map_or(&[], |prepared| &prepared.fields), &[])?
-                    .describe(&mut self.output)?)
-            }
-            (b'P', name) => {
-                Ok(self.portals.get(name).ok_or_else(no_portal)?.layout.describe(&mut self.output)?)
-            }
-            _ => Err(malformed()),
-        }
+    fn new_portal(&self, statement: &Option<String>, formats: &[i16]) -> Result<Portal, Refusal> {
+        let missing =
+            || Refusal::new(SqlState::INVALID_STATEMENT_NAME, "the prepared statement does not exist");
+        let prepared = self.statements.get(statement).ok_or_else(missing)?.as_ref();
+        let layout = Layout::new(prepared.map_or(&[], |prepared| &prepared.fields), formats)?;
+        Ok(Portal { command: prepared.map(|prepared| prepared.command.clone()), layout, reply: None })
     }
 
-    async fn execute(&mut self, mut body: Reader<'_>) -> Result<(), Stop> {
-        let (name, limit) = body.cstr().zip(body.i32()).ok_or_else(malformed)?;
-        let limit = usize::try_from(limit).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX);
-        let (name, mut portal) = self.portals.remove_entry(name).ok_or_else(no_portal)?;
+    fn describe(&mut self, Describe { target_type, name, .. }: Describe) -> Result<(), Stop> {
+        let columns = match target_type {
+            b'S' => {
+                let portal = self.new_portal(&name, &[])?;
+                self.put(data::ParameterDescription::new(Vec::new()))?;
+                portal.layout.description()
+            }
+            b'P' => self.portals.get(&name).ok_or_else(no_portal)?.layout.description(),
+            _ => return Err(malformed()),
+        };
+        if let Some(columns) = columns { self.put(columns) } else { self.put(data::NoData::new()) }
+    }
+
+    async fn execute(&mut self, Execute { name, max_rows, .. }: Execute) -> Result<(), Stop> {
+        let limit = usize::try_from(max_rows).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX);
+        let mut portal = self.portals.remove(&name).ok_or_else(no_portal)?;
         if let Some(command) = &portal.command {
-            let mut reply = match portal.reply.take() {
+            let reply = match &mut portal.reply {
                 Some(reply) => reply,
-                None => self.perform(command).await?,
+                not_run => not_run.insert(self.perform(command).await?),
             };
-            self.send_rows(&mut reply, &portal.layout, limit).await?;
-            portal.reply = Some(reply);
+            self.send_rows(reply, &portal.layout, limit).await?;
         } else {
-            to_client::bare(&mut self.output, b'I');
+            self.put(response::EmptyQueryResponse::new())?;
         }
         self.portals.insert(name, portal);
         Ok(())
     }
 
-    fn close(&mut self, mut body: Reader) -> Result<(), Stop> {
-        match body.u8().zip(body.cstr()).ok_or_else(malformed)? {
-            (b'S', name) => drop(self.statements.remove(name)),
-            (b'P', name) => drop(self.portals.remove(name)),
+    fn close(&mut self, Close { target_type, name, .. }: Close) -> Result<(), Stop> {
+        match target_type {
+            b'S' => drop(self.statements.remove(&name)),
+            b'P' => drop(self.portals.remove(&name)),
             _ => return Err(malformed()),
         }
-        to_client::bare(&mut self.output, b'3');
-        Ok(())
+        self.put(extended::CloseComplete::new())
     }
 
     /// Runs a command, and gives up waiting for it if the client leaves.
@@ -257,19 +247,20 @@ impl Conversation {
             () = departure(&mut self.stream, &mut self.input) => return Err(Stop::Gone),
         };
         match command {
-            Command::Courtesy(Courtesy::Begin) => self.status = Status::InBlock,
-            Command::Courtesy(Courtesy::End(_)) => self.status = Status::Idle,
-            Command::Courtesy(Courtesy::Deallocate(Some(name))) => {
-                drop(self.statements.remove(name.as_bytes()))
-            }
+            Command::Courtesy(Courtesy::Begin) => self.status = TransactionStatus::Transaction,
+            Command::Courtesy(Courtesy::End(_)) => self.status = TransactionStatus::Idle,
             Command::Courtesy(Courtesy::Deallocate(None)) => self.statements.clear(),
+            Command::Courtesy(Courtesy::Deallocate(name)) => drop(self.statements.remove(name)),
             _ => {}
         }
-        reply.warnings.drain(..).for_each(|warning| warn(&mut self.output, &warning));
+        for warning in reply.warnings.drain(..) {
+            let fields = [(b'S', "WARNING"), (b'V', "WARNING"), (b'C', "01000"), (b'M', &warning)];
+            self.put(response::NoticeResponse::new(fields.map(|(kind, text)| (kind, text.into())).into()))?;
+        }
         Ok(reply)
     }
 
-    async fn send_rows(&mut self, reply: &mut Reply, layout: &Layout, limit: usize) -> io::Result<()> {
+    async fn send_rows(&mut self, reply: &mut Reply, layout: &Layout, limit: usize) -> Result<(), Stop> {
         for _ in 0..limit {
             if self.output.len() >= CHUNK {
                 self.flush().await?;
@@ -277,13 +268,11 @@ impl Conversation {
                 tokio::task::yield_now().await;
             }
             let Some(row) = reply.rows.next() else {
-                to_client::command_complete(&mut self.output, reply.tag);
-                return Ok(());
+                return self.put(response::CommandComplete::new(reply.tag.into()));
             };
-            layout.row(&row, &mut self.output);
+            self.put(layout.row(row).map_err(|_| Stop::Gone)?)?;
         }
-        to_client::bare(&mut self.output, b's');
-        Ok(())
+        self.put(extended::PortalSuspended::new())
     }
 }
 
@@ -297,33 +286,71 @@ async fn departure(stream: &mut Stream, input: &mut BytesMut) {
     std::future::pending().await
 }
 
-fn format_codes(body: &mut Reader) -> Option<Vec<u16>> {
-    (0..body.u16()?).map(|_| body.u16()).collect()
+/// pgwire reads an unterminated string as empty, and replaces bytes that are not UTF-8. Encoding the message
+/// again shows whether it did either.
+fn decode<M: Message>(body: &[u8]) -> Result<M, Stop> {
+    let message =
+        M::decode_body(&mut body.into(), body.len() + 4, &Default::default()).map_err(|_| malformed())?;
+    let mut encoded = BytesMut::new();
+    message.encode_body(&mut encoded).map_err(|_| malformed())?;
+    if encoded != body && memchr::memmem::find(&encoded, "\u{fffd}".as_bytes()).is_some() {
+        return Err(Refusal::new(SqlState("22021"), "the console reads UTF-8").into());
+    }
+    if encoded == body { Ok(message) } else { Err(malformed()) }
 }
 
-fn keep<T>(named: &mut HashMap<Vec<u8>, T>, name: &[u8], item: T, plural: &str) -> Result<(), Refusal> {
-    if named.len() >= MAX_NAMED && !named.contains_key(name) {
+fn keep<T>(named: &mut Named<T>, name: Option<String>, item: T, plural: &str) -> Result<(), Refusal> {
+    if named.len() >= MAX_NAMED && !named.contains_key(&name) {
         let message = format!("a console connection may keep at most {MAX_NAMED} {plural}");
         return Err(Refusal::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
     }
-    named.insert(name.to_vec(), item);
+    named.insert(name, item);
     Ok(())
-}
-
-fn no_statement() -> Refusal {
-    Refusal::new(SqlState::INVALID_STATEMENT_NAME, "the prepared statement does not exist")
 }
 
 fn no_portal() -> Refusal {
     Refusal::new(SqlState("34000"), "the portal does not exist")
 }
 
-fn warn(out: &mut BytesMut, text: &str) {
-    wire::message(out, b'N', |out| {
-        for (kind, field) in [(b'S', "WARNING"), (b'V', "WARNING"), (b'C', "01000"), (b'M', text)] {
-            out.put_u8(kind);
-            wire::put_cstr(out, field);
+fn malformed() -> Stop {
+    protocol_violation("invalid message format")
+}
+
+fn protocol_violation(message: &str) -> Stop {
+    Stop::Fatal(Refusal::new(SqlState::PROTOCOL_VIOLATION, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn text_is_read_exactly_or_refused() {
+        let text = "show \u{fffd}";
+        assert!(decode::<Query>(format!("{text}\0").as_bytes()).is_ok_and(|it| it.query == text));
+        assert!(matches!(decode::<Query>(b"show \xe9\0"), Err(Stop::Refused(it)) if it.code.0 == "22021"));
+        assert!(matches!(decode::<Query>(b"show pools"), Err(Stop::Fatal(_))));
+        assert!(matches!(decode::<Close>(b"Sname"), Err(Stop::Fatal(_))));
+    }
+
+    /// Whether `body` is refused, or else read to its last byte.
+    fn is_read_whole<M: Message>(body: &[u8]) -> bool {
+        decode::<M>(body).ok().is_none_or(|message| message.message_length() == body.len() + 4)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 4000, ..Default::default() })]
+
+        #[test]
+        fn no_body_panics_a_decoder(
+            body in prop::collection::vec(prop::sample::select(&[0, 0, 0, 0, 1, 2, b'S', 0x80, 0xff][..]), 0..24)
+        ) {
+            prop_assert!(is_read_whole::<Query>(&body) && is_read_whole::<Parse>(&body));
+            prop_assert!(is_read_whole::<Bind>(&body) && is_read_whole::<Execute>(&body));
+            prop_assert!(is_read_whole::<Describe>(&body) && is_read_whole::<Close>(&body));
         }
-        out.put_u8(0);
-    });
+    }
 }

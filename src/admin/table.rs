@@ -1,13 +1,14 @@
 //! Console results, and their encoding in PostgreSQL's text and binary formats.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use bytes::{BufMut, BytesMut};
 use pgwire::api::Type;
-use pgwire::messages::Message;
-use pgwire::messages::data::{FieldDescription, RowDescription};
+use pgwire::api::results::{DataRowEncoder, FieldFormat, FieldInfo};
+use pgwire::error::PgWireResult;
+use pgwire::messages::data::{DataRow, RowDescription};
 
-use crate::wire::{self, Refusal, SqlState};
+use crate::wire::{Refusal, SqlState};
 
 /// The SQL type of a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +70,7 @@ impl Value {
 
     /// A moment as PgBouncer writes it: `2025-01-31 12:00:00 UTC`.
     pub(super) fn moment(time: SystemTime) -> Self {
-        Self::Text(humantime::format_rfc3339_seconds(time).to_string().replace('T', " ").replace('Z', " UTC"))
+        Self::text(chrono::DateTime::<chrono::Utc>::from(time).format("%F %T UTC"))
     }
 }
 
@@ -77,40 +78,14 @@ impl Value {
 pub(super) type Rows = Box<dyn Iterator<Item = Vec<Value>> + Send>;
 
 /// The columns of a result, each with the format that the client asked for.
-pub(super) struct Layout(Vec<(Field, Format)>);
-
-#[derive(Clone, Copy)]
-enum Format {
-    Text = 0,
-    Binary = 1,
-}
+pub(super) struct Layout(Arc<Vec<FieldInfo>>);
 
 impl Layout {
     /// `codes` are a Bind's result formats: none for text, one for every column, or one each.
-    pub(super) fn new(fields: &[Field], codes: &[u16]) -> Result<Self, Refusal> {
-        let format = |index: usize| match codes.get(if codes.len() == 1 { 0 } else { index }) {
-            _ if codes.len() > 1 && codes.len() != fields.len() => None,
-            None | Some(0) => Some(Format::Text),
-            Some(1) => Some(Format::Binary),
-            Some(_) => None,
-        };
-        let columns = fields.iter().enumerate().map(|(index, &field)| Some((field, format(index)?)));
-        let mismatch =
-            || Refusal::new(SqlState::PROTOCOL_VIOLATION, "the result formats do not fit the columns");
-        columns.collect::<Option<_>>().map(Self).ok_or_else(mismatch)
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Appends a RowDescription, or NoData for a command without a result.
-    pub(super) fn describe(&self, out: &mut BytesMut) -> Result<(), Refusal> {
-        if self.is_empty() {
-            wire::to_client::bare(out, b'n');
-            return Ok(());
-        }
-        let fields = self.0.iter().map(|&(field, format)| {
+    pub(super) fn new(fields: &[Field], codes: &[i16]) -> Result<Self, Refusal> {
+        let column = |(index, field): (usize, &Field)| {
+            let code = codes.get(index).or(codes.first()).copied().unwrap_or(0);
+            let fits = matches!(code, 0 | 1) && (codes.len() <= 1 || codes.len() == fields.len());
             let (sql_type, size) = match field.kind {
                 Kind::Text => (Type::TEXT, -1),
                 Kind::Int4 => (Type::INT4, 4),
@@ -118,45 +93,38 @@ impl Layout {
                 Kind::Numeric => (Type::NUMERIC, -1),
                 Kind::Float8 => (Type::FLOAT8, 8),
             };
-            FieldDescription::new(field.name.to_owned(), 0, 0, sql_type.oid(), size, -1, format as i16)
-        });
-        let described = RowDescription::new(fields.collect()).encode(out);
-        described.map_err(|error| Refusal::new(SqlState::INTERNAL_ERROR, error.to_string()))
+            let column = FieldInfo::new(field.name.into(), None, None, sql_type, FieldFormat::from(code));
+            fits.then(|| column.with_type_size(size))
+        };
+        let columns: Option<Vec<_>> = fields.iter().enumerate().map(column).collect();
+        let mismatch = "the result formats do not fit the columns";
+        Ok(Self(columns.ok_or_else(|| Refusal::new(SqlState::PROTOCOL_VIOLATION, mismatch))?.into()))
     }
 
-    /// Appends a DataRow.
-    pub(super) fn row(&self, values: &[Value], out: &mut BytesMut) {
-        wire::message(out, b'D', |out| {
-            out.put_u16(self.0.len() as u16);
-            for (index, &(field, format)) in self.0.iter().enumerate() {
-                match values.get(index).and_then(|value| encode(value, field.kind, format)) {
-                    Some(bytes) => {
-                        out.put_u32(bytes.len() as u32);
-                        out.put_slice(&bytes);
-                    }
-                    None => out.put_i32(-1),
+    /// `None` for a command without a result.
+    pub(super) fn description(&self) -> Option<RowDescription> {
+        (!self.0.is_empty()).then(|| RowDescription::new(self.0.iter().map(Into::into).collect()))
+    }
+
+    /// A number too large for its column is sent as the largest that fits.
+    pub(super) fn row(&self, values: Vec<Value>) -> PgWireResult<DataRow> {
+        let (mut row, mut values) = (DataRowEncoder::new(self.0.clone()), values.into_iter());
+        for column in self.0.iter() {
+            match (values.next().unwrap_or(Value::Null), column.datatype(), column.format()) {
+                (Value::Null, ..) => row.encode_field(&None::<&str>),
+                (Value::Text(text), ..) => row.encode_field(&text),
+                (Value::Whole(n), &Type::INT4, _) => row.encode_field(&i32::try_from(n).unwrap_or(i32::MAX)),
+                (Value::Whole(n), &Type::INT8, _) => row.encode_field(&i64::try_from(n).unwrap_or(i64::MAX)),
+                (Value::Whole(n), &Type::NUMERIC, FieldFormat::Binary) => {
+                    row.encode_field(&binary_numeric(n))
                 }
-            }
-        });
+                (Value::Whole(n), ..) => row.encode_field(&n.to_string()),
+                (Value::Fraction(n), &Type::FLOAT8, FieldFormat::Binary) => row.encode_field(&n),
+                (Value::Fraction(n), ..) => row.encode_field(&n.to_string()),
+            }?;
+        }
+        Ok(row.take_row())
     }
-}
-
-/// A number too large for its column is sent as the largest that fits.
-fn encode(value: &Value, kind: Kind, format: Format) -> Option<Vec<u8>> {
-    let int4 = |number: &u64| i32::try_from(*number).unwrap_or(i32::MAX);
-    let int8 = |number: &u64| i64::try_from(*number).unwrap_or(i64::MAX);
-    Some(match (value, kind, format) {
-        (Value::Null, ..) => return None,
-        (Value::Text(text), ..) => text.clone().into_bytes(),
-        (Value::Whole(number), Kind::Int4, Format::Text) => int4(number).to_string().into_bytes(),
-        (Value::Whole(number), Kind::Int4, Format::Binary) => int4(number).to_be_bytes().into(),
-        (Value::Whole(number), Kind::Int8, Format::Text) => int8(number).to_string().into_bytes(),
-        (Value::Whole(number), Kind::Int8, Format::Binary) => int8(number).to_be_bytes().into(),
-        (Value::Whole(number), Kind::Numeric, Format::Binary) => binary_numeric(*number),
-        (Value::Whole(number), ..) => number.to_string().into_bytes(),
-        (Value::Fraction(number), Kind::Float8, Format::Binary) => number.to_be_bytes().into(),
-        (Value::Fraction(number), ..) => number.to_string().into_bytes(),
-    })
 }
 
 /// Digit count, weight, sign and scale, then the digits in base 10,000.
