@@ -23,6 +23,20 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 /// Anyone can send a token with an unknown key id, and that must not let them hammer the issuer.
 const MIN_FETCH_GAP: Duration = Duration::from_secs(5);
 
+#[derive(Debug, thiserror::Error)]
+enum KeysError {
+    #[error(transparent)]
+    Fetch(#[from] ureq::Error),
+    #[error("status {0}; redirects are not followed")]
+    Status(ureq::http::StatusCode),
+    #[error("a PEM block is not an RSA, EC or Ed25519 public key")]
+    NotPublicKey,
+    #[error("line {0}: expected a JWKS, {{\"keys\": […]}}, or PEM public keys")]
+    NotJwks(usize),
+    #[error("it holds more than {MAX_KEYS} keys")]
+    TooMany,
+}
+
 pub(super) struct PublicKey {
     pub(super) key: DecodingKey,
     id: Option<String>,
@@ -93,7 +107,11 @@ impl KeyRing {
             let fetched = remote.fetch().map(|fetched| keys.store(fetched.into()));
             *last = Some(Fetch { ended: Instant::now(), succeeded: fetched.is_ok() });
             if let Err(error) = fetched {
-                tracing::warn!(host = remote.url.host(), ?error, "could not fetch the token keys");
+                tracing::warn!(
+                    host = remote.url.host(),
+                    error = error.to_string(),
+                    "could not fetch the token keys"
+                );
             }
         };
         let _ = tokio::task::spawn_blocking(fetch).await;
@@ -101,15 +119,15 @@ impl KeyRing {
 }
 
 impl Remote {
-    fn fetch(&self) -> Result<Vec<PublicKey>, String> {
-        let mut response = self.agent.get(&self.url).call().map_err(|error| error.to_string())?;
+    fn fetch(&self) -> Result<Vec<PublicKey>, KeysError> {
+        let mut response = self.agent.get(&self.url).call()?;
         if !response.status().is_success() {
-            return Err(format!("status {}; redirects are not followed", response.status()));
+            return Err(KeysError::Status(response.status()));
         }
         let text = response.body_mut().with_config().limit(MAX_DOCUMENT).read_to_string();
         // A shared secret at a URL is known to whoever can read the URL.
         let is_public = |key: &Jwk| !matches!(key.algorithm, AlgorithmParameters::OctetKey(_));
-        read_jwks(&text.map_err(|error| error.to_string())?, is_public)
+        read_jwks(&text?, is_public)
     }
 }
 
@@ -134,7 +152,7 @@ fn agent(url: &Uri, authority: Option<&Path>) -> Result<Agent, SetupError> {
     Ok(if is_loopback { config.proxy(None) } else { config }.build().into())
 }
 
-fn read_file(text: &str) -> Result<Vec<PublicKey>, String> {
+fn read_file(text: &str) -> Result<Vec<PublicKey>, KeysError> {
     const BEGIN: &str = "-----BEGIN ";
     if !text.contains(BEGIN) {
         return read_jwks(text, |_| true);
@@ -144,21 +162,18 @@ fn read_file(text: &str) -> Result<Vec<PublicKey>, String> {
         let readers = [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
         let is_public = block.starts_with("PUBLIC KEY") || block.starts_with("RSA PUBLIC KEY");
         let key = readers.iter().find_map(|read| read(pem.as_bytes()).ok()).filter(|_| is_public);
-        let key = key.ok_or("a PEM block is not an RSA, EC or Ed25519 public key")?;
-        Ok(PublicKey { key, id: None, algorithm: None })
+        Ok(PublicKey { key: key.ok_or(KeysError::NotPublicKey)?, id: None, algorithm: None })
     };
-    text.split(BEGIN).skip(1).map(read).collect::<Result<_, String>>().and_then(counted)
+    text.split(BEGIN).skip(1).map(read).collect::<Result<_, KeysError>>().and_then(counted)
 }
 
 /// Keys of a kind that we do not know, or that are for encryption, are passed over, as RFC 7517 asks.
-fn read_jwks(text: &str, wanted: impl Fn(&Jwk) -> bool) -> Result<Vec<PublicKey>, String> {
+fn read_jwks(text: &str, wanted: impl Fn(&Jwk) -> bool) -> Result<Vec<PublicKey>, KeysError> {
     #[derive(serde::Deserialize)]
     struct Set {
         keys: Vec<serde_json::Value>,
     }
-    let set: Set = serde_json::from_str(text).map_err(|error| {
-        format!("line {}: expected a JWKS, {{\"keys\": […]}}, or PEM public keys", error.line())
-    })?;
+    let set: Set = serde_json::from_str(text).map_err(|error| KeysError::NotJwks(error.line()))?;
     let read = |value: serde_json::Value| {
         let algorithm = value.get("alg").and_then(|name| name.as_str()).map(str::to_owned);
         let jwk: Jwk = serde_json::from_value(value).ok().filter(&wanted)?;
@@ -170,9 +185,9 @@ fn read_jwks(text: &str, wanted: impl Fn(&Jwk) -> bool) -> Result<Vec<PublicKey>
 }
 
 /// An empty set is kept: it is how an issuer withdraws its last key.
-fn counted(keys: Vec<PublicKey>) -> Result<Vec<PublicKey>, String> {
+fn counted(keys: Vec<PublicKey>) -> Result<Vec<PublicKey>, KeysError> {
     if keys.is_empty() {
         tracing::warn!("there is no usable signing key, so every token is refused");
     }
-    if keys.len() > MAX_KEYS { Err(format!("it holds more than {MAX_KEYS} keys")) } else { Ok(keys) }
+    if keys.len() > MAX_KEYS { Err(KeysError::TooMany) } else { Ok(keys) }
 }

@@ -9,8 +9,8 @@ use tokio::sync::OnceCell;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Row};
 
-use crate::backend::dial;
-use crate::config::{AuthQuery, Secret};
+use crate::backend::dial::{self, DialError};
+use crate::config::{AuthQuery, Problem, Secret};
 use crate::telemetry::with_causes;
 use crate::tenancy::{TenantName, is_md5_hash};
 use crate::wire::{Refusal, SqlState};
@@ -19,8 +19,23 @@ use crate::wire::{Refusal, SqlState};
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Names that anyone may try fill the cache too; past this it starts afresh.
 const MAX_CACHED: usize = 20_000;
-/// One password, or two during a rotation.
-const MAX_ROWS: usize = 2;
+
+#[derive(Debug, thiserror::Error)]
+enum LookupError {
+    #[error(transparent)]
+    Dial(#[from] DialError),
+    #[error(transparent)]
+    Query(#[from] tokio_postgres::Error),
+    #[error("no answer within {TIMEOUT:?}")]
+    Timeout,
+    #[error("column {0} is missing or not text: return name, password[, tenant]")]
+    Column(usize),
+    /// This and the next concern one user's rows, not the query as a whole.
+    #[error("{0}")]
+    Rows(&'static str),
+    #[error("the tenant: {0}")]
+    Tenant(Problem),
+}
 
 #[derive(Clone, Default)]
 pub(super) struct Found {
@@ -61,11 +76,11 @@ impl Lookup {
     }
 
     /// At most once a second, since any stranger can set it off.
-    fn complain(&self, user: &str, cause: &str) {
+    fn complain(&self, user: &str, error: &LookupError) {
         let mut complained = self.complained.lock();
         if complained.is_none_or(|at| at.elapsed().as_secs() >= 1) {
             *complained = Some(Instant::now());
-            tracing::error!(user, cause, "auth.query gave no usable answer");
+            tracing::error!(user, cause = with_causes(error), "auth.query gave no usable answer");
         }
     }
 
@@ -84,7 +99,7 @@ impl Lookup {
         }
     }
 
-    async fn run(&self, name: &str) -> Result<Found, String> {
+    async fn run(&self, name: &str) -> Result<Found, LookupError> {
         let mut kept = self.client.lock().await;
         // Taken out, so that a timeout or an abandoned login closes a connection that may still be busy.
         let idle = kept.take().filter(|client| !client.is_closed());
@@ -95,49 +110,43 @@ impl Lookup {
             };
             let rows = client.query_typed(&self.settings.sql, &[(&name, Type::TEXT)]).await;
             *kept = Some(client);
-            let found = read(name, &rows.map_err(|error| with_causes(&error))?)?;
-            Ok(found.inspect_err(|fault| self.complain(name, fault)).unwrap_or_default())
+            let found = read(name, &rows?);
+            // Failing the lookup for a fault in one user's rows would show that the user exists.
+            let Err(fault @ (LookupError::Rows(_) | LookupError::Tenant(_))) = found else { return found };
+            self.complain(name, &fault);
+            Ok(Found::default())
         };
-        tokio::time::timeout(TIMEOUT, ask).await.map_err(|_| format!("no answer within {TIMEOUT:?}"))?
+        tokio::time::timeout(TIMEOUT, ask).await.map_err(|_| LookupError::Timeout)?
     }
 
-    async fn connect(&self) -> Result<Client, String> {
-        let client = dial::connect(&self.settings.url).await.map_err(|error| error.to_string())?;
-        let limit = format!("SET statement_timeout = {}", TIMEOUT.as_millis());
-        client.batch_execute(&limit).await.map_err(|error| with_causes(&error))?;
+    async fn connect(&self) -> Result<Client, LookupError> {
+        let client = dial::connect(&self.settings.url).await?;
+        client.batch_execute(&format!("SET statement_timeout = {}", TIMEOUT.as_millis())).await?;
         Ok(client)
     }
 }
 
 /// The columns are the name, the password and, optionally, the tenant's name.
-///
-/// A fault of the query is an error. A fault in one user's rows is not, or it would show that the user exists.
-fn read(name: &str, rows: &[Row]) -> Result<Result<Found, String>, String> {
+fn read(name: &str, rows: &[Row]) -> Result<Found, LookupError> {
     let mut found = Found::default();
     for (number, row) in rows.iter().enumerate() {
-        let text = |at: usize| {
-            let column: Result<Option<&str>, _> = row.try_get(at);
-            column.map_err(|_| {
-                format!("column {} is missing or not text: return name, password[, tenant]", at + 1)
-            })
-        };
+        let text = |at: usize| row.try_get::<_, Option<&str>>(at).map_err(|_| LookupError::Column(at + 1));
         let tenant = if row.len() > 2 { text(2)? } else { None };
         let fault = match (tenant.map(str::parse).transpose(), text(1)?) {
             // A query that ignores its parameter must not hand one user's password to another.
-            _ if text(0)? != Some(name) => "the row is another user's; filter the query by $1".into(),
-            _ if number == MAX_ROWS => format!("there are more than {MAX_ROWS} rows"),
-            (Err(problem), _) => format!("the tenant: {problem}"),
-            (Ok(tenant), _) if number > 0 && tenant != found.tenant => {
-                "two rows name different tenants".into()
-            }
-            (_, Some(password)) if is_md5_hash(password) => "an MD5 hash cannot serve a SCRAM login".into(),
+            _ if text(0)? != Some(name) => "the row is another user's; filter the query by $1",
+            // One password, or two during a rotation.
+            _ if number == 2 => "there are more than 2 rows",
+            (Err(problem), _) => return Err(LookupError::Tenant(problem)),
+            (Ok(tenant), _) if number > 0 && tenant != found.tenant => "two rows name different tenants",
+            (_, Some(password)) if is_md5_hash(password) => "an MD5 hash cannot serve a SCRAM login",
             (Ok(tenant), password) => {
                 found.tenant = tenant;
                 found.passwords.extend(password.map(Secret::new));
                 continue;
             }
         };
-        return Ok(Err(fault));
+        return Err(LookupError::Rows(fault));
     }
-    Ok(Ok(found))
+    Ok(found)
 }

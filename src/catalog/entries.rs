@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::source::{DUPLICATE, Kind, Rows, Update};
-use crate::config::Config;
+use crate::config::{Config, ConfigError, Problem};
 use crate::tenancy::Directory;
 
 /// Who a tenant is, whether it may work, and where. `overrides` cannot set these.
@@ -31,6 +31,24 @@ struct Shelf {
 struct Rejection {
     reason: String,
     last_good: Option<Box<str>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum EntryError {
+    #[error("the configuration file has this name too, and wins; remove one of the two")]
+    AlsoInFile,
+    #[error("the query returns this name more than once")]
+    Duplicate,
+    #[error("overrides: `{0}` is not a limit; give it a column of its own")]
+    NotALimit(&'static str),
+    #[error("overrides: expected a JSON object")]
+    OverridesNotObject,
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Conflict(#[from] Problem),
 }
 
 /// An entry that is not valid.
@@ -161,14 +179,14 @@ impl Shelf {
 
         for name in names {
             let Some(json) = self.rows.get(name) else { continue };
-            let Err(reason) = put(directory, config, kind, name, json) else { continue };
+            let Err(error) = put(directory, config, kind, name, json) else { continue };
             let last_good = before.get(name).map(|rejection| &rejection.last_good);
             let last_good = last_good.or(changes.earlier.get(name)).cloned().flatten();
             if let Some(good) = last_good.as_deref().filter(|good| may_stand_in(kind, good, json)) {
                 // If this fails as well, the entry is left out.
                 let _ = put(directory, config, kind, name, good);
             }
-            self.rejected.insert(name.into(), Rejection { reason, last_good });
+            self.rejected.insert(name.into(), Rejection { reason: error.to_string(), last_good });
         }
         self.log_rejections(&before);
     }
@@ -193,40 +211,35 @@ fn has(directory: &Directory, kind: Kind, name: &str) -> bool {
     }
 }
 
-fn put(directory: &mut Directory, config: &Config, kind: Kind, name: &str, json: &str) -> Result<(), String> {
+fn put(into: &mut Directory, config: &Config, kind: Kind, name: &str, json: &str) -> Result<(), EntryError> {
     if has(&config.directory, kind, name) {
-        return Err("the configuration file has this name too, and wins; remove one of the two".into());
+        return Err(EntryError::AlsoInFile);
     }
     let row = Value::Object(flatten(json)?);
-    let put = match kind {
-        Kind::Tier => config.tier_from_row(name, &row).map(|tier| {
-            directory.put_tier(tier);
-            Ok(())
-        }),
-        Kind::Tenant => {
-            config.tenant_from_row(name, &row, directory).map(|tenant| directory.put_tenant(tenant))
-        }
-        Kind::User => config.user_from_row(name, &row).map(|user| directory.put_user(user)),
-    };
-    put.map_err(|error| error.to_string())?.map_err(|problem| problem.to_string())
+    match kind {
+        Kind::Tier => into.put_tier(config.tier_from_row(name, &row)?),
+        Kind::Tenant => into.put_tenant(config.tenant_from_row(name, &row, into)?)?,
+        Kind::User => into.put_user(config.user_from_row(name, &row)?)?,
+    }
+    Ok(())
 }
 
 /// The entry as a section of the file would have it, with `overrides` among its own keys.
-fn flatten(json: &str) -> Result<Map<String, Value>, String> {
+fn flatten(json: &str) -> Result<Map<String, Value>, EntryError> {
     if json == DUPLICATE {
-        return Err("the query returns this name more than once".into());
+        return Err(EntryError::Duplicate);
     }
-    let mut row: Map<String, Value> = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    let mut row: Map<String, Value> = serde_json::from_str(json)?;
     match row.remove("overrides") {
         None => {}
         Some(Value::Object(overrides)) => {
             let mut reserved = VITAL_KEYS.into_iter().chain(["tier", "settings"]);
             if let Some(key) = reserved.find(|key| overrides.contains_key(*key)) {
-                return Err(format!("overrides: `{key}` is not a limit; give it a column of its own"));
+                return Err(EntryError::NotALimit(key));
             }
             row.extend(overrides);
         }
-        Some(_) => return Err("overrides: expected a JSON object".into()),
+        Some(_) => return Err(EntryError::OverridesNotObject),
     }
     Ok(row)
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use super::{ConfigPath, Outcome};
-use crate::config::Config;
+use crate::config::{Config, ConfigError};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -19,27 +19,31 @@ pub(super) struct Args {
     config: ConfigPath,
 }
 
-/// Every failure is exit code 1, because Docker reserves 2.
-pub(super) fn run(args: Args) -> Outcome {
-    match check(&args) {
-        Ok(address) => println!("{address} answers"),
-        Err(error) => {
-            eprintln!("unhealthy: {error}");
-            return Ok(ExitCode::FAILURE);
-        }
-    }
-    Ok(ExitCode::SUCCESS)
+#[derive(Debug, thiserror::Error)]
+enum Unhealthy {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error("the configuration has no `listen` address")]
+    NoAddress,
+    #[error("{0} does not answer: {1}")]
+    NoAnswer(SocketAddr, io::Error),
 }
 
-fn check(args: &Args) -> Result<SocketAddr, String> {
-    let listen = Config::load_listen(&args.config.path).map_err(|error| error.to_string())?;
-    let mut address = *listen.first().ok_or("the configuration has no `listen` address")?;
+/// Every failure is exit code 1, because Docker reserves 2.
+pub(super) fn run(args: Args) -> Outcome {
+    let checked = check(&args).inspect(|address| println!("{address} answers"));
+    let checked = checked.inspect_err(|error| eprintln!("unhealthy: {error}"));
+    Ok(if checked.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn check(args: &Args) -> Result<SocketAddr, Unhealthy> {
+    let mut address = *Config::load_listen(&args.config.path)?.first().ok_or(Unhealthy::NoAddress)?;
     match address.ip() {
         IpAddr::V4(ip) if ip.is_unspecified() => address.set_ip(Ipv4Addr::LOCALHOST.into()),
         IpAddr::V6(ip) if ip.is_unspecified() => address.set_ip(Ipv6Addr::LOCALHOST.into()),
         _ => {}
     }
-    probe(address).map(|()| address).map_err(|error| format!("{address} does not answer: {error}"))
+    probe(address).map(|()| address).map_err(|error| Unhealthy::NoAnswer(address, error))
 }
 
 fn probe(address: SocketAddr) -> io::Result<()> {

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::{ConfigPath, Outcome};
 use crate::backend::dial;
-use crate::config::{Config, Database, ServerUrl};
+use crate::config::{Config, Database, Problem, ServerUrl};
 use crate::schema::{self, Exposure, Wanted};
 
 #[derive(clap::Args)]
@@ -24,6 +24,16 @@ pub(super) struct Args {
     /// Remove the seal from the database if the configuration has no seal_key
     #[arg(long)]
     unseal: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ArgsError {
+    #[error("--database must name one of the configuration's databases: {}", .0.join(", "))]
+    Database(Vec<String>),
+    #[error("--url: {0}")]
+    Url(#[from] Problem),
+    #[error("give --url, or set owner_url in the configuration")]
+    NoUrl,
 }
 
 pub(super) fn run(args: Args) -> Outcome {
@@ -52,20 +62,18 @@ pub(super) fn run(args: Args) -> Outcome {
     })
 }
 
-fn chosen<'a>(config: &'a Config, name: Option<&str>) -> Result<&'a Database, String> {
+fn chosen<'a>(config: &'a Config, name: Option<&str>) -> Result<&'a Database, ArgsError> {
     let only = config.databases.values().next().filter(|_| config.databases.len() == 1);
-    name.map_or(only, |name| config.database(name)).map(AsRef::as_ref).ok_or_else(|| {
-        let names: Vec<&str> = config.databases.keys().map(|name| name.as_str()).collect();
-        format!("--database must name one of the configuration's databases: {}", names.join(", "))
-    })
+    let found = name.map_or(only, |name| config.database(name)).map(AsRef::as_ref);
+    found.ok_or_else(|| ArgsError::Database(config.databases.keys().map(ToString::to_string).collect()))
 }
 
 /// Each owner's URL, with the server role of its stamp.
-fn places<'a>(database: &'a Database, url: Option<&str>) -> Result<Vec<(ServerUrl, &'a str)>, String> {
+fn places<'a>(database: &'a Database, url: Option<&str>) -> Result<Vec<(ServerUrl, &'a str)>, ArgsError> {
     let stamps = [&database.home].into_iter().chain(database.stamps.values());
     if let Some(url) = url {
         // Parsed here and not by clap, whose error would repeat the password.
-        let url: ServerUrl = url.parse().map_err(|problem| format!("--url: {problem}"))?;
+        let url: ServerUrl = url.parse()?;
         // A tenant's own database is no stamp's, and has the server role of a stamp on its server.
         let on_server = stamps.filter(|stamp| stamp.url.hosts == url.hosts);
         let stamp =
@@ -73,7 +81,7 @@ fn places<'a>(database: &'a Database, url: Option<&str>) -> Result<Vec<(ServerUr
         return Ok(vec![(url, &stamp.url.user)]);
     }
     let places = stamps.map(|stamp| Some((stamp.owner_url.clone()?, stamp.url.user.as_str())));
-    places.collect::<Option<_>>().ok_or_else(|| "give --url, or set owner_url in the configuration".into())
+    places.collect::<Option<_>>().ok_or(ArgsError::NoUrl)
 }
 
 fn summary(found: usize, wanted: &Wanted<'_>) -> String {

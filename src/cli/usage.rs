@@ -10,7 +10,7 @@ use super::{ConfigPath, Outcome, block_on};
 use crate::catalog::{self, Month, Survey, Wanted};
 use crate::config::Config;
 use crate::lifecycle::{self, Size};
-use crate::telemetry::{Totals, with_causes};
+use crate::telemetry::Totals;
 use crate::tenancy::TenantName;
 
 const COLUMNS: [&str; 16] = [
@@ -60,6 +60,16 @@ enum Basis {
     Storage,
 }
 
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("cannot measure storage (--no-storage skips it)")]
+    Storage(#[from] lifecycle::Error),
+    #[error("--by storage needs owner_url on every database and stamp, and no --no-storage")]
+    StorageUnknown,
+    #[error("nothing was used in {0}, so there is nothing to divide the bill by")]
+    NothingUsed(Month),
+}
+
 /// One tenant. One that has been deleted has usage and no tier.
 #[derive(Default)]
 struct Line {
@@ -88,18 +98,11 @@ pub(super) fn run(args: Args) -> Outcome {
     })
 }
 
-async fn storage(args: &Args, config: &Config, survey: &Survey) -> Result<HashMap<TenantName, Size>, String> {
-    let sizes = match args.no_storage {
-        true => HashMap::new(),
-        false => lifecycle::storage(config, survey).await.map_err(|error| {
-            format!("cannot measure storage (--no-storage skips it): {}", with_causes(&error))
-        })?,
-    };
+async fn storage(args: &Args, config: &Config, survey: &Survey) -> Result<HashMap<TenantName, Size>, Error> {
+    let sizes = if args.no_storage { HashMap::new() } else { lifecycle::storage(config, survey).await? };
     if sizes.len() < survey.directory.tenants().len() {
         if args.by == Basis::Storage {
-            return Err(
-                "--by storage needs owner_url on every database and stamp, and no --no-storage".into()
-            );
+            return Err(Error::StorageUnknown);
         }
         if !args.no_storage {
             eprintln!("note: storage is blank for tenants whose database has no owner_url");
@@ -113,11 +116,11 @@ fn tabulate(
     lines: BTreeMap<String, Line>,
     by: Basis,
     bill: Option<u64>,
-) -> Result<Vec<Vec<Cell>>, String> {
+) -> Result<Vec<Vec<Cell>>, Error> {
     let weights: Vec<u128> = lines.values().map(|line| line.weight(by)).collect();
     let total: u128 = weights.iter().sum();
     if bill.is_some() && total == 0 {
-        return Err(format!("nothing was used in {month}, so there is nothing to divide the bill by"));
+        return Err(Error::NothingUsed(month));
     }
     let mut costs = bill.into_iter().flat_map(|cents| apportion(cents, &weights));
     let mut rows = Vec::new();

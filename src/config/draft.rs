@@ -1,8 +1,8 @@
 //! Writes a commented pooler.toml, for `landlord init` and `landlord import`.
 
 use std::fmt::{self, Write as _};
-use std::io::Write as _;
-use std::path::Path;
+use std::io::{ErrorKind, Write as _};
+use std::path::{Path, PathBuf};
 
 use toml::Value;
 
@@ -61,8 +61,18 @@ pub(crate) fn heading(path: &[&str]) -> String {
     format!("[{}]", keys.join("."))
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SaveError {
+    #[error("{0} exists; name another file with --config, or replace it with --force")]
+    Exists(PathBuf),
+    #[error("cannot write {0}: its folder does not exist")]
+    NoFolder(PathBuf),
+    #[error("cannot write {0}: {1}")]
+    Io(PathBuf, ErrorKind),
+}
+
 /// Writes `text` whole or not at all, readable by its owner alone because it holds passwords.
-pub(crate) fn save(path: &Path, text: &str, overwrite: bool) -> Result<(), String> {
+pub(crate) fn save(path: &Path, text: &str, overwrite: bool) -> Result<(), SaveError> {
     let write = || -> std::io::Result<()> {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
         let mut file = tempfile::NamedTempFile::new_in(folder.unwrap_or(Path::new(".")))?;
@@ -70,10 +80,8 @@ pub(crate) fn save(path: &Path, text: &str, overwrite: bool) -> Result<(), Strin
         if overwrite { file.persist(path) } else { file.persist_noclobber(path) }?.sync_all()
     };
     write().map_err(|error| match error.kind() {
-        std::io::ErrorKind::AlreadyExists => {
-            format!("{} exists; name another file with --config, or replace it with --force", path.display())
-        }
-        std::io::ErrorKind::NotFound => format!("cannot write {}: its folder does not exist", path.display()),
-        kind => format!("cannot write {}: {kind}", path.display()),
+        ErrorKind::AlreadyExists => SaveError::Exists(path.into()),
+        ErrorKind::NotFound => SaveError::NoFolder(path.into()),
+        kind => SaveError::Io(path.into(), kind),
     })
 }

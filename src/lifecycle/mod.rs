@@ -30,6 +30,7 @@ pub(crate) use recover::stand_by;
 pub(crate) use rows::Size;
 pub(crate) use storage::storage;
 
+pub(crate) use self::error::Error;
 use self::error::{Result, refuse};
 use self::rows::Section;
 use crate::catalog::Laggards;
