@@ -6,6 +6,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
+use super::difference::Difference;
 use super::rig::Rig;
 use super::script::Script;
 
@@ -139,11 +140,11 @@ impl Conversation {
         candidates
     }
 
-    /// Drops parts for as long as a difference remains, and reports what is left.
-    pub async fn shrink(mut self, rig: &mut Rig, mut difference: String) -> String {
+    /// Drops parts for as long as a difference remains, and returns the one that is left.
+    pub async fn shrink(&mut self, rig: &mut Rig, mut difference: Difference) -> Difference {
         let patience = rig.patience;
         // Each try at a hang lasts as long as our patience.
-        if difference.contains("no reply came") || difference.contains("got no server") {
+        if difference.is_hang() {
             rig.patience = Duration::from_secs(3);
         }
         let (mut at, mut failures) = (0, 0);
@@ -153,10 +154,15 @@ impl Conversation {
             let candidate = &candidates[at % candidates.len()];
             match rig.compare(&candidate.script()).await {
                 Ok(()) => (at, failures) = (at + 1, failures + 1),
-                Err(found) => (self, difference, failures) = (candidate.clone(), found, 0),
+                Err(found) => (*self, difference, failures) = (candidate.clone(), found, 0),
             }
         }
         rig.patience = patience;
+        difference
+    }
+
+    /// The conversation in the notation of the cases, and then `difference`.
+    pub fn report(&self, difference: &Difference) -> String {
         let lines = self.script().lines;
         format!("{}\n--\n{difference}", lines[..lines.len() - EPILOGUE.len()].join("\n"))
     }

@@ -1,5 +1,6 @@
 //! Plays the same messages to a private connection and through the pooler, and demands the same replies.
 
+mod difference;
 mod generate;
 mod neighbours;
 mod owed;
@@ -49,22 +50,14 @@ async fn written_cases(mut rig: Rig) {
     assert_eq!(reports, 0, "cases differ from a private connection");
 }
 
-/// Whether docs/differences.md lists this difference for this user.
-fn is_documented(report: &str, user: &str) -> bool {
-    let shows = |cause, effect| report.contains(cause) && report.contains(effect);
-    shows("reset ", "pooled  ERROR 25001")
-        || shows("private t(", "pooled  ERROR 25P02")
-        || user == rig::SERVICE && shows("set local time zone", "private TimeZone is")
-}
-
 async fn random_conversations(mut rig: Rig) {
     let mut reports = 0;
     for seed in seeds() {
-        let conversation = Conversation::from_seed(seed);
+        let mut conversation = Conversation::from_seed(seed);
         if let Err(difference) = rig.compare(&conversation.script()).await {
-            let report = conversation.shrink(&mut rig, difference).await;
-            eprintln!("== seed {seed}\n{report}\n");
-            reports += usize::from(!is_documented(&report, rig.user));
+            let difference = conversation.shrink(&mut rig, difference).await;
+            eprintln!("== seed {seed}\n{}\n", conversation.report(&difference));
+            reports += usize::from(!difference.is_documented(&conversation.script(), rig.user));
         }
         if reports == MOST_REPORTS {
             break;
@@ -104,10 +97,11 @@ in_each_situation! {
 #[tokio::test]
 async fn the_harness_notices_the_wrong_tenant_and_shrinks_to_the_cause() {
     let mut rig = Rig::new("carol", Company::Nobody, async |setup| setup).await;
-    let conversation = Conversation::from_seed(1);
+    let mut conversation = Conversation::from_seed(1);
     let difference = rig.compare(&conversation.script()).await.unwrap_err();
     // The epilogue alone counts the orders, so nothing of the conversation is left.
-    let report = conversation.shrink(&mut rig, difference).await;
+    let difference = conversation.shrink(&mut rig, difference).await;
+    let report = conversation.report(&difference);
     assert!(
         report.starts_with("\n--\n")
             && report.contains("private D[\"10\"")

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::difference::Harm;
 use super::script::messages;
 use crate::support::{Pooler, Wire};
 
@@ -49,7 +50,7 @@ impl Neighbours {
     }
 
     /// Runs between two lines of a script.
-    pub async fn churn(&mut self) -> Result<(), String> {
+    pub async fn churn(&mut self) -> Result<(), Harm> {
         match self.company {
             Company::Nobody => Ok(()),
             _ => self.take_turns(false).await,
@@ -57,7 +58,7 @@ impl Neighbours {
     }
 
     /// With `overlap`, the waiter must get its server while the holder still has the other.
-    pub async fn take_turns(&mut self, overlap: bool) -> Result<(), String> {
+    pub async fn take_turns(&mut self, overlap: bool) -> Result<(), Harm> {
         let (orders, mess) = match self.company {
             Company::SameTenant => (10, "select"),
             _ => (20, "select from conceal(reverse('set random_page_cost = 77'))"),
@@ -72,12 +73,12 @@ impl Neighbours {
             }
         };
         let Ok((replies, commit)) = tokio::time::timeout(self.patience, turn).await else {
-            return Err("a neighbour got no server".into());
+            return Err(Harm::NoServer);
         };
         std::mem::swap(&mut self.holder, &mut self.waiter);
         let seen = replies.result().ok().and_then(|rows| Some(rows.first()?.join("|")));
         if seen != Some(format!("{orders}|{UNDISTURBED}")) || commit.tags() != "CZ" {
-            return Err(format!("a neighbour was disturbed: {replies:?} {commit:?}"));
+            return Err(Harm::Disturbed(format!("{replies:?} {commit:?}")));
         }
         Ok(())
     }

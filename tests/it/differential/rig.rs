@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tokio_postgres::Client;
 
+use super::difference::{Difference, Divergence};
 use super::neighbours::{Company, Neighbours};
 use super::script::Script;
-use super::transcript::{Player, difference};
+use super::transcript::Player;
 use crate::support::{ClientExt, Database, PASSWORD, PATIENCE, Pooler, Setup, Startup, message};
 
 const FIXTURES: &str = include_str!("fixtures.sql");
@@ -47,10 +48,10 @@ impl Side {
         login: Startup,
         script: &Script,
         patience: Duration,
-    ) -> Result<Player<'_>, String> {
+    ) -> Result<Player<'_>, Difference> {
         self.root.run("call start_afresh()").await;
         let login = script.startup.iter().fold(login, |login, (name, value)| login.parameter(name, value));
-        let wire = login.connect().await.map_err(|error| format!("the login failed: {error:?}"))?;
+        let wire = login.connect().await.map_err(Difference::Login)?;
         Ok(Player::new(wire, &self.root, patience))
     }
 }
@@ -65,7 +66,7 @@ impl Rig {
     }
 
     /// Plays the script on both sides, and describes the first difference.
-    pub async fn compare(&mut self, script: &Script) -> Result<(), String> {
+    pub async fn compare(&mut self, script: &Script) -> Result<(), Difference> {
         let (pooler, mut neighbours) = match self.running.take() {
             Some(running) => running,
             None => {
@@ -84,7 +85,7 @@ impl Rig {
         script: &Script,
         pooler: &Pooler,
         neighbours: &mut Neighbours,
-    ) -> Result<(), String> {
+    ) -> Result<(), Difference> {
         let (oracle, choice) = match self.private.db.startup("app") {
             oracle if self.user == SERVICE => (oracle, Some("set app.tenant_id = 1")),
             oracle => (oracle.parameter("app.tenant_id", "1"), None),
@@ -92,11 +93,13 @@ impl Rig {
         let mut private = self.private.player(oracle, script, PATIENCE).await.unwrap();
         let mut pooled = self.pooled.player(pooler.startup(self.user), script, self.patience).await?;
         let mut pins = script.pins || self.user == IN_SESSION_MODE;
-        for line in choice.into_iter().chain(script.lines.iter().map(String::as_str)) {
+        let harmed = |when: &str, harm| Difference::Neighbour { when: when.into(), harm };
+        let lines = script.lines.iter().map(String::as_str).enumerate();
+        for (index, line) in choice.map(|line| (0, line)).into_iter().chain(lines) {
             tokio::join!(private.play(line), pooled.play(line));
-            if let Some(difference) = difference(&private.transcript, &pooled.transcript) {
+            if let Some(divergence) = Divergence::find(index, &private.transcript, &pooled.transcript) {
                 if !private.has_lost_its_transaction().await {
-                    return Err(difference);
+                    return Err(Difference::Replies(divergence));
                 }
                 // It is no oracle from here on, but the neighbours must still be unharmed.
                 pins = true;
@@ -104,15 +107,15 @@ impl Rig {
             }
             private.transcript.clear();
             pooled.transcript.clear();
-            neighbours.churn().await.map_err(|why| format!("after   > {line}\n{why}"))?;
+            neighbours.churn().await.map_err(|harm| harmed(&format!("after   > {line}"), harm))?;
         }
         if !pins {
-            neighbours.take_turns(true).await.map_err(|why| format!("with the client idle, {why}"))?;
+            neighbours.take_turns(true).await.map_err(|harm| harmed("with the client idle", harm))?;
         }
         for mut player in [private, pooled] {
             player.wire.send(&[message::terminate()]).await;
             player.wire.until_closed().await;
         }
-        neighbours.take_turns(true).await.map_err(|why| format!("after the client left, {why}"))
+        neighbours.take_turns(true).await.map_err(|harm| harmed("after the client left", harm))
     }
 }

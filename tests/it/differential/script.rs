@@ -46,6 +46,21 @@ pub fn messages(line: &str) -> Vec<Message> {
     line.split(" | ").flat_map(message).collect()
 }
 
+/// The SQL statements that a line sends or prepares.
+pub fn statements(line: &str) -> impl Iterator<Item = &str> {
+    let sql = line.split(" | ").filter_map(|text| match word(text) {
+        ("X" | "Q", sql) => Some(sql),
+        ("P", operands) => Some(word(operands).1),
+        ("Pt", operands) => Some(word(word(operands).1).1),
+        _ => (message(text)[0].tag() == 'Q').then_some(text),
+    });
+    sql.flat_map(|sql| sql.split("; "))
+}
+
+pub fn describes_statement(line: &str) -> bool {
+    line.split(" | ").any(|text| word(text).0 == "D")
+}
+
 /// The first word, with `-` as the empty name, and the rest.
 fn word(text: &str) -> (&str, &str) {
     let (first, rest) = text.split_once(' ').unwrap_or((text, ""));

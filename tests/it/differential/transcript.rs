@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use tokio_postgres::Client;
 
+use super::difference::NO_REPLY;
 use super::owed::Owed;
 use super::script::messages;
 use crate::support::{ClientExt, Reply, Wire};
 
+#[derive(Clone, Debug)]
 pub struct Entry {
     /// What must be equal on both connections.
     pub fact: String,
@@ -49,7 +51,7 @@ impl<'a> Player<'a> {
             let reply = match tokio::time::timeout(self.patience, self.wire.next()).await {
                 Ok(Some(reply)) => reply,
                 Ok(None) => return self.end("the connection closed"),
-                Err(_) => return self.end("no reply came"),
+                Err(_) => return self.end(NO_REPLY),
             };
             self.owed.received(reply.tag);
             self.note_reply(&reply);
@@ -115,22 +117,4 @@ impl<'a> Player<'a> {
         }
         self.reported = now;
     }
-}
-
-/// Where two transcripts part, with a little of what came before and after.
-pub fn difference(private: &[Entry], pooled: &[Entry]) -> Option<String> {
-    let fact = |entries: &'_ [Entry], at: usize| entries.get(at).map(|entry| entry.fact.clone());
-    let at = (0..private.len().max(pooled.len())).find(|&at| fact(private, at) != fact(pooled, at))?;
-    let show = |entries: &[Entry]| {
-        let shown = entries.iter().take(4).map(|entry| format!("{} {}", entry.fact, entry.remark));
-        shown.map(|text| text.trim_end().to_owned()).collect::<Vec<_>>().join(", ")
-    };
-    let line = private[..at].iter().rposition(|entry| entry.fact.starts_with("> "));
-    Some(format!(
-        "at      {}\nafter   {}\nprivate {}\npooled  {}",
-        line.map_or("login", |line| &private[line].fact),
-        show(&private[line.map_or(at, |line| at.saturating_sub(4).max(line + 1))..at]),
-        show(&private[at..]),
-        show(&pooled[at..]),
-    ))
 }
