@@ -7,32 +7,48 @@ use futures_util::future::join_all;
 use crate::caps::{COUNT, answer, holding, queued};
 use crate::support::*;
 
-const TICKET: &str = "select nextval('tickets'), pg_sleep(0.02)";
+const NOW: &str = "select extract(epoch from clock_timestamp())";
 
-/// Queues `count` statements for each user behind one held server, and returns the order they ran in.
-async fn order_of_service(pooler: &Pooler, backlog: &[(&str, usize, &str)]) -> Vec<Vec<usize>> {
-    let mut holder = holding(pooler, "carol").await;
-    let mut users = Vec::new();
-    for &(user, count, sql) in backlog {
-        users.push(join_all((0..count).map(|_| queued(pooler, user, sql))).await);
+/// Queues each user's statements behind one held server: so many of them, each sleeping for so many seconds.
+/// Returns when each began, in order, in seconds since that server was released.
+async fn starts(pooler: &Pooler, backlog: [(&str, usize, f64); 2]) -> [Vec<f64>; 2] {
+    let (mut holder, mut console) = (holding(pooler, "carol").await, pooler.console().await);
+    let (mut users, mut busy) = (Vec::new(), 1);
+    for (user, count, seconds) in backlog {
+        let mut clients = join_all((0..count).map(|_| pooler.wire(user))).await;
+        for client in &mut clients {
+            client.send(&[message::query(&format!("{NOW}, pg_sleep({seconds})"))]).await;
+        }
+        users.push(clients);
+        busy += count;
+        eventually("all are queued", async || console.rows("show activity").await.len() == busy).await;
     }
-    holder.rows("commit").await;
-    let tickets = async |clients: &mut Vec<Wire>| {
-        join_all(clients.iter_mut().map(answer)).await.iter().map(|ticket| ticket.parse().unwrap()).collect()
+    let released: f64 = holder.value(&format!("{NOW}; commit")).await.parse().unwrap();
+    let starts = async |clients: &mut Vec<Wire>| {
+        let times = join_all(clients.iter_mut().map(answer)).await;
+        let mut starts: Vec<f64> = times.iter().map(|time| time.parse::<f64>().unwrap() - released).collect();
+        starts.sort_by(f64::total_cmp);
+        starts
     };
-    join_all(users.iter_mut().map(tickets)).await
+    join_all(users.iter_mut().map(starts)).await.try_into().unwrap()
 }
 
-fn among_first(tickets: &[usize], first: usize) -> usize {
-    tickets.iter().filter(|ticket| **ticket <= first).count()
+/// After Alice's first statement Bob is owed `weight` times as long. Shares are of time, so on a busy machine
+/// fewer of his statements fit in that: he must have either finished or had the time before her second.
+/// Taking turns gives him neither.
+async fn assert_bob_catches_up(pooler: &Pooler, alice_seconds: f64, bob_seconds: f64, weight: f64) {
+    let [alice, bob] = starts(pooler, [("alice", 2, alice_seconds), ("bob", 8, bob_seconds)]).await;
+    // Only a quarter is demanded, since the scheduler limits how much credit a waiting tenant builds up.
+    let had_the_time = alice[1] - alice_seconds >= alice_seconds * weight / 4.0;
+    assert!(bob[7] < alice[1] || had_the_time, "{alice:?} {bob:?}");
 }
 
 #[tokio::test]
 async fn a_quiet_tenant_passes_a_backlog() {
     let db = Database::new().await;
     let pooler = Setup::new(&db).size(1).start().await;
-    let order = order_of_service(&pooler, &[("alice", 20, TICKET), ("bob", 1, TICKET)]).await;
-    assert!(order[1][0] <= 3, "{order:?}");
+    let [alice, bob] = starts(&pooler, [("alice", 20, 0.02), ("bob", 1, 0.02)]).await;
+    assert!(bob[0] < alice[2], "{alice:?} {bob:?}");
 }
 
 #[tokio::test]
@@ -40,18 +56,13 @@ async fn a_heavier_weight_gets_more_turns() {
     let db = Database::new().await;
     let text =
         Setup::new(&db).size(1).text().replace("[tenants.globex]\n", "[tenants.globex]\nweight = 20\n");
-    let order =
-        order_of_service(&Pooler::start(&text).await, &[("alice", 12, TICKET), ("bob", 12, TICKET)]).await;
-    assert!(among_first(&order[1], 12) >= 8, "{order:?}");
+    assert_bob_catches_up(&Pooler::start(&text).await, 0.05, 0.05, 20.0).await;
 }
 
 #[tokio::test]
 async fn slow_queries_get_fewer_turns() {
     let db = Database::new().await;
-    let pooler = Setup::new(&db).size(1).start().await;
-    let (slow, quick) = ("select nextval('tickets'), pg_sleep(0.4)", "select nextval('tickets')");
-    let order = order_of_service(&pooler, &[("alice", 5, slow), ("bob", 8, quick)]).await;
-    assert!(among_first(&order[1], 8) >= 5, "{order:?}");
+    assert_bob_catches_up(&Setup::new(&db).size(1).start().await, 0.4, 0.0, 1.0).await;
 }
 
 fn retry_after(error: &ServerError) -> Duration {

@@ -24,10 +24,16 @@ async fn start_redis(port: u16) -> Child {
 }
 
 impl Fleet {
+    /// A pooler falls back when Redis takes a third of the lease to answer. No busy machine is as slow as this.
     async fn start(setup: Setup) -> Fleet {
+        Fleet::with_lease(setup, "10min").await
+    }
+
+    async fn with_lease(setup: Setup, lease: &str) -> Fleet {
         let redis_port = free_port();
         let redis = start_redis(redis_port).await;
-        let setup = setup.more(&format!("[redis]\nurl = \"redis://127.0.0.1:{redis_port}\"\nlease = \"6s\""));
+        let setup =
+            setup.more(&format!("[redis]\nurl = \"redis://127.0.0.1:{redis_port}\"\nlease = \"{lease}\""));
         let fleet = Fleet { poolers: join_all([(); 3].map(|()| setup.start())).await, redis, redis_port };
         let client = redis::Client::open(("127.0.0.1", redis_port)).unwrap();
         let size = || redis::cmd("ZCARD").arg("landlord:poolers").query(&mut client.get_connection()?);
@@ -118,20 +124,36 @@ async fn a_rate_holds_across_poolers() {
     let fleet =
         Fleet::start(Setup::new(&db).size(9).tier("max_connections = 9\nrate = \"1/h\"\nburst = 12")).await;
     let mut clients = join_all(fleet.poolers.iter().map(|pooler| pooler.wire("alice"))).await;
-    let mut admitted = 0;
-    for _ in 0..10 {
-        for client in &mut clients {
-            admitted += usize::from(client.query(COUNT).await.error().is_none());
-        }
-        tokio::time::sleep(A_WHILE / 2).await;
+    // A pooler follows the fleet's bucket from its own first transaction on.
+    for client in &mut clients {
+        client.rows(COUNT).await;
     }
-    assert!((12..=18).contains(&admitted), "{admitted} of 30 were admitted");
+    for (spender, remaining) in [9, 6, 3].into_iter().enumerate() {
+        all_report_remaining(&mut clients, remaining).await;
+        for _ in 0..3 {
+            clients[spender].rows(COUNT).await;
+        }
+    }
+    all_report_remaining(&mut clients, 0).await;
+    for client in &mut clients {
+        assert_eq!(client.error(COUNT).await.code, "53400");
+    }
+}
+
+async fn all_report_remaining(clients: &mut [Wire], tokens: u64) {
+    for client in clients {
+        eventually(&format!("{tokens} tokens remain"), async || {
+            let limits = client.value("show landlord.limits").await;
+            serde_json::from_str::<serde_json::Value>(&limits).unwrap()["remaining"] == tokens
+        })
+        .await;
+    }
 }
 
 #[tokio::test]
 async fn the_lease_of_each_dead_pooler_expires() {
     let db = Database::new().await;
-    let mut fleet = Fleet::start(Setup::new(&db).size(9).tier("max_connections = 1")).await;
+    let mut fleet = Fleet::with_lease(Setup::new(&db).size(9).tier("max_connections = 1"), "6s").await;
     let mut holder = holding(&fleet.poolers[0], "alice").await;
     for dying in 0..3 {
         let heir = (dying + 1) % 3;
