@@ -1,7 +1,7 @@
 # make demo    a throwaway PostgreSQL, sample tenants and the pooler
 # make test    every test; ONLY='login:: tls::' picks some, PG=18 another PostgreSQL
 # make drivers the driver matrix alone
-# make lint    formatting and clippy
+# make lint    rustfmt, clippy, rustdoc, unused dependencies, ruff and mypy
 # make bench   direct, PgBouncer and Landlord side by side; BENCH='--quick' passes options
 # make bench-NAME     another benchmark, bench/NAME.py
 # make check-image    builds the container image with podman and runs queries through it
@@ -22,11 +22,17 @@ test:
 drivers:
 	@scripts/with rust postgres drivers -- cargo test --locked --test it -- drivers::
 
+RUST_LINT = scripts/with rust rust_linters --
+
 lint:
-	@scripts/with rust -- cargo fmt --check
-	@scripts/with rust -- cargo clippy --locked --all-targets -- -D warnings
-	@scripts/with rust -- cargo fmt --check --manifest-path bench/load/Cargo.toml
-	@scripts/with rust -- cargo clippy --locked --manifest-path bench/load/Cargo.toml -- -D warnings
+	@scripts/with python_linters -- scripts/lint-python
+	@$(RUST_LINT) cargo fmt --check
+	@$(RUST_LINT) cargo fmt --check --manifest-path bench/load/Cargo.toml
+	@$(RUST_LINT) cargo fmt --check --manifest-path fuzz/Cargo.toml
+	@$(RUST_LINT) cargo clippy --locked --all-targets -- -D warnings
+	@$(RUST_LINT) cargo clippy --locked --all-targets --manifest-path bench/load/Cargo.toml -- -D warnings -D unused_crate_dependencies
+	@$(RUST_LINT) cargo clippy --locked --all-targets --manifest-path fuzz/Cargo.toml -- -D warnings
+	@RUSTDOCFLAGS='-D warnings' $(RUST_LINT) cargo doc --locked --lib --no-deps --document-private-items
 
 bench: bench-run
 

@@ -1,6 +1,7 @@
 //! Landlord, a PostgreSQL connection pooler for multi-tenant applications.
 //!
 //! The product is the `landlord` binary; this library is its body.
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
 mod admin;
 mod audit;
@@ -26,3 +27,4 @@ mod tenancy;
 mod wire;
 
 pub use cli::run;
+use mimalloc as _; // Only the binary uses it.
