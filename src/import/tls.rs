@@ -61,7 +61,11 @@ fn check_algorithms(globals: &Settings, side: &str) {
         ["tlsv1.2", "secure", "default", "all", "legacy"].iter().any(|word| list.contains(word))
             && !list.contains('!')
     });
-    check("tls_ciphers", |list| BROAD_CIPHERS.iter().any(|start| list.starts_with(start)));
+    check("tls_ciphers", |list| {
+        BROAD_CIPHERS.iter().any(|start| list.starts_with(start))
+            && !list.contains("aes")
+            && !list.contains("chacha")
+    });
     check("tls13_ciphers", |list| {
         ["aes_128_gcm", "aes_256_gcm", "chacha20"].iter().all(|ours| list.contains(ours))
     });

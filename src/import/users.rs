@@ -24,6 +24,10 @@ impl Import<'_> {
             self.remarks.push("there are no users, so nobody can log in; add some, as [users.NAME]".into());
         }
         check_client_cap(globals)?;
+        if globals.count("max_user_connections")?.is_some() && self.has_auth_query {
+            let reason = "users that only auth_query knows are capped by [databases.NAME.direct] alone";
+            globals.remark("max_user_connections", reason);
+        }
         for (name, login) in &access.users {
             let own = users.take(name).map(Setting::parameters).transpose()?.unwrap_or_default();
             match (UserName::parse(name), self.usable(name, login.as_ref())) {

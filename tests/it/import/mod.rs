@@ -97,8 +97,8 @@ async fn users_of_an_auth_query_and_the_timeouts_carry_over() {
     let db = Database::new().await;
     let ini =
         format!("[databases]\napp = {}\n{GLOBALS}auth_user = postgres\nquery_timeout = 0.2", server(&db));
-    let mut old = Old::new(&ini, &[("userlist.txt", "")]);
-    old.import(&[]).await.success();
+    let mut old = Old::new(&format!("{ini}\nmax_user_connections = 9"), &[("userlist.txt", "")]);
+    assert!(old.import(&[]).await.success().contains("max_user_connections: users that only auth_query"));
     old.0.serve().await;
     let mut migrator = old.0.wire("migrator").await;
     assert_eq!(migrator.error("select pg_sleep(30)").await.code, "57014");
