@@ -197,9 +197,12 @@ async fn fill(site: &Site<'_>, new: Option<Object<'_>>, furnishing: &Furnishing<
     if let Some(schema @ Object::Schema(_)) = new {
         work.batch_execute(&format!("CREATE {schema}")).await?;
     }
-    work.batch_execute(&grants(schema.unwrap_or("public"), &server_role(site))).await?;
-    if let Some(file) = &furnishing.sql {
-        file.run(work.client(), schema).await?;
+    let grants = |schema: &str| grants(schema, &server_role(site));
+    work.batch_execute(&grants(schema.unwrap_or("public"))).await?;
+    match (&furnishing.sql, schema) {
+        (Some(file), Some(schema)) => file.run_in_schema(work.client(), schema).await?,
+        (Some(file), None) => file.run_in_database(work.client(), grants).await?,
+        (None, _) => {}
     }
     // Last, since the file may have a comment of its own for it.
     if let Some(object) = new {

@@ -69,13 +69,31 @@ impl SqlFile {
         Ok(Self { name, statements })
     }
 
-    /// Runs in the client's open transaction, which must be REPEATABLE READ. With a `schema`, it fails if it
-    /// has changed anything outside that.
-    pub(super) async fn run(&self, client: &Client, schema: Option<&str>) -> Result<()> {
-        let Some(own) = schema else { return self.run_first(self.statements.len(), client, None).await };
+    /// Runs in the client's open transaction. `grants` gives the SQL to run on each schema that the file creates,
+    /// which it does at once, so that a REVOKE in the file has the last word.
+    pub(super) async fn run_in_database(
+        &self,
+        client: &Client,
+        grants: impl Fn(&str) -> String,
+    ) -> Result<()> {
+        for part in
+            self.statements.split_inclusive(|statement| matches!(statement.kind, Kind::CreateSchema { .. }))
+        {
+            self.run(part, client, None).await?;
+            if let Some(FileStatement { kind: Kind::CreateSchema { name, .. }, .. }) = part.last() {
+                client.batch_execute(&grants(name)).await?;
+            }
+        }
+        self.check_deferred(client).await
+    }
+
+    /// Runs in the client's open transaction, which must be REPEATABLE READ. Fails if it has changed anything
+    /// outside the schema `own`.
+    pub(super) async fn run_in_schema(&self, client: &Client, own: &str) -> Result<()> {
         let before = checksums(client, own).await?;
         client.batch_execute("SAVEPOINT landlord_sql_file").await?;
-        self.run_first(self.statements.len(), client, schema).await?;
+        self.run(&self.statements, client, Some(own)).await?;
+        self.check_deferred(client).await?;
         if let Some((changed, _)) = before.symmetric_difference(&checksums(client, own).await?).next() {
             let line = self.line_of_change(client, own, &before).await;
             refuse!(
@@ -86,7 +104,7 @@ impl SqlFile {
                 changed.as_ref().map_or("the whole database".into(), |name| format!("schema {name}")),
             );
         }
-        if is_empty(client, schema).await? {
+        if is_empty(client, Some(own)).await? {
             refuse!("{} makes nothing in schema {own}; write names without a schema", self.name);
         }
         Ok(())
@@ -99,7 +117,7 @@ impl SqlFile {
         while harmful - harmless > 1 {
             let count = harmless.midpoint(harmful);
             client.batch_execute("ROLLBACK TO landlord_sql_file").await?;
-            self.run_first(count, client, Some(own)).await?;
+            self.run(&self.statements[..count], client, Some(own)).await?;
             if checksums(client, own).await? == *before {
                 harmless = count;
             } else {
@@ -109,11 +127,12 @@ impl SqlFile {
         Ok(self.statements[harmless].line)
     }
 
-    async fn run_first(&self, count: usize, client: &Client, schema: Option<&str>) -> Result<()> {
+    async fn run(&self, statements: &[FileStatement], client: &Client, schema: Option<&str>) -> Result<()> {
         let who = client.prepare("SELECT current_user").await?;
         let owner: String = client.query_one(&who, &[]).await?.get(0);
-        for statement in &self.statements[..count] {
-            if matches!(&statement.kind, Kind::CreateSchema(name) if Some(&**name) == schema) {
+        for statement in statements {
+            if matches!(&statement.kind, Kind::CreateSchema { name, is_bare: true } if Some(&**name) == schema)
+            {
                 continue;
             }
             execute(client, statement).await.map_err(|error| self.failure(statement, error))?;
@@ -126,6 +145,10 @@ impl SqlFile {
                 );
             }
         }
+        Ok(())
+    }
+
+    async fn check_deferred(&self, client: &Client) -> Result<()> {
         let checked = client.batch_execute("SET CONSTRAINTS ALL IMMEDIATE").await;
         checked.context(|| format!("{}: a deferred constraint fails at the end of the file", self.name))
     }
@@ -159,7 +182,7 @@ impl SqlFile {
             {
                 refuse!(
                     "it exists and is not empty, so {} cannot run, yet it lacks the table {name} of line {line}; \
-                     drop it, or leave out --sql to use it as it is",
+                     add what is missing, or leave out --sql to use it as it is",
                     self.name
                 );
             }

@@ -23,8 +23,11 @@ pub(crate) enum FileStatementKind {
     PsqlCommand,
     /// COPY FROM STDIN, with the rows that follow it. `None` if no `\.` ends them.
     CopyIn(Option<String>),
-    /// With a name and nothing more.
-    CreateSchema(String),
+    /// It is bare if nothing follows the name.
+    CreateSchema {
+        name: String,
+        is_bare: bool,
+    },
     /// Not a temporary one.
     CreateTable {
         schema: Option<String>,
@@ -131,9 +134,10 @@ fn creation(mut lexer: Lexer<'_>) -> Option<Kind> {
         return None;
     }
     lexer.eat(&["if", "not", "exists"]);
+    lexer.eat(&["authorization"]);
     let first = identifier(&mut lexer)?;
     if is_schema {
-        lexer.at_statement_end().then_some(Kind::CreateSchema(first))
+        Some(Kind::CreateSchema { name: first, is_bare: lexer.at_statement_end() })
     } else if lexer.eat_symbol(b'.') {
         Some(Kind::CreateTable { schema: Some(first), name: identifier(&mut lexer)? })
     } else {

@@ -176,3 +176,18 @@ async fn a_command_that_was_killed_is_finished_by_a_repeat() {
         assert_eq!(estate.pooler("").await.wire(login).await.value("select count(*) from a, b").await, "0");
     }
 }
+
+#[tokio::test]
+async fn a_databases_further_schemas_are_granted_unless_the_file_revokes_them() {
+    let estate = estate_with_rights().await;
+    save(
+        &estate,
+        "create schema billing; set search_path = billing; create table bills (id serial);
+         create schema audit create table log (); revoke usage on schema audit from piper",
+    );
+    estate.ok(IN_DATABASE).await;
+    let pooler = estate.pooler("").await;
+    let mut client = pooler.wire("web.piper").await;
+    assert_eq!(client.value("insert into billing.bills default values returning id").await, "1");
+    assert_eq!(client.error("table audit.log").await.code, "42501");
+}
