@@ -9,9 +9,9 @@ use tokio_postgres::types::ToSql;
 
 use super::command::{Add, object};
 use super::desk::{Desk, commit, find};
-use super::error::{Context, Result, refuse};
+use super::error::{Context, Error, Result, refuse};
 use super::provision::{Furnishing, Tables, provision_all};
-use super::rows::is_fenced;
+use super::rows::{Footprint, fenced_copy, has_fence};
 use super::site::Atlas;
 use super::{Items, Operator, inspect, recover};
 use crate::catalog::{Survey, Wanted, is_service_login};
@@ -45,15 +45,21 @@ pub(super) async fn add(config: &Arc<Config>, operator: &Operator, add: &Add) ->
             items.add("warning", "the --sql file was not run where the tables exist already");
         }
     }
-    if is_new && let Err(error) = lift_old_fence(&work, config, &survey, &tenant).await {
-        items.add("warning", format!("cannot look for a fence on this id: {}", with_causes(&error)));
+    if is_new {
+        match lift_old_fence(&work, config, &survey, &tenant).await {
+            Ok(()) => {}
+            Err(refusal @ Error::Refused(_)) => return Err(refusal),
+            Err(error) => {
+                items.add("warning", format!("cannot look for a fence on this id: {}", with_causes(&error)))
+            }
+        }
     }
     let mark = commit(work).await?;
     items.laggards(&desk.spread(&mark).await?);
     Ok(items)
 }
 
-/// An earlier tenant with this id may have moved away from here.
+/// An earlier tenant with this id or schema may have moved away from here. Refuses if its rows are still there.
 async fn lift_old_fence(
     work: &Transaction<'_>,
     config: &Arc<Config>,
@@ -65,10 +71,20 @@ async fn lift_old_fence(
         return Ok(());
     };
     for site in sites {
-        if is_fenced(&site.connect().await?, &tenant.id).await? {
+        let client = site.connect().await?;
+        if has_fence(&client, &site.scope).await? {
             // How much of the place is its own depends on all the others.
             let all = Survey::on(work, config, Wanted::AllTenants).await?;
             let site = Atlas::new(config, &all).site(site.database, tenant, &tenant.placement)?;
+            if let Some(table) =
+                fenced_copy(&client, &Footprint::discover(&client, &site.scope).await?).await?
+            {
+                refuse!(
+                    "{table} at {} still has rows of an earlier tenant that moved away; choose another id or \
+                     place, or delete them after SET landlord.past_fence = on",
+                    site.url
+                );
+            }
             recover::open_fence(&site).await?;
         }
     }

@@ -150,6 +150,9 @@ pub(crate) struct Restore {
     /// Delete the rows that the tenant has now
     #[arg(long)]
     pub(super) replace: bool,
+    /// Go ahead although common rows that the tenant refers to have changed since the export
+    #[arg(long)]
+    pub(super) accept_common: bool,
     #[command(flatten)]
     pub(super) patience: Patience,
 }
@@ -163,6 +166,9 @@ pub(crate) struct Delete {
     /// Confirm without being asked
     #[arg(long, conflicts_with = "dry_run")]
     pub(super) yes: bool,
+    /// Leave and forget the copies that `move --keep-old` has kept
+    #[arg(long)]
+    pub(super) keep_old: bool,
     #[command(flatten)]
     pub(super) patience: Patience,
 }

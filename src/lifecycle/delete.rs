@@ -5,12 +5,13 @@ use std::sync::Arc;
 use super::command::Delete;
 use super::demolition::{Demolition, is_gone};
 use super::desk::{Desk, Edit, Plan};
-use super::error::{Result, refuse};
-use super::rows::{Footprint, purge};
+use super::error::{Context, Result, refuse};
+use super::rows::{Footprint, Removal, ensure_deletable, purge};
 use super::site::{Atlas, Site};
-use super::{Items, Operator, recover};
+use super::{Items, Operator, inspect, leftover, recover};
 use crate::catalog::Survey;
 use crate::config::Config;
+use crate::tenancy::Tenant;
 
 pub(super) async fn delete(config: &Arc<Config>, operator: &Operator, order: &Delete) -> Result<Items> {
     let name = order.name.as_str();
@@ -21,8 +22,11 @@ pub(super) async fn delete(config: &Arc<Config>, operator: &Operator, order: &De
         return Ok(items);
     }
     let (tenant, survey) = desk.survey().await?;
-    let sites = Atlas::new(config, &survey).sites(&tenant, &tenant.placement)?;
+    let atlas = Atlas::new(config, &survey);
+    let sites = atlas.sites(&tenant, &tenant.placement)?;
     let (rows, demolitions) = take_stock(&sites, &survey, &mut items).await?;
+    let copies =
+        if order.keep_old { Vec::new() } else { kept_copies(&desk, &atlas, &tenant, &mut items).await? };
     if order.dry_run {
         items.add("result", format!("{rows} rows would be deleted; nothing was changed"));
         return Ok(items);
@@ -32,15 +36,19 @@ pub(super) async fn delete(config: &Arc<Config>, operator: &Operator, order: &De
     desk.spread(&mark).await?;
     recover::undo_unfinished(&mut desk).await?;
     confirm(operator, order, rows)?;
-    recover::clear_copy(&mut desk, operator).await?;
+    leftover::clear(&mut desk, operator).await?;
     begin(&mut desk, order).await?;
 
+    for site in &copies {
+        leftover::clear_site(site, operator).await?;
+    }
     let progress = operator.progress("deleting");
     progress.set_length(rows);
     for (site, demolition) in sites.iter().zip(demolitions) {
         if !is_gone(site).await? {
-            let client = site.connect().await?;
-            purge(&client, &Footprint::discover(&client, &site.scope).await?, &progress).await?;
+            let mut client = site.connect().await?;
+            let footprint = Footprint::discover(&client, &site.scope).await?;
+            purge(&mut client, &footprint, Removal::ForGood, &progress).await?;
         }
         for failure in demolition.run(site).await? {
             items.add("warning", failure);
@@ -61,9 +69,9 @@ async fn take_stock(
     let (mut total, mut demolitions) = (0, Vec::new());
     for site in sites {
         if !is_gone(site).await? {
-            let client = site.connect().await?;
+            let mut client = site.connect().await?;
             let footprint = Footprint::discover(&client, &site.scope).await?;
-            footprint.ensure_self_contained(&client).await?;
+            ensure_deletable(&mut client, &footprint).await?;
             site.ensure_apart(&client).await?;
             for (table, rows) in footprint.counts(&client).await?.into_iter().rev() {
                 items.count(&table, rows);
@@ -75,6 +83,32 @@ async fn take_stock(
         demolitions.push(demolition);
     }
     Ok((total, demolitions))
+}
+
+/// Lists the copies that moves have kept, and refuses now if one could not be deleted.
+async fn kept_copies<'a>(
+    desk: &Desk<'_>,
+    atlas: &Atlas<'a>,
+    tenant: &Tenant,
+    items: &mut Items,
+) -> Result<Vec<Site<'a>>> {
+    let mut all = Vec::new();
+    for copy in desk.kept().await? {
+        let place = inspect::describe(&copy.at.of(&tenant.placement)?);
+        let checked = async {
+            for site in leftover::sites(atlas, tenant, &copy)? {
+                if !is_gone(&site).await? {
+                    let client = site.connect().await?;
+                    Footprint::discover(&client, &site.scope).await?.ensure_self_contained(&client).await?;
+                    all.push(site);
+                }
+            }
+            Result::Ok(())
+        };
+        checked.await.context(|| format!("cannot delete the copy kept at {place}; --keep-old leaves it"))?;
+        items.add("kept copy", place);
+    }
+    Ok(all)
 }
 
 /// Records the deletion, and waits for running transactions. Until they have ended nothing is lost, so a

@@ -2,7 +2,7 @@
 
 use tokio_postgres::Client;
 
-use super::error::Result;
+use super::error::{Result, refuse};
 use super::marks::{Found, Object};
 use super::rows::Extent;
 use super::site::Site;
@@ -13,6 +13,22 @@ use crate::telemetry::with_causes;
 pub(super) async fn is_gone(site: &Site<'_>) -> Result<bool> {
     let Some(database) = &site.placement.database else { return Ok(false) };
     Ok(Object::Database(database).find(&site.connect_outside().await?, &site.tenant).await? == Found::Nothing)
+}
+
+/// Refuses if dropping the tenant's schema would take anything outside it along.
+async fn ensure_nothing_depends(client: &Client, site: &Site<'_>) -> Result<()> {
+    const SHOWN: usize = 10;
+    let schema = site.placement.schema.as_deref().unwrap_or_default();
+    let rows = client.query(include_str!("../../sql/schema_dependents.sql"), &[&schema]).await?;
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let shown: Vec<&str> = rows.iter().take(SHOWN).map(|row| row.get(0)).collect();
+    let more = if rows.len() > SHOWN { format!(" and {} more", rows.len() - SHOWN) } else { String::new() };
+    refuse!(
+        "dropping schema {schema} would also drop or change {}{more}; make them independent of it first",
+        shown.join(", ")
+    )
 }
 
 /// The statements for one site.
@@ -32,6 +48,7 @@ impl Demolition {
             && !is_gone(site).await?
             && schema.was_made_for(&site.connect().await?, tenant).await?
         {
+            ensure_nothing_depends(&site.connect().await?, site).await?;
             plan.inside = Some(format!("DROP {schema} CASCADE"));
         }
         if let Some(database) = placement.database.as_deref().map(Object::Database)
@@ -65,7 +82,10 @@ impl Demolition {
             }
         };
         if let Some(sql) = &self.inside {
-            run(&site.connect().await?, sql).await;
+            // Deleting the rows may have taken long.
+            let client = site.connect().await?;
+            ensure_nothing_depends(&client, site).await?;
+            run(&client, sql).await;
         }
         let outside = site.connect_outside().await?;
         for sql in &self.outside {

@@ -12,6 +12,7 @@ use tokio_postgres::{Client, Transaction};
 use super::command::Location;
 use super::error::{Context, Error, Result, refuse};
 use super::rows::Extent;
+use super::session::UNINTERRUPTED;
 use crate::backend::dial;
 use crate::catalog::{self, Laggards, Mark, Survey, Wanted};
 use crate::config::Config;
@@ -22,9 +23,6 @@ const SPREAD: Duration = Duration::from_secs(5);
 
 /// The lock lasts as long as the connection, so its being free proves that an operation's command is gone.
 const LOCK_KEY: &str = "hashtextextended('landlord tenant ' || $1, 0)";
-const SESSION: &str = "
-    SET lock_timeout = '10s'; SET idle_session_timeout = 0; SET idle_in_transaction_session_timeout = 0;
-    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3";
 
 /// An operation in progress, with what is needed to finish or undo it.
 #[derive(Serialize, Deserialize)]
@@ -45,6 +43,13 @@ pub(super) enum Plan {
     Delete,
 }
 
+/// A copy of the tenant's rows at a place that it has left.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Leftover {
+    pub(super) at: Location,
+    pub(super) extent: Extent,
+}
+
 /// What an operation does to the entry as it goes to its next step.
 pub(super) enum Edit<'a> {
     Nothing,
@@ -53,6 +58,8 @@ pub(super) enum Edit<'a> {
     Release,
     /// Points the entry at a new place, and releases it.
     Switch(&'a Location),
+    /// Adds to the copies that are kept.
+    Keep(Leftover),
 }
 
 pub(super) struct Desk<'a> {
@@ -96,7 +103,7 @@ impl<'a> Desk<'a> {
             refuse!("tenant `{name}` {elsewhere}");
         }
         let client = catalog::connect(config).await?;
-        client.batch_execute(SESSION).await?;
+        client.batch_execute(&format!("{UNINTERRUPTED}; SET lock_timeout = '10s'")).await?;
         Ok(Self { config, name, client })
     }
 
@@ -118,15 +125,24 @@ impl<'a> Desk<'a> {
     }
 
     pub(super) async fn plan(&self) -> Result<Option<Plan>> {
-        const PLAN: &str = "SELECT plan FROM landlord_catalog.operations WHERE tenant = $1";
+        const PLAN: &str = "SELECT plan FROM landlord_catalog.operations WHERE tenant = $1 AND plan ? 'step'";
         let row = self.client.query_opt(PLAN, &[&self.name]).await?;
         Ok(row.map(|row| row.try_get::<_, Json<Plan>>(0)).transpose()?.map(|plan| plan.0))
+    }
+
+    /// The copies that `--keep-old` has kept. They stand beside the plan, and outlast it.
+    pub(super) async fn kept(&self) -> Result<Vec<Leftover>> {
+        const KEPT: &str =
+            "SELECT jsonb_array_elements(plan -> 'kept') FROM landlord_catalog.operations WHERE tenant = $1";
+        let rows = self.client.query(KEPT, &[&self.name]).await?;
+        rows.iter().map(|row| Ok(row.try_get::<_, Json<Leftover>>(0)?.0)).collect()
     }
 
     /// Edits the entry and records the next step, or that there is none, in one transaction.
     pub(super) async fn advance(&mut self, edit: Edit<'_>, next: Option<Plan>) -> Result<Mark> {
         const HOLD: &str = "status = CASE status WHEN 'active' THEN 'held' ELSE status END";
         const RELEASE: &str = "status = CASE status WHEN 'held' THEN 'active' ELSE status END";
+        let mut kept = self.kept().await?;
         let (name, work) = (self.name, self.client.transaction().await?);
         match edit {
             Edit::Nothing => {}
@@ -135,12 +151,21 @@ impl<'a> Desk<'a> {
             Edit::Switch(to) => {
                 let set = format!("stamp = $2, url = $3, database = $4, {RELEASE}");
                 update(&work, name, &set, &[&to.stamp, &to.url, &to.database]).await?;
+                kept.retain(|copy| copy.at != *to);
+            }
+            Edit::Keep(new) => {
+                kept.retain(|copy| copy.at != new.at);
+                kept.push(new);
             }
         }
         work.execute("DELETE FROM landlord_catalog.operations WHERE tenant = $1", &[&name]).await?;
-        if let Some(plan) = next {
+        let mut record = json!(next);
+        if !kept.is_empty() {
+            record["kept"] = json!(kept);
+        }
+        if !record.is_null() {
             const RECORD: &str = "INSERT INTO landlord_catalog.operations (tenant, plan) VALUES ($1, $2)";
-            work.execute(RECORD, &[&name, &json!(plan)]).await?;
+            work.execute(RECORD, &[&name, &record]).await?;
         }
         commit(work).await
     }

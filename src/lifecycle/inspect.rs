@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Items;
-use super::desk::find;
+use super::desk::{Desk, find, kept_elsewhere};
 use super::error::Result;
 use crate::catalog::{Survey, Wanted};
 use crate::config::Config;
@@ -35,6 +35,11 @@ pub(super) async fn show(config: &Arc<Config>, name: &str) -> Result<Items> {
     items.add("tier", &tenant.tier.name);
     items.add("status", tenant.status);
     items.add("place", describe(&tenant.placement));
+    if kept_elsewhere(config, name).is_none() {
+        for copy in Desk::unlocked(config, name).await?.kept().await? {
+            items.add("kept copy", describe(&copy.at.of(&tenant.placement)?));
+        }
+    }
     items.add("source", source(config, name));
     for ((key, value), (_, of_tier)) in limits(&tenant.limits).into_iter().zip(limits(&tenant.tier.limits)) {
         items.add(key, if value == of_tier { value } else { format!("{value} (tier: {of_tier})") });

@@ -8,7 +8,10 @@ use tokio_postgres::Client;
 
 use super::Operator;
 use super::error::{Result, refuse};
-use super::rows::{Archive, Existing, Extent, Footprint, Section, load, raise_fence, save};
+use super::rows::{
+    Archive, Audience, CommonRows, Existing, Extent, Footprint, Manifest, ensure_movable, load, raise_fence,
+    save,
+};
 use super::site::{Atlas, Site, is_same_database};
 use crate::tenancy::{Placement, Tenant};
 
@@ -54,7 +57,7 @@ impl<'a> Leg<'a> {
     }
 
     /// Refuses whatever can be seen to go wrong before the tenant is held.
-    pub(super) async fn check(&self, existing: Existing) -> Result<()> {
+    pub(super) async fn check(&mut self, existing: Existing) -> Result<()> {
         // Clearing the old copy would delete the only one.
         if is_same_database(&self.source, &self.target).await? {
             refuse!("{} and {} are the same database", self.from.url, self.to.url);
@@ -70,12 +73,7 @@ impl<'a> Leg<'a> {
                 here.scope.tenant_column
             );
         }
-        here.ensure_self_contained(&self.source).await?;
-        there.ensure_exclusive(&self.target).await?;
-        if let Some(table) = here.tables().find(|table| !there.tables().any(|twin| twin.label == table.label))
-        {
-            refuse!("the destination has no tenant table {}; run your migrations there first", table.label);
-        }
+        ensure_movable((&mut self.source, &here), (&mut self.target, &there)).await?;
         let counts = there.counts(&self.target).await?;
         match counts.iter().find(|(_, rows)| *rows > 0 && existing == Existing::Refuse) {
             Some((table, _)) => {
@@ -87,19 +85,28 @@ impl<'a> Leg<'a> {
 
     /// The tables at the source that belong to no tenant.
     pub(super) async fn common_tables(&self) -> Result<Vec<String>> {
-        Ok(Footprint::discover(&self.source, &self.from.scope).await?.common)
+        let common = Footprint::discover(&self.source, &self.from.scope).await?.common;
+        Ok(common.into_iter().map(|table| table.label).collect())
     }
 
     /// Fences the source, and then copies and verifies the rows.
-    pub(super) async fn copy(&mut self, operator: &Operator, patience: Duration) -> Result<Vec<Section>> {
+    pub(super) async fn copy(&mut self, operator: &Operator, patience: Duration) -> Result<Manifest> {
         let Self { from, to, source, target } = self;
         let footprint = Footprint::discover(source, &from.scope).await?;
-        raise_fence(source, &footprint, &from.config.tenant_setting, patience).await?;
+        raise_fence(source, &footprint, patience).await?;
+        footprint.ensure_self_contained(source).await?;
         // It has no name, so no crash can leave a tenant's rows on this disk.
         let mut file = tokio::fs::File::from_std(tempfile::tempfile()?);
-        save(source, &from.scope, &mut file, &operator.progress("reading")).await?;
+        save(source, &from.scope, Audience::Landlord, &mut file, &operator.progress("reading")).await?;
         file.seek(SeekFrom::Start(0)).await?;
         let archive = Archive::open(file).await?;
-        load(target, &to.scope, archive, Existing::Replace, &operator.progress("writing")).await
+        load(
+            target,
+            &to.scope,
+            archive,
+            (Existing::Replace, CommonRows::MustMatch),
+            &operator.progress("writing"),
+        )
+        .await
     }
 }

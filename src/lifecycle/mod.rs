@@ -9,12 +9,14 @@ mod desk;
 mod edit;
 mod error;
 mod inspect;
+mod leftover;
 mod leg;
 mod marks;
 mod provision;
 mod recover;
 mod relocate;
 mod rows;
+mod session;
 mod site;
 mod sql_file;
 mod storage;
@@ -32,7 +34,7 @@ pub(crate) use storage::storage;
 
 pub(crate) use self::error::Error;
 use self::error::{Result, refuse};
-use self::rows::Section;
+use self::rows::Manifest;
 use crate::catalog::Laggards;
 use crate::config::Config;
 
@@ -55,8 +57,11 @@ impl Items {
         self.add(table, format!("{rows} {}", if rows == 1 { "row" } else { "rows" }));
     }
 
-    fn sections(&mut self, sections: &[Section]) {
-        sections.iter().for_each(|section| self.count(&section.table, section.rows));
+    fn contents(&mut self, manifest: &Manifest) {
+        manifest.tables.iter().for_each(|section| self.count(&section.table, section.rows));
+        if !manifest.large_objects.is_empty() {
+            self.add("large objects", manifest.large_objects.len());
+        }
     }
 
     fn laggards(&mut self, laggards: &Laggards) {

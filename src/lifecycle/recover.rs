@@ -3,18 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::command::Location;
 use super::desk::{Desk, Edit, Plan};
 use super::error::{Context, Result, refuse};
-use super::marks::{Found, Mark, Object};
-use super::rows::{Extent, Footprint, lift_fence, purge};
+use super::rows::{Footprint, lift_fence};
 use super::site::{Atlas, Site};
-use super::{Operator, inspect};
+use super::{Operator, leftover};
 use crate::config::Config;
 use crate::proxy::clients::Activity;
 use crate::state::State;
 use crate::telemetry::with_causes;
-use crate::tenancy::{Status, Tenant};
+use crate::tenancy::Status;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
@@ -77,7 +75,7 @@ pub(super) async fn undo_unfinished(desk: &mut Desk<'_>) -> Result<Option<Plan>>
 pub(super) async fn open_fence(site: &Site<'_>) -> Result<()> {
     let mut client = site.connect().await?;
     let footprint = Footprint::discover(&client, &site.scope).await?;
-    lift_fence(&mut client, &footprint, &site.config.tenant_setting, LOCK_PATIENCE).await
+    lift_fence(&mut client, &footprint, LOCK_PATIENCE).await
 }
 
 /// Refuses while an earlier operation has left something to do.
@@ -91,54 +89,10 @@ pub(super) async fn ensure_settled(desk: &mut Desk<'_>, operator: &Operator) -> 
             "the last move of `{name}` has left its old copy; run that `tenant move` again to delete it, \
              or with --keep-old to keep it"
         ),
-        _ => clear_copy(desk, operator).await.context(|| {
+        _ => leftover::clear(desk, operator).await.context(|| {
             "cannot delete the copy that a failed move left; to give it up, \
              move the tenant to where it is, with --keep-old"
                 .to_owned()
         }),
     }
-}
-
-/// Deletes the copy that a move has left over, if there is one.
-pub(super) async fn clear_copy(desk: &mut Desk<'_>, operator: &Operator) -> Result<()> {
-    let Some(Plan::Clear { at, extent, .. }) = desk.plan().await? else { return Ok(()) };
-    let (tenant, survey) = desk.survey().await?;
-    let atlas = Atlas::new(desk.config, &survey);
-    for site in stale_sites(&atlas, &tenant, &at, extent)? {
-        let client = site.connect().await?;
-        let footprint = Footprint::discover(&client, &site.scope).await?;
-        let progress = operator.progress("clearing");
-        progress.set_length(footprint.counts(&client).await?.iter().map(|(_, rows)| rows).sum());
-        purge(&client, &footprint, &progress).await?;
-        if let Some(schema) = site.placement.schema.as_deref().map(Object::Schema)
-            && extent == Extent::Schema
-            && schema.find(&client, &tenant.name).await? == Found::Unmarked
-        {
-            client.batch_execute(&schema.mark(Mark::Vacated, &tenant.name)).await?;
-        }
-    }
-    desk.advance(Edit::Nothing, None).await?;
-    Ok(())
-}
-
-/// The sites at `at` that are still only a copy: the catalog may have been edited by hand since.
-fn stale_sites<'a>(
-    atlas: &Atlas<'a>,
-    tenant: &Tenant,
-    at: &Location,
-    extent: Extent,
-) -> Result<Vec<Site<'a>>> {
-    let (live, placement) = (atlas.sites(tenant, &tenant.placement)?, at.of(&tenant.placement)?);
-    let mut sites = atlas.sites(tenant, &placement)?;
-    sites.retain(|site| !live.iter().any(|live| live.is_at(site)));
-    for site in &mut sites {
-        if extent != Extent::Rows && site.scope.extent != extent {
-            refuse!(
-                "another tenant now lives in {}, where a copy is left over",
-                inspect::describe(&placement)
-            );
-        }
-        site.scope.extent = extent;
-    }
-    Ok(sites)
 }

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::command::Move;
-use super::desk::{Desk, Edit, Plan};
+use super::desk::{Desk, Edit, Leftover, Plan};
 use super::error::{Context, Error, Result, refuse};
 use super::inspect::describe;
 use super::leg::{Leg, pair_sites};
 use super::provision::{Furnishing, provision};
 use super::rows::Existing;
 use super::site::Atlas;
-use super::{Items, Operator, recover};
+use super::{Items, Operator, leftover, recover};
 use crate::catalog;
 use crate::config::{Config, Identifier, Parse};
 use crate::telemetry::with_causes;
@@ -38,7 +38,7 @@ pub(super) async fn relocate(config: &Arc<Config>, operator: &Operator, order: &
             let mark = desk.advance(Edit::Hold, Some(Plan::Move { to: order.to.clone(), extent })).await?;
             desk.drain(&mark, order.patience.timeout).await?;
             for leg in &mut legs {
-                items.sections(&leg.copy(operator, order.patience.timeout).await?);
+                items.contents(&leg.copy(operator, order.patience.timeout).await?);
             }
             desk.advance(Edit::Switch(&order.to), Some(Plan::Clear { at: from, extent, moved: true })).await
         };
@@ -78,7 +78,7 @@ async fn prepare<'a>(
     let mut legs = Vec::new();
     for (from, to) in ends {
         let may_replace = provision(&to, &furnishing).await? || order.replace;
-        let leg = Leg::connect(from, to).await?;
+        let mut leg = Leg::connect(from, to).await?;
         leg.check(if may_replace { Existing::Replace } else { Existing::Refuse }).await?;
         if atlas.extent(leg.from.database, tenant, &tenant.placement) != leg.from.scope.extent {
             for table in leg.common_tables().await? {
@@ -107,7 +107,7 @@ async fn retreat(desk: Desk<'_>, operator: &Operator, cause: Error) -> Error {
             recover::open_fence(&site).await?;
         }
         // If the destination is down, the next command clears it.
-        let _ = recover::clear_copy(&mut desk, operator).await;
+        let _ = leftover::clear(&mut desk, operator).await;
         Ok::<_, Error>("stays where it was")
     };
     let doing = match undo.await {
@@ -131,15 +131,20 @@ async fn clear_old_copy(
     let plan = desk.plan().await?;
     match plan {
         Some(Plan::Clear { moved, .. }) if moved || order.keep_old => {}
-        _ => return recover::clear_copy(desk, operator).await,
+        _ => return leftover::clear(desk, operator).await,
     }
-    let mark = desk.advance(Edit::Nothing, plan.filter(|_| !order.keep_old)).await?;
+    let mark = match plan {
+        Some(Plan::Clear { at, extent, .. }) if order.keep_old => {
+            leftover::keep(desk, Leftover { at, extent }).await?
+        }
+        plan => desk.advance(Edit::Nothing, plan).await?,
+    };
     let laggards = desk.spread(&mark).await?;
     items.laggards(&laggards);
     if order.keep_old {
         items.add("old copy", "kept");
     } else if order.force || laggards.all().next().is_none() {
-        recover::clear_copy(desk, operator).await?;
+        leftover::clear(desk, operator).await?;
         items.add("old copy", "deleted");
     } else {
         items.add(

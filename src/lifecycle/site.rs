@@ -5,22 +5,13 @@ use std::collections::{HashMap, HashSet};
 use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::Client;
 
-use super::error::{Context, Result, refuse};
+use super::error::{Result, refuse};
 use super::rows::{Extent, Scope};
-use crate::backend::dial;
+pub(super) use super::session::connect;
 use crate::catalog::{Resident, Survey};
 use crate::config::{Config, Database, Host, ServerUrl};
 use crate::seal;
 use crate::tenancy::{Placement, Tenant, TenantName};
-
-/// Values print the same on every server, no role's timeout cuts a copy short, and if we vanish the
-/// server lets go of our locks.
-const SESSION: &str = "
-    SET DateStyle = 'ISO, YMD'; SET IntervalStyle = postgres; SET TimeZone = UTC; SET extra_float_digits = 3;
-    SET bytea_output = hex; SET lc_monetary = 'C'; SET default_transaction_isolation = 'read committed';
-    SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0; SET synchronous_commit = on;
-    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
-    SET landlord.past_fence = on";
 
 /// One tenant's place in one database.
 pub(super) struct Site<'a> {
@@ -37,7 +28,7 @@ impl Site<'_> {
     /// A connection that acts as the tenant, for tables whose owner is under row security too.
     pub(super) async fn connect(&self) -> Result<Client> {
         let client = connect(&self.url).await?;
-        client.batch_execute(SESSION).await?;
+        client.batch_execute("SET landlord.past_fence = on").await?;
         if let Some(schema) = &self.scope.schema {
             client.batch_execute(&format!("SET search_path = {}, public", escape_identifier(schema))).await?;
         }
@@ -78,10 +69,6 @@ impl Site<'_> {
     pub(super) fn is_at(&self, other: &Self) -> bool {
         address(&self.url) == address(&other.url)
     }
-}
-
-pub(super) async fn connect(url: &ServerUrl) -> Result<Client> {
-    dial::connect_private(url).await.context(|| format!("cannot connect to {url}"))
 }
 
 /// Two URLs can name one database. Only there do the two connections compete for an advisory lock.
@@ -163,6 +150,8 @@ impl<'a> Atlas<'a> {
             extent: self.extent(database, tenant, placement),
             tenant_id: tenant.id.to_string(),
             tenant_column: database.tenant_column.clone(),
+            tenant_setting: self.config.tenant_setting.to_string(),
+            server_url: placement.server_url(database).unwrap_or_else(|| url.clone()),
             schema: placement.schema.clone(),
             foreign_schemas: schemas.filter(is_foreign).cloned().collect(),
         };

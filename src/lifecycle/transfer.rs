@@ -8,7 +8,7 @@ use tokio::fs::File;
 use super::command::{Export, Restore};
 use super::desk::{Desk, Edit, Plan, find, kept_elsewhere};
 use super::error::{Context, Result, refuse};
-use super::rows::{Archive, Existing, Extent, Section, load, save};
+use super::rows::{Archive, Audience, CommonRows, Existing, Extent, Manifest, load, save};
 use super::site::{Atlas, Site};
 use super::{Items, Operator, recover};
 use crate::catalog::{Survey, Wanted};
@@ -28,14 +28,14 @@ pub(super) async fn export(config: &Arc<Config>, operator: &Operator, order: &Ex
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     let draft = tempfile::NamedTempFile::new_in(folder).context(cannot_write)?;
     let mut file = File::from_std(draft.reopen()?);
-    let sections =
-        save(&mut site.connect().await?, &site.scope, &mut file, &operator.progress("exporting")).await?;
-    if sections.is_empty() {
+    let (mut client, progress) = (site.connect().await?, operator.progress("exporting"));
+    let manifest = save(&mut client, &site.scope, Audience::Anyone, &mut file, &progress).await?;
+    if manifest.tables.is_empty() {
         refuse!("no table at {} has the column {}; check tenant_column", site.url, site.scope.tenant_column);
     }
     file.sync_all().await?;
     draft.persist(&path).context(cannot_write)?;
-    Ok(report(&sections, format!("{} is exported to {}", order.name, order.file.display())))
+    Ok(report(&manifest, format!("{} is exported to {}", order.name, order.file.display())))
 }
 
 /// A tenant in the catalog's tables is held meanwhile, so that its clients see the old rows or the new.
@@ -63,9 +63,10 @@ pub(super) async fn restore(config: &Arc<Config>, operator: &Operator, order: &R
     let mut client = site.connect().await?;
     site.ensure_apart(&client).await?;
     let existing = if order.replace { Existing::Replace } else { Existing::Refuse };
+    let common_rows = if order.accept_common { CommonRows::MayDiffer } else { CommonRows::MustMatch };
     let progress = operator.progress("restoring");
-    let loading = load(&mut client, &site.scope, archive, existing, &progress);
-    let sections = match &mut desk {
+    let loading = load(&mut client, &site.scope, archive, (existing, common_rows), &progress);
+    let manifest = match &mut desk {
         None => loading.await?,
         Some(desk) => {
             recover::ensure_settled(desk, operator).await?;
@@ -78,7 +79,7 @@ pub(super) async fn restore(config: &Arc<Config>, operator: &Operator, order: &R
             loaded?
         }
     };
-    Ok(report(&sections, format!("{name} has the rows in {}", file.display())))
+    Ok(report(&manifest, format!("{name} has the rows in {}", file.display())))
 }
 
 async fn open_desk<'a>(config: &'a Arc<Config>, name: &'a str) -> Result<Option<Desk<'a>>> {
@@ -105,9 +106,9 @@ fn choose_site<'a>(config: &'a Config, survey: &'a Survey, order: &Export) -> Re
     }
 }
 
-fn report(sections: &[Section], result: String) -> Items {
+fn report(manifest: &Manifest, result: String) -> Items {
     let mut items = Items::default();
-    items.sections(sections);
+    items.contents(manifest);
     items.add("result", result);
     items
 }

@@ -11,12 +11,11 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, GenericClient};
 
-use super::footprint::{Footprint, Table};
+use super::footprint::Footprint;
+use super::scope::{Extent, Scope};
+use super::table::{Table, exists};
+use super::triggers::{LOCK_PATIENCE, RETRY_AFTER};
 use crate::lifecycle::error::{Context, Error, Result, refuse};
-
-/// Other tenants' writes queue behind our request for a table's lock, so we ask only briefly.
-const LOCK_PATIENCE: &str = "50ms";
-const RETRY_AFTER: Duration = Duration::from_millis(200);
 
 const FUNCTIONS: &str = include_str!("../../../sql/fence.sql");
 
@@ -29,25 +28,34 @@ const PARTS: &str = "
 pub(crate) async fn raise_fence(
     client: &mut Client,
     footprint: &Footprint,
-    tenant_setting: &str,
     patience: Duration,
 ) -> Result<()> {
-    Change { footprint, tenant_setting, wanted: Fence::Up }.apply(client, patience).await
+    Change { footprint, wanted: Fence::Up }.apply(client, patience).await
 }
 
 /// Takes no lock where there is no fence.
-pub(crate) async fn lift_fence(
-    client: &mut Client,
-    footprint: &Footprint,
-    tenant_setting: &str,
-    patience: Duration,
-) -> Result<()> {
-    Change { footprint, tenant_setting, wanted: Fence::Down }.apply(client, patience).await
+pub(crate) async fn lift_fence(client: &mut Client, footprint: &Footprint, patience: Duration) -> Result<()> {
+    Change { footprint, wanted: Fence::Down }.apply(client, patience).await
 }
 
-pub(crate) async fn is_fenced(client: &Client, tenant_id: &str) -> Result<bool> {
+/// Whether a fence here may concern the tenant: one on its id, or any, if it has tables to itself.
+pub(crate) async fn has_fence(client: &Client, scope: &Scope) -> Result<bool> {
     const LISTS: &str = "SELECT DISTINCT tgargs FROM pg_trigger WHERE tgname = 'landlord_fence'";
-    Ok(client.query(LISTS, &[]).await?.iter().any(|list| ids(list.get(0)).contains(tenant_id)))
+    let concerns = |ids: BTreeSet<&str>| ids.contains(&*scope.tenant_id) || scope.extent != Extent::Rows;
+    Ok(client.query(LISTS, &[]).await?.iter().any(|list| concerns(ids(list.get(0)))))
+}
+
+/// The label of a table in which the tenant would find rows that a move has left behind.
+pub(crate) async fn fenced_copy<'a>(client: &Client, footprint: &'a Footprint) -> Result<Option<&'a str>> {
+    for table in footprint.tables() {
+        let parts = client.query(PARTS, &[&table.oid]).await?;
+        let concerns = |id: &&str| table.whole || *id == footprint.scope.tenant_id;
+        let is_fenced = parts.iter().any(|part| ids(part.get(2)).iter().any(concerns));
+        if is_fenced && exists(client, &table.tenant_rows()).await? {
+            return Ok(Some(&table.label));
+        }
+    }
+    Ok(None)
 }
 
 fn ids(arguments: &[u8]) -> BTreeSet<&str> {
@@ -56,7 +64,6 @@ fn ids(arguments: &[u8]) -> BTreeSet<&str> {
 
 struct Change<'a> {
     footprint: &'a Footprint,
-    tenant_setting: &'a str,
     wanted: Fence,
 }
 
@@ -113,7 +120,7 @@ impl Change<'_> {
                 Fence::Down => part.ids.remove(id),
             };
             if is_changed {
-                sql += &part.triggers(table, self.tenant_setting);
+                sql += &part.triggers(table, &self.footprint.scope.tenant_setting);
             }
         }
         Ok(sql)

@@ -1,11 +1,19 @@
 //! Putting an export's rows into a database in one transaction, which commits only if they verify.
 
+use std::collections::BTreeSet;
+
 use indicatif::ProgressBar;
 use tokio_postgres::{Client, Transaction};
 
-use super::archive::{Archive, Manifest, Section};
-use super::footprint::{Footprint, Scope, Table, exists, list};
-use super::{purge, sequences};
+use super::archive::Archive;
+use super::footprint::Footprint;
+use super::manifest::{Manifest, Section};
+use super::purge::{Removal, purge_rows};
+use super::reader::Reader;
+use super::scope::Scope;
+use super::table::{Table, list};
+use super::triggers::{Muting, Silence};
+use super::{common, large_objects, sequences, views};
 use crate::lifecycle::error::{Context, Result, refuse};
 
 /// What to do about rows that the tenant already has there.
@@ -15,52 +23,82 @@ pub(crate) enum Existing {
     Replace,
 }
 
-/// Does nothing if the rows are already there, so that it can be repeated.
+/// What to do if rows that the tenant refers to, and does not own, are not as they were at the export.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CommonRows {
+    MustMatch,
+    MayDiffer,
+}
+
+/// Leaves the rows alone if they are already there, so that it can be repeated.
 pub(crate) async fn load(
     client: &mut Client,
     scope: &Scope,
     archive: Archive,
-    existing: Existing,
+    (existing, common_rows): (Existing, CommonRows),
     progress: &ProgressBar,
-) -> Result<Vec<Section>> {
-    let Archive { manifest, mut rows } = archive;
+) -> Result<Manifest> {
+    let Archive { manifest, mut reader } = archive;
     let mut work = client.transaction().await?;
+    work.batch_execute("SET CONSTRAINTS ALL IMMEDIATE").await?;
     let footprint = Footprint::discover(&work, scope).await?;
     let pairs = pair(&manifest, &footprint)?;
-    sequences::advance(&work, scope, &manifest.sequences).await?;
-
+    if common_rows == CommonRows::MustMatch {
+        common::ensure_equal(&work, &footprint, &manifest.common_rows).await?;
+    }
     let present: u64 = footprint.counts(&work).await?.iter().map(|(_, rows)| rows).sum();
     let wanted: u64 = manifest.tables.iter().map(|section| section.rows).sum();
-    if present > 0 {
-        if present == wanted && first_difference(&work, &pairs).await?.is_none() {
-            return Ok(manifest.tables);
-        }
-        if existing == Existing::Refuse {
-            refuse!("the tenant already has {present} rows there; pass --replace to delete them first");
-        }
-        purge(&work, &footprint, &ProgressBar::hidden()).await?;
+    let is_there = present == wanted && first_difference(&work, &pairs).await?.is_none();
+    if present > 0 && !is_there && existing == Existing::Refuse {
+        refuse!("the tenant already has {present} rows there; pass --replace to delete them first");
     }
+    let old_objects = match existing {
+        Existing::Replace => large_objects::exclusive(&work, &footprint).await?,
+        Existing::Refuse => BTreeSet::new(),
+    };
 
     progress.inc_length(wanted);
-    for (section, table) in &pairs {
+    stage_rows(&work, &pairs, &mut reader, progress).await?;
+    let objects = large_objects::load(scope, &manifest.large_objects, &old_objects, &mut reader).await?;
+    if present > 0 && !is_there {
+        footprint.ensure_self_contained(&work).await?;
+        purge_rows(&mut work, &footprint, Removal::OfCopy, &ProgressBar::hidden()).await?;
+    }
+    sequences::advance(&work, &footprint, &manifest.sequences).await?;
+    if !is_there {
+        insert(&mut work, &footprint, &pairs).await?;
+        verify(&work, &pairs).await?;
+    }
+    views::refresh(&work, &footprint, &manifest.materialized_views).await?;
+    // A file in format 1 has no large objects, but its rows may name some that are still there.
+    let needed = BTreeSet::from_iter(match manifest.landlord_export {
+        1 => large_objects::named(&work, &footprint).await?,
+        _ => manifest.large_objects.clone(),
+    });
+    work.batch_execute("DISCARD TEMP").await?;
+    objects.commit().await?;
+    work.commit().await?;
+    large_objects::unlink(scope, &old_objects - &needed).await?;
+    Ok(manifest)
+}
+
+/// COPY FROM is refused under row security, and knows no order among tables, so it fills temporary ones.
+async fn stage_rows(
+    work: &Transaction<'_>,
+    pairs: &[Pair<'_>],
+    reader: &mut Reader,
+    progress: &ProgressBar,
+) -> Result<()> {
+    for (section, table) in pairs {
         progress.set_message(table.label.clone());
-        // COPY FROM is refused under row security, and knows no order among tables.
         let (columns, stage) = (list(&section.columns), stage(table));
         let create = format!("CREATE TABLE {stage} AS SELECT {columns} FROM {} WITH NO DATA", table.name);
         work.batch_execute(&create).await?;
         let sink = work.copy_in(&format!("COPY {stage} FROM STDIN")).await?;
-        rows.copy_table(sink, progress)
-            .await
-            .context(|| format!("cannot read the rows of {}", table.label))?;
+        let copied = reader.copy_table(sink, progress).await;
+        copied.context(|| format!("cannot read the rows of {}", table.label))?;
     }
-    for group in &footprint.groups {
-        let inserted = insert(&mut work, &footprint, group, &pairs).await;
-        inserted.context(|| format!("cannot insert into {}", group[0].label))?;
-    }
-    verify(&work, &pairs).await?;
-    work.batch_execute("SET CONSTRAINTS ALL IMMEDIATE; DISCARD TEMP").await?;
-    work.commit().await?;
-    Ok(manifest.tables)
+    Ok(())
 }
 
 type Pair<'a> = (&'a Section, &'a Table);
@@ -84,61 +122,41 @@ fn pair<'a>(manifest: &'a Manifest, footprint: &'a Footprint) -> Result<Vec<Pair
     manifest.tables.iter().map(find).collect()
 }
 
-/// Fills a group of tables in one statement, at whose end their foreign keys are checked.
-async fn insert(
-    work: &mut Transaction<'_>,
-    footprint: &Footprint,
-    group: &[Table],
-    pairs: &[Pair<'_>],
-) -> Result<()> {
-    let members = pairs.iter().filter(|(_, table)| group.iter().any(|member| member.oid == table.oid));
-    let steps: Vec<_> = members
-        .map(|(section, table)| {
-            let (name, columns, stage) = (&table.name, list(&section.columns), stage(table));
-            format!(
-                "step{} AS (INSERT INTO {name} ({columns}) OVERRIDING SYSTEM VALUE TABLE {stage})",
-                table.oid
-            )
-        })
-        .collect();
-    if steps.is_empty() {
-        return Ok(());
-    }
-    let muted = group.iter().any(|table| table.insert_triggers) && mute_triggers(work).await?;
-    work.batch_execute(&format!("WITH {} SELECT", steps.join(", "))).await?;
-    if muted {
-        work.batch_execute("SET LOCAL session_replication_role = DEFAULT").await?;
-        check_parents(work, footprint, group).await?;
+/// The rows have been through their triggers once already, so none fires.
+async fn insert(work: &mut Transaction<'_>, footprint: &Footprint, pairs: &[Pair<'_>]) -> Result<()> {
+    let filled: Vec<_> = pairs.iter().filter(|(section, _)| section.rows > 0).collect();
+    for group in &footprint.groups {
+        let members = filled.iter().filter(|(_, table)| group.iter().any(|member| member.oid == table.oid));
+        let (oids, steps): (Vec<_>, Vec<_>) = members
+            .map(|(section, table)| {
+                let (name, columns, stage) = (&table.name, list(&section.columns), stage(table));
+                let insert = format!("INSERT INTO {name} ({columns}) OVERRIDING SYSTEM VALUE TABLE {stage}");
+                (table.oid, format!("step{} AS ({insert})", table.oid))
+            })
+            .unzip();
+        if steps.is_empty() {
+            continue;
+        }
+        let muting = Muting::plan(work, &oids, Silence::Inserts).await?;
+        muting.begin(work).await?;
+        // One statement for a group, at whose end their foreign keys are checked.
+        let inserted = work.batch_execute(&format!("WITH {} SELECT", steps.join(", "))).await;
+        inserted.context(|| format!("cannot insert into {}", group[0].label))?;
+        muting.end(work).await?;
+        if muting.as_replica {
+            check_parents(work, footprint, group).await?;
+        }
     }
     Ok(())
 }
 
-/// The rows have been through their triggers once already. Not every role may switch them off; then
-/// they fire, and verification fails if they changed anything.
-async fn mute_triggers(work: &mut Transaction<'_>) -> Result<bool> {
-    let attempt = work.savepoint("mute").await?;
-    let allowed = attempt.batch_execute("SET LOCAL session_replication_role = replica").await.is_ok();
-    if allowed {
-        attempt.commit().await?
-    } else {
-        attempt.rollback().await?
-    }
-    Ok(allowed)
-}
-
-/// Muting triggers mutes foreign keys too, so they are checked here.
+/// Does what the foreign keys would have, had they not been muted with the triggers.
 async fn check_parents(work: &Transaction<'_>, footprint: &Footprint, group: &[Table]) -> Result<()> {
     for link in &footprint.links {
         let Some(child) = group.iter().find(|table| table.oid == link.child) else { continue };
-        let (from, to) = (link.child_columns_of("child"), list(&link.parent_columns));
-        let orphans = format!(
-            "{} child WHERE ({}) AND ({from}) IS NOT NULL
-             AND NOT EXISTS (SELECT FROM {} WHERE ({to}) = ({from}))",
-            child.only(),
-            child.filter,
-            link.parent_name
-        );
-        if exists(work, &orphans).await? {
+        let rows = child.tenant_rows();
+        let orphans = format!("{rows} AND {} AND NOT {}", link.is_set(), link.refers_to(&link.parent_table));
+        if footprint.unfiltered().exists(work, &orphans).await? {
             refuse!("rows refer to rows that {} lacks (constraint {})", link.parent_name, link.name);
         }
     }
@@ -157,8 +175,7 @@ async fn verify(work: &Transaction<'_>, pairs: &[Pair<'_>]) -> Result<()> {
     match first_difference(work, pairs).await? {
         Some(label) => refuse!(
             "the rows of {label} differ from those exported, so nothing was changed. Either the file was \
-             edited, or a column has another type, or a trigger changed them: triggers are switched off \
-             only if the role in owner_url may set session_replication_role"
+             edited, or a column has another type"
         ),
         None => Ok(()),
     }

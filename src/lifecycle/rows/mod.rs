@@ -1,18 +1,35 @@
 //! One tenant's rows in one database: finding, saving, loading, fencing and deleting them.
+//!
+//! [`attribution`] alone decides which rows are a tenant's. The rest works from the [`Footprint`] that results.
 
 mod archive;
+mod attribution;
+mod checks;
+mod common;
 mod fence;
 mod footprint;
+mod large_objects;
 mod load;
+mod manifest;
 mod order;
 mod purge;
+mod reader;
+mod scope;
 mod sequences;
 mod size;
+mod table;
+mod triggers;
+mod unfiltered;
+mod views;
 
-pub(super) use archive::{Archive, Section, save};
-pub(super) use fence::{is_fenced, lift_fence, raise_fence};
-pub(super) use footprint::{Extent, Footprint, Scope};
-pub(super) use load::{Existing, load};
-pub(super) use purge::purge;
+pub(super) use archive::{Archive, save};
+pub(super) use checks::{ensure_deletable, ensure_movable};
+pub(super) use fence::{fenced_copy, has_fence, lift_fence, raise_fence};
+pub(super) use footprint::Footprint;
+pub(super) use load::{CommonRows, Existing, load};
+pub(super) use manifest::Manifest;
+pub(super) use purge::{Removal, purge};
+pub(super) use scope::{Extent, Scope};
+pub(super) use sequences::Audience;
 pub(crate) use size::Size;
 pub(super) use size::{Census, own_size};

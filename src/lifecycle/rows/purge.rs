@@ -1,122 +1,179 @@
-//! Deleting a tenant's rows, children before parents, in batches that hold no lock for long.
+//! Deleting a tenant's data, children before parents, in batches that hold no lock for long.
 
 use indicatif::ProgressBar;
-use postgres_protocol::escape::escape_identifier;
-use tokio_postgres::GenericClient;
+use postgres_protocol::escape::escape_literal;
 use tokio_postgres::types::Oid;
+use tokio_postgres::{Client, GenericClient};
 
-use super::footprint::{Footprint, Table, exists};
+use super::footprint::Footprint;
+use super::table::{Link, OnDelete, Table, exists};
+use super::triggers::{Muting, Silence};
+use super::{large_objects, views};
 use crate::lifecycle::error::{Context, Result, refuse};
 
 const BATCH: u64 = 1000;
+/// How many rows are listed at a time, at about 20 bytes each.
+const SWEEP: u64 = 1000 * BATCH;
 
-/// An audit trigger may answer each deletion with a new row, so one pass is not always enough.
-const PASSES: usize = 3;
+/// Why rows are deleted, which decides whether the application's triggers hear of it.
+#[derive(Clone, Copy)]
+pub(crate) enum Removal {
+    /// The data ends here.
+    ForGood,
+    /// The data lives on elsewhere, so a trigger that queued a file for deletion would do harm.
+    OfCopy,
+}
 
-/// Outside a transaction each batch commits on its own, and a repeat carries on with what is left.
+/// Each batch commits on its own, and a repeat carries on with what is left.
 pub(crate) async fn purge(
-    client: &impl GenericClient,
+    client: &mut Client,
     footprint: &Footprint,
+    removal: Removal,
     progress: &ProgressBar,
 ) -> Result<()> {
     footprint.ensure_self_contained(client).await?;
-    for _ in 0..PASSES {
+    // First, while there are still rows to find them by.
+    large_objects::unlink(&footprint.scope, large_objects::exclusive(client, footprint).await?).await?;
+    purge_rows(client, footprint, removal, progress).await?;
+    views::empty(client, footprint).await
+}
+
+pub(super) async fn purge_rows(
+    client: &mut impl GenericClient,
+    footprint: &Footprint,
+    removal: Removal,
+    progress: &ProgressBar,
+) -> Result<()> {
+    let first = match removal {
+        Removal::ForGood => Silence::Obstacles,
+        Removal::OfCopy => Silence::Deletes,
+    };
+    let mut left = String::new();
+    // A trigger may keep a row, or answer its deletion with a new one. The second pass takes those.
+    for silence in [first, Silence::Deletes] {
         for group in footprint.groups.iter().rev() {
             let label = &group[0].label;
             progress.set_message(label.clone());
-            let purged = purge_group(client, footprint, group, progress).await;
-            purged.context(|| format!("cannot delete from {label}"))?;
+            let purged =
+                async { Purge::plan(client, footprint, group, silence, progress).await?.run(client).await };
+            purged.await.context(|| format!("cannot delete from {label}"))?;
         }
-        if first_with_rows(client, footprint).await?.is_none() {
-            return Ok(());
-        }
+        let counts = footprint.counts(client).await?;
+        let Some((label, _)) = counts.into_iter().find(|(_, rows)| *rows > 0) else { return Ok(()) };
+        left = label;
     }
-    match first_with_rows(client, footprint).await? {
-        Some(label) => refuse!("{label} still has rows of the tenant: something keeps or keeps writing them"),
-        None => Ok(()),
-    }
+    refuse!("{left} still has rows of the tenant: something keeps writing them")
 }
 
-async fn first_with_rows<'a>(
-    client: &impl GenericClient,
-    footprint: &'a Footprint,
-) -> Result<Option<&'a str>> {
-    for table in footprint.tables() {
+async fn has_rows(client: &impl GenericClient, tables: &[Table]) -> Result<bool> {
+    for table in tables {
         if exists(client, &table.tenant_rows()).await? {
-            return Ok(Some(&table.label));
+            return Ok(true);
         }
     }
-    Ok(None)
+    Ok(false)
 }
 
-async fn purge_group(
-    client: &impl GenericClient,
-    footprint: &Footprint,
-    group: &[Table],
-    progress: &ProgressBar,
-) -> Result<()> {
-    for table in group {
-        // Each sweep bares another generation of a table that refers to itself.
-        while sweep(client, table, &unreferenced(table, group, footprint), progress).await? >= BATCH {}
-    }
-    // What is left refers to itself, and can only go all at once.
-    let (mut steps, mut counts) = (Vec::new(), Vec::new());
-    for (place, table) in group.iter().enumerate() {
-        steps.push(format!("step{place} AS (DELETE FROM {} RETURNING 1)", table.tenant_rows()));
-        counts.push(format!("(SELECT count(*) FROM step{place})"));
-    }
-    let rest =
-        client.query_one(&format!("WITH {} SELECT {}", steps.join(", "), counts.join(" + ")), &[]).await?;
-    progress.inc(rest.get::<_, i64>(0).unsigned_abs());
-    Ok(())
+/// The deletion from one group of tables.
+struct Purge<'a> {
+    footprint: &'a Footprint,
+    group: &'a [Table],
+    /// The keys by which somebody else's row could refer to one in the group.
+    crossing: Vec<&'a Link>,
+    muting: Muting,
+    progress: &'a ProgressBar,
 }
 
-/// Deletes the tenant's rows that also meet `condition`, and returns how many. They are listed once, since
-/// a fresh search for each batch would wade through all the rows deleted before it.
-async fn sweep(
-    client: &impl GenericClient,
-    table: &Table,
-    condition: &str,
-    progress: &ProgressBar,
-) -> Result<u64> {
-    let (only, filter) = (table.only(), &table.filter);
-    let list = format!(
-        "DECLARE landlord_purge NO SCROLL CURSOR WITH HOLD FOR
-         SELECT tableoid, ctid::text FROM {only} parent WHERE ({filter}){condition}"
-    );
-    // The ctid alone lets the planner go straight to the rows, and the pair tells partitions apart. The
-    // filter is there because another tenant's row may have taken a listed place since.
-    let delete = format!(
-        "DELETE FROM {only} WHERE ctid = ANY ($2::text[]::tid[]) AND ({filter})
-         AND (tableoid, ctid) IN (SELECT * FROM unnest($1::oid[], $2::text[]::tid[]))"
-    );
-    client.batch_execute(&list).await?;
-    let mut total = 0;
-    loop {
-        let rows = client.query(&format!("FETCH {BATCH} FROM landlord_purge"), &[]).await?;
-        if rows.is_empty() {
-            client.batch_execute("CLOSE landlord_purge").await?;
-            return Ok(total);
+impl<'a> Purge<'a> {
+    async fn plan(
+        client: &mut impl GenericClient,
+        footprint: &'a Footprint,
+        group: &'a [Table],
+        silence: Silence,
+        progress: &'a ProgressBar,
+    ) -> Result<Self> {
+        let mut reached: Vec<Oid> = group.iter().map(|table| table.oid).collect();
+        let incoming: Vec<_> = footprint.links.iter().filter(|link| reached.contains(&link.parent)).collect();
+        // A key's action fires its table's statement triggers and rules, although it finds no row.
+        reached
+            .extend(incoming.iter().filter(|link| link.on_delete != OnDelete::Refuse).map(|link| link.child));
+        let muting = Muting::plan(client, &reached, silence).await?;
+        let crossing = incoming.into_iter().filter(|link| footprint.may_cross(link)).collect();
+        Ok(Self { footprint, group, crossing, muting, progress })
+    }
+
+    async fn run(&self, client: &mut impl GenericClient) -> Result<()> {
+        for table in self.group {
+            // Each sweep bares another generation of a table that refers to itself.
+            while self.sweep(client, table).await? >= BATCH {}
         }
-        let (parts, places): (Vec<Oid>, Vec<&str>) =
-            rows.iter().map(|row| (row.get::<_, Oid>(0), row.get::<_, &str>(1))).unzip();
-        let deleted = client.execute(&delete, &[&parts, &places]).await?;
-        progress.inc(deleted);
-        total += deleted;
+        // What is left refers to itself, and can only go all at once.
+        if self.is_circle() && has_rows(client, self.group).await? {
+            let rest: Vec<_> = self.group.iter().map(|table| (table, table.tenant_rows())).collect();
+            self.delete(client, &rest).await?;
+        }
+        Ok(())
     }
-}
 
-/// Conditions that hold for a row to which no other row of the group refers.
-fn unreferenced(table: &Table, group: &[Table], footprint: &Footprint) -> String {
-    let mut conditions = String::new();
-    for link in footprint.links.iter().filter(|link| link.parent == table.oid) {
-        let Some(child) = group.iter().find(|child| child.oid == link.child) else { continue };
-        let pairs = link.child_columns.iter().zip(&link.parent_columns);
-        let pairs: Vec<_> = pairs
-            .map(|(from, to)| format!("child.{} = parent.{}", escape_identifier(from), escape_identifier(to)))
-            .collect();
-        conditions +=
-            &format!(" AND NOT EXISTS (SELECT FROM {} child WHERE {})", child.only(), pairs.join(" AND "));
+    fn is_circle(&self) -> bool {
+        self.group.iter().any(|table| !self.unreferenced(table).is_empty())
     }
-    conditions
+
+    /// Deletes the tenant's rows to which no other row of the group refers, and returns how many. They are
+    /// listed ahead, since a fresh search for each batch would wade through all the rows deleted before it.
+    async fn sweep(&self, client: &mut impl GenericClient, table: &Table) -> Result<u64> {
+        let (rows, condition) = (table.tenant_rows(), self.unreferenced(table));
+        let list = format!(
+            "SELECT array_agg(part)::text, array_agg(place)::text
+             FROM (SELECT tableoid, ctid, (row_number() OVER () - 1) / {BATCH}
+                   FROM {rows}{condition} LIMIT {SWEEP}) AS listed (part, place, batch)
+             GROUP BY batch ORDER BY batch"
+        );
+        let mut total = 0;
+        for listed in client.query(&list, &[]).await? {
+            let (parts, places) = (escape_literal(listed.get(0)), escape_literal(listed.get(1)));
+            // The ctid alone lets the planner go straight to the rows, and the pair tells partitions apart. The
+            // filter is there because another tenant's row may have taken a listed place since.
+            let batch = format!(
+                "{rows} AND ctid = ANY ({places}::tid[])
+                 AND (tableoid, ctid) IN (SELECT * FROM unnest({parts}::oid[], {places}::tid[]))"
+            );
+            total += self.delete(client, &[(table, batch)]).await?;
+        }
+        Ok(total)
+    }
+
+    /// Deletes these rows of these tables in one statement, and returns how many.
+    async fn delete(&self, client: &mut impl GenericClient, batch: &[(&Table, String)]) -> Result<u64> {
+        let mut work = client.transaction().await?;
+        let (mut steps, mut counts) = (Vec::new(), Vec::new());
+        for (table, rows) in batch {
+            // Others may have come to refer to the rows since the first check. Once they are locked, none can.
+            let links: Vec<_> = self.crossing.iter().filter(|link| link.parent == table.oid).collect();
+            if !links.is_empty() {
+                work.batch_execute(&format!("SELECT count(*) FROM (SELECT FROM {rows} FOR UPDATE) locked"))
+                    .await?;
+            }
+            for link in links {
+                self.footprint.ensure_unreferenced(&work, link, rows).await?;
+            }
+            steps.push(format!("step{} AS (DELETE FROM {rows} RETURNING 1)", table.oid));
+            counts.push(format!("(SELECT count(*) FROM step{})", table.oid));
+        }
+        self.muting.begin(&mut work).await?;
+        let deleted =
+            work.query_one(&format!("WITH {} SELECT {}", steps.join(", "), counts.join(" + ")), &[]).await?;
+        self.muting.end(&work).await?;
+        work.commit().await?;
+        let deleted = deleted.get::<_, i64>(0).unsigned_abs();
+        self.progress.inc(deleted);
+        Ok(deleted)
+    }
+
+    /// Conditions that hold for a row to which no other row of the group refers.
+    fn unreferenced(&self, table: &Table) -> String {
+        let is_inside = |link: &&Link| self.group.iter().any(|child| child.oid == link.child);
+        let links = self.footprint.links.iter().filter(|link| link.parent == table.oid).filter(is_inside);
+        links.map(|link| format!(" AND NOT {}", link.is_referred_to_by(&link.child_table))).collect()
+    }
 }

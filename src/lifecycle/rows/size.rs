@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::ops::AddAssign;
 
-use tokio_postgres::Client;
 use tokio_postgres::types::Oid;
+use tokio_postgres::{Client, GenericClient};
 
-use super::footprint::{Footprint, Table};
+use super::footprint::Footprint;
+use super::table::Table;
 use crate::lifecycle::error::{Context, Result};
 
 #[derive(Clone, Copy, Default)]
@@ -28,6 +29,14 @@ async fn bytes(client: &Client, table: Oid) -> Result<u64> {
         SELECT coalesce(sum(pg_total_relation_size(relid)), pg_total_relation_size($1::oid))::int8
         FROM pg_partition_tree($1::oid)";
     Ok(client.query_one(BYTES, &[&table]).await?.get::<_, Option<i64>>(0).unwrap_or(0).unsigned_abs())
+}
+
+/// Whether a table may have rows. It needs no right to read them.
+pub(super) async fn has_pages(client: &impl GenericClient, table: Oid) -> Result<bool> {
+    const HAS_PAGES: &str = "
+        SELECT coalesce(sum(pg_relation_size(relid)), pg_relation_size($1::oid)) > 0
+        FROM pg_partition_tree($1::oid)";
+    Ok(client.query_one(HAS_PAGES, &[&table]).await?.get(0))
 }
 
 /// The tables that are wholly one tenant's.
@@ -66,8 +75,7 @@ impl<'a> Census<'a> {
 
     async fn count(&mut self, client: &Client, wanted: impl Fn(&Table) -> bool) -> Result<()> {
         for (table, counts) in self.tables.iter_mut().filter(|entry| wanted(entry.0)) {
-            let (owner, only, oid) = (&table.owner, table.only(), table.oid);
-            let sql = format!("SELECT {owner}::text, count(*) FROM {only} t{oid} GROUP BY 1");
+            let sql = format!("SELECT {}::text, count(*) FROM {} GROUP BY 1", table.owner, table.all_rows());
             for row in client.query(&sql, &[]).await.context(|| format!("cannot read {}", table.label))? {
                 if let Some(id) = row.get(0) {
                     counts.insert(id, row.get::<_, i64>(1).unsigned_abs());

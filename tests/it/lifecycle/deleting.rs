@@ -52,6 +52,7 @@ async fn delete_refuses_to_cascade_into_rows_that_are_not_the_tenants() {
         .home
         .run(
             "set role migrator; create table showcase (order_id bigint references orders on delete cascade);
+              comment on table showcase is 'landlord:common';
               reset role; insert into showcase select min(id) from orders where tenant_id = 1",
         )
         .await;

@@ -1,12 +1,48 @@
 //! `landlord tenant`: adding and changing here, and the commands that touch rows in submodules.
 
+mod attribution;
+mod contents;
 mod deleting;
+mod kept;
 mod models;
 mod moving;
+mod neighbours;
 mod provisioning;
+mod side_effects;
 mod transfer;
 
 use crate::support::*;
+
+const TENANT: &str = "nullif(current_setting('app.tenant_id', true), '')::bigint";
+
+/// A table with a tenant column, whose row security binds its owner too.
+fn secured(name: &str, columns: &str) -> String {
+    format!(
+        "create table {name} (tenant_id bigint not null default {TENANT}, {columns});
+         alter table {name} enable row level security, force row level security;
+         create policy own on {name} using (tenant_id = {TENANT});"
+    )
+}
+
+/// An estate whose owner has run `ddl` at both stamps, and with the rows of `fill` at home.
+async fn estate_with(ddl: &str, fill: &str) -> Estate {
+    let estate = Estate::new().await;
+    for database in [&estate.home, &estate.east] {
+        database.run(&format!("set role migrator; {ddl}")).await;
+    }
+    estate.home.run(fill).await;
+    estate
+}
+
+/// Neither a move nor a deletion of acme starts.
+async fn assert_stays(estate: &Estate, reason: &str) {
+    let rows = estate.home.everything(1).await;
+    estate.refused("move acme --stamp east", reason).await;
+    estate.refused("delete acme --yes", reason).await;
+    assert_eq!(estate.standing("acme").await, "active home");
+    assert_eq!(estate.home.everything(1).await, rows);
+    assert_eq!(estate.home.value("select to_regnamespace('landlord_fence')").await, "NULL");
+}
 
 #[tokio::test]
 async fn add_can_be_repeated_and_never_changes_a_tenant() {

@@ -73,7 +73,7 @@ async fn rows_arrive_unchanged_and_sequences_run_on_from_them() {
     assert!(estate.ok("move acme --stamp east").await.contains("old copy deleted"));
     assert!(estate.ok("move acme --stamp east").await.contains("acme is at stamp east"));
     assert_eq!(estate.east.everything(1).await, rows);
-    assert_eq!(estate.east.value("insert into orders (tenant_id) values (1) returning id").await, "11");
+    assert_eq!(estate.east.value("insert into orders (tenant_id) values (1) returning id").await, "23");
 }
 
 #[tokio::test]

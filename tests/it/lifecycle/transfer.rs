@@ -80,7 +80,7 @@ async fn a_policy_that_hides_rows_from_the_owner_stops_an_export() {
 }
 
 #[tokio::test]
-async fn triggers_are_muted_if_the_role_may_and_otherwise_caught() {
+async fn triggers_are_muted_by_any_owner_and_foreign_keys_still_hold() {
     let estate = Estate::new().await;
     let exported = estate.home.everything(1).await;
     estate.ok("export acme acme.export").await;
@@ -93,14 +93,15 @@ async fn triggers_are_muted_if_the_role_may_and_otherwise_caught() {
     estate
         .shell
         .write_config(&estate.config("").replace(&estate.home.url("migrator"), &estate.home.url("postgres")));
-    estate.refused("restore acme acme.export --replace", "rows that countries lacks").await;
+    estate.refused("restore acme acme.export --replace --accept-common", "rows that countries lacks").await;
     estate.home.run("insert into countries values ('nz')").await;
     estate.ok("restore acme acme.export --replace").await;
     assert_eq!(estate.home.everything(1).await, exported);
 
     estate.home.run("delete from events").await;
     estate.shell.write_config(&estate.config(""));
-    estate.refused("restore acme acme.export --replace", "a trigger changed them").await;
+    estate.ok("restore acme acme.export --replace").await;
+    assert_eq!(estate.home.everything(1).await, exported);
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ alter default privileges in schema public grant all on tables to app;
 alter default privileges in schema public grant all on sequences to app;
 
 create table countries (code text primary key);
+comment on table countries is 'landlord:common';
 insert into countries values ('nz');
 
 -- It refers to itself, and forms a circle with orders.
