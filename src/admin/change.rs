@@ -65,7 +65,7 @@ async fn pause(state: &State, scope: &Scope) -> Result<(), Refusal> {
     let pools = &state.pools;
     pools.pause(scope);
     let wanted = match scope {
-        Scope::All => state.config.load().databases.keys().cloned().map(Scope::Database).collect(),
+        Scope::All => state.published.config().databases.keys().cloned().map(Scope::Database).collect(),
         one => vec![one.clone()],
     };
     loop {
@@ -101,7 +101,7 @@ fn scope(state: &State, target: &Target) -> Result<Scope, Refusal> {
     match target {
         Target::All => Ok(Scope::All),
         Target::Database(name) => database(state, name).map(Scope::Database),
-        Target::Tenant(name) => match state.directory.load().tenant(name) {
+        Target::Tenant(name) => match state.published.directory().tenant(name) {
             Some(tenant) => Ok(Scope::Tenant(tenant.name.clone())),
             None => Err(Refusal::new(SqlState::UNDEFINED_OBJECT, format!("there is no tenant {name:?}"))),
         },
@@ -109,7 +109,7 @@ fn scope(state: &State, target: &Target) -> Result<Scope, Refusal> {
 }
 
 fn database(state: &State, name: &str) -> Result<DatabaseName, Refusal> {
-    let found = state.config.load().database(name).map(|database| database.name.clone());
+    let found = state.published.config().database(name).map(|database| database.name.clone());
     found
         .ok_or_else(|| Refusal::new(SqlState::INVALID_CATALOG_NAME, format!("there is no database {name:?}")))
 }

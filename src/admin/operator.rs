@@ -43,7 +43,7 @@ impl Reply {
 impl Operator {
     /// Goes by the user's rights now, not at login, so that a reload revokes them on open connections.
     fn authorize(&self, command: &Command) -> Result<(), Refusal> {
-        let directory = self.state.directory.load();
+        let directory = self.state.published.directory();
         let reason = match (directory.user(&self.user).and_then(|user| user.console_access()), command) {
             (Some(ConsoleRights::Full), _) => return Ok(()),
             (Some(ConsoleRights::ReadOnly), Command::Show { .. } | Command::Ping | Command::Courtesy(_)) => {

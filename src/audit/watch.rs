@@ -9,8 +9,8 @@ use tokio::time::{sleep, timeout};
 
 use super::finding::Kind;
 use super::{AuditError, Finding, Severity, Target, inspect, open};
-use crate::config::{Config, Database};
-use crate::state::State;
+use crate::backend::Pools;
+use crate::config::{Config, Database, Published};
 use crate::telemetry::{aside, with_causes};
 
 /// A migration can add a fault at any time.
@@ -19,36 +19,30 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Audits each database now, after every reload, and every few minutes. Call it before serving clients.
-pub(crate) fn start(state: &Arc<State>) {
-    let (state, mut config) = (state.clone(), state.config.load_full());
+pub(crate) fn start(published: Arc<Published>, pools: Arc<Pools>) {
+    let mut config = published.config();
     // No plan is shared until an audit has found that to be safe.
-    config.databases.keys().for_each(|name| state.pools.set_plans_leak(name, true));
+    config.databases.keys().for_each(|name| pools.set_plans_leak(name, true));
     tokio::spawn(async move {
         loop {
-            let watches = config.databases.values().map(|database| watch(&state, &config, database));
+            let watches =
+                config.databases.values().map(|database| watch(&published, &pools, &config, database));
             let next = tokio::select! {
-                next = reloaded(&state, &config) => next,
+                next = published.reloaded(&config) => next,
                 _ = join_all(watches) => return,
             };
             let added = next.databases.keys().filter(|name| !config.databases.contains_key(*name));
-            added.for_each(|name| state.pools.set_plans_leak(name, true));
+            added.for_each(|name| pools.set_plans_leak(name, true));
             config = next;
         }
     });
 }
 
-async fn reloaded(state: &State, known: &Arc<Config>) -> Arc<Config> {
-    while Arc::ptr_eq(&state.config.load(), known) {
-        sleep(Duration::from_millis(250)).await;
-    }
-    state.config.load_full()
-}
-
-async fn watch(state: &State, config: &Arc<Config>, database: &Arc<Database>) {
+async fn watch(published: &Published, pools: &Pools, config: &Arc<Config>, database: &Arc<Database>) {
     let (mut logged, mut retry) = (HashSet::new(), FIRST_RETRY);
     loop {
         let (mut plans_leak, mut is_complete) = (false, true);
-        let (config, of, directory) = (config.clone(), database.clone(), state.directory.load_full());
+        let (config, of, directory) = (config.clone(), database.clone(), published.directory());
         let Some(targets) = aside(move || Target::of(&config, &of, &directory)).await else { return };
         // A tenant's own role or database is not dialled before that tenant uses it, and shares no plan.
         for target in targets.into_iter().filter(|target| target.is_shared) {
@@ -66,7 +60,7 @@ async fn watch(state: &State, config: &Arc<Config>, database: &Arc<Database>) {
             }
         }
         if plans_leak || is_complete {
-            state.pools.set_plans_leak(&database.name, plans_leak);
+            pools.set_plans_leak(&database.name, plans_leak);
         }
         retry = if is_complete { FIRST_RETRY } else { REVISIT.min(retry * 2) };
         sleep(if is_complete { REVISIT } else { retry }).await;

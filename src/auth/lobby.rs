@@ -1,13 +1,10 @@
-//! Bounds the logins in progress and the clients logged in, and keeps a storm of logins from stalling queries.
+//! Bounds the logins in progress, and keeps a storm of logins from stalling queries.
 
 use std::collections::BTreeMap;
-
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
-
-use crate::service::{Counted, Counter};
 
 /// More logins than this at once are a storm, and take turns.
 const CALM: usize = 16;
@@ -21,7 +18,6 @@ const LINES_PER_SECOND: u32 = 50;
 pub(crate) struct Lobby {
     waiting: Mutex<Waiting>,
     turns: Semaphore,
-    seated: Counter,
     logged: Mutex<Logged>,
 }
 
@@ -41,12 +37,7 @@ struct Waiting {
 
 impl Default for Lobby {
     fn default() -> Self {
-        Self {
-            waiting: Mutex::default(),
-            turns: Semaphore::new(TURNS),
-            seated: Counter::default(),
-            logged: Mutex::default(),
-        }
+        Self { waiting: Mutex::default(), turns: Semaphore::new(TURNS), logged: Mutex::default() }
     }
 }
 
@@ -93,11 +84,6 @@ impl Lobby {
         }
         logged.lines += 1;
         Some(std::mem::take(&mut logged.skipped))
-    }
-
-    /// A place among at most `capacity` clients.
-    pub(crate) fn seat(&self, capacity: usize) -> Option<Counted> {
-        self.seated.enter_below(capacity)
     }
 }
 

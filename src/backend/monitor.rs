@@ -11,10 +11,10 @@ use tokio::time::{sleep, timeout};
 use super::dial::{self, DialError};
 use super::lease::login_refusal;
 use super::pool::Pool;
+use super::registry::Pools;
 use super::spec::{Purpose, Site, Spec};
 use crate::config::{Host, ServerUrl};
 use crate::net::Stream;
-use crate::state::State;
 
 /// Whether the host is a standby, its position in the WAL, and a primary's timeline.
 const PROBE_SQL: &str = "SET LOCAL search_path = pg_catalog; SELECT standby, \
@@ -56,7 +56,7 @@ pub(super) fn is_needed(pool: &Pool, spec: &Spec) -> bool {
 }
 
 /// Watches a primary's pool and its replicas' for as long as the pool exists and needs it.
-pub(super) async fn watch(state: Arc<State>, pool: Arc<Pool>) {
+pub(super) async fn watch(pools: Arc<Pools>, pool: Arc<Pool>) {
     let mut monitor = Monitor::default();
     loop {
         let spec = {
@@ -71,7 +71,7 @@ pub(super) async fn watch(state: Arc<State>, pool: Arc<Pool>) {
             other.key.is_replica()
                 && (&other.key.database, &other.key.site) == (&pool.key.database, &pool.key.site)
         };
-        let mut replicas = state.pools.all();
+        let mut replicas = pools.all();
         replicas.retain(|other| pool.key.purpose == Purpose::Primary && is_its_replica(other));
         monitor.round(&pool, &spec, &replicas).await;
         sleep(MIN_INTERVAL.min(spec.health_interval)).await;

@@ -12,12 +12,12 @@ use super::share::Membership;
 use super::spec::{PoolKey, Purpose, Site};
 use super::target::Login;
 use super::{Route, now};
-use crate::config::{Config, Database, DatabaseName, DirectRole, Role};
+use crate::config::{Config, Database, DatabaseName, DirectRole, Published, Role};
 use crate::tenancy::{Access, Limits, Placement, Tenant, Tier, User};
 use crate::wire::{Refusal, SqlState};
 
-#[derive(Default)]
 pub(crate) struct Pools {
+    pub(super) published: Arc<Published>,
     pub(super) pools: Mutex<HashMap<PoolKey, Arc<Pool>>>,
     pub(super) parties: Mutex<HashMap<Who, Arc<Party>>>,
     pub(super) controls: Mutex<HashMap<DatabaseName, Arc<Controls>>>,
@@ -35,6 +35,11 @@ struct Entitlement<'a> {
 }
 
 impl Pools {
+    pub(crate) fn new(published: Arc<Published>) -> Self {
+        let (pools, parties, controls, fleet, refreshing) = Default::default();
+        Self { published, pools, parties, controls, fleet, refreshing }
+    }
+
     /// Resolves where a client's work goes. Ask again when the configuration or the directory changes.
     pub(crate) fn route(
         &self,

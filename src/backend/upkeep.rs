@@ -9,45 +9,41 @@ use super::party::{Party, Who};
 use super::pool::{Inner, Pool};
 use super::spec::{PoolKey, group_terms};
 use super::{Pools, monitor, now, warming};
-use crate::config::Config;
+use crate::config::Snapshot;
 use crate::scheduler::Nanos;
-use crate::state::State;
-use crate::tenancy::Directory;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Forgetting scans every party and target, so it is done only every so many ticks.
 const TICKS_PER_SWEEP: u32 = 20;
 
 /// Creates the configured pools and starts their upkeep.
-pub(crate) fn start(state: &Arc<State>) {
-    state.pools.refresh(state);
-    tokio::spawn(maintain(state.clone()));
+pub(crate) fn start(pools: &Arc<Pools>) {
+    pools.refresh();
+    tokio::spawn(maintain(pools.clone()));
 }
 
-async fn maintain(state: Arc<State>) {
+async fn maintain(pools: Arc<Pools>) {
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     for tick in (0..TICKS_PER_SWEEP).cycle() {
         ticks.tick().await;
-        state.pools.refresh(&state);
-        for pool in state.pools.all() {
-            tend(&state, &pool);
+        pools.refresh();
+        for pool in pools.all() {
+            tend(&pools, &pool);
         }
         if tick == 0 {
-            state.pools.sweep();
+            pools.sweep();
         }
     }
 }
 
 impl Pools {
     /// Applies the current configuration. Upkeep does so within a tick; a reload calls this to have it done on return.
-    pub(crate) fn refresh(&self, state: &State) {
+    pub(crate) fn refresh(&self) {
         // Read under the lock, so that a slow caller cannot put an older configuration back.
         let _turn = self.refreshing.lock();
-        self.reconfigure(&state.config.load(), &state.directory.load());
-    }
-
-    fn reconfigure(&self, config: &Config, directory: &Directory) {
+        let snapshot = self.published.load();
+        let Snapshot { config, directory, .. } = &**snapshot;
         for key in PoolKey::standing(config) {
             self.pool(config, key);
         }
@@ -82,7 +78,7 @@ impl Pools {
     }
 }
 
-fn tend(state: &Arc<State>, pool: &Arc<Pool>) {
+fn tend(pools: &Arc<Pools>, pool: &Arc<Pool>) {
     let (now, mut inner) = (now(), pool.lock());
     inner.admission.scheduler.tick(now);
     inner.admission.dispatch(now);
@@ -94,11 +90,11 @@ fn tend(state: &Arc<State>, pool: &Arc<Pool>) {
 
     let needs_monitor =
         monitor::is_needed(pool, &spec) && !std::mem::replace(&mut inner.health.monitored, true);
-    warming::start_if_short(state, pool, &mut inner, capacity);
+    warming::start_if_short(pools, pool, &mut inner, capacity);
     drop(inner);
 
     if needs_monitor {
-        tokio::spawn(monitor::watch(state.clone(), pool.clone()));
+        tokio::spawn(monitor::watch(pools.clone(), pool.clone()));
     }
     for mut lease in untidy {
         tokio::spawn(async move {

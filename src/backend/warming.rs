@@ -7,8 +7,8 @@ use super::admission::{Answer, Claim};
 use super::lease::{Slot, Unfilled};
 use super::now;
 use super::pool::{Inner, Pool};
+use super::registry::Pools;
 use super::target::Login;
-use crate::state::State;
 
 /// The pause before the next attempt to warm a pool whose server would not have it.
 const WARM_RETRY: Duration = Duration::from_millis(500);
@@ -16,9 +16,10 @@ const WARM_RETRY: Duration = Duration::from_millis(500);
 const WARM_RETRY_REFUSED: Duration = Duration::from_secs(5);
 
 /// Starts warming, unless that is under way or enough servers are open.
-pub(super) fn start_if_short(state: &State, pool: &Arc<Pool>, inner: &mut Inner, capacity: usize) {
+pub(super) fn start_if_short(pools: &Pools, pool: &Arc<Pool>, inner: &mut Inner, capacity: usize) {
     // With only direct users the URL's role serves no tenant, and may be anything.
-    let tenantless = state.directory.load().tenants().len() == 0 && state.config.load().catalog.is_none();
+    let snapshot = pools.published.load();
+    let tenantless = snapshot.directory.tenants().len() == 0 && snapshot.config.catalog.is_none();
     let login = Login { tenantless, ..Login::default() };
     let is_ours_to_prove =
         pool.key.is_standing() && !pool.key.is_replica() && !inner.spec.url.user.is_empty();

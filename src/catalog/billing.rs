@@ -4,14 +4,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio_postgres::Client;
 
-use super::Error;
 use super::calendar::{Day, Month};
 use super::ledger::Ledger;
 use super::poolers::{self, Run};
 use super::quotas::{Spending, has_quota};
 use super::store::{self, within};
+use super::{Catalog, Error};
 use crate::config::{Config, ServerUrl};
-use crate::state::State;
 use crate::telemetry::{aside, with_causes};
 use crate::tenancy::TenantName;
 
@@ -60,19 +59,19 @@ impl Default for Billing {
 
 impl Billing {
     /// Usage that cannot be flushed is kept for the next round.
-    pub(super) async fn round(&mut self, state: &State) {
+    pub(super) async fn round(&mut self, catalog: &Catalog) {
         let today = Day::of(SystemTime::now());
         if self.month != today.month() {
             self.month = today.month();
-            state.catalog.offsets.restart(self.ledger.counted_by_tenant());
+            catalog.offsets.restart(self.ledger.counted_by_tenant());
             self.read_at = None;
         }
-        self.ledger.collect(&state.meter, today).await;
-        let config = state.config.load_full();
+        self.ledger.collect(&catalog.meter, today).await;
+        let config = catalog.published.config();
         if config.catalog.is_none() {
             return self.ledger.discard();
         }
-        let outcome = within(ROUND_TIMEOUT, self.exchange(state, &config)).await;
+        let outcome = within(ROUND_TIMEOUT, self.exchange(catalog, &config)).await;
         match (std::mem::replace(&mut self.failing, outcome.is_err()), outcome) {
             (_, Err(Error::CannotInstall)) => self.ledger.discard(),
             (false, Err(error)) => {
@@ -91,18 +90,18 @@ impl Billing {
         }
     }
 
-    async fn exchange(&mut self, state: &State, config: &Config) -> Result<(), Error> {
+    async fn exchange(&mut self, catalog: &Catalog, config: &Config) -> Result<(), Error> {
         let url = &config.catalog.as_ref().ok_or(Error::NotConfigured)?.url;
         // Taken out while in use, so that a failure or a timeout drops it.
         let client = match self.connection.take().filter(|(old, client)| old == url && !client.is_closed()) {
             Some((_, client)) => client,
             None => store::connect(config).await?,
         };
-        self.ledger.flush(&client, &state.catalog.run).await?;
-        let directory = state.directory.load_full();
+        self.ledger.flush(&client, &catalog.run).await?;
+        let directory = catalog.published.directory();
         let any_quota = aside(move || directory.tenants().any(|tenant| has_quota(&tenant.limits)));
         if any_quota.await == Some(true) {
-            self.read_spending(state, &client).await?;
+            self.read_spending(catalog, &client).await?;
         }
         if Instant::now() >= self.tidy_at {
             self.tidy_at = Instant::now() + TIDY_EVERY;
@@ -113,7 +112,7 @@ impl Billing {
     }
 
     /// Runs straight after a flush, when the catalog holds exactly what the ledger has counted.
-    async fn read_spending(&mut self, state: &State, client: &Client) -> Result<(), Error> {
+    async fn read_spending(&mut self, catalog: &Catalog, client: &Client) -> Result<(), Error> {
         let now = client.query_one("SELECT now()", &[]).await?.try_get(0)?;
         let own = self.ledger.counted_by_tenant();
         let mut offsets = Vec::new();
@@ -123,7 +122,7 @@ impl Billing {
             let offset = own.get(&tenant).map_or(everywhere, |own| everywhere.less(own));
             offsets.push((tenant, offset));
         }
-        state.catalog.offsets.update(offsets);
+        catalog.offsets.update(offsets);
         self.read_at = Some(now);
         Ok(())
     }

@@ -24,14 +24,13 @@ pub(crate) use quotas::QuotaLeft;
 pub(crate) use source::is_service_login;
 pub(crate) use store::{Error, connect};
 pub(crate) use survey::{Resident, Survey, Wanted};
-use tokio::sync::Notify;
 
 use self::billing::Billing;
 use self::entries::Entries;
 use self::poolers::Run;
-use crate::config::Config;
-use crate::state::State;
-use crate::telemetry::{Totals, aside};
+use crate::backend::Pools;
+use crate::config::{Config, Published};
+use crate::telemetry::{Meter, Totals, aside};
 use crate::tenancy::{Directory, Tenant};
 use crate::wire::Refusal;
 
@@ -42,8 +41,10 @@ const STOP_PATIENCE: Duration = Duration::from_secs(5);
 const IDLE_ROUND: Duration = Duration::from_secs(10);
 
 /// One pooler's side of the catalog.
-#[derive(Default)]
 pub(crate) struct Catalog {
+    published: Arc<Published>,
+    pools: Arc<Pools>,
+    meter: Arc<Meter>,
     run: Run,
     /// Held while a directory is made and swapped in, so that a reload and a change cannot undo each other.
     entries: Mutex<Entries>,
@@ -54,8 +55,6 @@ pub(crate) struct Catalog {
     leaving: AtomicBool,
     /// The tenants that are out of service for a move, a restore or a deletion.
     operations: Mutex<Vec<String>>,
-    /// Tells the watcher that the configuration has changed.
-    wake: Notify,
     billing: tokio::sync::Mutex<Billing>,
     offsets: quotas::Offsets,
 }
@@ -78,6 +77,25 @@ pub(crate) struct Status {
 }
 
 impl Catalog {
+    pub(crate) fn new(published: Arc<Published>, pools: Arc<Pools>, meter: Arc<Meter>) -> Self {
+        let (run, entries, rejected, link, loaded, leaving, operations, billing, offsets) =
+            Default::default();
+        Self {
+            published,
+            pools,
+            meter,
+            run,
+            entries,
+            rejected,
+            link,
+            loaded,
+            leaving,
+            operations,
+            billing,
+            offsets,
+        }
+    }
+
     pub(crate) fn status(&self) -> Status {
         Status {
             connected: *self.link.borrow() == Link::Up,
@@ -92,35 +110,35 @@ impl Catalog {
 }
 
 /// Starts following the catalog and flushing usage. Returns after the first read, or the first failure.
-pub(crate) async fn start(state: &Arc<State>) {
-    tokio::spawn(watch::watch(state.clone()));
-    if state.config.load().catalog.is_some() {
-        let mut link = state.catalog.link.subscribe();
+pub(crate) async fn start(catalog: &Arc<Catalog>) {
+    tokio::spawn(watch::watch(catalog.clone()));
+    if catalog.published.config().catalog.is_some() {
+        let mut link = catalog.link.subscribe();
         let first = async {
             if link.wait_for(|link| *link != Link::Untried).await.is_ok_and(|link| *link == Link::Up) {
                 // So that a restart gives no tenant its quota anew.
-                state.catalog.billing.lock().await.round(state).await;
+                catalog.billing.lock().await.round(catalog).await;
             }
         };
         let _ = tokio::time::timeout(START_PATIENCE, first).await;
     }
-    let state = state.clone();
+    let catalog = catalog.clone();
     tokio::spawn(async move {
         loop {
-            let interval = state.config.load().catalog.as_ref().map(|catalog| catalog.usage_interval);
+            let interval = catalog.published.config().catalog.as_ref().map(|catalog| catalog.usage_interval);
             tokio::time::sleep(interval.unwrap_or(IDLE_ROUND)).await;
-            state.catalog.billing.lock().await.round(&state).await;
+            catalog.billing.lock().await.round(&catalog).await;
         }
     });
 }
 
 /// Flushes the last usage. Call it once no client is left.
-pub(crate) async fn finish(state: &State) {
-    state.catalog.leaving.store(true, Ordering::Relaxed);
+pub(crate) async fn finish(catalog: &Catalog) {
+    catalog.leaving.store(true, Ordering::Relaxed);
     let last = async {
-        let mut billing = state.catalog.billing.lock().await;
-        billing.round(state).await;
-        billing.leave(&state.catalog.run).await;
+        let mut billing = catalog.billing.lock().await;
+        billing.round(catalog).await;
+        billing.leave(&catalog.run).await;
     };
     if tokio::time::timeout(STOP_PATIENCE, last).await.is_err() {
         tracing::warn!("the catalog did not answer; the last usage may be lost");
@@ -128,49 +146,46 @@ pub(crate) async fn finish(state: &State) {
 }
 
 /// Puts a new configuration in force, with the entries last read from the catalog added to its own.
-pub(crate) fn apply_config(state: &State, config: Arc<Config>) {
-    let mut entries = state.catalog.entries.lock();
+pub(crate) fn apply_config(catalog: &Catalog, config: Arc<Config>) {
+    let mut entries = catalog.entries.lock();
     if config.catalog.is_none() {
         *entries = Entries::default();
     }
     let directory = entries.rebuild(&config);
-    state.config.store(config);
-    publish(state, &entries, directory);
-    state.catalog.wake.notify_one();
+    publish(catalog, &entries, config, directory);
 }
 
 /// Off the runtime's threads, since a large catalog takes longer than clients should wait.
-async fn absorb(state: &Arc<State>, updates: Vec<source::Update>) {
-    let state = state.clone();
+async fn absorb(catalog: &Arc<Catalog>, updates: Vec<source::Update>) {
+    let catalog = catalog.clone();
     aside(move || {
-        let mut entries = state.catalog.entries.lock();
-        let (config, current) = (state.config.load_full(), state.directory.load_full());
+        let mut entries = catalog.entries.lock();
+        let (config, current) = (catalog.published.config(), catalog.published.directory());
         if config.catalog.is_some()
             && let Some(directory) = entries.apply(updates, &config, &current)
         {
-            publish(&state, &entries, directory);
+            publish(&catalog, &entries, config, directory);
         }
     })
     .await;
 }
 
-fn publish(state: &State, entries: &Entries, directory: Directory) {
-    state.catalog.rejected.store(entries.invalid().count(), Ordering::Relaxed);
-    state.directory.store(directory.into());
-    state.pools.refresh(state);
-    state.changed.bump();
+fn publish(catalog: &Catalog, entries: &Entries, config: Arc<Config>, directory: Directory) {
+    catalog.rejected.store(entries.invalid().count(), Ordering::Relaxed);
+    catalog.published.publish(config, directory.into());
+    catalog.pools.refresh();
 }
 
 /// Refuses a new transaction of a tenant that has used up a monthly quota. `None` if it has no quota.
-pub(crate) fn check_quota(state: &State, tenant: &Tenant) -> Result<Option<Box<QuotaLeft>>, Refusal> {
+pub(crate) fn check_quota(catalog: &Catalog, tenant: &Tenant) -> Result<Option<Box<QuotaLeft>>, Refusal> {
     if !quotas::has_quota(&tenant.limits) {
         return Ok(None);
     }
     let mut metered = Totals::default();
-    for database in state.config.load().databases.keys() {
-        metered += state.meter.totals(database, &tenant.name);
+    for database in catalog.published.load().config.databases.keys() {
+        metered += catalog.meter.totals(database, &tenant.name);
     }
     let month_ends_after = Month::current().end().duration_since(SystemTime::now()).unwrap_or_default();
-    let spent = state.catalog.offsets.spent(&tenant.name, &metered);
+    let spent = catalog.offsets.spent(&tenant.name, &metered);
     Ok(Some(spent.check(tenant, month_ends_after)?.into()))
 }

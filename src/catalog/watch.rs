@@ -14,10 +14,9 @@ use tokio_postgres::Client;
 use super::poolers::{HEARTBEAT, Standing};
 use super::source::{self, Kind, Update};
 use super::store::{self, within};
-use super::{Error, Link};
+use super::{Catalog, Error, Link};
 use crate::backend::{Scope, dial};
 use crate::config::{self, Config};
-use crate::state::State;
 use crate::telemetry::with_causes;
 
 const RECONNECT_AFTER: Duration = Duration::from_millis(500);
@@ -43,16 +42,16 @@ const CHANGES: &str = "
           LIMIT $2) AS changed";
 
 /// Runs for the life of the process.
-pub(super) async fn watch(state: Arc<State>) {
+pub(super) async fn watch(catalog: Arc<Catalog>) {
     loop {
-        let config = state.config.load_full();
+        let config = catalog.published.config();
         let Some(settings) = &config.catalog else {
-            state.catalog.wake.notified().await;
+            catalog.published.reloaded(&config).await;
             continue;
         };
-        if let Err(error) = follow(&state, &config, settings).await {
+        if let Err(error) = follow(&catalog, &config, settings).await {
             let cause = with_causes(&error);
-            if state.catalog.link.send_replace(Link::Down(cause.clone())) != Link::Down(cause.clone()) {
+            if catalog.link.send_replace(Link::Down(cause.clone())) != Link::Down(cause.clone()) {
                 tracing::warn!(cause, "the catalog is unavailable; carrying on with what was last read");
             }
             tokio::time::sleep(RECONNECT_AFTER).await;
@@ -61,7 +60,11 @@ pub(super) async fn watch(state: Arc<State>) {
 }
 
 /// Follows over one connection, until it fails or `[catalog]` changes.
-async fn follow(state: &Arc<State>, config: &Config, settings: &config::Catalog) -> Result<(), Error> {
+async fn follow(
+    catalog: &Arc<Catalog>,
+    config: &Arc<Config>,
+    settings: &config::Catalog,
+) -> Result<(), Error> {
     match dial::ensure_private_sessions(&settings.url).await {
         Err(cause @ dial::DialError::TransactionPooler) => {
             tracing::warn!(%cause, "cannot LISTEN on the catalog; polling only");
@@ -81,15 +84,18 @@ async fn follow(state: &Arc<State>, config: &Config, settings: &config::Catalog)
         }
     });
     let has_tables = within(READ_TIMEOUT, open(&mut client, config, settings)).await?;
-    let mut reader = Reader::new(state, settings, client, has_tables);
-    let mut prompted = false;
-    while state.config.load().catalog.as_ref() == Some(settings) {
+    let mut reader = Reader::new(catalog, settings, client, has_tables);
+    let (mut prompted, mut current) = (false, config.clone());
+    while current.catalog.as_ref() == Some(settings) {
         let draining = reader.look(prompted).await?;
         tokio::time::sleep(REST).await;
         let pause = if draining { REST } else { settings.poll_interval.min(HEARTBEAT) };
         prompted = tokio::select! {
             () = notified.notified() => true,
-            () = state.catalog.wake.notified() => true,
+            next = catalog.published.reloaded(&current) => {
+                current = next;
+                true
+            }
             () = tokio::time::sleep(pause) => false,
         };
     }
@@ -111,7 +117,7 @@ async fn open(client: &mut Client, config: &Config, settings: &config::Catalog) 
 }
 
 struct Reader<'a> {
-    state: &'a Arc<State>,
+    catalog: &'a Arc<Catalog>,
     settings: &'a config::Catalog,
     client: Client,
     has_tables: bool,
@@ -129,10 +135,15 @@ struct Reader<'a> {
 type Changes = BTreeMap<Kind, Option<Vec<String>>>;
 
 impl<'a> Reader<'a> {
-    fn new(state: &'a Arc<State>, settings: &'a config::Catalog, client: Client, has_tables: bool) -> Self {
+    fn new(
+        catalog: &'a Arc<Catalog>,
+        settings: &'a config::Catalog,
+        client: Client,
+        has_tables: bool,
+    ) -> Self {
         let now = Instant::now();
         Self {
-            state,
+            catalog,
             settings,
             client,
             has_tables,
@@ -152,20 +163,20 @@ impl<'a> Reader<'a> {
             updates.extend(within(READ_TIMEOUT, self.run_own_queries()).await?);
         }
         if !updates.is_empty() {
-            super::absorb(self.state, updates).await;
+            super::absorb(self.catalog, updates).await;
         }
         let link = self.query_failure.clone().map_or(Link::Up, Link::Down);
-        if self.state.catalog.link.send_replace(link.clone()) != link {
+        if self.catalog.link.send_replace(link.clone()) != link {
             match link {
                 Link::Down(cause) => tracing::warn!(cause, "carrying on with what the query last returned"),
                 _ => tracing::info!(
-                    tenants = self.state.directory.load().tenants().len(),
+                    tenants = self.catalog.published.directory().tenants().len(),
                     "following the catalog"
                 ),
             }
         }
-        self.state.catalog.loaded.fetch_or(self.query_failure.is_none(), Ordering::Relaxed);
-        self.state.catalog.operations.lock().clone_from(&operations);
+        self.catalog.loaded.fetch_or(self.query_failure.is_none(), Ordering::Relaxed);
+        self.catalog.operations.lock().clone_from(&operations);
         within(POLL_TIMEOUT, self.report(operations)).await
     }
 
@@ -222,14 +233,14 @@ impl<'a> Reader<'a> {
     /// Returns whether it still runs one for a tenant in `operations`.
     async fn report(&mut self, mut operations: Vec<String>) -> Result<bool, Error> {
         let due = !operations.is_empty() || Instant::now() >= self.report_at;
-        let is_leaving = self.state.catalog.leaving.load(Ordering::Relaxed);
+        let is_leaving = self.catalog.leaving.load(Ordering::Relaxed);
         let Some(seen) = self.seen.as_deref().filter(|_| due && !is_leaving) else { return Ok(false) };
         operations
-            .retain(|name| name.parse().is_ok_and(|name| self.state.pools.busy(&Scope::Tenant(name)) > 0));
-        let config = self.state.config.load_full();
+            .retain(|name| name.parse().is_ok_and(|name| self.catalog.pools.busy(&Scope::Tenant(name)) > 0));
+        let config = self.catalog.published.config();
         let stamps: Vec<_> =
             config.databases.values().flat_map(|database| database.stamps.keys().cloned()).collect();
-        let standing = Standing { run: &self.state.catalog.run, seen, busy: &operations, stamps: &stamps };
+        let standing = Standing { run: &self.catalog.run, seen, busy: &operations, stamps: &stamps };
         standing.report(&self.client).await?;
         self.report_at = Instant::now() + HEARTBEAT;
         Ok(!operations.is_empty())

@@ -8,6 +8,7 @@ mod environment;
 mod error;
 mod features;
 mod name;
+mod published;
 mod section;
 mod source;
 mod tenants;
@@ -33,6 +34,7 @@ pub(crate) use self::features::{
     Auth, AuthQuery, Catalog, Http, Jwt, JwtKeys, LogFormat, LogLevel, Redis, TenantKey, Tls,
 };
 pub(crate) use self::name::{DatabaseName, Identifier, MAX_NAME, name};
+pub(crate) use self::published::{Published, Snapshot};
 pub(crate) use self::section::Entry;
 pub(crate) use self::text::{content_lines, read_text, unquote};
 pub(crate) use self::url::{ChannelBinding, Host, Role, ServerUrl, SslMode, SslNegotiation};

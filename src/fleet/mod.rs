@@ -13,8 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::backend::{Pools, Report, Standing};
-use crate::config::Redis;
-use crate::state::State;
+use crate::config::{Published, Redis};
 
 const INTERVAL: Duration = Duration::from_millis(50);
 /// The shortest pause between two exchanges, when a client waits for a lease.
@@ -32,10 +31,10 @@ pub(crate) struct Fleet {
 }
 
 /// Joins the fleet, if one is configured.
-pub(crate) fn start(state: &Arc<State>) -> Option<Fleet> {
-    let member = Member::new(state.config.load().redis.clone()?);
+pub(crate) fn start(published: &Published, pools: &Arc<Pools>) -> Option<Fleet> {
+    let member = Member::new(published.config().redis.clone()?);
     let (stop, stopped) = oneshot::channel();
-    Some(Fleet { stop, task: tokio::spawn(member.run(state.clone(), stopped)) })
+    Some(Fleet { stop, task: tokio::spawn(member.run(pools.clone(), stopped)) })
 }
 
 /// Gives the leases back, so that the others need not wait for them to expire.
@@ -73,17 +72,17 @@ impl Member {
         Self { redis, id, connection: None, poolers_seen: 1, last_failure: None }
     }
 
-    async fn run(mut self, state: Arc<State>, stopped: oneshot::Receiver<()>) {
+    async fn run(mut self, pools: Arc<Pools>, stopped: oneshot::Receiver<()>) {
         let take_part = async {
             loop {
-                self.round(&state.pools).await;
+                self.round(&pools).await;
             }
         };
         tokio::select! {
             Ok(()) = stopped => {}
             () = take_part => {}
         }
-        let _ = timeout(self.patience(), self.exchange(&state.pools.report(), Intent::Leave)).await;
+        let _ = timeout(self.patience(), self.exchange(&pools.report(), Intent::Leave)).await;
     }
 
     /// A pooler must know that it is on its own well before the others take its leases.

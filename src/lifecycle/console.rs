@@ -32,7 +32,7 @@ pub(crate) fn columns(words: &[String]) -> Result<Vec<&'static str>, Refusal> {
 
 /// Runs the words that follow TENANT. The caller has checked that an administrator sent them.
 pub(crate) async fn console(state: &State, words: &[String]) -> Result<Report, Refusal> {
-    let (command, config) = (parse(words)?, state.config.load_full());
+    let (command, config) = (parse(words)?, state.published.config());
     Box::pin(command.run(&config, &Operator::Console)).await.map_err(|error| {
         let code = match error {
             Error::Refused(_) => SqlState::NOT_IN_PREREQUISITE_STATE,

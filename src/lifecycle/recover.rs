@@ -28,8 +28,8 @@ pub(crate) async fn stand_by(state: Arc<State>) {
                 client.tenant.as_deref() == Some(&name) && matches!(client.activity, Activity::Pinned { .. })
             });
             let is_held =
-                state.directory.load().tenant(&name).is_some_and(|tenant| tenant.status == Status::Held);
-            if is_held && let Err(error) = release_if_abandoned(&state.config.load_full(), &name).await {
+                state.published.directory().tenant(&name).is_some_and(|tenant| tenant.status == Status::Held);
+            if is_held && let Err(error) = release_if_abandoned(&state.published.config(), &name).await {
                 let cause = with_causes(&error);
                 if cause != last_failure {
                     tracing::error!(

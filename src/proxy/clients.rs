@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use super::handshake::{Login, Protocol};
 use crate::config::DatabaseName;
 use crate::net::Peer;
+use crate::service::{Counted, Counter};
 use crate::session::Reported;
 use crate::tenancy::{TenantName, UserName};
 use crate::wire::CancelKey;
@@ -26,6 +27,8 @@ const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) struct Clients {
     /// By the process id that each client was given.
     entries: Arc<DashMap<i32, Arc<Entry>>>,
+    /// Counts a client from the moment that its login is accepted, a little before it is registered.
+    admitted: Counter,
     last_id: AtomicU64,
     draining: AtomicBool,
 }
@@ -201,8 +204,18 @@ impl Clients {
         self.entries.iter().for_each(|entry| entry.signal(Signal::Drain));
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.entries.len()
+    /// A permit for one more client, unless there are `max_clients` already.
+    pub(super) fn admit(&self, max_clients: usize) -> Option<Counted> {
+        self.admitted.enter_below(max_clients)
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.admitted.get()
+    }
+
+    /// Whether every client has gone, including those that are still being sent their last message.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.count() == 0 && self.entries.is_empty()
     }
 }
 

@@ -49,18 +49,13 @@ fn welcome(state: &Arc<State>, stream: Stream, peer: Peer) {
     // Boxed, so that the task, which lasts, is no larger than the relay needs.
     let arrival = Box::pin(arrive(state.clone(), stream, peer, state.service.arriving.enter()));
     tokio::spawn(async move {
-        let Some((relay, _seat)) = arrival.await else { return };
+        let Some(relay) = arrival.await else { return };
         relay.run().await;
     });
 }
 
 /// Sees a connection through its login. Only a client of a pool is left for this task to serve.
-async fn arrive(
-    state: Arc<State>,
-    stream: Stream,
-    peer: Peer,
-    arriving: Counted,
-) -> Option<(Box<Relay>, Counted)> {
+async fn arrive(state: Arc<State>, stream: Stream, peer: Peer, arriving: Counted) -> Option<Box<Relay>> {
     match handshake::accept(&state, stream, peer).await? {
         Arrival::Cancel(key, mut stream) => {
             state.consoles.cancel(&key);
@@ -73,9 +68,8 @@ async fn arrive(
             None
         }
         Arrival::Pooled(login) => {
-            let seat = state.service.seated.enter();
             drop(arriving);
-            Some((Box::pin(Relay::open(state, login)).await?, seat))
+            Box::pin(Relay::open(state, login)).await
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The client side: accepting, greeting and relaying.
 
 pub mod clients;
+pub mod consoles;
 pub mod handshake;
 pub mod listener;
 pub mod relay;

@@ -21,18 +21,16 @@ pub(crate) struct Control {
     started: Instant,
     shutdown: watch::Sender<Option<Shutdown>>,
     /// Held while the configuration changes, so that no change overwrites another.
-    pub(super) changing: Mutex<()>,
+    pub(crate) changing: Mutex<()>,
     reload_failed: AtomicBool,
     /// Connections that have not logged in yet.
     pub(crate) arriving: Counter,
-    /// Clients of the pools.
-    pub(crate) seated: Counter,
 }
 
 impl Default for Control {
     fn default() -> Self {
-        let (shutdown, changing, reload_failed, arriving, seated) = Default::default();
-        Self { started: Instant::now(), shutdown, changing, reload_failed, arriving, seated }
+        let (shutdown, changing, reload_failed, arriving) = Default::default();
+        Self { started: Instant::now(), shutdown, changing, reload_failed, arriving }
     }
 }
 
@@ -45,7 +43,7 @@ impl Control {
         self.reload_failed.load(Ordering::Relaxed)
     }
 
-    pub(super) fn note_reload(&self, succeeded: bool) {
+    pub(crate) fn note_reload(&self, succeeded: bool) {
         self.reload_failed.store(!succeeded, Ordering::Relaxed);
     }
 

@@ -25,15 +25,15 @@ pub(super) async fn see_clients_out(state: &State) {
         sleep(TICK).await;
         let shutdown = service.shutdown();
         if shutdown == Some(Shutdown::AfterTransactions) && deadline.is_none() {
-            deadline = Some(Instant::now() + state.config.load().shutdown_timeout);
+            deadline = Some(Instant::now() + state.published.config().shutdown_timeout);
             state.clients.drain();
         }
         if deadline.is_some() {
             dismiss_paused(state);
         }
         let overdue = deadline.is_some_and(|deadline| Instant::now() >= deadline);
-        // In this order, since a client is seated before it stops arriving.
-        let deserted = service.arriving.get() == 0 && service.seated.get() == 0;
+        // In this order, since a client is counted before it stops arriving.
+        let deserted = service.arriving.get() == 0 && state.clients.is_empty();
         if deserted || overdue || shutdown == Some(Shutdown::Now) {
             break;
         }
@@ -43,7 +43,7 @@ pub(super) async fn see_clients_out(state: &State) {
         tracing::warn!(clients, "closing the clients that remain");
     }
     let queries_ended = async {
-        while state.clients.len() > 0 || state.pools.busy(&Scope::All) > 0 {
+        while !state.clients.is_empty() || state.pools.busy(&Scope::All) > 0 {
             sleep(TICK).await;
         }
     };
@@ -70,7 +70,7 @@ pub(super) async fn briefly(what: &str, step: impl Future) {
 /// Resolves when this process is stopping and another takes clients at its address.
 pub(super) async fn successor(state: &State) {
     state.service.stopping().await;
-    let config = state.config.load_full();
+    let config = state.published.config();
     loop {
         sleep(SUCCESSOR_CHECK).await;
         let answered = match (config.listen.first(), socket::unix_path(&config)) {

@@ -81,7 +81,7 @@ async fn serve(config: Config) -> Result<(), StartError> {
     // First, so that a signal during start-up is handled and not fatal.
     let signals = Signals::register()?;
     let state = State::new(config)?;
-    let config = state.config.load_full();
+    let config = state.published.config();
     tokio::spawn(signals.obey(state.clone()));
     // Before the catalog's first read makes the pools, each of which asks then whether its cap is shared.
     if config.redis.is_some() {
@@ -89,7 +89,7 @@ async fn serve(config: Config) -> Result<(), StartError> {
     }
     // Before binding: with a shared port, clients would wait here that a predecessor could serve.
     tokio::select! {
-        () = catalog::start(&state) => {}
+        () = catalog::start(&state.catalog) => {}
         () = state.service.stopping() => return Ok(()),
     }
     let sockets = Socket::bind_all(&config).await?;
@@ -101,7 +101,7 @@ async fn serve(config: Config) -> Result<(), StartError> {
     // Kept any longer, the first configuration and its tenants would outlive every reload.
     drop(config);
     start_upkeep(&state);
-    let fleet = fleet::start(&state);
+    let fleet = fleet::start(&state.published, &state.pools);
 
     let mut listeners = JoinSet::new();
     for socket in sockets {
@@ -109,18 +109,20 @@ async fn serve(config: Config) -> Result<(), StartError> {
         listeners.spawn(listener::run(state.clone(), socket));
     }
     listeners.join_all().await;
-    tracing::info!(clients = state.service.seated.get(), "stopped accepting clients");
+    tracing::info!(clients = state.clients.count(), "stopped accepting clients");
 
     drain::see_clients_out(&state).await;
-    drain::briefly("last reports", async { tokio::join!(catalog::finish(&state), fleet::finish(fleet)) })
-        .await;
+    drain::briefly("last reports", async {
+        tokio::join!(catalog::finish(&state.catalog), fleet::finish(fleet))
+    })
+    .await;
     tracing::info!("stopped");
     Ok(())
 }
 
 fn start_upkeep(state: &Arc<State>) {
-    audit::start(state);
-    backend::start(state);
+    audit::start(state.published.clone(), state.pools.clone());
+    backend::start(&state.pools);
     tokio::spawn(lifecycle::stand_by(state.clone()));
     tokio::spawn(telemetry::keep_sampling(state.clone()));
     let state = state.clone();

@@ -41,13 +41,13 @@ pub(crate) async fn set(state: &Arc<State>, key: String, value: String) -> Resul
     let state = state.clone();
     let setting = tokio::task::spawn_blocking(move || {
         let _turn = state.service.changing.lock();
-        apply(&state, state.config.load_full().with_setting(&key, &value)?)
+        apply(&state, state.published.config().with_setting(&key, &value)?)
     });
     setting.await?
 }
 
 fn reload_now(state: &State) -> Result<Vec<&'static str>, ChangeError> {
-    let Reloaded { config, needs_restart } = state.config.load_full().reload()?;
+    let Reloaded { config, needs_restart } = state.published.config().reload()?;
     apply(state, config).map(|()| needs_restart)
 }
 
@@ -55,6 +55,6 @@ fn apply(state: &State, config: Config) -> Result<(), ChangeError> {
     // The one step that can fail comes first.
     state.auth.reload(&config)?;
     logs::set_level(config.log_level);
-    catalog::apply_config(state, Arc::new(config));
+    catalog::apply_config(&state.catalog, Arc::new(config));
     Ok(())
 }

@@ -74,7 +74,7 @@ fn clients(state: &State) -> Vec<Client> {
     let obstacles: HashMap<_, _> = queues
         .filter_map(|queue| Some(((queue.database, queue.tenant, queue.user), queue.obstacle?)))
         .collect();
-    let directory = state.directory.load();
+    let directory = state.published.directory();
     let client = |view: ClientView| {
         // Users without tenancy have a queue each; all others share their tenant's.
         let queue = |user| obstacles.get(&(view.database.clone(), view.tenant.clone(), user)).copied();

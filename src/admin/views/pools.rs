@@ -21,7 +21,7 @@ pub(super) struct Pool {
 }
 
 fn pools(state: &State) -> Vec<Pool> {
-    let (config, views) = (state.config.load(), state.pools.pools());
+    let (config, views) = (state.published.config(), state.pools.pools());
     let clients = count_by(state.clients.list().into_iter().map(|client| client.database));
     let mut waiting = HashMap::<DatabaseName, usize>::new();
     views.iter().for_each(|view| *waiting.entry(view.database.clone()).or_default() += view.waiting);
@@ -126,7 +126,7 @@ fn logins(state: &State) -> Vec<Login> {
         clients: clients(&user.name),
         servers: servers(&user.name),
     };
-    let mut logins: Vec<_> = state.directory.load().users().map(login).collect();
+    let mut logins: Vec<_> = state.published.directory().users().map(login).collect();
     logins.sort_by(|a, b| a.user.name.cmp(&b.user.name));
     logins
 }

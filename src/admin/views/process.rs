@@ -26,7 +26,7 @@ pub(super) const HELP: View<(String, &str)> = View {
 
 pub(super) const CONFIG: View<Entry> = View {
     gather: |state| {
-        let mut entries = state.config.load().entries().to_vec();
+        let mut entries = state.published.config().entries().to_vec();
         entries.sort_by(|a, b| a.key.cmp(&b.key));
         entries
     },
@@ -50,15 +50,15 @@ pub(super) const STATE: View<(&str, Value)> = View {
 
 /// The zeros are PgBouncer's peers, slab caches and DNS cache, which its exporters insist on.
 fn lists(state: &State) -> Vec<(&'static str, usize)> {
-    let (directory, pools) = (state.directory.load(), state.pools.pools());
+    let (directory, pools) = (state.published.directory(), state.pools.pools());
     vec![
-        ("databases", state.config.load().databases.len()),
+        ("databases", state.published.config().databases.len()),
         ("users", directory.users().len()),
         ("peers", 0),
         ("pools", pools.len()),
         ("peer_pools", 0),
         ("free_clients", 0),
-        ("used_clients", state.service.seated.get()),
+        ("used_clients", state.clients.count()),
         ("login_clients", state.service.arriving.get()),
         ("free_servers", 0),
         ("used_servers", pools.iter().map(|pool| pool.active + pool.idle + pool.dialing).sum()),
@@ -72,7 +72,7 @@ fn lists(state: &State) -> Vec<(&'static str, usize)> {
 }
 
 fn condition(state: &State) -> Vec<(&'static str, Value)> {
-    let (config, service, paused) = (state.config.load(), &state.service, state.pools.paused());
+    let (config, service, paused) = (state.published.config(), &state.service, state.pools.paused());
     let all_paused = config.databases.keys().all(|name| paused.contains(&Scope::Database(name.clone())));
     let catalog = state.catalog.status();
     let link = if catalog.connected { "connected" } else { "unreachable" };

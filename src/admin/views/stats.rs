@@ -85,7 +85,7 @@ fn by_database(state: &State) -> Vec<Stats> {
         total: Figures::total(&totals.remove(name).unwrap_or_default()),
         average: Figures::average(&recent.remove(name).unwrap_or_default(), window.span()),
     };
-    state.config.load().databases.keys().map(stats).collect()
+    state.published.config().databases.keys().map(stats).collect()
 }
 
 fn together(state: &State) -> Vec<(String, u64)> {

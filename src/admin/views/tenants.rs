@@ -54,7 +54,7 @@ fn tenants(state: &State) -> Vec<TenantRow> {
         clients: clients(&tenant.name),
         load: loads.get(&tenant.name).copied().unwrap_or_default(),
     };
-    let mut rows: Vec<_> = state.directory.load().tenants().map(row).collect();
+    let mut rows: Vec<_> = state.published.directory().tenants().map(row).collect();
     rows.sort_unstable_by(|a, b| a.tenant.name.cmp(&b.tenant.name));
     rows
 }
@@ -90,7 +90,7 @@ pub(super) struct TierRow {
 }
 
 fn tiers(state: &State) -> Vec<TierRow> {
-    let directory = state.directory.load();
+    let directory = state.published.directory();
     let mut loads = HashMap::<&TierName, Load>::new();
     for view in state.pools.tenants() {
         if let Some(tenant) = view.tenant.as_ref().and_then(|name| directory.tenant(name)) {

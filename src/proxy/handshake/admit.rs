@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use super::prove::Proven;
 use super::startup::{Protocol, Startup};
-use crate::config::{Config, DatabaseName};
+use crate::config::{Config, DatabaseName, Snapshot};
 use crate::service::Counted;
 use crate::state::State;
 use crate::tenancy::{Access, Directory, Status, Tenant, User};
@@ -31,19 +31,20 @@ pub(super) struct Admission {
 
 pub(super) fn decide(state: &State, proven: Proven<'_>, startup: Startup) -> Result<Admission, Refusal> {
     // Loaded anew: a client can stretch its login over a reload that withdrew its user or its tenant.
-    let (config, directory) = (state.config.load(), state.directory.load());
+    let snapshot = state.published.load();
+    let Snapshot { config, directory, .. } = &**snapshot;
     if proven.listed && !directory.user(&proven.user.name).is_some_and(|now| is_unchanged(&proven.user, now))
     {
         return Err(denied("the user was changed during the login").with_hint("Connect again."));
     }
-    let (destination, database) = destination(&config, &proven.user, &startup.database)?;
+    let (destination, database) = destination(config, &proven.user, &startup.database)?;
     let mut settings = startup.settings;
     let (tenant, seat) = match destination {
         // Outside `max_clients`, so that an operator can get in to see why the pooler is full.
         Destination::Console => (None, None),
         Destination::Pool => {
-            let tenant = tenant(&directory, &proven, &config.tenant_setting, &mut settings)?;
-            let seat = state.auth.lobby.seat(config.max_clients).ok_or_else(|| {
+            let tenant = tenant(directory, &proven, &config.tenant_setting, &mut settings)?;
+            let seat = state.clients.admit(config.max_clients).ok_or_else(|| {
                 Refusal::new(SqlState::TOO_MANY_CONNECTIONS, "sorry, too many clients already")
                     .with_detail("The pooler has reached max_clients.")
             })?;

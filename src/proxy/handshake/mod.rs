@@ -89,7 +89,7 @@ enum Purpose {
 
 /// `None` if the client left or was refused, in which case it has been told why.
 pub(crate) async fn accept(state: &Arc<State>, stream: Stream, peer: Peer) -> Option<Arrival> {
-    let config = state.config.load_full();
+    let config = state.published.config();
     let mut ticket = state.auth.lobby.enter(config.max_pending_logins);
     let mut channel = Channel::new(stream, &state.auth.lobby);
     let mut name = None;
@@ -142,7 +142,7 @@ async fn converse(
         return Err(prove::tls_required("this pooler accepts only TLS connections").into());
     }
     channel.negotiate(&startup);
-    let claim = Claim::new(&state.directory.load(), name, peer);
+    let claim = Claim::new(&state.published.directory(), name, peer);
     let proven = prove::identity(&state.auth, &sources, channel, claim).await?;
     Ok(Purpose::Session(admit::decide(state, proven, startup)?))
 }

@@ -133,7 +133,7 @@ impl Relay {
                 return Ok(None);
             }
             if let Some(tenant) = self.destination.tenant.as_ref().filter(|_| binding != Binding::Free) {
-                catalog::check_quota(&self.state, tenant)?;
+                catalog::check_quota(&self.state.catalog, tenant)?;
             }
             if self.lease.is_some() {
                 return self.readmit(asked).await.map(|()| Some(Tenure::Kept));
@@ -162,12 +162,12 @@ impl Relay {
 
     async fn reroute(&mut self, id: Option<&str>, asked: Instant) -> Result<(), Denied> {
         loop {
-            let seen = self.state.changed.version();
+            let seen = self.state.published.version();
             match self.identity.resolve(&self.state, id) {
                 Ok(destination) => {
                     if destination.version != self.destination.version {
                         self.session.rules =
-                            self.identity.rules(&self.state.config.load(), &destination.route);
+                            self.identity.rules(&self.state.published.config(), &destination.route);
                     }
                     self.check_kept_rows(&destination.context.id)?;
                     self.head_for(destination);
@@ -198,7 +198,7 @@ impl Relay {
             &mut self.wires,
             Waiter::Transaction { session: &self.session, draining: &mut self.draining },
             asked,
-            self.state.changed.moved_on(seen),
+            self.state.published.changed(seen),
         )
         .await
     }

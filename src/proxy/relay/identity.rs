@@ -61,7 +61,7 @@ struct LimitsReport<Limits, Quota> {
 impl Host for Destination {
     fn limits(&self) -> String {
         let checked =
-            self.tenant.as_ref().map_or(Ok(None), |tenant| catalog::check_quota(&self.state, tenant));
+            self.tenant.as_ref().map_or(Ok(None), |tenant| catalog::check_quota(&self.state.catalog, tenant));
         let quota_used_up = checked.is_err();
         let report =
             LimitsReport { limits: self.route.allowance(), quota: checked.ok().flatten(), quota_used_up };
@@ -72,7 +72,7 @@ impl Host for Destination {
 impl Destination {
     /// Whether this is still the place for the tenant with this id, or for work with no tenant chosen.
     pub(super) fn is_current(&self, state: &State, binding: Binding, id: Option<&str>) -> bool {
-        self.version == state.changed.version()
+        self.version == state.published.version()
             && (binding != Binding::Service || *self.context.id == *id.unwrap_or(""))
     }
 }
@@ -120,7 +120,7 @@ impl Identity {
         state: &State,
         id: Option<&str>,
     ) -> Result<Option<Arc<Tenant>>, Obstruction> {
-        let directory = state.directory.load();
+        let directory = &state.published.load().directory;
         if self.listed {
             let name = &self.user.name;
             let user = directory.user(name).filter(|user| user.may_use(&self.database));
@@ -168,7 +168,7 @@ impl Identity {
         id: Option<&str>,
     ) -> Result<Box<Destination>, Obstruction> {
         // Read first, so that a change during the rest makes the result out of date.
-        let version = state.changed.version();
+        let version = state.published.version();
         match self.tenant(state, id)? {
             Some(tenant) if tenant.status == Status::Held => Err(Obstruction::Held(tenant)),
             tenant => self.destination(state, tenant, version).map_err(Obstruction::Refused),
@@ -181,8 +181,8 @@ impl Identity {
         tenant: Option<Arc<Tenant>>,
         version: u64,
     ) -> Result<Box<Destination>, Refusal> {
-        let config = state.config.load();
-        let route = state.pools.route(&config, &self.database, &self.user, tenant.as_ref())?;
+        let config = &state.published.load().config;
+        let route = state.pools.route(config, &self.database, &self.user, tenant.as_ref())?;
         let tenanted = tenant.as_deref().filter(|_| self.binding() != Binding::Free);
         let schema = tenant.as_ref().and_then(|tenant| tenant.placement.schema.as_ref());
         let mut settings = tenanted.map_or_else(Vec::new, |tenant| tenant.settings.to_vec());

@@ -122,7 +122,7 @@ impl Relay {
         if let Some(refusal) = self.identity.expiry() {
             return Err(End::Fatal(refusal));
         }
-        if self.destination.version == self.state.changed.version() {
+        if self.destination.version == self.state.published.version() {
             return Ok(());
         }
         let id = Some(&*self.destination.context.id).filter(|id| !id.is_empty());
@@ -165,7 +165,8 @@ impl Relay {
         let left = |expires: SystemTime| {
             expires.duration_since(SystemTime::now()).unwrap_or_default() + Duration::from_secs(1)
         };
-        let limits = [self.state.config.load().client_idle_timeout, self.identity.expires.map(left)];
+        let limits =
+            [self.state.published.load().config.client_idle_timeout, self.identity.expires.map(left)];
         Instant::checked_add(
             &limits.iter().any(Option::is_some).then(Instant::now)?,
             limits.into_iter().flatten().min()?,

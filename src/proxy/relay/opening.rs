@@ -31,7 +31,7 @@ impl Footing {
         let destination = resolved.or_else(|_| identity.destination(state, identity.tenant.clone(), 0))?;
         destination.account.logged_in();
         let slot = destination.route.enter()?;
-        let rules = identity.rules(&state.config.load(), &destination.route);
+        let rules = identity.rules(&state.published.config(), &destination.route);
         let opening = state.greetings.open(&destination, &rules, settings).await?;
         let session = Session::new(rules, identity.binding(), opening.settings, opening.reported);
         Ok(Self { destination, slot, session })

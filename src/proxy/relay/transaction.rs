@@ -214,7 +214,7 @@ impl Relay {
 
     /// Fails an open transaction whose tenant has been suspended or taken from the user.
     fn recheck_tenant(&mut self, flight: &mut Flight) -> Result<(), End> {
-        let version = self.state.changed.version();
+        let version = self.state.published.version();
         if flight.checked >= version || !self.session.in_block() {
             return Ok(());
         }
@@ -273,7 +273,7 @@ impl Relay {
         });
         if self.session.rules.keep_text
             && ran
-            && self.state.config.load().slow_query.is_some_and(|limit| server_time >= limit)
+            && self.state.published.load().config.slow_query.is_some_and(|limit| server_time >= limit)
         {
             tracing::warn!(
                 user = self.identity.user.name.as_str(),

@@ -86,7 +86,7 @@ pub(super) fn render(state: &State, roster: &Mutex<Roster>) -> String {
 }
 
 fn process(page: &mut Page, state: &State) {
-    let (config, service, none) = (state.config.load(), &state.service, Labels::default());
+    let (config, service, none) = (state.published.config(), &state.service, Labels::default());
     page.gauge("build_info", "The version, as a label.", [(&Labels::of("version", VERSION), 1.0)]);
     page.single("uptime_seconds", "Time since the process started.", service.uptime().as_secs_f64());
     page.single("ready", "1 while /readyz succeeds.", readiness::check(state).is_ok().into());
@@ -95,13 +95,13 @@ fn process(page: &mut Page, state: &State) {
         "0 after a refused reload.",
         (!service.last_reload_failed()).into(),
     );
-    page.single("clients", "Clients logged in to a database.", service.seated.get() as f64);
+    page.single("clients", "Clients logged in to a database.", state.clients.count() as f64);
     page.single("max_clients", "The cap on clients.", config.max_clients as f64);
     page.single("pending_logins", "Connections that have not logged in yet.", service.arriving.get() as f64);
     page.single(
         "tenants",
         "Tenants in the file and the catalog.",
-        state.directory.load().tenants().len() as f64,
+        state.published.directory().tenants().len() as f64,
     );
     let catalog = config.catalog.as_ref().map(|_| (&none, state.catalog.status().connected.into()));
     page.gauge("catalog_up", "1 while the catalog can be read. Absent without one.", catalog);
@@ -112,7 +112,7 @@ fn process(page: &mut Page, state: &State) {
 /// The series of each database, and of each tenant on the roster.
 fn gather(state: &State, roster: &Mutex<Roster>) -> (Family, Family) {
     let accounts = state.meter.accounts();
-    let size = state.config.load().http.as_ref().map_or(0, |http| http.max_tenant_labels);
+    let size = state.published.config().http.as_ref().map_or(0, |http| http.max_tenant_labels);
     let busiest: Vec<_> =
         state.recent.window().top().into_iter().filter_map(|ranked| ranked.tenant).collect();
     let named =

@@ -100,7 +100,7 @@ impl Site {
 
     async fn admits(&self, authorization: Option<&HeaderValue>, peer: Peer) -> bool {
         let Some((name, password)) = authorization.and_then(basic_login) else { return false };
-        let directory = self.state.directory.load_full();
+        let directory = self.state.published.directory();
         let user = self.state.auth.verify_password(&directory, &name, &password, peer).await;
         let admitted = user.is_some_and(|user| user.console_access().is_some());
         if !admitted && self.state.auth.lobby.may_log().is_some() {

@@ -18,7 +18,7 @@ pub(super) fn check(state: &State) -> Result<(), NotReady> {
     if state.service.shutdown().is_some() {
         return Err(NotReady::Stopping);
     }
-    if state.config.load().catalog.is_some() && !state.catalog.status().loaded {
+    if state.published.config().catalog.is_some() && !state.catalog.status().loaded {
         return Err(NotReady::NoCatalog);
     }
     if state.pools.pools().iter().any(wants_clients) { Ok(()) } else { Err(NotReady::NoDatabase) }

@@ -16,7 +16,7 @@ const PLOTTED: usize = 8;
 const NOTABLE_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) fn render(state: &State) -> String {
-    let (window, directory) = (state.recent.window(), state.directory.load());
+    let (window, directory) = (state.recent.window(), state.published.directory());
     let top = window.top();
     let tenants = top.iter().take(LISTED).enumerate().map(|(place, ranked)| {
         let tier =
@@ -36,7 +36,7 @@ pub(super) fn render(state: &State) -> String {
     let status = json!({
         "version": VERSION,
         "uptime": humantime::format_duration(uptime).to_string(),
-        "clients": state.service.seated.get(),
+        "clients": state.clients.count(),
         "databases": state.pools.pools().iter().take(LISTED).map(database).collect::<Vec<_>>(),
         "window": (INTERVAL * FRAMES as u32).as_secs(),
         "ages": ages.collect::<Vec<_>>(),
