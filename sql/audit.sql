@@ -1,4 +1,4 @@
--- What `landlord check` knows about a database, as one JSON document: see src/audit/snapshot.rs.
+-- What `landlord check` knows about a database, as one JSON document: see src/manage/audit/snapshot.rs.
 -- It runs as the server role, with only pg_catalog on the search path, so that names print qualified.
 
 WITH acting AS (

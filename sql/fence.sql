@@ -1,4 +1,4 @@
--- The functions of a move's fence: see src/lifecycle/rows/fence.rs. A database that was fenced earlier may
+-- The functions of a move's fence: see src/manage/lifecycle/rows/fence.rs. A database that was fenced earlier may
 -- have only some of them.
 --
 -- Landlord's own connections set landlord.past_fence. The fence prevents accidents, not attacks: whoever

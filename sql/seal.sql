@@ -1,4 +1,4 @@
--- landlord.tenant_id() for a database with a seal key. src/seal.rs holds the other half.
+-- landlord.tenant_id() for a database with a seal key. src/protocol/seal/mod.rs holds the other half.
 --
 -- The installer defines binding(), tenant_setting() and current_key_id(), and privileges.sql keeps the
 -- helpers private. All are PARALLEL RESTRICTED, as a worker has another pid: the leader evaluates a

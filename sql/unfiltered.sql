@@ -1,4 +1,4 @@
--- Runs a query as a foreign key's action would: see src/lifecycle/rows/unfiltered.rs. All of it is temporary.
+-- Runs a query as a foreign key's action would: see src/manage/lifecycle/rows/unfiltered.rs. All of it is temporary.
 DO $do$
 BEGIN
     IF to_regclass('pg_temp.landlord_query') IS NOT NULL THEN

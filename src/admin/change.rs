@@ -5,22 +5,21 @@ use std::time::Duration;
 
 use super::command::{Change, Target};
 use super::operator::Reply;
+use super::reload::{self, ChangeError};
 use super::table::{Field, Kind, Value};
-use crate::backend::Scope;
 use crate::config::DatabaseName;
-use crate::lifecycle;
-use crate::service::{self, ChangeError};
-use crate::state::State;
-use crate::wire::{Refusal, SqlState};
+use crate::pool::Scope;
+use crate::protocol::wire::{PgError, SqlState};
+use crate::proxy::state::State;
 
 const POLL: Duration = Duration::from_millis(10);
 
-pub(super) fn fields(change: &Change) -> Result<Vec<Field>, Refusal> {
+pub(super) fn fields(change: &Change) -> Result<Vec<Field>, PgError> {
     let Change::Tenant(words) = change else { return Ok(Vec::new()) };
-    Ok(lifecycle::columns(words)?.into_iter().map(|name| Field { name, kind: Kind::Text }).collect())
+    Ok(super::tenant::columns(words)?.into_iter().map(|name| Field { name, kind: Kind::Text }).collect())
 }
 
-pub(super) async fn apply(state: &Arc<State>, change: &Change) -> Result<Reply, Refusal> {
+pub(super) async fn apply(state: &Arc<State>, change: &Change) -> Result<Reply, PgError> {
     let pools = &state.pools;
     let mut reply = Reply::done(change.tag());
     match change {
@@ -29,7 +28,7 @@ pub(super) async fn apply(state: &Arc<State>, change: &Change) -> Result<Reply, 
         Change::Kill(target) => kill(state, &scope(state, target)?),
         Change::KillClient(id) => {
             if state.clients.kill(|client| client.id == *id) == 0 {
-                return Err(Refusal::new(SqlState::UNDEFINED_OBJECT, format!("no client has the id {id}")));
+                return Err(PgError::new(SqlState::UNDEFINED_OBJECT, format!("no client has the id {id}")));
             }
         }
         Change::Disable(name) => pools.disable(&database(state, name)?, true),
@@ -42,13 +41,12 @@ pub(super) async fn apply(state: &Arc<State>, change: &Change) -> Result<Reply, 
             }
         }
         Change::Reload => {
-            let kept = service::reload(state)
-                .await
-                .map_err(|error| unchanged(SqlState::CONFIG_FILE_ERROR, error))?;
+            let kept =
+                reload::reload(state).await.map_err(|error| unchanged(SqlState::CONFIG_FILE_ERROR, error))?;
             reply.warnings.extend(kept.iter().map(|key| format!("{key} changes only at a restart")));
         }
         Change::Set { key, value } => {
-            let outcome = service::set(state, key.clone(), value.clone()).await;
+            let outcome = reload::set(state, key.clone(), value.clone()).await;
             outcome.map_err(|error| unchanged(SqlState::INVALID_PARAMETER_VALUE, error))?;
         }
         Change::Shutdown(how) => state.service.shut_down(*how),
@@ -61,7 +59,7 @@ pub(super) async fn apply(state: &Arc<State>, change: &Change) -> Result<Reply, 
 }
 
 /// Success tells a script that it may stop PostgreSQL, so a pause that was lifted meanwhile is a failure.
-async fn pause(state: &State, scope: &Scope) -> Result<(), Refusal> {
+async fn pause(state: &State, scope: &Scope) -> Result<(), PgError> {
     let pools = &state.pools;
     pools.pause(scope);
     let wanted = match scope {
@@ -71,7 +69,7 @@ async fn pause(state: &State, scope: &Scope) -> Result<(), Refusal> {
     loop {
         let (settled, paused) = (pools.busy(scope) == 0, pools.paused());
         if !wanted.iter().all(|scope| paused.contains(scope)) {
-            return Err(Refusal::new(
+            return Err(PgError::new(
                 SqlState::NOT_IN_PREREQUISITE_STATE,
                 "RESUME came before the pause took hold",
             ));
@@ -90,32 +88,32 @@ fn kill(state: &State, scope: &Scope) {
 }
 
 /// In a task of its own, so that a lost console connection does not leave a tenant half moved.
-async fn tenant(state: Arc<State>, words: Vec<String>) -> Result<Vec<Vec<String>>, Refusal> {
-    let running = tokio::spawn(async move { lifecycle::console(&state, &words).await });
+async fn tenant(state: Arc<State>, words: Vec<String>) -> Result<Vec<Vec<String>>, PgError> {
+    let running = tokio::spawn(async move { super::tenant::console(&state, &words).await });
     let report =
-        running.await.map_err(|_| Refusal::new(SqlState::INTERNAL_ERROR, "the command was interrupted"))?;
+        running.await.map_err(|_| PgError::new(SqlState::INTERNAL_ERROR, "the command was interrupted"))?;
     Ok(report?.rows)
 }
 
-fn scope(state: &State, target: &Target) -> Result<Scope, Refusal> {
+fn scope(state: &State, target: &Target) -> Result<Scope, PgError> {
     match target {
         Target::All => Ok(Scope::All),
         Target::Database(name) => database(state, name).map(Scope::Database),
         Target::Tenant(name) => match state.published.directory().tenant(name) {
             Some(tenant) => Ok(Scope::Tenant(tenant.name.clone())),
-            None => Err(Refusal::new(SqlState::UNDEFINED_OBJECT, format!("there is no tenant {name:?}"))),
+            None => Err(PgError::new(SqlState::UNDEFINED_OBJECT, format!("there is no tenant {name:?}"))),
         },
     }
 }
 
-fn database(state: &State, name: &str) -> Result<DatabaseName, Refusal> {
+fn database(state: &State, name: &str) -> Result<DatabaseName, PgError> {
     let found = state.published.config().database(name).map(|database| database.name.clone());
     found
-        .ok_or_else(|| Refusal::new(SqlState::INVALID_CATALOG_NAME, format!("there is no database {name:?}")))
+        .ok_or_else(|| PgError::new(SqlState::INVALID_CATALOG_NAME, format!("there is no database {name:?}")))
 }
 
-fn unchanged(code: SqlState, error: ChangeError) -> Refusal {
-    Refusal::new(code, error.to_string()).with_detail("The running configuration is unchanged.")
+fn unchanged(code: SqlState, error: ChangeError) -> PgError {
+    PgError::new(code, error.to_string()).with_detail("The running configuration is unchanged.")
 }
 
 /// The command for the log, without any part that could be a password or a key.

@@ -1,7 +1,7 @@
 //! The console's grammar, and which commands change anything.
 
-use crate::service::Shutdown;
-use crate::wire::{Refusal, SqlState};
+use crate::protocol::wire::{PgError, SqlState};
+use crate::util::Shutdown;
 
 /// Session settings that drivers send as they connect. They mean nothing to the console.
 const DRIVER_SETTINGS: &[&str] = &[
@@ -99,7 +99,7 @@ pub(super) enum Target {
 }
 
 impl Command {
-    pub(super) fn parse(words: &[String]) -> Result<Self, Refusal> {
+    pub(super) fn parse(words: &[String]) -> Result<Self, PgError> {
         let Some((verb, rest)) = words.split_first() else { return Err(unknown("")) };
         let verb = verb.to_ascii_uppercase();
         let courtesy = match (verb.as_str(), rest) {
@@ -197,7 +197,7 @@ fn is_drivers(setting: &str) -> bool {
 }
 
 /// Reads `[SESSION] key = value` or `key TO value`, with or without blanks around the sign.
-fn set(words: &[String]) -> Result<Command, Refusal> {
+fn set(words: &[String]) -> Result<Command, PgError> {
     let is_scope =
         |word: &&String| word.eq_ignore_ascii_case("session") || word.eq_ignore_ascii_case("local");
     let text = words.iter().skip_while(is_scope).cloned().collect::<Vec<_>>().join(" ");
@@ -212,14 +212,14 @@ fn set(words: &[String]) -> Result<Command, Refusal> {
     Ok(Command::Change(Change::Set { key: key.to_owned(), value: value.trim_start().to_owned() }))
 }
 
-fn misused(usage: &str) -> Refusal {
-    Refusal::new(SqlState::SYNTAX_ERROR, format!("usage: {usage}"))
+fn misused(usage: &str) -> PgError {
+    PgError::new(SqlState::SYNTAX_ERROR, format!("usage: {usage}"))
 }
 
-fn unknown(verb: &str) -> Refusal {
+fn unknown(verb: &str) -> PgError {
     match HELP.iter().find(|(usage, _)| usage.split(' ').next() == Some(verb)) {
         Some((usage, _)) => misused(usage),
-        None => Refusal::new(SqlState::SYNTAX_ERROR, format!("the console has no command {verb:.64}"))
+        None => PgError::new(SqlState::SYNTAX_ERROR, format!("the console has no command {verb:.64}"))
             .with_hint("SHOW HELP lists the commands."),
     }
 }
@@ -232,7 +232,7 @@ mod tests {
     use super::super::words::split;
     use super::*;
 
-    fn parse(text: &str) -> Result<Command, Refusal> {
+    fn parse(text: &str) -> Result<Command, PgError> {
         Command::parse(&split(text)?[0])
     }
 

@@ -1,10 +1,15 @@
-//! The admin console: the database `landlord`, also called `pgbouncer`.
+//! What operators use: logs, HTTP, reload, and the console, which is the database `landlord` or `pgbouncer`.
 
 mod change;
 mod command;
+pub(crate) mod http;
+pub(crate) mod logs;
 mod operator;
 mod protocol;
+pub(crate) mod reload;
+pub(crate) mod sampling;
 mod table;
+mod tenant;
 mod views;
 mod words;
 
@@ -14,10 +19,10 @@ use tokio::sync::Notify;
 
 use self::operator::Operator;
 use self::protocol::Conversation;
+use crate::protocol::wire::{Severity, to_client};
 use crate::proxy::handshake::Login;
-use crate::service::VERSION;
-use crate::state::State;
-use crate::wire::{Severity, to_client};
+use crate::proxy::state::State;
+use crate::util::VERSION;
 
 /// What drivers need to hear before they send anything.
 const PARAMETERS: [(&str, &str); 6] = [

@@ -8,12 +8,12 @@ use super::change;
 use super::command::{Change, Command};
 use super::table::{Field, Kind, Rows, Value};
 use super::views;
-use crate::net::Peer;
-use crate::state::State;
-use crate::telemetry::aside;
-use crate::telemetry::logs::CHANGES;
-use crate::tenancy::{ConsoleRights, UserName};
-use crate::wire::{Refusal, SqlState};
+use crate::admin::logs::CHANGES;
+use crate::config::tenancy::{ConsoleRights, UserName};
+use crate::postgres::net::Peer;
+use crate::protocol::wire::{PgError, SqlState};
+use crate::proxy::state::State;
+use crate::util::aside;
 
 pub(super) struct Operator {
     pub(super) state: Arc<State>,
@@ -42,7 +42,7 @@ impl Reply {
 
 impl Operator {
     /// Goes by the user's rights now, not at login, so that a reload revokes them on open connections.
-    fn authorize(&self, command: &Command) -> Result<(), Refusal> {
+    fn authorize(&self, command: &Command) -> Result<(), PgError> {
         let directory = self.state.published.directory();
         let reason = match (directory.user(&self.user).and_then(|user| user.console_access()), command) {
             (Some(ConsoleRights::Full), _) => return Ok(()),
@@ -56,10 +56,10 @@ impl Operator {
             let (user, peer, command) = (&self.user, self.peer, change::redacted(change));
             tracing::warn!(target: CHANGES, %user, %peer, %command, "denied a console command");
         }
-        Err(Refusal::new(SqlState::INSUFFICIENT_PRIVILEGE, format!("permission denied: {reason}")))
+        Err(PgError::new(SqlState::INSUFFICIENT_PRIVILEGE, format!("permission denied: {reason}")))
     }
 
-    pub(super) fn prepare(&self, command: Command) -> Result<Prepared, Refusal> {
+    pub(super) fn prepare(&self, command: Command) -> Result<Prepared, PgError> {
         self.authorize(&command)?;
         let fields = match &command {
             Command::Show { view, tenant } => views::find(view, tenant.as_deref())?.fields(),
@@ -70,7 +70,7 @@ impl Operator {
         Ok(Prepared { command, fields })
     }
 
-    pub(super) async fn run(&self, command: &Command) -> Result<Reply, Refusal> {
+    pub(super) async fn run(&self, command: &Command) -> Result<Reply, PgError> {
         self.authorize(command)?;
         match command {
             Command::Show { view, tenant } => {
@@ -78,7 +78,7 @@ impl Operator {
                 let (state, tenant) = (self.state.clone(), tenant.clone());
                 let rows = aside(move || view.rows(&state, tenant.as_deref())).await;
                 let rows =
-                    rows.ok_or_else(|| Refusal::new(SqlState::ADMIN_SHUTDOWN, "the pooler is stopping"))?;
+                    rows.ok_or_else(|| PgError::new(SqlState::ADMIN_SHUTDOWN, "the pooler is stopping"))?;
                 Ok(Reply { rows, ..Reply::done("SHOW") })
             }
             Command::Ping => Ok(Reply {
@@ -91,13 +91,13 @@ impl Operator {
     }
 
     /// Logged before it is tried, so that the record survives whatever the command does.
-    async fn change(&self, change: &Change) -> Result<Reply, Refusal> {
+    async fn change(&self, change: &Change) -> Result<Reply, PgError> {
         let (user, peer, command) = (&self.user, self.peer, change::redacted(change));
         tracing::info!(target: CHANGES, %user, %peer, %command, "console command");
         let outcome = tokio::select! {
             outcome = change::apply(&self.state, change) => outcome,
             () = self.cancel.notified() => {
-                let refusal = Refusal::new(SqlState::QUERY_CANCELED, "canceling statement due to user request");
+                let refusal = PgError::new(SqlState::QUERY_CANCELED, "canceling statement due to user request");
                 Err(refusal.with_detail("Only the waiting was cancelled. The command itself stays in force."))
             }
         };

@@ -13,8 +13,8 @@ use super::command::{Command, Courtesy};
 use super::operator::{Operator, Prepared, Reply};
 use super::table::Layout;
 use super::words;
-use crate::net::Stream;
-use crate::wire::{Header, Refusal, Severity, SqlState};
+use crate::postgres::net::Stream;
+use crate::protocol::wire::{Header, PgError, Severity, SqlState};
 
 /// The longest message that the console reads.
 const MAX_MESSAGE: usize = 64 * 1024;
@@ -26,14 +26,14 @@ const CHUNK: usize = 64 * 1024;
 /// Why handling a message stopped short.
 enum Stop {
     /// The statement failed, and the connection goes on.
-    Refused(Refusal),
+    Refused(PgError),
     /// The connection ends with this error.
-    Fatal(Refusal),
+    Fatal(PgError),
     Gone,
 }
 
-impl From<Refusal> for Stop {
-    fn from(refusal: Refusal) -> Self {
+impl From<PgError> for Stop {
+    fn from(refusal: PgError) -> Self {
         Self::Refused(refusal)
     }
 }
@@ -104,7 +104,7 @@ impl Conversation {
             if let Some(header) = Header::peek(&self.input).map_err(|_| malformed())? {
                 if header.body > MAX_MESSAGE {
                     let message = format!("a console message may have at most {MAX_MESSAGE} bytes");
-                    return Err(Stop::Fatal(Refusal::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)));
+                    return Err(Stop::Fatal(PgError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)));
                 }
                 if self.input.len() >= header.total() {
                     self.input.advance(Header::SIZE);
@@ -156,7 +156,7 @@ impl Conversation {
     }
 
     /// Every statement is checked before the first runs, so that a typo cannot leave a script half done.
-    fn prepare(&self, text: &str) -> Result<Vec<Prepared>, Refusal> {
+    fn prepare(&self, text: &str) -> Result<Vec<Prepared>, PgError> {
         words::split(text)?.iter().map(|words| self.operator.prepare(Command::parse(words)?)).collect()
     }
 
@@ -177,7 +177,7 @@ impl Conversation {
     fn parse(&mut self, Parse { name, query, .. }: Parse) -> Result<(), Stop> {
         let mut statements = self.prepare(&query)?;
         if statements.len() > 1 {
-            return Err(Refusal::new(SqlState::SYNTAX_ERROR, "a prepared statement takes one command").into());
+            return Err(PgError::new(SqlState::SYNTAX_ERROR, "a prepared statement takes one command").into());
         }
         keep(&mut self.statements, name, statements.pop(), "prepared statements")?;
         self.put(extended::ParseComplete::new())
@@ -186,16 +186,16 @@ impl Conversation {
     fn bind(&mut self, bind: Bind) -> Result<(), Stop> {
         if !bind.parameters.is_empty() {
             let message = "console commands take no parameters";
-            return Err(Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, message).into());
+            return Err(PgError::new(SqlState::FEATURE_NOT_SUPPORTED, message).into());
         }
         let portal = self.new_portal(&bind.statement_name, &bind.result_column_format_codes)?;
         keep(&mut self.portals, bind.portal_name, portal, "portals")?;
         self.put(extended::BindComplete::new())
     }
 
-    fn new_portal(&self, statement: &Option<String>, formats: &[i16]) -> Result<Portal, Refusal> {
+    fn new_portal(&self, statement: &Option<String>, formats: &[i16]) -> Result<Portal, PgError> {
         let missing =
-            || Refusal::new(SqlState::INVALID_STATEMENT_NAME, "the prepared statement does not exist");
+            || PgError::new(SqlState::INVALID_STATEMENT_NAME, "the prepared statement does not exist");
         let prepared = self.statements.get(statement).ok_or_else(missing)?.as_ref();
         let layout = Layout::new(prepared.map_or(&[], |prepared| &prepared.fields), formats)?;
         Ok(Portal { command: prepared.map(|prepared| prepared.command.clone()), layout, reply: None })
@@ -294,22 +294,22 @@ fn decode<M: Message>(body: &[u8]) -> Result<M, Stop> {
     let mut encoded = BytesMut::new();
     message.encode_body(&mut encoded).map_err(|_| malformed())?;
     if encoded != body && memchr::memmem::find(&encoded, "\u{fffd}".as_bytes()).is_some() {
-        return Err(Refusal::new(SqlState("22021"), "the console reads UTF-8").into());
+        return Err(PgError::new(SqlState("22021"), "the console reads UTF-8").into());
     }
     if encoded == body { Ok(message) } else { Err(malformed()) }
 }
 
-fn keep<T>(named: &mut Named<T>, name: Option<String>, item: T, plural: &str) -> Result<(), Refusal> {
+fn keep<T>(named: &mut Named<T>, name: Option<String>, item: T, plural: &str) -> Result<(), PgError> {
     if named.len() >= MAX_NAMED && !named.contains_key(&name) {
         let message = format!("a console connection may keep at most {MAX_NAMED} {plural}");
-        return Err(Refusal::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
+        return Err(PgError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
     }
     named.insert(name, item);
     Ok(())
 }
 
-fn no_portal() -> Refusal {
-    Refusal::new(SqlState("34000"), "the portal does not exist")
+fn no_portal() -> PgError {
+    PgError::new(SqlState("34000"), "the portal does not exist")
 }
 
 fn malformed() -> Stop {
@@ -317,7 +317,7 @@ fn malformed() -> Stop {
 }
 
 fn protocol_violation(message: &str) -> Stop {
-    Stop::Fatal(Refusal::new(SqlState::PROTOCOL_VIOLATION, message))
+    Stop::Fatal(PgError::new(SqlState::PROTOCOL_VIOLATION, message))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use pgwire::api::results::{DataRowEncoder, FieldFormat, FieldInfo};
 use pgwire::error::PgWireResult;
 use pgwire::messages::data::{DataRow, RowDescription};
 
-use crate::wire::{Refusal, SqlState};
+use crate::protocol::wire::{PgError, SqlState};
 
 /// The SQL type of a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,7 +82,7 @@ pub(super) struct Layout(Arc<Vec<FieldInfo>>);
 
 impl Layout {
     /// `codes` are a Bind's result formats: none for text, one for every column, or one each.
-    pub(super) fn new(fields: &[Field], codes: &[i16]) -> Result<Self, Refusal> {
+    pub(super) fn new(fields: &[Field], codes: &[i16]) -> Result<Self, PgError> {
         let column = |(index, field): (usize, &Field)| {
             let code = codes.get(index).or(codes.first()).copied().unwrap_or(0);
             let fits = matches!(code, 0 | 1) && (codes.len() <= 1 || codes.len() == fields.len());
@@ -98,7 +98,7 @@ impl Layout {
         };
         let columns: Option<Vec<_>> = fields.iter().enumerate().map(column).collect();
         let mismatch = "the result formats do not fit the columns";
-        Ok(Self(columns.ok_or_else(|| Refusal::new(SqlState::PROTOCOL_VIOLATION, mismatch))?.into()))
+        Ok(Self(columns.ok_or_else(|| PgError::new(SqlState::PROTOCOL_VIOLATION, mismatch))?.into()))
     }
 
     /// `None` for a command without a result.

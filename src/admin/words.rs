@@ -3,10 +3,10 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
-use crate::wire::{Refusal, SqlState};
+use crate::protocol::wire::{PgError, SqlState};
 
 /// The words of each statement in `text`. Quotes are removed, letter case is kept, empty statements are dropped.
-pub(super) fn split(text: &str) -> Result<Vec<Vec<String>>, Refusal> {
+pub(super) fn split(text: &str) -> Result<Vec<Vec<String>>, PgError> {
     let mut statements = Vec::new();
     let mut words = Vec::new();
     let mut word: Option<String> = None;
@@ -41,23 +41,23 @@ fn opens_comment(rest: &Peekable<Chars>) -> bool {
     rest.next() == Some('-') && !rest.next().is_some_and(char::is_alphabetic)
 }
 
-fn quoted(quote: char, chars: &mut Peekable<Chars>, word: &mut String) -> Result<(), Refusal> {
+fn quoted(quote: char, chars: &mut Peekable<Chars>, word: &mut String) -> Result<(), PgError> {
     while let Some(c) = chars.next() {
         if c == quote && chars.next_if_eq(&quote).is_none() {
             return Ok(());
         }
         word.push(c);
     }
-    Err(Refusal::new(SqlState::SYNTAX_ERROR, format!("a closing {quote} is missing")))
+    Err(PgError::new(SqlState::SYNTAX_ERROR, format!("a closing {quote} is missing")))
 }
 
-fn skip_block_comment(chars: &mut Peekable<Chars>) -> Result<(), Refusal> {
+fn skip_block_comment(chars: &mut Peekable<Chars>) -> Result<(), PgError> {
     while let Some(c) = chars.next() {
         if c == '*' && chars.next_if_eq(&'/').is_some() {
             return Ok(());
         }
     }
-    Err(Refusal::new(SqlState::SYNTAX_ERROR, "a closing */ is missing"))
+    Err(PgError::new(SqlState::SYNTAX_ERROR, "a closing */ is missing"))
 }
 
 #[cfg(test)]

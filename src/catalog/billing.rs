@@ -10,9 +10,9 @@ use super::poolers::{self, Run};
 use super::quotas::{Spending, has_quota};
 use super::store::{self, within};
 use super::{Catalog, Error};
+use crate::config::tenancy::TenantName;
 use crate::config::{Config, ServerUrl};
-use crate::telemetry::{aside, with_causes};
-use crate::tenancy::TenantName;
+use crate::util::{aside, with_causes};
 
 const ROUND_TIMEOUT: Duration = Duration::from_secs(30);
 const TIDY_EVERY: Duration = Duration::from_secs(600);

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::source::{DUPLICATE, Kind, Rows, Update};
+use crate::config::tenancy::Directory;
 use crate::config::{Config, ConfigError, Problem};
-use crate::tenancy::Directory;
 
 /// Who a tenant is, whether it may work, and where. `overrides` cannot set these.
 const VITAL_KEYS: [&str; 8] = ["id", "status", "stamp", "url", "database", "schema", "role", "role_password"];

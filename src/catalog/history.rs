@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio_postgres::{Client, Row};
 
 use super::{Error, Month};
-use crate::telemetry::Totals;
+use crate::pool::metering::Totals;
 
 const MONTH: &str = "
     SELECT tenant, sum(transactions)::int8 AS transactions, sum(statements)::int8 AS statements,

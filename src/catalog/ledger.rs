@@ -12,8 +12,8 @@ use super::Error;
 use super::calendar::Day;
 use super::poolers::Run;
 use crate::config::DatabaseName;
-use crate::telemetry::{Meter, Totals};
-use crate::tenancy::TenantName;
+use crate::config::tenancy::TenantName;
+use crate::pool::metering::{Meter, Totals};
 
 type AccountKey = (DatabaseName, TenantName);
 type Batch = HashMap<(Day, AccountKey), Totals>;

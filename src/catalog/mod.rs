@@ -28,11 +28,12 @@ pub(crate) use survey::{Resident, Survey, Wanted};
 use self::billing::Billing;
 use self::entries::Entries;
 use self::poolers::Run;
-use crate::backend::Pools;
+use crate::config::tenancy::{Directory, Tenant};
 use crate::config::{Config, Published};
-use crate::telemetry::{Meter, Totals, aside};
-use crate::tenancy::{Directory, Tenant};
-use crate::wire::Refusal;
+use crate::pool::Pools;
+use crate::pool::metering::{Meter, Totals};
+use crate::protocol::wire::PgError;
+use crate::util::aside;
 
 /// How long starting and stopping wait for a catalog that does not answer.
 const START_PATIENCE: Duration = Duration::from_secs(15);
@@ -177,7 +178,7 @@ fn publish(catalog: &Catalog, entries: &Entries, config: Arc<Config>, directory:
 }
 
 /// Refuses a new transaction of a tenant that has used up a monthly quota. `None` if it has no quota.
-pub(crate) fn check_quota(catalog: &Catalog, tenant: &Tenant) -> Result<Option<Box<QuotaLeft>>, Refusal> {
+pub(crate) fn check_quota(catalog: &Catalog, tenant: &Tenant) -> Result<Option<Box<QuotaLeft>>, PgError> {
     if !quotas::has_quota(&tenant.limits) {
         return Ok(None);
     }

@@ -7,9 +7,9 @@ use std::time::Duration;
 use parking_lot::RwLock;
 
 use super::ledger::micros;
-use crate::telemetry::Totals;
-use crate::tenancy::{Limits, Tenant, TenantName};
-use crate::wire::{Refusal, SqlState};
+use crate::config::tenancy::{Limits, Tenant, TenantName};
+use crate::pool::metering::Totals;
+use crate::protocol::wire::{PgError, SqlState};
 
 /// What quotas count. Signed, because an offset takes away what the meter saw in earlier months.
 #[derive(Clone, Copy, Debug, Default)]
@@ -73,7 +73,7 @@ pub(super) fn has_quota(limits: &Limits) -> bool {
 }
 
 impl Spent {
-    pub(super) fn check(self, tenant: &Tenant, month_ends_after: Duration) -> Result<QuotaLeft, Refusal> {
+    pub(super) fn check(self, tenant: &Tenant, month_ends_after: Duration) -> Result<QuotaLeft, PgError> {
         let millis = |time: Duration| time.as_millis() as u64;
         let Limits { monthly_transactions, monthly_server_time, .. } = *tenant.limits;
         let quota = match (monthly_transactions, monthly_server_time) {
@@ -93,7 +93,7 @@ impl Spent {
             }
         };
         let message = format!("tenant \"{}\" has used its monthly quota of {quota}", tenant.name);
-        Err(Refusal::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, message)
+        Err(PgError::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, message)
             .with_detail(format!("retry_after_ms={}", millis(month_ends_after)))
             .with_hint("The quota starts again on the first of the month, at 00:00 UTC."))
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, GenericClient};
 
-use crate::backend::dial::{self, DialError};
 use crate::config::{self, Config};
+use crate::postgres::dial::{self, DialError};
 
 /// Step N takes the tables from version N to N + 1. A released step is never edited.
 const STEPS: [&str; 1] = [include_str!("../../sql/catalog_1.sql")];

@@ -7,9 +7,9 @@ use tokio_postgres::{Client, GenericClient};
 use super::entries::{Entries, Invalid};
 use super::source::{self, Kind};
 use super::{Error, store};
-use crate::backend::dial;
+use crate::config::tenancy::{Directory, Placement};
 use crate::config::{Config, Role};
-use crate::tenancy::{Directory, Placement};
+use crate::postgres::dial;
 
 /// How much to read beside the tiers.
 #[derive(Clone, Copy)]

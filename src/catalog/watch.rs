@@ -15,9 +15,10 @@ use super::poolers::{HEARTBEAT, Standing};
 use super::source::{self, Kind, Update};
 use super::store::{self, within};
 use super::{Catalog, Error, Link};
-use crate::backend::{Scope, dial};
 use crate::config::{self, Config};
-use crate::telemetry::with_causes;
+use crate::pool::Scope;
+use crate::postgres::dial;
+use crate::util::with_causes;
 
 const RECONNECT_AFTER: Duration = Duration::from_millis(500);
 const POLL_TIMEOUT: Duration = Duration::from_secs(10);

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{COULD_NOT_RUN, ConfigPath, Outcome};
-use crate::audit::{self, Finding, PooledUrl, Severity, Target};
 use crate::catalog::{self, Survey, Wanted};
 use crate::config::Config;
-use crate::telemetry::with_causes;
+use crate::manage::audit::{self, Finding, PooledUrl, Severity, Target};
+use crate::util::with_causes;
 
 #[derive(clap::Args)]
 pub(super) struct Args {

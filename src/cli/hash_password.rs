@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 
 use super::Outcome;
-use crate::auth::{Salt, Verifier};
+use crate::protocol::auth::{Salt, Verifier};
 
 const MAX_PASSWORD: usize = 1024;
 

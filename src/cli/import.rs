@@ -26,7 +26,7 @@ pub(super) fn run(args: Args) -> Outcome {
     if std::fs::canonicalize(path).is_ok_and(|path| args.ini.canonicalize().is_ok_and(|ini| ini == path)) {
         return Err("--config names the file to write, and that is the file being imported".into());
     }
-    let imported = crate::import::convert(&args.ini, &args.databases)?;
+    let imported = crate::manage::import::convert(&args.ini, &args.databases)?;
     draft::save(path, &imported.toml, args.force)?;
     println!("Wrote {}.", path.display());
     if !imported.remarks.is_empty() {

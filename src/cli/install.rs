@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 
 use super::{ConfigPath, Outcome};
-use crate::backend::dial;
 use crate::config::{Config, Database, Problem, ServerUrl};
-use crate::schema::{self, Exposure, Wanted};
+use crate::postgres::dial;
+use crate::postgres::schema::{self, Exposure, Wanted};
 
 #[derive(clap::Args)]
 pub(super) struct Args {

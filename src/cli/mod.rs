@@ -95,7 +95,7 @@ struct ConfigPath {
 /// Runs the command that the process arguments name.
 pub fn run() -> ExitCode {
     Cli::parse().command.run().unwrap_or_else(|error| {
-        eprintln!("error: {}", crate::telemetry::with_causes(&*error));
+        eprintln!("error: {}", crate::util::with_causes(&*error));
         ExitCode::from(COULD_NOT_RUN)
     })
 }

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::output::{Cell, Format};
 use super::{ConfigPath, Outcome, block_on};
 use crate::config::Config;
-use crate::lifecycle::{Command, Operator};
+use crate::manage::lifecycle::{Command, Operator};
 
 #[derive(clap::Args)]
 pub(super) struct Args {

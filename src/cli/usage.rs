@@ -9,9 +9,9 @@ use super::output::{Cell, Format};
 use super::{ConfigPath, Outcome, block_on};
 use crate::catalog::{self, Month, Survey, Wanted};
 use crate::config::Config;
-use crate::lifecycle::{self, Size};
-use crate::telemetry::Totals;
-use crate::tenancy::TenantName;
+use crate::config::tenancy::TenantName;
+use crate::manage::lifecycle::{self, Size};
+use crate::pool::metering::Totals;
 
 const COLUMNS: [&str; 16] = [
     "month",

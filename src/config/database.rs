@@ -10,8 +10,8 @@ use super::section::{Result, Section};
 use super::tiers::read_limits;
 use super::url::{Role, ServerUrl};
 use super::value::{MASK, Parse, Positive, Secret, words};
-use crate::seal::{SealKey, SealKeys};
-use crate::tenancy::Limits;
+use crate::config::tenancy::Limits;
+use crate::protocol::seal::{SealKey, SealKeys};
 
 words! {
     /// How long a client keeps a server.

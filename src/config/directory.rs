@@ -7,7 +7,7 @@ use super::tiers::read_tier;
 use super::tree::Node;
 use super::users::{check_references, read_user};
 use super::value::Parse;
-use crate::tenancy::{Directory, Tenant, Tier, User};
+use crate::config::tenancy::{Directory, Tenant, Tier, User};
 
 pub(super) fn read_directory(section: &mut Section<'_>, config: &Config) -> Result<Directory> {
     section.unlisted();

@@ -11,6 +11,7 @@ mod name;
 mod published;
 mod section;
 mod source;
+pub(crate) mod tenancy;
 mod tenants;
 #[cfg(test)]
 mod tests;
@@ -44,7 +45,7 @@ use self::name::SettingName;
 use self::section::{Result, Section};
 use self::source::Source;
 use self::value::{Mode, Positive, Size, Workers};
-use crate::tenancy::Directory;
+use crate::config::tenancy::Directory;
 
 pub(crate) const DEFAULT_PATH: &str = "pooler.toml";
 /// The key in which `landlord import` lists the restrictions that it could not carry over.

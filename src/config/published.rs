@@ -6,7 +6,7 @@ use arc_swap::{ArcSwap, Guard};
 use tokio::sync::Notify;
 
 use super::Config;
-use crate::tenancy::Directory;
+use crate::config::tenancy::Directory;
 
 pub(crate) struct Snapshot {
     pub(crate) config: Arc<Config>,

@@ -6,7 +6,7 @@ use super::name::Identifier;
 use super::section::{Result, Section};
 use super::tiers::{read_limits, read_settings};
 use super::url::Role;
-use crate::tenancy::{Directory, Placement, Tenant, TenantName, TierName};
+use crate::config::tenancy::{Directory, Placement, Tenant, TenantName, TierName};
 
 pub(super) fn read_tenant(
     name: TenantName,

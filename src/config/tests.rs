@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::tenancy::{Access, Membership, Placement, Status};
+use crate::config::tenancy::{Access, Membership, Placement, Status};
 
 const BASE: &str = r#"[databases.app]
 url = "postgres://app:hunter2@db/app"
@@ -36,7 +36,7 @@ fn error(top: &str, end: &str) -> String {
 #[test]
 fn the_shipped_file_has_the_documented_tiers() {
     let config = parse(include_str!("../../pooler.toml")).unwrap();
-    let describe = |tier: &Arc<crate::tenancy::Tier>| {
+    let describe = |tier: &Arc<crate::config::tenancy::Tier>| {
         let limits = &tier.limits;
         format!("{} {} {} {}", tier.name, limits.max_connections, limits.rate.unwrap(), limits.burst())
     };

@@ -7,8 +7,8 @@ use super::error::Problem;
 use super::name::SettingName;
 use super::section::{FreeKey, Result, Section};
 use super::value::{Parse, Positive, Quota};
-use crate::tenancy::{Limits, Tier, TierName};
-use crate::wire::Setting;
+use crate::config::tenancy::{Limits, Tier, TierName};
+use crate::protocol::wire::Setting;
 
 const MAX_SETTINGS: usize = 256;
 

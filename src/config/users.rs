@@ -8,11 +8,11 @@ use super::name::DatabaseName;
 use super::section::{Result, Section};
 use super::tenants::read_role;
 use super::value::{Parse, Positive, Secret};
-use crate::auth::Verifier;
-use crate::tenancy::{
+use crate::config::tenancy::{
     Access, ConsoleRights, Direct, Directory, Membership, TenantName, User, UserName, is_md5_hash,
     is_scram_verifier,
 };
+use crate::protocol::auth::Verifier;
 
 const KINDS_OF_ACCESS: &str =
     "tenant = \"name\", tenants = [\"*\"], admin = true, monitor = true, maintenance = true or direct = true";

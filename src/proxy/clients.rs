@@ -14,11 +14,11 @@ use tokio::sync::Notify;
 
 use super::handshake::{Login, Protocol};
 use crate::config::DatabaseName;
-use crate::net::Peer;
-use crate::service::{Counted, Counter};
-use crate::session::Reported;
-use crate::tenancy::{TenantName, UserName};
-use crate::wire::CancelKey;
+use crate::config::tenancy::{TenantName, UserName};
+use crate::postgres::net::Peer;
+use crate::protocol::session::Reported;
+use crate::protocol::wire::CancelKey;
+use crate::util::{Counted, Counter};
 
 /// How long a cancel request is kept open while it is being acted on.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(10);

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::tenancy::UserName;
-use crate::wire::{CancelKey, Refusal, SqlState};
+use crate::config::tenancy::UserName;
+use crate::protocol::wire::{CancelKey, PgError, SqlState};
 
 /// For each user, so that a monitor that leaks connections cannot lock an admin out.
 const MAX_CONSOLES: usize = 256;
@@ -29,11 +29,11 @@ impl Consoles {
         }
     }
 
-    pub(crate) fn open(&self, user: UserName, cancel: Arc<Notify>) -> Result<CancelKey, Refusal> {
+    pub(crate) fn open(&self, user: UserName, cancel: Arc<Notify>) -> Result<CancelKey, PgError> {
         let mut open = self.0.lock();
         if open.values().filter(|other| other.user == user).count() >= MAX_CONSOLES {
             let message = format!("a user may have at most {MAX_CONSOLES} console connections");
-            return Err(Refusal::new(SqlState::TOO_MANY_CONNECTIONS, message));
+            return Err(PgError::new(SqlState::TOO_MANY_CONNECTIONS, message));
         }
         let secret = Bytes::copy_from_slice(&rand::random::<[u8; 4]>());
         let key = CancelKey { pid: rand::random_range(1..=i32::MAX), secret };

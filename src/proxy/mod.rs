@@ -1,8 +1,8 @@
-//! The client side: accepting, greeting and relaying.
+//! The client side: logging in, greeting and relaying.
 
+pub mod auth;
 pub mod clients;
 pub mod consoles;
 pub mod handshake;
-pub mod listener;
 pub mod relay;
-pub mod socket;
+pub mod state;

@@ -5,11 +5,11 @@ use std::time::Duration;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Shutdown;
-use crate::backend::Scope;
+use super::socket;
+use crate::pool::Scope;
 use crate::proxy::clients::Activity;
-use crate::proxy::socket;
-use crate::state::State;
+use crate::proxy::state::State;
+use crate::util::Shutdown;
 
 const TICK: Duration = Duration::from_millis(20);
 const SUCCESSOR_CHECK: Duration = Duration::from_millis(200);

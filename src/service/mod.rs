@@ -1,9 +1,9 @@
-//! The pooler as a process: starting, reloading and stopping.
+//! The pooler as a process: starting, listening and stopping.
 
-mod control;
 mod drain;
-mod reload;
+mod listener;
 mod signals;
+mod socket;
 
 use std::io;
 use std::sync::Arc;
@@ -12,18 +12,16 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 
-pub(crate) use self::control::{Control, Counted, Counter, Shutdown};
-pub(crate) use self::reload::{ChangeError, reload, set};
 use self::signals::Signals;
-use crate::auth::SetupError;
+use self::socket::{BindError, Socket};
+use crate::admin::{http, logs, sampling};
 use crate::config::Config;
-use crate::proxy::listener;
-use crate::proxy::socket::{self, BindError, Socket};
-use crate::state::State;
-use crate::telemetry::{self, http, logs};
-use crate::{audit, backend, catalog, fleet, lifecycle};
-
-pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+use crate::manage::{audit, lifecycle};
+use crate::pool::fleet;
+use crate::proxy::auth::SetupError;
+use crate::proxy::state::State;
+use crate::util::VERSION;
+use crate::{catalog, pool};
 
 /// Descriptors for everything but clients and pooled servers.
 const SPARE_FILES: u64 = 256;
@@ -85,7 +83,7 @@ async fn serve(config: Config) -> Result<(), StartError> {
     tokio::spawn(signals.obey(state.clone()));
     // Before the catalog's first read makes the pools, each of which asks then whether its cap is shared.
     if config.redis.is_some() {
-        state.pools.set_standing(backend::Standing::Leasing);
+        state.pools.set_standing(pool::Standing::Leasing);
     }
     // Before binding: with a shared port, clients would wait here that a predecessor could serve.
     tokio::select! {
@@ -122,9 +120,9 @@ async fn serve(config: Config) -> Result<(), StartError> {
 
 fn start_upkeep(state: &Arc<State>) {
     audit::start(state.published.clone(), state.pools.clone());
-    backend::start(&state.pools);
+    pool::start(&state.pools);
     tokio::spawn(lifecycle::stand_by(state.clone()));
-    tokio::spawn(telemetry::keep_sampling(state.clone()));
+    tokio::spawn(sampling::keep_sampling(state.clone()));
     let state = state.clone();
     tokio::spawn(async move { state.auth.watch().await });
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{Shutdown, reload};
-use crate::backend::Scope;
-use crate::state::State;
-use crate::telemetry::logs::CHANGES;
+use crate::admin::logs::CHANGES;
+use crate::admin::reload::reload;
+use crate::pool::Scope;
+use crate::proxy::state::State;
+use crate::util::Shutdown;
 
 pub(super) struct Signals(Vec<(Signal, &'static str, Meaning)>);
 

@@ -3,9 +3,9 @@
 
 #[path = "../../../src/admin/command.rs"]
 mod command;
-#[path = "../../../src/service/control.rs"]
+#[path = "../../../src/util/control.rs"]
 mod service;
-#[path = "../../../src/wire/mod.rs"]
+#[path = "../../../src/protocol/wire/mod.rs"]
 mod wire;
 #[path = "../../../src/admin/words.rs"]
 mod words;

@@ -1,7 +1,7 @@
 //! The statement scanner against PostgreSQL's own parser: where statements end, their classes and their effects.
 #![no_main]
 
-#[path = "../../../src/statement/mod.rs"]
+#[path = "../../../src/protocol/statement/mod.rs"]
 mod statement;
 
 use pg_query::NodeEnum as Node;

@@ -4,11 +4,11 @@
 //! lets a statement of the client's run there.
 #![no_main]
 
-#[path = "../../../src/session/mod.rs"]
+#[path = "../../../src/protocol/session/mod.rs"]
 mod session;
-#[path = "../../../src/statement/mod.rs"]
+#[path = "../../../src/protocol/statement/mod.rs"]
 mod statement;
-#[path = "../../../src/wire/mod.rs"]
+#[path = "../../../src/protocol/wire/mod.rs"]
 mod wire;
 /// All that the session uses of the seal.
 mod seal {

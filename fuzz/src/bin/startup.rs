@@ -3,7 +3,7 @@
 
 #[path = "../../../src/proxy/handshake/startup.rs"]
 mod startup;
-#[path = "../../../src/wire/mod.rs"]
+#[path = "../../../src/protocol/wire/mod.rs"]
 mod wire;
 
 use startup::{BadPacket, Opening, parse};

@@ -6,12 +6,12 @@ use std::time::Duration;
 use super::{View, null, zero};
 use crate::admin::table::Kind::{Float8, Int4, Text};
 use crate::admin::table::Value;
-use crate::backend::{Obstacle, ServerView};
 use crate::config::Host;
-use crate::net::Peer;
+use crate::config::tenancy::Status;
+use crate::pool::{Obstacle, ServerView};
+use crate::postgres::net::Peer;
 use crate::proxy::clients::{Activity, ClientView};
-use crate::state::State;
-use crate::tenancy::Status;
+use crate::proxy::state::State;
 
 pub(super) fn host_and_port(host: &Host) -> (String, u16) {
     match host {

@@ -11,8 +11,8 @@ use std::hash::Hash;
 
 use super::table::{Field, Kind, Rows, Value};
 use crate::config::suggest;
-use crate::state::State;
-use crate::wire::{Refusal, SqlState};
+use crate::protocol::wire::{PgError, SqlState};
+use crate::proxy::state::State;
 
 /// Each view's name and what it shows.
 const VIEWS: &[(&str, &str, &dyn Shown)] = &[
@@ -76,14 +76,14 @@ impl<T: Send> Shown for View<T> {
 }
 
 /// The view of this upper-case name, if it can be narrowed to `tenant`.
-pub(super) fn find(name: &str, tenant: Option<&str>) -> Result<&'static dyn Shown, Refusal> {
+pub(super) fn find(name: &str, tenant: Option<&str>) -> Result<&'static dyn Shown, PgError> {
     let Some(&(.., view)) = VIEWS.iter().find(|view| view.0 == name) else {
         let hint = suggest(name, VIEWS.iter().map(|view| view.0));
-        let refusal = Refusal::new(SqlState::UNDEFINED_OBJECT, format!("the console has no view {name:.64}"));
+        let refusal = PgError::new(SqlState::UNDEFINED_OBJECT, format!("the console has no view {name:.64}"));
         return Err(refusal.with_hint(hint.unwrap_or_else(|| "SHOW HELP lists the views.".into())));
     };
     if tenant.is_some() && !view.has_tenant() {
-        return Err(Refusal::new(
+        return Err(PgError::new(
             SqlState::SYNTAX_ERROR,
             format!("SHOW {name} cannot be narrowed to a tenant"),
         ));

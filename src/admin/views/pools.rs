@@ -7,10 +7,10 @@ use super::connections::{backend_pid, host_and_port};
 use super::{View, count_by, null, zero};
 use crate::admin::table::Kind::{Float8, Int4, Text};
 use crate::admin::table::Value;
-use crate::backend::PoolView;
+use crate::config::tenancy::{Access, Membership, User};
 use crate::config::{Database, DatabaseName};
-use crate::state::State;
-use crate::tenancy::{Access, Membership, User};
+use crate::pool::PoolView;
+use crate::proxy::state::State;
 
 pub(super) struct Pool {
     view: PoolView,

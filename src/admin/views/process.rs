@@ -4,14 +4,14 @@ use super::{VIEWS, View};
 use crate::admin::command;
 use crate::admin::table::Kind::{Int4, Text};
 use crate::admin::table::Value;
-use crate::backend::{Scope, Standing};
 use crate::config::Entry;
-use crate::service;
-use crate::state::State;
+use crate::pool::{Scope, Standing};
+use crate::proxy::state::State;
+use crate::util;
 
 pub(super) const VERSION: View<()> = View {
     gather: |_| vec![()],
-    columns: &[("version", Text, |()| Value::Text(format!("Landlord {}", service::VERSION)))],
+    columns: &[("version", Text, |()| Value::Text(format!("Landlord {}", util::VERSION)))],
 };
 
 pub(super) const HELP: View<(String, &str)> = View {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{View, null};
 use crate::admin::table::Kind::{Numeric, Text};
 use crate::admin::table::Value;
-use crate::state::State;
-use crate::telemetry::Tally;
+use crate::pool::metering::Tally;
+use crate::proxy::state::State;
 
 pub(super) struct Stats {
     database: String,

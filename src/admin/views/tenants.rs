@@ -7,10 +7,10 @@ use std::time::Duration;
 use super::{View, count_by};
 use crate::admin::table::Kind::{Float8, Int4, Int8, Text};
 use crate::admin::table::Value;
-use crate::backend::{Obstacle, Scope, TenantView};
-use crate::state::State;
-use crate::telemetry::{Account, Ranked, Tally};
-use crate::tenancy::{Tenant, TenantName, Tier, TierName};
+use crate::config::tenancy::{Tenant, TenantName, Tier, TierName};
+use crate::pool::metering::{Account, Ranked, Tally};
+use crate::pool::{Obstacle, Scope, TenantView};
+use crate::proxy::state::State;
 
 /// Servers and waiters, over all databases.
 #[derive(Clone, Copy, Default)]

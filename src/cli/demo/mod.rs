@@ -18,9 +18,9 @@ use tokio_postgres::Client;
 
 use self::cluster::Cluster;
 use super::{Cli, Outcome};
-use crate::backend::dial;
 use crate::config::Config;
-use crate::schema::{self, Wanted};
+use crate::postgres::dial;
+use crate::postgres::schema::{self, Wanted};
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 

@@ -5,11 +5,11 @@ use std::time::SystemTime;
 
 use super::prove::Proven;
 use super::startup::{Protocol, Startup};
+use crate::config::tenancy::{Access, Directory, Status, Tenant, User};
 use crate::config::{Config, DatabaseName, Snapshot};
-use crate::service::Counted;
-use crate::state::State;
-use crate::tenancy::{Access, Directory, Status, Tenant, User};
-use crate::wire::{Refusal, Setting, SqlState};
+use crate::protocol::wire::{PgError, Setting, SqlState};
+use crate::proxy::state::State;
+use crate::util::Counted;
 
 pub(super) enum Destination {
     Console,
@@ -29,7 +29,7 @@ pub(super) struct Admission {
     pub(super) seat: Option<Counted>,
 }
 
-pub(super) fn decide(state: &State, proven: Proven<'_>, startup: Startup) -> Result<Admission, Refusal> {
+pub(super) fn decide(state: &State, proven: Proven<'_>, startup: Startup) -> Result<Admission, PgError> {
     // Loaded anew: a client can stretch its login over a reload that withdrew its user or its tenant.
     let snapshot = state.published.load();
     let Snapshot { config, directory, .. } = &**snapshot;
@@ -45,7 +45,7 @@ pub(super) fn decide(state: &State, proven: Proven<'_>, startup: Startup) -> Res
         Destination::Pool => {
             let tenant = tenant(directory, &proven, &config.tenant_setting, &mut settings)?;
             let seat = state.clients.admit(config.max_clients).ok_or_else(|| {
-                Refusal::new(SqlState::TOO_MANY_CONNECTIONS, "sorry, too many clients already")
+                PgError::new(SqlState::TOO_MANY_CONNECTIONS, "sorry, too many clients already")
                     .with_detail("The pooler has reached max_clients.")
             })?;
             (tenant, Some(seat))
@@ -71,11 +71,11 @@ fn is_unchanged(proven: &Arc<User>, now: &Arc<User>) -> bool {
         || User { passwords: Box::default(), ..User::clone(proven) } == **now
 }
 
-fn denied(message: impl Into<String>) -> Refusal {
-    Refusal::new(SqlState::INVALID_AUTHORIZATION, message)
+fn denied(message: impl Into<String>) -> PgError {
+    PgError::new(SqlState::INVALID_AUTHORIZATION, message)
 }
 
-fn destination(config: &Config, user: &User, asked: &str) -> Result<(Destination, DatabaseName), Refusal> {
+fn destination(config: &Config, user: &User, asked: &str) -> Result<(Destination, DatabaseName), PgError> {
     let name = &user.name;
     match (DatabaseName::is_console(asked), matches!(user.access, Access::Admin | Access::Monitor)) {
         (true, _) if user.console_access().is_some() => Ok((Destination::Console, DatabaseName::console())),
@@ -85,7 +85,7 @@ fn destination(config: &Config, user: &User, asked: &str) -> Result<(Destination
         // One answer for both, so that a user cannot list the databases of others.
         (false, false) => match config.database(asked).filter(|_| user.may_use(asked)) {
             Some(database) => Ok((Destination::Pool, database.name.clone())),
-            None => Err(Refusal::new(
+            None => Err(PgError::new(
                 SqlState::INVALID_CATALOG_NAME,
                 format!("database \"{asked}\" does not exist"),
             )
@@ -101,14 +101,14 @@ fn tenant(
     proven: &Proven<'_>,
     tenant_setting: &str,
     settings: &mut Vec<Setting>,
-) -> Result<Option<Arc<Tenant>>, Refusal> {
+) -> Result<Option<Arc<Tenant>>, PgError> {
     let user = &proven.user;
     let (own, membership) = match &user.access {
         Access::Tenant(name) => (Some(directory.tenant(name)), None),
         Access::Service(membership) => (None, Some(membership)),
         _ => return Ok(None),
     };
-    if let Some((name, _)) = settings.iter().find(|(name, _)| name == crate::seal::SETTING) {
+    if let Some((name, _)) = settings.iter().find(|(name, _)| name == crate::protocol::seal::SETTING) {
         return Err(denied(format!("only the pooler may set \"{name}\"")));
     }
     let ids: Vec<Setting> = settings.extract_if(.., |(name, _)| name == tenant_setting).collect();

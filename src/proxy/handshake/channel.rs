@@ -7,9 +7,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Failure;
 use super::startup::{self, BadPacket, Opening, Startup, violation};
-use crate::auth::{Acceptor, Cost, Lobby};
-use crate::net::{Stream, tls};
-use crate::wire::{self, Header, Refusal, Severity};
+use crate::postgres::net::{Stream, tls};
+use crate::protocol::wire::{self, Header, PgError, Severity};
+use crate::proxy::auth::{Acceptor, Cost, Lobby};
 
 /// The first byte of a TLS handshake; no startup packet is long enough to start with it.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -75,13 +75,13 @@ impl<'a> Channel<'a> {
         }
     }
 
-    fn decline(&mut self, encryption: &str) -> Result<(), Refusal> {
+    fn decline(&mut self, encryption: &str) -> Result<(), PgError> {
         self.output.put_u8(b'N');
         self.ensure_nothing_follows(encryption)
     }
 
     /// A client waits for the answer to its request, so anyone on the path could have put further bytes here.
-    fn ensure_nothing_follows(&self, encryption: &str) -> Result<(), Refusal> {
+    fn ensure_nothing_follows(&self, encryption: &str) -> Result<(), PgError> {
         match self.input.is_empty() {
             true => Ok(()),
             false => Err(violation(format!("received unencrypted data after {encryption} request"))),
@@ -170,7 +170,7 @@ impl<'a> Channel<'a> {
     }
 
     /// Sends a fatal error after whatever is queued.
-    pub(super) async fn refuse(&mut self, refusal: &Refusal) -> io::Result<()> {
+    pub(super) async fn refuse(&mut self, refusal: &PgError) -> io::Result<()> {
         refusal.write(Severity::Fatal, &mut self.output);
         self.flush().await?;
         self.stream()?.shutdown().await

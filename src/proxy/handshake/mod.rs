@@ -15,13 +15,13 @@ use self::admit::{Admission, Destination};
 use self::channel::{Channel, Step};
 pub(crate) use self::startup::Protocol;
 use self::startup::{Opening, Startup, violation};
-use crate::auth::Claim;
+use crate::config::tenancy::{Access, Tenant, User};
 use crate::config::{Config, DatabaseName};
-use crate::net::{Peer, Stream};
-use crate::service::Counted;
-use crate::state::State;
-use crate::tenancy::{Access, Tenant, User};
-use crate::wire::{CancelKey, Malformed, Refusal, Setting, SqlState};
+use crate::postgres::net::{Peer, Stream};
+use crate::protocol::wire::{CancelKey, Malformed, PgError, Setting, SqlState};
+use crate::proxy::auth::Claim;
+use crate::proxy::state::State;
+use crate::util::Counted;
 
 /// How long a refused client has to take its error.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -61,7 +61,7 @@ enum Failure {
     /// There is no one to tell.
     Gone(io::Error),
     /// The second part is a cause for the log alone.
-    Refused(Refusal, Option<&'static str>),
+    Refused(PgError, Option<&'static str>),
 }
 
 impl From<io::Error> for Failure {
@@ -70,8 +70,8 @@ impl From<io::Error> for Failure {
     }
 }
 
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
+impl From<PgError> for Failure {
+    fn from(refusal: PgError) -> Self {
         Self::Refused(refusal, None)
     }
 }
@@ -98,10 +98,10 @@ pub(crate) async fn accept(state: &Arc<State>, stream: Stream, peer: Peer) -> Op
         outcome = converse(state, &config, &mut channel, peer, &mut name) => outcome,
         () = tokio::time::sleep(config.login_timeout) => {
             let limit = humantime::format_duration(config.login_timeout);
-            Err(Refusal::new(SqlState::QUERY_CANCELED, format!("the login took over {limit}")).into())
+            Err(PgError::new(SqlState::QUERY_CANCELED, format!("the login took over {limit}")).into())
         }
         () = ticket.evicted() => {
-            Err(Refusal::new(SqlState::TOO_MANY_CONNECTIONS, "too many logins are in progress").into())
+            Err(PgError::new(SqlState::TOO_MANY_CONNECTIONS, "too many logins are in progress").into())
         }
     };
     drop(ticket);

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::Failure;
 use super::channel::{Channel, Step};
-use crate::auth::{Authenticator, Claim, Cost, Grant, Sources, scram};
-use crate::tenancy::User;
-use crate::wire::read::Reader;
-use crate::wire::{Malformed, Refusal, SqlState};
+use crate::config::tenancy::User;
+use crate::protocol::auth::scram;
+use crate::protocol::wire::read::Reader;
+use crate::protocol::wire::{Malformed, PgError, SqlState};
+use crate::proxy::auth::{Authenticator, Claim, Cost, Grant, Sources};
 
 /// PostgreSQL's own limit.
 const MAX_SASL_MESSAGE: usize = 1024;
@@ -102,11 +103,11 @@ async fn by_token(
     Ok(tokens.verify(token).await.map_err(|rejection| failed(name).with_detail(rejection.to_string()))?)
 }
 
-fn failed(name: &str) -> Refusal {
-    Refusal::new(SqlState::INVALID_PASSWORD, format!("password authentication failed for user \"{name}\""))
+fn failed(name: &str) -> PgError {
+    PgError::new(SqlState::INVALID_PASSWORD, format!("password authentication failed for user \"{name}\""))
 }
 
-pub(super) fn tls_required(message: &str) -> Refusal {
-    Refusal::new(SqlState::INVALID_AUTHORIZATION, message)
+pub(super) fn tls_required(message: &str) -> PgError {
+    PgError::new(SqlState::INVALID_AUTHORIZATION, message)
         .with_hint("Connect with sslmode=require or stricter.")
 }

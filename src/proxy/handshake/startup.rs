@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use crate::wire::read::Reader;
-use crate::wire::{CancelKey, Refusal, Setting, SqlState};
+use crate::protocol::wire::read::Reader;
+use crate::protocol::wire::{CancelKey, PgError, Setting, SqlState};
 
 /// PostgreSQL's own limit on a startup packet: 10,000 bytes after the length.
 const MAX_PACKET: usize = 10_004;
@@ -35,7 +35,7 @@ pub(super) enum BadPacket {
     Unanswered(&'static str),
     /// Protocols before 3.0 have an error of their own form, which is this text alone.
     OldProtocol(String),
-    Refused(Refusal),
+    Refused(PgError),
 }
 
 #[derive(Debug, PartialEq)]
@@ -72,13 +72,13 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Option<(Opening, usize)>, BadPacket>
     Ok(Some((opening, length)))
 }
 
-pub(super) fn unsupported((major, minor): (u16, u16)) -> Refusal {
+pub(super) fn unsupported((major, minor): (u16, u16)) -> PgError {
     let message = format!("unsupported frontend protocol {major}.{minor}: server supports 3.0 to 3.2");
-    Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, message)
+    PgError::new(SqlState::FEATURE_NOT_SUPPORTED, message)
 }
 
-pub(super) fn violation(message: impl Into<String>) -> Refusal {
-    Refusal::new(SqlState::PROTOCOL_VIOLATION, message)
+pub(super) fn violation(message: impl Into<String>) -> PgError {
+    PgError::new(SqlState::PROTOCOL_VIOLATION, message)
 }
 
 fn cancel_key(body: &[u8]) -> Option<CancelKey> {
@@ -89,7 +89,7 @@ fn cancel_key(body: &[u8]) -> Option<CancelKey> {
         .then(|| CancelKey { pid, secret: Bytes::copy_from_slice(reader.0) })
 }
 
-fn startup(minor: u16, body: &[u8]) -> Result<Startup, Refusal> {
+fn startup(minor: u16, body: &[u8]) -> Result<Startup, PgError> {
     let (mut user, mut database, mut options) = (String::new(), String::new(), String::new());
     let (mut given, mut extensions) = (Vec::new(), Vec::new());
     for (name, value) in pairs(body)? {
@@ -100,7 +100,7 @@ fn startup(minor: u16, body: &[u8]) -> Result<Startup, Refusal> {
             "replication" if is_off(&value) => {}
             "replication" => {
                 let message = "replication connections cannot go through the pooler";
-                let refusal = Refusal::new(SqlState::FEATURE_NOT_SUPPORTED, message);
+                let refusal = PgError::new(SqlState::FEATURE_NOT_SUPPORTED, message);
                 return Err(refusal.with_hint("Connect to PostgreSQL directly."));
             }
             _ if name.starts_with("_pq_.") => extensions.push(name.to_owned()),
@@ -109,7 +109,7 @@ fn startup(minor: u16, body: &[u8]) -> Result<Startup, Refusal> {
     }
     if user.is_empty() {
         let message = "no PostgreSQL user name specified in startup packet";
-        return Err(Refusal::new(SqlState::INVALID_AUTHORIZATION, message));
+        return Err(PgError::new(SqlState::INVALID_AUTHORIZATION, message));
     }
     if database.is_empty() {
         database.clone_from(&user);
@@ -124,7 +124,7 @@ fn startup(minor: u16, body: &[u8]) -> Result<Startup, Refusal> {
     Ok(Startup { user, database, settings, protocol, declined })
 }
 
-fn pairs(body: &[u8]) -> Result<Vec<(&str, String)>, Refusal> {
+fn pairs(body: &[u8]) -> Result<Vec<(&str, String)>, PgError> {
     let layout = || violation("invalid startup packet layout: expected terminator as last byte");
     let mut reader = Reader(body);
     let mut pairs = Vec::new();
@@ -150,7 +150,7 @@ fn is_off(value: &str) -> bool {
 }
 
 /// The settings in `options`, given as `-c name=value`, `-cname=value` or `--name=value`.
-fn command_line(options: &str) -> Result<Vec<Setting>, Refusal> {
+fn command_line(options: &str) -> Result<Vec<Setting>, PgError> {
     let mut settings = Vec::new();
     let mut words = words(options).into_iter();
     while let Some(word) = words.next() {
@@ -165,7 +165,7 @@ fn command_line(options: &str) -> Result<Vec<Setting>, Refusal> {
             _ => {
                 let message = format!("invalid argument in options: {:?}", assignment.unwrap_or(word));
                 let hint = "Write each as -c name=value, with a backslash before any space in the value.";
-                return Err(Refusal::new(SqlState::SYNTAX_ERROR, message).with_hint(hint));
+                return Err(PgError::new(SqlState::SYNTAX_ERROR, message).with_hint(hint));
             }
         }
     }
@@ -204,7 +204,7 @@ mod tests {
         [&(body.len() as u32 + 8).to_be_bytes()[..], &version.to_be_bytes(), body].concat()
     }
 
-    fn read(version: u32, body: &[u8]) -> Result<Startup, Refusal> {
+    fn read(version: u32, body: &[u8]) -> Result<Startup, PgError> {
         match parse(&packet(version, body)) {
             Ok(Some((Opening::Startup(startup), _))) => Ok(startup),
             Err(BadPacket::Refused(refusal)) => Err(refusal),

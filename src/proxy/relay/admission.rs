@@ -10,24 +10,24 @@ use super::identity::{Destination, Obstruction};
 use super::io::{Appetite, Event, Wires};
 use super::transaction::Outcome;
 use super::{Relay, fatal, killed, shutting_down};
-use crate::backend::Want;
 use crate::catalog;
+use crate::config::tenancy::Tenant;
+use crate::pool::Want;
+use crate::protocol::session::{Binding, End, Need, Pin, Session, Tenure};
+use crate::protocol::wire::{PgError, SqlState};
 use crate::proxy::clients::{Activity, Signal};
-use crate::session::{Binding, End, Need, Pin, Session, Tenure};
-use crate::tenancy::Tenant;
-use crate::wire::{Refusal, SqlState};
 
 /// How many servers may turn out unfit before a transaction is refused. After a restart, all idle ones are.
 const MAX_ATTEMPTS: usize = 16;
 
 /// Why a transaction did not get its server.
 pub(super) enum Denied {
-    Refused(Refusal),
+    Refused(PgError),
     Closed(End),
 }
 
-impl From<Refusal> for Denied {
-    fn from(refusal: Refusal) -> Self {
+impl From<PgError> for Denied {
+    fn from(refusal: PgError) -> Self {
         Self::Refused(refusal)
     }
 }
@@ -42,8 +42,8 @@ pub(super) enum Waiter<'a> {
     Login,
 }
 
-fn cancelled() -> Refusal {
-    Refusal::new(SqlState::QUERY_CANCELED, "canceling statement due to user request")
+fn cancelled() -> PgError {
+    PgError::new(SqlState::QUERY_CANCELED, "canceling statement due to user request")
 }
 
 /// Waits for `future` while the client can still cancel, leave or be closed.
@@ -104,10 +104,10 @@ impl Relay {
                 Err(Denied::Closed(end)) => return Err(end),
             }
         }
-        self.refuse(&Refusal::new(SqlState::CONNECTION_FAILURE, "no server connection could be prepared"))
+        self.refuse(&PgError::new(SqlState::CONNECTION_FAILURE, "no server connection could be prepared"))
     }
 
-    fn refuse(&mut self, refusal: &Refusal) -> Result<(), End> {
+    fn refuse(&mut self, refusal: &PgError) -> Result<(), End> {
         let (user, tenant) = (self.identity.user.name.as_str(), &*self.destination.context.tenant);
         tracing::debug!(user, tenant, cause = refusal.message, "transaction refused");
         self.destination.account.refused();
@@ -204,11 +204,11 @@ impl Relay {
     }
 
     /// A service login must not carry one tenant's rows into another's transaction.
-    pub(super) fn check_kept_rows(&self, id: &str) -> Result<(), Refusal> {
+    pub(super) fn check_kept_rows(&self, id: &str) -> Result<(), PgError> {
         match self.session.pin().filter(|pin| pin.may_hold_rows()).map(Pin::describe) {
             Some(what) if self.session.ran_as_other_than(id) => {
                 let message = format!("cannot change tenant while the session has a {what} of another");
-                Err(Refusal::new(SqlState::INSUFFICIENT_PRIVILEGE, message))
+                Err(PgError::new(SqlState::INSUFFICIENT_PRIVILEGE, message))
             }
             _ => Ok(()),
         }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use bytes::{Buf, BytesMut};
 
-use crate::session::Outbox;
+use crate::protocol::session::Outbox;
 
 /// Past this many unsent bytes, nothing more is read from the other side.
 pub(super) const HIGH_WATER: usize = 128 * 1024;

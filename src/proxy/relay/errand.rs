@@ -6,8 +6,8 @@ use bytes::BytesMut;
 use tokio::io::AsyncReadExt;
 
 use super::buffers::consume;
-use crate::backend::{Lease, Server};
-use crate::session::{End, Host, Link, Outbox, Progress, Session};
+use crate::pool::{Lease, Server};
+use crate::protocol::session::{End, Host, Link, Outbox, Progress, Session};
 
 /// Dropping many temporary tables can take a while.
 const PATIENCE: Duration = Duration::from_secs(10);

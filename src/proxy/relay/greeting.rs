@@ -11,10 +11,10 @@ use tokio::time::timeout;
 
 use super::errand;
 use super::identity::Destination;
-use crate::backend::Want;
-use crate::seal;
-use crate::session::{Binding, Context, End, Reported, Rules, Session, Tenure};
-use crate::wire::{Refusal, Setting};
+use crate::pool::Want;
+use crate::protocol::seal;
+use crate::protocol::session::{Binding, Context, End, Reported, Rules, Session, Tenure};
+use crate::protocol::wire::{PgError, Setting};
 
 /// How many sets of startup settings are remembered.
 const MAX_REMEMBERED: usize = 1024;
@@ -46,7 +46,7 @@ impl Greetings {
         destination: &Destination,
         rules: &Rules,
         mut settings: Vec<Setting>,
-    ) -> Result<Opening, Refusal> {
+    ) -> Result<Opening, PgError> {
         let defaults = destination.route.greeting().await?;
         let speaks_utf8 = defaults.iter().any(|(name, value)| name == "client_encoding" && is_utf8(value));
         settings.retain(|(name, value)| {
@@ -68,7 +68,7 @@ impl Greetings {
         Ok(opening)
     }
 
-    async fn learn(&self, destination: &Destination, rules: &Rules, key: Key) -> Result<Opening, Refusal> {
+    async fn learn(&self, destination: &Destination, rules: &Rules, key: Key) -> Result<Opening, PgError> {
         // Any application name is valid, and some applications have a new one for every process.
         let (names, others): (Vec<Setting>, Vec<Setting>) =
             key.1.iter().cloned().partition(|setting| setting.0 == "application_name");
@@ -100,7 +100,7 @@ async fn try_out(
     destination: &Destination,
     rules: &Rules,
     settings: &[Setting],
-) -> Result<Option<Reported>, Refusal> {
+) -> Result<Option<Reported>, PgError> {
     let Ok(Ok(mut lease)) = timeout(PATIENCE, destination.route.checkout(Want::default())).await else {
         return Ok(None);
     };

@@ -5,14 +5,14 @@ use std::time::SystemTime;
 
 use postgres_protocol::escape::escape_identifier;
 
-use crate::backend::Route;
 use crate::catalog;
+use crate::config::tenancy::{Access, Placement, Status, Tenant, User};
 use crate::config::{Config, DatabaseName, PoolMode};
-use crate::session::{Binding, Budget, Context, Host, Rules};
-use crate::state::State;
-use crate::telemetry::Account;
-use crate::tenancy::{Access, Placement, Status, Tenant, User};
-use crate::wire::{Refusal, SqlState};
+use crate::pool::Route;
+use crate::pool::metering::Account;
+use crate::protocol::session::{Binding, Budget, Context, Host, Rules};
+use crate::protocol::wire::{PgError, SqlState};
+use crate::proxy::state::State;
 
 /// What one client may have prepared. It bounds the pooler's memory; the servers' is bounded by the configuration.
 const CLIENT_STATEMENTS: Budget = Budget { count: 20_000, bytes: 64 << 20 };
@@ -43,9 +43,9 @@ pub(super) struct Destination {
 pub(super) enum Obstruction {
     /// For now, as while its tenant is moved.
     Held(Arc<Tenant>),
-    Refused(Refusal),
+    Refused(PgError),
     /// The login itself has lapsed.
-    Lapsed(Refusal),
+    Lapsed(PgError),
 }
 
 /// The value of `landlord.limits`.
@@ -78,7 +78,7 @@ impl Destination {
 }
 
 fn lapsed(message: String) -> Obstruction {
-    Obstruction::Lapsed(Refusal::new(SqlState::INVALID_AUTHORIZATION, message))
+    Obstruction::Lapsed(PgError::new(SqlState::INVALID_AUTHORIZATION, message))
 }
 
 impl Identity {
@@ -105,9 +105,9 @@ impl Identity {
         }
     }
 
-    pub(super) fn expiry(&self) -> Option<Refusal> {
+    pub(super) fn expiry(&self) -> Option<PgError> {
         self.expires.filter(|&expires| expires <= SystemTime::now()).map(|_| {
-            Refusal::new(
+            PgError::new(
                 SqlState::INVALID_AUTHORIZATION,
                 "the token that this connection logged in with has expired",
             )
@@ -149,7 +149,7 @@ impl Identity {
             _ => true,
         });
         let refuse =
-            |message| Err(Obstruction::Refused(Refusal::new(SqlState::INSUFFICIENT_PRIVILEGE, message)));
+            |message| Err(Obstruction::Refused(PgError::new(SqlState::INSUFFICIENT_PRIVILEGE, message)));
         match permitted {
             Some(tenant) if tenant.status == Status::Suspended && self.binding() != Binding::Free => {
                 refuse(format!("tenant \"{}\" is suspended", tenant.name))
@@ -180,7 +180,7 @@ impl Identity {
         state: &Arc<State>,
         tenant: Option<Arc<Tenant>>,
         version: u64,
-    ) -> Result<Box<Destination>, Refusal> {
+    ) -> Result<Box<Destination>, PgError> {
         let config = &state.published.load().config;
         let route = state.pools.route(config, &self.database, &self.user, tenant.as_ref())?;
         let tenanted = tenant.as_deref().filter(|_| self.binding() != Binding::Free);

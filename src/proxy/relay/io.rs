@@ -10,10 +10,10 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::time::Sleep;
 
 use super::buffers::{HIGH_WATER, Loan, consume};
-use crate::net::Stream;
+use crate::postgres::net::Stream;
+use crate::protocol::session::{End, ServerState, Session};
+use crate::protocol::wire::to_server::TERMINATE;
 use crate::proxy::clients::{Registration, Signal};
-use crate::session::{End, ServerState, Session};
-use crate::wire::to_server::TERMINATE;
 
 /// The room that a read is given at least. It grows for a peer that fills it.
 const MIN_READ: usize = 4096;

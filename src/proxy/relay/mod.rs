@@ -20,16 +20,16 @@ use self::identity::{Destination, Identity, Obstruction};
 use self::io::{Appetite, Event, Wires};
 use super::clients::Signal;
 
-use crate::backend::{ClientSlot, Lease, Server};
-use crate::service::Counted;
-use crate::session::{End, Link, Need, Plan, Session};
-use crate::state::State;
-use crate::wire::{Refusal, Severity, SqlState};
+use crate::pool::{ClientSlot, Lease, Server};
+use crate::protocol::session::{End, Link, Need, Plan, Session};
+use crate::protocol::wire::{PgError, Severity, SqlState};
+use crate::proxy::state::State;
+use crate::util::Counted;
 
 /// How long a client that is being closed has to take its last bytes.
 const FAREWELL: Duration = Duration::from_secs(1);
 
-pub(super) struct Relay {
+pub(crate) struct Relay {
     state: Arc<State>,
     wires: Wires,
     session: Session,
@@ -51,7 +51,7 @@ struct Traffic {
 }
 
 fn fatal(code: SqlState, message: &str) -> End {
-    End::Fatal(Refusal::new(code, message))
+    End::Fatal(PgError::new(code, message))
 }
 
 fn killed() -> End {
@@ -68,7 +68,7 @@ fn server_lost() -> End {
 
 impl Relay {
     /// Serves a client to the end of its connection. Only what an idle client needs stays in this future.
-    pub(super) async fn run(mut self: Box<Self>) {
+    pub(crate) async fn run(mut self: Box<Self>) {
         let end = loop {
             let outcome = match self.await_work().await {
                 Ok(need) => Box::pin(self.serve(need)).await,
@@ -104,7 +104,7 @@ impl Relay {
                 Event::Signal(Signal::Kill) => return Err(killed()),
                 Event::Deadline => {
                     let idle = || {
-                        Refusal::new(
+                        PgError::new(
                             SqlState::IDLE_SESSION_TIMEOUT,
                             "terminating connection due to client_idle_timeout",
                         )

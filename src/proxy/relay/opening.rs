@@ -7,11 +7,11 @@ use super::admission::{Denied, Waiter, wait};
 use super::identity::{Destination, Identity};
 use super::io::Wires;
 use super::{FAREWELL, Relay, Traffic};
-use crate::backend::ClientSlot;
+use crate::pool::ClientSlot;
+use crate::protocol::session::{End, Session};
+use crate::protocol::wire::{PgError, Setting, Severity, Status, to_client};
 use crate::proxy::handshake::Login;
-use crate::session::{End, Session};
-use crate::state::State;
-use crate::wire::{Refusal, Setting, Severity, Status, to_client};
+use crate::proxy::state::State;
 
 /// What a client needs before it can be greeted.
 struct Footing {
@@ -25,7 +25,7 @@ impl Footing {
         state: &Arc<State>,
         identity: &mut Identity,
         settings: Vec<Setting>,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, PgError> {
         // A held tenant's client is let in, with no version, so that its first transaction looks again.
         let resolved = identity.resolve(state, None);
         let destination = resolved.or_else(|_| identity.destination(state, identity.tenant.clone(), 0))?;
@@ -40,7 +40,7 @@ impl Footing {
 
 impl Relay {
     /// `None` if the client left or was refused, in which case it has been told why.
-    pub(in crate::proxy) async fn open(state: Arc<State>, login: Login) -> Option<Box<Self>> {
+    pub(crate) async fn open(state: Arc<State>, login: Login) -> Option<Box<Self>> {
         let registration = state.clients.register(&login);
         let Login {
             stream, mut pending, early, user, listed, database, tenant, settings, expires, seat, ..

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::session::ServerState;
-use crate::tenancy::Limits;
-use crate::wire::{Refusal, SqlState};
+use crate::config::tenancy::Limits;
+use crate::protocol::session::ServerState;
+use crate::protocol::wire::{PgError, SqlState};
 
 /// How long a client that has only prepared statements may keep its server without a Sync.
 const ERRAND_PATIENCE: Duration = Duration::from_millis(100);
@@ -14,8 +14,8 @@ const CANCEL_PATIENCE: Duration = Duration::from_secs(2);
 /// What to do when a clock runs out.
 pub(super) enum Expiry {
     Park,
-    Cancel(Refusal),
-    Close(Refusal),
+    Cancel(PgError),
+    Close(PgError),
 }
 
 /// What the server is doing, as far as the clocks care.
@@ -93,7 +93,7 @@ impl Clocks {
 
     pub(super) fn expire(&mut self) -> Option<Expiry> {
         let over = |code, action: &str, setting: &str, limit| {
-            Refusal::new(
+            PgError::new(
                 code,
                 format!("{action} due to the tenant's {setting} of {}", humantime::format_duration(limit)),
             )

@@ -11,14 +11,14 @@ use super::identity::Obstruction;
 use super::io::{Appetite, Event};
 use super::timeouts::{Clocks, Expiry};
 use super::{Relay, Traffic, killed, server_lost};
-use crate::backend::Server;
 use crate::config::PoolMode;
+use crate::pool::Server;
+use crate::pool::metering::Totals;
+use crate::protocol::seal::Sealer;
+use crate::protocol::session::{End, Link, Pin, Progress, Tenure};
+use crate::protocol::statement;
+use crate::protocol::wire::{PgError, SqlState};
 use crate::proxy::clients::{Activity, Signal};
-use crate::seal::Sealer;
-use crate::session::{End, Link, Pin, Progress, Tenure};
-use crate::statement;
-use crate::telemetry::Totals;
-use crate::wire::{Refusal, SqlState};
 
 pub(super) enum Outcome {
     Done,
@@ -237,7 +237,7 @@ impl Relay {
             Err(Obstruction::Held(tenant)) => {
                 let message = format!("tenant \"{}\" is being moved", tenant.name);
                 let hint = "Choose the tenant in the first statement of the transaction, which then waits.";
-                Err(Refusal::new(SqlState::TOO_MANY_CONNECTIONS, message).with_hint(hint))
+                Err(PgError::new(SqlState::TOO_MANY_CONNECTIONS, message).with_hint(hint))
             }
             Err(Obstruction::Refused(refusal)) => Err(refusal),
             Err(Obstruction::Lapsed(refusal)) => return Err(End::Fatal(refusal)),

@@ -1,0 +1,34 @@
+//! Feeds the window of recent usage, once a second.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::time::MissedTickBehavior;
+
+use crate::pool::metering::recent::{Demand, INTERVAL};
+use crate::proxy::clients::Activity;
+use crate::proxy::state::State;
+use crate::util::aside;
+
+pub(crate) async fn keep_sampling(state: Arc<State>) {
+    let mut ticks = tokio::time::interval_at((Instant::now() + INTERVAL).into(), INTERVAL);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        let state = state.clone();
+        aside(move || sample(&state)).await;
+    }
+}
+
+fn sample(state: &State) {
+    let queues = state.pools.tenants().into_iter().map(|view| {
+        (view.tenant, Demand { active: view.active, waiting: view.waiting, ..Demand::default() })
+    });
+    let holders = state.clients.holders().into_iter().map(|(tenant, activity)| match activity {
+        Activity::Active { since, .. } => {
+            (tenant, Demand { unmetered: since.elapsed(), ..Demand::default() })
+        }
+        _ => (tenant, Demand { pinned: 1, ..Demand::default() }),
+    });
+    state.recent.sample(Instant::now(), &state.meter, queues.chain(holders));
+}

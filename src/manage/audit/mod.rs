@@ -1,0 +1,107 @@
+//! Audits a database for faults that break isolation: first by its catalog, then by trying.
+
+mod bypasses;
+mod expression;
+mod finding;
+mod keys;
+mod pooling;
+mod probe;
+mod roles;
+mod snapshot;
+mod survey;
+mod tables;
+mod target;
+mod watch;
+
+use tokio_postgres::Client;
+
+pub(crate) use self::finding::{Finding, Severity};
+pub(crate) use self::pooling::{PooledUrl, pooled_urls};
+pub(crate) use self::target::Target;
+pub(crate) use self::watch::start;
+
+use self::pooling::Usage;
+use self::snapshot::Snapshot;
+use self::survey::Survey;
+use self::tables::Table;
+use crate::postgres::dial::{self, DialError};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum AuditError {
+    #[error(transparent)]
+    Dial(#[from] DialError),
+    #[error(transparent)]
+    Postgres(#[from] tokio_postgres::Error),
+    #[error("the server did not answer in time")]
+    Timeout(#[from] tokio::time::error::Elapsed),
+    #[error(transparent)]
+    Task(#[from] tokio::task::JoinError),
+}
+
+pub(crate) struct Report {
+    pub findings: Vec<Finding>,
+    pub tenant_tables: usize,
+}
+
+/// Reads the catalog, and then probes the tables. It changes nothing.
+pub(crate) async fn check(target: &Target) -> Result<Report, AuditError> {
+    match dial::ensure_private_sessions(&target.url).await {
+        // The rest of the audit needs a session of its own too.
+        Err(DialError::TransactionPooler) => {
+            return Ok(Report { findings: vec![Usage::Tenants.finding(&target.url)], tenant_tables: 0 });
+        }
+        other => other?,
+    }
+    let (client, snapshot, mismatch) = open(target).await?;
+    let survey = target.survey(&snapshot);
+    let mut findings = inspect(&survey, target);
+    match mismatch {
+        Some(finding) => findings.push(finding),
+        None if target.is_dedicated => {}
+        None => findings.extend(probe::run(&client, &survey, target).await?),
+    }
+    findings.sort();
+    findings.dedup();
+    Ok(Report { findings, tenant_tables: survey.tenant_tables().count() })
+}
+
+/// Logs in as the server role, and takes from the database all that [`inspect`] needs.
+async fn open(target: &Target) -> Result<(Client, Snapshot, Option<Finding>), AuditError> {
+    let mut client = dial::connect(&target.url).await?;
+    let snapshot = Snapshot::read(&mut client, &target.schemas.private()).await?;
+    let mismatch = match snapshot.landlord {
+        Some(_) => probe::key_mismatch(&client, target).await?,
+        None => None,
+    };
+    Ok((client, snapshot, mismatch))
+}
+
+impl Target {
+    fn survey<'a>(&self, snapshot: &'a Snapshot) -> Survey<'a> {
+        Survey::new(snapshot, &self.tenant_setting, &self.tenant_column)
+    }
+}
+
+/// The findings that the catalog alone shows.
+fn inspect(survey: &Survey<'_>, target: &Target) -> Vec<Finding> {
+    let snapshot = survey.snapshot;
+    let Some(login) = snapshot.roles.iter().find(|role| role.is_login) else { return Vec::new() };
+    let mut findings = roles::privileged(snapshot, login);
+    if target.is_dedicated {
+        return findings;
+    }
+    findings.extend(roles::seal(snapshot, target, login));
+    findings.extend(roles::schemas(snapshot, target, login));
+    findings.extend(roles::hardening(snapshot, target, login));
+    for (table, column) in survey.tenant_tables() {
+        findings.extend(Table { survey, target, login, table, column }.findings());
+    }
+    if target.is_shared {
+        findings.extend(bypasses::replaceable(survey, login));
+    }
+    findings.extend(bypasses::immutable_helpers(survey));
+    findings.extend(bypasses::views(survey, login));
+    findings.extend(bypasses::definers(survey));
+    findings.extend(keys::findings(survey));
+    findings
+}

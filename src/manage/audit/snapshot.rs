@@ -1,0 +1,224 @@
+//! A database's catalog as the server role sees it, read by `sql/audit.sql`.
+//!
+//! Every `name` is quoted and qualified as SQL needs it.
+
+use serde::Deserialize;
+use tokio_postgres::types::Json;
+use tokio_postgres::{Client, Error};
+
+#[derive(Deserialize)]
+pub(super) struct Snapshot {
+    pub major_version: u32,
+    /// Those that tenants can act as, and the owners of views and SECURITY DEFINER functions.
+    pub roles: Vec<Role>,
+    pub schemas: Vec<Schema>,
+    pub relations: Vec<Relation>,
+    pub functions: Vec<Function>,
+    /// `landlord.tenant_id()`, if it is installed.
+    pub landlord: Option<Installed>,
+    pub sees_activity: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Role {
+    pub name: String,
+    pub is_login: bool,
+    /// It is the server role, or one that the server role can switch to.
+    pub is_acting: bool,
+    /// Those that break isolation, such as `SUPERUSER`.
+    pub attributes: Vec<String>,
+    /// The roles whose privileges it has, itself included.
+    pub inherits: Vec<String>,
+    /// The server role's own memberships that lead to it.
+    pub granted_through: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Schema {
+    /// Not quoted.
+    pub bare_name: String,
+    pub name: String,
+    pub may_use: bool,
+    pub may_create: bool,
+    pub grants: Vec<Grant>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+pub(super) enum RelationKind {
+    #[serde(rename = "r", alias = "p")]
+    Table,
+    #[serde(rename = "f")]
+    ForeignTable,
+    #[serde(rename = "v")]
+    View,
+    #[serde(rename = "m")]
+    MaterializedView,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Relation {
+    pub name: String,
+    pub bare_name: String,
+    pub kind: RelationKind,
+    pub owner: String,
+    /// Its comment says `landlord:ignore`.
+    pub ignored: bool,
+    pub row_security: bool,
+    pub forced: bool,
+    pub security_invoker: bool,
+    pub is_partitioned: bool,
+    pub parent: Option<String>,
+    /// The server role can select from it as it is.
+    pub readable: bool,
+    /// An acting role can read or write it.
+    pub reachable: bool,
+    pub grants: Vec<Grant>,
+    pub columns: Vec<Column>,
+    /// The relations that a view's query names.
+    pub reads: Vec<String>,
+    pub policies: Vec<Policy>,
+    pub indexes: Vec<Index>,
+    pub foreign_keys: Vec<ForeignKey>,
+}
+
+/// To an acting role or to `PUBLIC`.
+#[derive(Deserialize)]
+pub(super) struct Grant {
+    pub role: String,
+    pub privilege: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Column {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub type_name: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+pub(super) enum Command {
+    #[serde(rename = "*")]
+    All,
+    #[serde(rename = "r")]
+    Select,
+    #[serde(rename = "a")]
+    Insert,
+    #[serde(rename = "w")]
+    Update,
+    #[serde(rename = "d")]
+    Delete,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Policy {
+    pub name: String,
+    pub permissive: bool,
+    pub command: Command,
+    pub ignored: bool,
+    pub roles: Vec<String>,
+    pub using: Option<String>,
+    pub check: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Index {
+    pub name: String,
+    pub definition: String,
+    /// Unique, or behind an exclusion constraint.
+    pub unique: bool,
+    /// Valid, and not partial.
+    pub whole: bool,
+    pub inherited: bool,
+    pub ignored: bool,
+    pub columns: Vec<String>,
+    pub constraint: Option<Constraint>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Constraint {
+    pub name: String,
+    pub definition: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ForeignKey {
+    pub name: String,
+    pub definition: String,
+    pub ignored: bool,
+    pub target: String,
+    /// Each column with the target's column that it refers to.
+    pub pairs: Vec<(String, String)>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Function {
+    pub name: String,
+    pub bare_name: String,
+    pub owner: String,
+    pub ignored: bool,
+    pub immutable: bool,
+    pub security_definer: bool,
+    pub callable: bool,
+    /// In lower case.
+    pub source: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Installed {
+    pub owner: String,
+    pub sealed: bool,
+}
+
+impl Snapshot {
+    /// Leaves out the relations of `private_schemas`, which hold one tenant's rows each.
+    pub(super) async fn read(client: &mut Client, private_schemas: &[&str]) -> Result<Self, Error> {
+        let transaction = client.build_transaction().read_only(true).start().await?;
+        // The query's cost estimate would have it compiled, which takes longer than running it.
+        transaction.batch_execute("SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL jit = off").await?;
+        let row = transaction.query_one(include_str!("../../../sql/audit.sql"), &[&private_schemas]).await?;
+        transaction.rollback().await?;
+        Ok(row.try_get::<_, Json<Self>>(0)?.0)
+    }
+
+    pub(super) fn acting_roles(&self) -> impl Iterator<Item = &Role> {
+        self.roles.iter().filter(|role| role.is_acting)
+    }
+
+    pub(super) fn role(&self, name: &str) -> Option<&Role> {
+        self.roles.iter().find(|role| role.name == name)
+    }
+}
+
+impl Role {
+    pub(super) fn has(&self, attribute: &str) -> bool {
+        self.attributes.iter().any(|held| held == attribute)
+    }
+}
+
+impl Relation {
+    pub(super) fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    pub(super) fn is_view(&self) -> bool {
+        matches!(self.kind, RelationKind::View | RelationKind::MaterializedView)
+    }
+}
+
+impl Policy {
+    pub(super) fn applies_to(&self, role: &Role) -> bool {
+        self.roles.iter().any(|name| name == "PUBLIC" || role.inherits.contains(name))
+    }
+
+    pub(super) fn expressions(&self) -> impl Iterator<Item = &str> {
+        self.using.iter().chain(&self.check).map(String::as_str)
+    }
+}
+
+/// The roles that hold `privilege`, as a list for REVOKE.
+pub(super) fn holders(grants: &[Grant], privilege: &str) -> Option<String> {
+    let mut roles: Vec<&str> = grants.iter().filter(|g| g.privilege == privilege).map(|g| &*g.role).collect();
+    roles.sort_unstable();
+    roles.dedup();
+    (!roles.is_empty()).then(|| roles.join(", "))
+}

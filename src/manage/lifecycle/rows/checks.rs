@@ -1,0 +1,167 @@
+//! What makes a command refuse before it changes anything: rows that it would miss, and rows of others
+//! that it would harm.
+
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+use tokio_postgres::{Client, GenericClient};
+
+use super::attribution::attributing;
+use super::footprint::{Footprint, hidden};
+use super::table::{Link, Table};
+use super::triggers::{Muting, Silence};
+use super::{common, large_objects, sequences, size, views};
+use crate::manage::lifecycle::error::{Context, Result, refuse};
+
+/// Refuses unless all of the tenant's data can be deleted, and nobody else's with it.
+pub(crate) async fn ensure_deletable(client: &mut Client, footprint: &Footprint) -> Result<()> {
+    footprint.ensure_self_contained(client).await?;
+    let snapshot = client.build_transaction().isolation_level(tokio_postgres::IsolationLevel::RepeatableRead);
+    let snapshot = snapshot.start().await?;
+    footprint.ensure_complete(&snapshot).await?;
+    views::ensure_none_shared(&snapshot, footprint).await?;
+    Ok(snapshot.commit().await?)
+}
+
+/// Refuses unless all of the tenant's data can be taken from `here`, and means the same `there`.
+pub(crate) async fn ensure_movable(
+    (source, here): (&mut Client, &Footprint),
+    (target, there): (&mut Client, &Footprint),
+) -> Result<()> {
+    ensure_deletable(source, here).await?;
+    there.ensure_exclusive(target).await?;
+    if let Some(table) = here.tables().find(|table| !there.tables().any(|twin| twin.label == table.label)) {
+        refuse!("the destination has no tenant table {}; run your migrations there first", table.label);
+    }
+    Muting::plan(source, &here.oids(), Silence::Deletes).await?;
+    Muting::plan(target, &there.oids(), Silence::Inserts).await?;
+    sequences::ensure_present((&*source, here), (&*target, there)).await?;
+    common::ensure_equal(target, there, &common::referred_to(source, here).await?).await
+}
+
+impl Footprint {
+    /// Refuses if the tenant may have data that the footprint misses. Needs one snapshot throughout.
+    pub(super) async fn ensure_complete(&self, client: &impl GenericClient) -> Result<()> {
+        self.ensure_common_is_declared(client).await?;
+        for table in self.tables() {
+            self.ensure_attributed(client, table).await?;
+            if table.secured && table.readable {
+                let count = format!("SELECT count(*) FROM {}", table.tenant_rows());
+                if self.unfiltered().value(client, &count).await?
+                    != Some(table.count(client).await?.to_string())
+                {
+                    return hidden(table);
+                }
+            }
+        }
+        large_objects::ensure_within_reach(client, self).await
+    }
+
+    async fn ensure_common_is_declared(&self, client: &impl GenericClient) -> Result<()> {
+        let mut undeclared = Vec::new();
+        for table in self.common.iter().filter(|table| !table.declared_common) {
+            let has_rows = match table.readable {
+                true => self.unfiltered().exists(client, &table.all_rows()).await?,
+                false => size::has_pages(client, table.oid).await?,
+            };
+            if has_rows {
+                undeclared.push(table);
+            }
+        }
+        let Some(first) = undeclared.first() else { return Ok(()) };
+        refuse!(
+            "cannot tell whose rows are in {}. Give each such table the column {}, or a foreign key to a \
+             tenant's table. If no tenant owns its rows, say so: COMMENT ON TABLE {} IS 'landlord:common'",
+            undeclared.iter().map(|table| table.label.as_str()).collect::<Vec<_>>().join(", "),
+            self.scope.tenant_column,
+            first.name
+        )
+    }
+
+    /// In a table with no tenant column, the keys must give each row one tenant: not none, and not two.
+    async fn ensure_attributed(&self, client: &impl GenericClient, table: &Table) -> Result<()> {
+        let (label, column) = (&table.label, &self.scope.tenant_column);
+        let used: Vec<_> = self.links.iter().filter(|link| table.through.contains(&link.oid)).collect();
+        let Some(required) = used.first().map(|link| link.required) else { return Ok(()) };
+        let any_set = used.iter().map(|link| link.is_set()).collect::<Vec<_>>().join(" OR ");
+        if !required
+            && self
+                .unfiltered()
+                .exists(client, &format!("{} WHERE NOT ({any_set})", table.all_rows()))
+                .await?
+        {
+            refuse!(
+                "cannot tell whose rows of {label} are those whose foreign key is null. Delete them, or give the \
+                 table the column {column}. If no tenant owns any of its rows, say so: \
+                 COMMENT ON TABLE {} IS 'landlord:common'",
+                table.name
+            );
+        }
+        for link in attributing(table, &self.links).filter(|link| self.may_cross(link)) {
+            let Some(parent) = self.table(link.parent) else { continue };
+            self.ensure_unreferenced(client, link, &parent.tenant_rows()).await?;
+            let foreign = format!(
+                "{} WHERE {} AND {} IS NOT NULL",
+                parent.all_rows(),
+                self.others(parent.oid),
+                parent.owner
+            );
+            let shared = format!("{} AND {}", table.tenant_rows(), link.refers_to(&foreign));
+            if link.required == required && self.unfiltered().exists(client, &shared).await? {
+                refuse!(
+                    "rows of {label} refer both to this tenant's rows and to another's (constraint {}); \
+                     delete them, or give the table the column {column}",
+                    link.name
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses if deleting these rows would take or change anybody else's.
+    pub(crate) async fn ensure_self_contained(&self, client: &impl GenericClient) -> Result<()> {
+        self.ensure_exclusive(client).await?;
+        for link in self.links.iter().filter(|link| self.may_cross(link)) {
+            if let Some(parent) = self.table(link.parent) {
+                self.ensure_unreferenced(client, link, &parent.tenant_rows()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Every cascade that leaves the tenant begins with a row of somebody else's that refers to one of its own.
+    pub(super) async fn ensure_unreferenced(
+        &self,
+        client: &impl GenericClient,
+        link: &Link,
+        parent_rows: &str,
+    ) -> Result<()> {
+        let Link { child_table, child_name, parent_label, name, .. } = link;
+        let rows =
+            format!("{child_table} WHERE {} AND {}", self.others(link.child), link.refers_to(parent_rows));
+        let found = self.unfiltered().exists(client, &rows).await;
+        if found.context(|| format!("cannot tell whether rows of {child_name} refer to the tenant's"))? {
+            refuse!(
+                "rows of {child_name} that are not the tenant's refer to its rows in {parent_label} \
+                 (constraint {name}); change or delete them first"
+            );
+        }
+        Ok(())
+    }
+
+    /// A schema or database that is thought to be one tenant's may be a shared one under another name.
+    pub(super) async fn ensure_exclusive(&self, client: &impl GenericClient) -> Result<()> {
+        let id = escape_literal(&self.scope.tenant_id);
+        for table in self.tables().filter(|table| table.whole) {
+            let label = &table.label;
+            if let Some(partition) = &table.foreign_partition {
+                refuse!(
+                    "{label} should be this tenant's alone, but has the partition {partition}; detach that first"
+                );
+            }
+            let Some(key) = table.key.as_deref().map(escape_identifier) else { continue };
+            if self.unfiltered().exists(client, &format!("{} WHERE {key} <> {id}", table.only())).await? {
+                refuse!("{label} should be this tenant's alone, but has rows with another {key}");
+            }
+        }
+        Ok(())
+    }
+}

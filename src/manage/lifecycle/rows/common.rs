@@ -1,0 +1,109 @@
+//! The rows that a tenant refers to and does not own. They are not copied, so the same keys must lead to
+//! the same values wherever its rows go.
+
+use std::collections::{HashSet, VecDeque};
+
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+use tokio_postgres::GenericClient;
+
+use super::footprint::Footprint;
+use super::manifest::{Reference, checksum};
+use super::table::{Link, list};
+use crate::manage::lifecycle::error::{Context, Result, refuse};
+
+const COMPARED_COLUMNS: &str = "
+    SELECT attname::text FROM pg_attribute
+    WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
+      AND coalesce(col_description(attrelid, attnum), '') NOT ILIKE '%landlord:ignore%'
+    ORDER BY attnum";
+
+/// Follows the foreign keys that leave the tenant's rows, and then those of the rows that they reach.
+pub(super) async fn referred_to(
+    client: &impl GenericClient,
+    footprint: &Footprint,
+) -> Result<Vec<Reference>> {
+    let from = |table| footprint.links.iter().filter(move |link| link.child == table);
+    let mut open = VecDeque::new();
+    for table in footprint.tables() {
+        let links = from(table.oid).filter(|link| footprint.may_cross(link));
+        open.extend(links.map(|link| (link, table.tenant_rows())));
+    }
+    let (mut references, mut seen) = (Vec::new(), HashSet::new());
+    while let Some((link, child_rows)) = open.pop_front() {
+        let (others, is_referred_to) = (footprint.others(link.parent), link.is_referred_to_by(&child_rows));
+        let rows = format!("{} WHERE {others} AND {is_referred_to}", link.parent_table);
+        let reference = describe(client, footprint, link, &rows).await;
+        let Some(reference) = reference.context(|| format!("cannot read {}", link.parent_label))? else {
+            continue;
+        };
+        // A table that refers to itself is followed until no new set of rows turns up.
+        if seen.insert((link.parent, reference.keys.clone())) {
+            let rows = with_keys(link, &reference.keys);
+            open.extend(from(link.parent).map(|next| (next, rows.clone())));
+            references.push(reference);
+        }
+    }
+    Ok(references)
+}
+
+async fn describe(
+    client: &impl GenericClient,
+    footprint: &Footprint,
+    link: &Link,
+    rows: &str,
+) -> Result<Option<Reference>> {
+    let columns: Vec<String> =
+        client.query(COMPARED_COLUMNS, &[&link.parent]).await?.iter().map(|row| row.get(0)).collect();
+    let pairs = link.parent_columns.iter();
+    let pairs = pairs.map(|column| format!("{}, {}", escape_literal(column), escape_identifier(column)));
+    let keys = format!(
+        "jsonb_agg(jsonb_build_object({}) ORDER BY {})",
+        pairs.collect::<Vec<_>>().join(", "),
+        list(&link.parent_columns)
+    );
+    let query = format!("SELECT {} || ' ' || {keys}::text FROM {rows}", checksum(&columns));
+    let answer = footprint.unfiltered().value(client, &query).await?;
+    Ok(answer.as_deref().and_then(|answer| answer.split_once(' ')).map(|(checksum, keys)| Reference {
+        table: link.parent_label.clone(),
+        key_columns: link.parent_columns.clone(),
+        keys: keys.to_owned(),
+        columns,
+        checksum: checksum.to_owned(),
+    }))
+}
+
+/// What follows FROM to reach the parent's rows that have these keys.
+fn with_keys(link: &Link, keys: &str) -> String {
+    let shape = link.parent_columns.iter().zip(&link.parent_types);
+    let shape: Vec<_> = shape.map(|(column, kind)| format!("{} {kind}", escape_identifier(column))).collect();
+    format!(
+        "{} WHERE ({}) IN (SELECT * FROM jsonb_to_recordset({}) AS keys ({}))",
+        link.parent_table,
+        list(&link.parent_columns),
+        escape_literal(keys),
+        shape.join(", ")
+    )
+}
+
+pub(super) async fn ensure_equal(
+    client: &impl GenericClient,
+    footprint: &Footprint,
+    references: &[Reference],
+) -> Result<()> {
+    for Reference { table, key_columns, keys, columns, checksum: wanted } in references {
+        let is_it = |link: &&Link| link.parent_label == *table && link.parent_columns == *key_columns;
+        let Some(link) = footprint.links.iter().find(is_it) else {
+            refuse!("the destination has no foreign key to {table}; run your migrations there first");
+        };
+        let query = format!("SELECT {} FROM {}", checksum(columns), with_keys(link, keys));
+        let found = footprint.unfiltered().value(client, &query).await;
+        if found.context(|| format!("cannot compare the rows of {table}"))?.as_ref() != Some(wanted) {
+            refuse!(
+                "the tenant's rows refer to rows of {table} that are missing or different at the destination; \
+                 make them equal first. A column with the comment 'landlord:ignore' is left out of a move's \
+                 comparison, and a restore skips it all with --accept-common"
+            );
+        }
+    }
+    Ok(())
+}

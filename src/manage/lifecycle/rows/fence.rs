@@ -1,0 +1,188 @@
+//! The fence: triggers by which a database refuses writes for tenants that have left it.
+//!
+//! Holding a tenant on every pooler keeps errors from its clients, but cannot bind a pooler that is cut
+//! off from the catalog, or a job that connects directly. The fence binds them all. Creating a trigger
+//! waits for the table's running writers, so once it stands, every write that will ever commit has.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, GenericClient};
+
+use super::footprint::Footprint;
+use super::scope::{Extent, Scope};
+use super::table::{Table, exists};
+use super::triggers::{LOCK_PATIENCE, RETRY_AFTER};
+use crate::manage::lifecycle::error::{Context, Error, Result, refuse};
+
+const FUNCTIONS: &str = include_str!("../../../../sql/fence.sql");
+
+/// A table and its partitions, each with the ids that are fenced off: one trigger's arguments.
+const PARTS: &str = "
+    SELECT c.oid::regclass::text, c.relkind = 'r', coalesce(t.tgargs, '')
+    FROM pg_class c LEFT JOIN pg_trigger t ON t.tgrelid = c.oid AND t.tgname = 'landlord_fence'
+    WHERE c.relkind IN ('r', 'p') AND (c.oid = $1 OR c.oid IN (SELECT relid FROM pg_partition_tree($1::oid)))";
+
+pub(crate) async fn raise_fence(
+    client: &mut Client,
+    footprint: &Footprint,
+    patience: Duration,
+) -> Result<()> {
+    Change { footprint, wanted: Fence::Up }.apply(client, patience).await
+}
+
+/// Takes no lock where there is no fence.
+pub(crate) async fn lift_fence(client: &mut Client, footprint: &Footprint, patience: Duration) -> Result<()> {
+    Change { footprint, wanted: Fence::Down }.apply(client, patience).await
+}
+
+/// Whether a fence here may concern the tenant: one on its id, or any, if it has tables to itself.
+pub(crate) async fn has_fence(client: &Client, scope: &Scope) -> Result<bool> {
+    const LISTS: &str = "SELECT DISTINCT tgargs FROM pg_trigger WHERE tgname = 'landlord_fence'";
+    let concerns = |ids: BTreeSet<&str>| ids.contains(&*scope.tenant_id) || scope.extent != Extent::Rows;
+    Ok(client.query(LISTS, &[]).await?.iter().any(|list| concerns(ids(list.get(0)))))
+}
+
+/// The label of a table in which the tenant would find rows that a move has left behind.
+pub(crate) async fn fenced_copy<'a>(client: &Client, footprint: &'a Footprint) -> Result<Option<&'a str>> {
+    for table in footprint.tables() {
+        let parts = client.query(PARTS, &[&table.oid]).await?;
+        let concerns = |id: &&str| table.whole || *id == footprint.scope.tenant_id;
+        let is_fenced = parts.iter().any(|part| ids(part.get(2)).iter().any(concerns));
+        if is_fenced && exists(client, &table.tenant_rows()).await? {
+            return Ok(Some(&table.label));
+        }
+    }
+    Ok(None)
+}
+
+fn ids(arguments: &[u8]) -> BTreeSet<&str> {
+    str::from_utf8(arguments).unwrap_or_default().split_terminator('\0').collect()
+}
+
+struct Change<'a> {
+    footprint: &'a Footprint,
+    wanted: Fence,
+}
+
+enum Fence {
+    Up,
+    Down,
+}
+
+impl Change<'_> {
+    async fn apply(&self, client: &mut Client, patience: Duration) -> Result<()> {
+        let deadline = Instant::now() + patience;
+        for table in self.footprint.tables() {
+            loop {
+                match self.try_table(client, table).await {
+                    Err(Error::Database(error)) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {}
+                    other => {
+                        break other.context(|| format!("cannot change the fence on {}", table.label))?;
+                    }
+                }
+                if Instant::now() > deadline {
+                    refuse!("a transaction that wrote to {} stayed open for too long", table.label);
+                }
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn try_table(&self, client: &mut Client, table: &Table) -> Result<()> {
+        if self.statements(client, table).await?.is_empty() {
+            return Ok(());
+        }
+        client.batch_execute(FUNCTIONS).await.context(|| "cannot create schema landlord_fence".to_owned())?;
+        let work = client.transaction().await?;
+        // This lock stops no writer. It waits out autovacuum, and other moves that edit the same list.
+        let only = table.only();
+        work.batch_execute(&format!(
+            "SET LOCAL lock_timeout = '5s'; LOCK {only} IN SHARE UPDATE EXCLUSIVE MODE;
+             SET LOCAL lock_timeout = '{LOCK_PATIENCE}'"
+        ))
+        .await?;
+        let statements = self.statements(&work, table).await?;
+        work.batch_execute(&statements).await?;
+        Ok(work.commit().await?)
+    }
+
+    async fn statements(&self, client: &impl GenericClient, table: &Table) -> Result<String> {
+        let mut sql = String::new();
+        for row in client.query(PARTS, &[&table.oid]).await? {
+            let mut part = Part { name: row.get(0), holds_rows: row.get(1), ids: ids(row.get(2)) };
+            let id = self.footprint.scope.tenant_id.as_str();
+            let is_changed = match self.wanted {
+                Fence::Up => part.ids.insert(id),
+                Fence::Down => part.ids.remove(id),
+            };
+            if is_changed {
+                sql += &part.triggers(table, &self.footprint.scope.tenant_setting);
+            }
+        }
+        Ok(sql)
+    }
+}
+
+/// A table or one of its partitions.
+struct Part<'a> {
+    name: &'a str,
+    holds_rows: bool,
+    /// The tenants that are fenced off.
+    ids: BTreeSet<&'a str>,
+}
+
+impl Part<'_> {
+    /// Conditions stand in WHEN clauses, so that other tenants' writes call no function. The statement
+    /// trigger also stops an UPDATE that would find no row, once the old copy is gone.
+    fn triggers(&self, table: &Table, tenant_setting: &str) -> String {
+        let ids = self.ids.iter().map(|id| escape_literal(id)).collect::<Vec<_>>().join(", ");
+        let tenant = format!("current_setting({}, true)", escape_literal(tenant_setting));
+        let when = if table.whole { "true".to_owned() } else { format!("{tenant} IN ({ids})") };
+        let writes = "INSERT OR UPDATE OR DELETE";
+        let mut sql =
+            self.trigger("", &format!("{writes} OR TRUNCATE"), "STATEMENT", &when, &format!("refuse({ids})"));
+        match table.key.as_deref().map(escape_identifier) {
+            _ if !self.holds_rows => {}
+            Some(key) => {
+                sql += &self.trigger(
+                    "_new",
+                    "INSERT OR UPDATE",
+                    "ROW",
+                    &format!("NEW.{key} IN ({ids})"),
+                    "refuse()",
+                );
+                sql += &self.trigger(
+                    "_old",
+                    "UPDATE OR DELETE",
+                    "ROW",
+                    &format!("OLD.{key} IN ({ids})"),
+                    "refuse()",
+                );
+            }
+            None if table.whole => {}
+            // A WHEN clause cannot look at the parent, so a function does, for writers that set no tenant.
+            None => {
+                let rows = format!("(SELECT ($1).* UNION ALL SELECT ($2).*) t{}", table.oid);
+                let query = format!("SELECT EXISTS (SELECT FROM {rows} WHERE {} IN ({ids}))", table.owner);
+                let call = format!("refuse_by_parent({})", escape_literal(&query));
+                sql +=
+                    &self.trigger("_parent", writes, "ROW", &format!("coalesce({tenant}, '') = ''"), &call);
+            }
+        }
+        sql
+    }
+
+    /// With nobody left to fence off, the trigger stays and never fires: dropping it would block readers.
+    fn trigger(&self, suffix: &str, events: &str, each: &str, when: &str, call: &str) -> String {
+        let when = if self.ids.is_empty() { "false" } else { when };
+        format!(
+            "CREATE OR REPLACE TRIGGER landlord_fence{suffix} BEFORE {events} ON {} FOR EACH {each}
+             WHEN ({when}) EXECUTE FUNCTION landlord_fence.{call};",
+            self.name
+        )
+    }
+}

@@ -1,0 +1,91 @@
+//! The tables that hold one tenant's rows, read from the database's own catalogs.
+
+use tokio_postgres::GenericClient;
+use tokio_postgres::types::Oid;
+
+use super::scope::Scope;
+use super::table::{DECLARED_COMMON, Link, Table};
+use super::{attribution, order};
+use crate::manage::lifecycle::error::{Result, refuse};
+
+pub(crate) struct Footprint {
+    pub(crate) scope: Scope,
+    /// The schemas that are not other tenants'.
+    pub(super) schemas: Vec<Oid>,
+    /// Parents before children; see [`order::parents_first`].
+    pub(super) groups: Vec<Vec<Table>>,
+    pub(super) links: Vec<Link>,
+    /// The tables whose rows cannot be attributed to a tenant.
+    pub(crate) common: Vec<Table>,
+}
+
+impl Footprint {
+    pub(crate) async fn discover(client: &impl GenericClient, scope: &Scope) -> Result<Self> {
+        const SCHEMAS: &str = include_str!("../../../../sql/footprint_schemas.sql");
+        const TABLES: &str = include_str!("../../../../sql/footprint_tables.sql");
+        const LINKS: &str = include_str!("../../../../sql/footprint_links.sql");
+        let rows = client.query(SCHEMAS, &[&scope.foreign_schemas, &scope.schema]).await?;
+        let schemas: Vec<Oid> = rows.iter().map(|row| row.get(0)).collect();
+        let (column, setting) = (&scope.tenant_column, &scope.tenant_setting);
+        let rows = client.query(TABLES, &[&schemas, column, setting, &DECLARED_COMMON]).await?;
+        let all: Vec<_> = rows.iter().map(|row| Table::from_row(row, scope)).collect();
+        let oids: Vec<_> = all.iter().map(|table| table.oid).collect();
+        let rows = client.query(LINKS, &[&oids]).await?;
+        let links: Vec<_> = rows.iter().map(|row| Link::from_row(row, scope)).collect();
+
+        let (owned, common) = attribution::attribute(all, &links, &scope.tenant_id);
+        if let Some(table) = owned.iter().find(|table| !table.visible) {
+            return hidden(table);
+        }
+        Ok(Self { scope: scope.clone(), schemas, groups: arrange(owned, &links), links, common })
+    }
+
+    /// Parents before children.
+    pub(crate) fn tables(&self) -> impl DoubleEndedIterator<Item = &Table> {
+        self.groups.iter().flatten()
+    }
+
+    pub(super) fn table(&self, oid: Oid) -> Option<&Table> {
+        self.tables().find(|table| table.oid == oid)
+    }
+
+    pub(super) fn oids(&self) -> Vec<Oid> {
+        self.tables().map(|table| table.oid).collect()
+    }
+
+    /// The tenant's rows in each table, parents before children.
+    pub(crate) async fn counts(&self, client: &impl GenericClient) -> Result<Vec<(String, u64)>> {
+        let mut counts = Vec::new();
+        for table in self.tables() {
+            counts.push((table.label.clone(), table.count(client).await?));
+        }
+        Ok(counts)
+    }
+
+    /// Whether the key can lead from one of the tenant's rows to somebody else's, or the other way.
+    pub(super) fn may_cross(&self, link: &Link) -> bool {
+        let ends = self.table(link.child).zip(self.table(link.parent));
+        !ends.is_some_and(|(child, parent)| link.stays_within_tenant(child, parent))
+    }
+
+    /// A condition that holds for the rows of a table that are not the tenant's.
+    pub(super) fn others(&self, table: Oid) -> String {
+        self.table(table).map_or_else(|| "true".to_owned(), |table| format!("({}) IS NOT TRUE", table.filter))
+    }
+}
+
+pub(super) fn hidden<T>(table: &Table) -> Result<T> {
+    refuse!(
+        "the policies on {} may hide some of the tenant's rows from the role in owner_url; \
+         give that role BYPASSRLS, or a policy on the tenant column alone",
+        table.label
+    )
+}
+
+fn arrange(tables: Vec<Table>, links: &[Link]) -> Vec<Vec<Table>> {
+    let place = |oid| tables.iter().position(|table| table.oid == oid);
+    let pairs: Vec<_> = links.iter().filter_map(|link| place(link.child).zip(place(link.parent))).collect();
+    let groups = order::parents_first(tables.len(), &pairs);
+    let mut tables: Vec<_> = tables.into_iter().map(Some).collect();
+    groups.iter().map(|group| group.iter().filter_map(|&place| tables[place].take()).collect()).collect()
+}

@@ -1,0 +1,179 @@
+//! Keeping sequences ahead of the rows that are loaded, so that no value is given out twice.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use postgres_protocol::escape::escape_identifier;
+use tokio_postgres::types::Oid;
+use tokio_postgres::{GenericClient, Row};
+
+use super::footprint::Footprint;
+use super::scope::Scope;
+use super::table::{DECLARED_COMMON, qualified};
+use crate::config::ServerUrl;
+use crate::manage::lifecycle::error::{Context, Result, refuse};
+use crate::manage::lifecycle::session;
+
+/// Below this, a sequence is stepped: `setval` could undo other tenants' concurrent `nextval`s.
+const MOST_STEPS: i128 = 100_000;
+
+/// Who may come to read an export.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Audience {
+    /// The position of a shared table's sequence would show them how busy other tenants are.
+    Anyone,
+    Landlord,
+}
+
+struct Sequence {
+    oid: Oid,
+    label: String,
+    name: String,
+    increment: i64,
+    start: i64,
+    range: RangeInclusive<i64>,
+    /// Whether it only numbers the rows of shared tables, which then tell how far the tenant has taken it.
+    is_shared_serial: bool,
+    /// The server role, if the sequence was granted to that and not to us.
+    reached_as: Option<ServerUrl>,
+    /// The integer columns that take its values as they are.
+    columns: Vec<(Oid, String)>,
+}
+
+impl Sequence {
+    fn from_row(row: &Row, scope: &Scope) -> Self {
+        let (schema, name) = (row.get("schema"), row.get("name"));
+        let (tables, columns): (Vec<Oid>, Vec<String>) = (row.get("tables"), row.get("columns"));
+        Self {
+            oid: row.get("oid"),
+            label: scope.label(schema, name),
+            name: qualified(schema, name),
+            increment: row.get("increment"),
+            start: row.get("start"),
+            range: row.get("min")..=row.get("max"),
+            is_shared_serial: row.get("is_serial") && !scope.owns(schema),
+            reached_as: (!row.get::<_, bool>("readable")).then(|| scope.server_url.clone()),
+            columns: tables.into_iter().zip(columns).collect(),
+        }
+    }
+
+    async fn query(&self, client: &impl GenericClient, sql: &str) -> Result<Row> {
+        let row = match &self.reached_as {
+            None => client.query_one(sql, &[]).await,
+            Some(url) => session::connect(url).await?.query_one(sql, &[]).await,
+        };
+        row.context(|| {
+            format!("cannot use sequence {}; grant ALL on it to the role in owner_url", self.label)
+        })
+    }
+
+    /// The value one step before the next.
+    async fn position(&self, client: &impl GenericClient) -> Result<i128> {
+        let Self { oid, name, start, .. } = self;
+        let sql = match self.reached_as {
+            None => format!("SELECT last_value, is_called FROM {name}"),
+            // USAGE allows no more than this.
+            Some(_) => format!(
+                "SELECT coalesce(last, {start}), last IS NOT NULL FROM pg_sequence_last_value({oid}) last"
+            ),
+        };
+        let row = self.query(client, &sql).await?;
+        let unused = if row.get(1) { 0 } else { self.increment };
+        Ok(i128::from(row.get::<_, i64>(0)) - i128::from(unused))
+    }
+
+    /// Its position, unless it is as new.
+    async fn used(&self, client: &impl GenericClient) -> Result<Option<i64>> {
+        let position = self.position(client).await?;
+        let is_new = position + i128::from(self.increment) == i128::from(self.start);
+        Ok(i64::try_from(position).ok().filter(|_| !is_new))
+    }
+
+    /// Moves it past `value` in whole increments, so that interleaved sequences stay so.
+    async fn pass(&self, client: &impl GenericClient, value: i64) -> Result<()> {
+        // It can never give out a value beyond its range, which is how stamps keep their keys apart.
+        if !self.range.contains(&value) {
+            return Ok(());
+        }
+        let (position, increment) = (self.position(client).await?, i128::from(self.increment));
+        let (oid, steps) = (self.oid, (i128::from(value) - position) / increment);
+        let sql = match steps {
+            ..=0 => return Ok(()),
+            1..=MOST_STEPS => format!("SELECT count(nextval({oid})) FROM generate_series(1, {steps})"),
+            _ => {
+                let furthest = if increment > 0 { "greatest" } else { "least" };
+                format!("SELECT setval({oid}, {furthest}(nextval({oid}), {}))", position + steps * increment)
+            }
+        };
+        self.query(client, &sql).await.map(drop)
+    }
+}
+
+/// The sequences that the tenant's data may depend on.
+async fn all(client: &impl GenericClient, footprint: &Footprint) -> Result<Vec<Sequence>> {
+    const SEQUENCES: &str = include_str!("../../../../sql/footprint_sequences.sql");
+    const NAMES: &str = "SELECT oid, nspname::text FROM pg_namespace WHERE oid = ANY ($1)";
+    let Footprint { scope, schemas, .. } = footprint;
+    let names = client.query(NAMES, &[schemas]).await?;
+    let own: Vec<Oid> = names.iter().filter(|row| scope.owns(row.get(1))).map(|row| row.get(0)).collect();
+    let rows = client
+        .query(SEQUENCES, &[schemas, &footprint.oids(), &DECLARED_COMMON, &own, &scope.server_url.user])
+        .await?;
+    Ok(rows.iter().map(|row| Sequence::from_row(row, scope)).collect())
+}
+
+/// How far the tenant may have taken each sequence.
+pub(super) async fn reached(
+    client: &impl GenericClient,
+    footprint: &Footprint,
+    audience: Audience,
+) -> Result<BTreeMap<String, i64>> {
+    let mut reached = BTreeMap::new();
+    for sequence in all(client, footprint).await? {
+        let mut values = Vec::new();
+        if !(sequence.is_shared_serial && audience == Audience::Anyone) {
+            values.extend(sequence.used(client).await?);
+        }
+        let rises = sequence.increment > 0;
+        for (table, column) in &sequence.columns {
+            let Some(table) = footprint.table(*table) else { continue };
+            let (furthest, column) = (if rises { "max" } else { "min" }, escape_identifier(column));
+            let sql = format!("SELECT {furthest}({column})::int8 FROM {}", table.tenant_rows());
+            values.extend(client.query_one(&sql, &[]).await?.get::<_, Option<i64>>(0));
+        }
+        let furthest = if rises { values.into_iter().max() } else { values.into_iter().min() };
+        reached.extend(furthest.map(|value| (sequence.label, value)));
+    }
+    Ok(reached)
+}
+
+/// Refuses if the destination lacks a sequence that is in use at the source.
+pub(super) async fn ensure_present(
+    (source, here): (&impl GenericClient, &Footprint),
+    (target, there): (&impl GenericClient, &Footprint),
+) -> Result<()> {
+    let twins = all(target, there).await?;
+    for sequence in all(source, here).await? {
+        let Sequence { label, name, .. } = &sequence;
+        if sequence.used(source).await?.is_some() && !twins.iter().any(|twin| twin.label == *label) {
+            refuse!(
+                "the destination has no sequence {label}; create it there first. If no tenant uses it, say so: \
+                 COMMENT ON SEQUENCE {name} IS 'landlord:common'"
+            );
+        }
+    }
+    Ok(())
+}
+
+pub(super) async fn advance(
+    client: &impl GenericClient,
+    footprint: &Footprint,
+    reached: &BTreeMap<String, i64>,
+) -> Result<()> {
+    for sequence in all(client, footprint).await? {
+        if let Some(&value) = reached.get(&sequence.label) {
+            sequence.pass(client, value).await?;
+        }
+    }
+    Ok(())
+}

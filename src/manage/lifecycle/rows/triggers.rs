@@ -1,0 +1,152 @@
+//! Keeping the application's triggers and rules from firing for rows that only change place.
+//!
+//! `session_replication_role` does that without a lock, but few roles may set it. The table's owner can always
+//! disable them inside a transaction and enable them again before it commits. No other session ever finds
+//! them disabled, but other tenants' writes to the table wait for that transaction.
+
+use std::time::{Duration, Instant};
+
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::Oid;
+use tokio_postgres::{GenericClient, Transaction};
+
+use crate::manage::lifecycle::error::{Result, refuse};
+
+/// Other tenants' writes queue behind our request for a table's lock, so we ask only briefly.
+pub(super) const LOCK_PATIENCE: &str = "50ms";
+pub(super) const RETRY_AFTER: Duration = Duration::from_millis(200);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
+
+const REPLICA: &str = "SET LOCAL session_replication_role = replica";
+
+/// The enabled triggers and rules, on the tables $1 and their partitions, that the `Silence` $2 is about.
+/// ON DELETE SET NULL runs an UPDATE, which fires statement triggers and rules even if it finds no row.
+const HOOKS: &str = "
+    SELECT c.oid::regclass::text, kind || ' ' || quote_ident(name), enabled::text, pg_has_role(c.relowner, 'USAGE')
+    FROM (SELECT tgrelid, 'TRIGGER', tgname, tgenabled FROM pg_trigger JOIN pg_proc f ON f.oid = tgfoid
+          WHERE NOT tgisinternal AND f.pronamespace IS DISTINCT FROM to_regnamespace('landlord_fence')
+            AND CASE $2::text WHEN 'inserts' THEN tgtype & 4 <> 0
+                              WHEN 'deletes' THEN tgtype & 8 <> 0 OR tgtype & 17 = 16
+                              ELSE proname = 'lo_manage' END
+          UNION ALL
+          SELECT ev_class, 'RULE', rulename, ev_enabled FROM pg_rewrite
+          WHERE CASE $2::text WHEN 'inserts' THEN ev_type = '3' WHEN 'deletes' THEN ev_type IN ('2', '4')
+                              ELSE ev_type = '4' END) AS hooks (relation, kind, name, enabled)
+    JOIN pg_class c ON c.oid = relation
+    WHERE enabled <> 'D' AND coalesce(pg_partition_root(c.oid)::oid, c.oid) = ANY ($1)
+    ORDER BY c.oid, name";
+
+/// What is not to fire.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Silence {
+    Inserts,
+    Deletes,
+    /// Only what would stop a real deletion: rules, and `lo_manage`, which cannot unlink another role's objects.
+    Obstacles,
+}
+
+/// A trigger or a rule.
+struct Hook {
+    table: String,
+    /// As it follows ENABLE or DISABLE.
+    name: String,
+    /// As it stands between ENABLE and the name.
+    mode: &'static str,
+}
+
+pub(super) struct Muting {
+    /// Whether it uses `session_replication_role`, which also stops foreign keys from being checked.
+    pub(super) as_replica: bool,
+    disabled: Vec<Hook>,
+}
+
+impl Muting {
+    /// Changes nothing, and refuses if we could not mute them.
+    pub(super) async fn plan(
+        client: &mut impl GenericClient,
+        tables: &[Oid],
+        silence: Silence,
+    ) -> Result<Self> {
+        let word = match silence {
+            Silence::Inserts => "inserts",
+            Silence::Deletes => "deletes",
+            Silence::Obstacles => "obstacles",
+        };
+        let rows = client.query(HOOKS, &[&tables, &word]).await?;
+        let as_replica = !rows.is_empty() && silence != Silence::Obstacles && may_be_replica(client).await?;
+        let mut disabled = Vec::new();
+        for row in rows {
+            let mode = match (row.get(2), as_replica) {
+                ("A", _) => "ALWAYS",
+                ("R", true) => "REPLICA",
+                ("O", false) => "",
+                _ => continue,
+            };
+            let hook = Hook { table: row.get(0), name: row.get(1), mode };
+            if !row.get::<_, bool>(3) {
+                refuse!(
+                    "{} on {} must not fire, and only the table's owner can disable it; \
+                     give the table to the role in owner_url",
+                    hook.name,
+                    hook.table
+                );
+            }
+            disabled.push(hook);
+        }
+        Ok(Self { as_replica, disabled })
+    }
+
+    pub(super) async fn begin(&self, work: &mut Transaction<'_>) -> Result<()> {
+        if self.as_replica {
+            work.batch_execute(REPLICA).await?;
+        }
+        let Some(first) = self.disabled.first() else { return Ok(()) };
+        // The first locks stop no writer, and wait out autovacuum.
+        let sql = format!(
+            "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL lock_timeout = '5s'; {}
+             SET LOCAL lock_timeout = '{LOCK_PATIENCE}'; {} SET LOCAL lock_timeout = 0",
+            self.each(|hook| format!("LOCK ONLY {} IN SHARE UPDATE EXCLUSIVE MODE;", hook.table)),
+            self.each(|hook| format!("ALTER TABLE ONLY {} DISABLE {};", hook.table, hook.name))
+        );
+        let deadline = Instant::now() + GIVE_UP_AFTER;
+        while Instant::now() < deadline {
+            let attempt = work.transaction().await?;
+            match attempt.batch_execute(&sql).await {
+                Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
+                    attempt.rollback().await?
+                }
+                other => return Ok(other.and(attempt.commit().await)?),
+            }
+            tokio::time::sleep(RETRY_AFTER).await;
+        }
+        refuse!(
+            "cannot disable {} on {}, because other transactions keep the tables busy; try again, or let the \
+             role in owner_url set session_replication_role",
+            first.name,
+            first.table
+        )
+    }
+
+    pub(super) async fn end(&self, work: &Transaction<'_>) -> Result<()> {
+        let mut sql =
+            self.each(|Hook { table, name, mode }| format!("ALTER TABLE ONLY {table} ENABLE {mode} {name};"));
+        if self.as_replica {
+            sql += "SET LOCAL session_replication_role = origin";
+        }
+        if !sql.is_empty() {
+            work.batch_execute(&sql).await?;
+        }
+        Ok(())
+    }
+
+    fn each(&self, statement: impl Fn(&Hook) -> String) -> String {
+        self.disabled.iter().map(statement).collect()
+    }
+}
+
+async fn may_be_replica(client: &mut impl GenericClient) -> Result<bool> {
+    let attempt = client.transaction().await?;
+    let allowed = attempt.batch_execute(REPLICA).await.is_ok();
+    attempt.rollback().await?;
+    Ok(allowed)
+}

@@ -1,0 +1,196 @@
+//! Where a tenant's rows are, how much of that place is its own, and connecting there as the tables' owner.
+
+use std::collections::{HashMap, HashSet};
+
+use postgres_protocol::escape::escape_identifier;
+use tokio_postgres::Client;
+
+use super::error::{Result, refuse};
+use super::rows::{Extent, Scope};
+pub(super) use super::session::connect;
+use crate::catalog::{Resident, Survey};
+use crate::config::tenancy::{Placement, Tenant, TenantName};
+use crate::config::{Config, Database, Host, ServerUrl};
+use crate::postgres::act_as;
+
+/// One tenant's place in one database.
+pub(super) struct Site<'a> {
+    pub(super) config: &'a Config,
+    pub(super) database: &'a Database,
+    pub(super) tenant: TenantName,
+    pub(super) placement: Placement,
+    /// With the role that owns the tables.
+    pub(super) url: ServerUrl,
+    pub(super) scope: Scope,
+}
+
+impl Site<'_> {
+    /// A connection that acts as the tenant, for tables whose owner is under row security too.
+    pub(super) async fn connect(&self) -> Result<Client> {
+        let client = connect(&self.url).await?;
+        client.batch_execute("SET landlord.past_fence = on").await?;
+        if let Some(schema) = &self.scope.schema {
+            client.batch_execute(&format!("SET search_path = {}, public", escape_identifier(schema))).await?;
+        }
+        let keys = self.database.seal.as_ref();
+        act_as(&client, keys, &self.config.tenant_setting, &self.scope.tenant_id).await?;
+        Ok(client)
+    }
+
+    /// A connection to the tenant's server that does not need the tenant's own database.
+    pub(super) async fn connect_outside(&self) -> Result<Client> {
+        let outside = Placement { database: None, ..self.placement.clone() }.owner_url(self.database);
+        connect(outside.as_ref().unwrap_or(&self.url)).await
+    }
+
+    /// Refuses a database that passes for the tenant's own, but is a stamp's under another host name. Row
+    /// security can hide the other tenants there, and its common tables would be deleted as this one's.
+    pub(super) async fn ensure_apart(&self, client: &Client) -> Result<()> {
+        if self.scope.extent != Extent::Database {
+            return Ok(());
+        }
+        let stamps = self.database.stamps.values().chain([&self.database.home]);
+        let urls = stamps.filter_map(|stamp| stamp.owner_url.as_ref());
+        for url in urls.filter(|url| url.database == self.url.database) {
+            // One that is down is not the one that has just answered.
+            if let Ok(shared) = connect(url).await
+                && is_same_database(client, &shared).await?
+            {
+                refuse!(
+                    "{} is the shared database {url}; place `{}` there by its stamp",
+                    self.url,
+                    self.tenant
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_at(&self, other: &Self) -> bool {
+        address(&self.url) == address(&other.url)
+    }
+}
+
+/// Two URLs can name one database. Only there do the two connections compete for an advisory lock.
+pub(super) async fn is_same_database(one: &Client, other: &Client) -> Result<bool> {
+    let key: i64 = rand::random();
+    one.execute("SELECT pg_advisory_lock($1)", &[&key]).await?;
+    Ok(other.query_one("SELECT NOT pg_try_advisory_lock($1)", &[&key]).await?.get(0))
+}
+
+type Address = (Vec<Host>, String);
+
+fn address(url: &ServerUrl) -> Address {
+    (url.hosts.clone(), url.database.clone())
+}
+
+/// Who lives where. A place is a tenant's own only if nobody else is placed there.
+pub(super) struct Atlas<'a> {
+    config: &'a Config,
+    /// The stamps' own databases, where any tenant may be placed.
+    common: HashSet<Address>,
+    /// The tenants that are set apart.
+    residents: HashMap<Address, Vec<Resident<'a>>>,
+}
+
+impl<'a> Atlas<'a> {
+    pub(super) fn new(config: &'a Config, survey: &'a Survey) -> Self {
+        let mut atlas = Self { config, common: HashSet::new(), residents: HashMap::new() };
+        for database in config.databases.values() {
+            let stamps = database.stamps.values().chain([&database.home]);
+            atlas.common.extend(stamps.map(|stamp| address(&stamp.url)));
+            for resident in survey.residents().filter(|resident| is_set_apart(resident.placement)) {
+                if let Some(url) = resident.placement.server_url(database) {
+                    atlas.residents.entry(address(&url)).or_default().push(resident);
+                }
+            }
+        }
+        atlas
+    }
+
+    /// The tenant's site in each database that can serve `placement`, once for each real database.
+    pub(super) fn sites(&self, tenant: &Tenant, placement: &Placement) -> Result<Vec<Site<'a>>> {
+        let mut databases: Vec<&Database> =
+            self.config.databases.values().map(|database| &**database).collect();
+        // Of two names for one database, one with an `owner_url` will do.
+        databases.sort_by_key(|database| placement.owner_url(database).is_none());
+        let (mut seen, mut sites) = (Vec::new(), Vec::new());
+        for database in databases {
+            // With no role in its URL, a database is for direct users only.
+            let Some(url) = placement.server_url(database).filter(|url| !url.user.is_empty()) else {
+                continue;
+            };
+            if !seen.contains(&address(&url)) {
+                seen.push(address(&url));
+                sites.push(self.site(database, tenant, placement)?);
+            }
+        }
+        if sites.is_empty() {
+            refuse!("no database has the stamp `{}`", placement.stamp.as_deref().unwrap_or_default());
+        }
+        Ok(sites)
+    }
+
+    pub(super) fn site(
+        &self,
+        database: &'a Database,
+        tenant: &Tenant,
+        placement: &Placement,
+    ) -> Result<Site<'a>> {
+        let Some(url) = placement.owner_url(database) else {
+            let stamp = placement.stamp.as_ref().map(|stamp| format!(".stamps.{stamp}")).unwrap_or_default();
+            refuse!(
+                "add owner_url, with the role that owns the tables, to [databases.{}{stamp}]",
+                database.name
+            );
+        };
+        let schemas = self.neighbours(database, tenant, placement).filter_map(|other| other.schema.as_ref());
+        let is_foreign = |schema: &&String| *schema != "public" && Some(*schema) != placement.schema.as_ref();
+        let scope = Scope {
+            extent: self.extent(database, tenant, placement),
+            tenant_id: tenant.id.to_string(),
+            tenant_column: database.tenant_column.clone(),
+            tenant_setting: self.config.tenant_setting.to_string(),
+            server_url: placement.server_url(database).unwrap_or_else(|| url.clone()),
+            schema: placement.schema.clone(),
+            foreign_schemas: schemas.filter(is_foreign).cloned().collect(),
+        };
+        let (tenant, placement) = (tenant.name.clone(), placement.clone());
+        Ok(Site { config: self.config, database, tenant, placement, url, scope })
+    }
+
+    pub(super) fn extent(&self, database: &Database, tenant: &Tenant, placement: &Placement) -> Extent {
+        if !is_set_apart(placement) {
+            return Extent::Rows;
+        }
+        let is_common =
+            placement.server_url(database).is_some_and(|url| self.common.contains(&address(&url)));
+        let mut neighbours = self.neighbours(database, tenant, placement);
+        match placement.schema.as_deref() {
+            None | Some("public") if !is_common && neighbours.next().is_none() => Extent::Database,
+            None | Some("public") => Extent::Rows,
+            Some(_) if neighbours.any(|other| other.schema == placement.schema) => Extent::Rows,
+            Some(_) => Extent::Schema,
+        }
+    }
+
+    /// The placements of the other tenants that are set apart in the database that `placement` leads to.
+    fn neighbours(
+        &self,
+        database: &Database,
+        tenant: &Tenant,
+        placement: &Placement,
+    ) -> impl Iterator<Item = &'a Placement> {
+        let residents = placement.server_url(database).and_then(|url| self.residents.get(&address(&url)));
+        residents
+            .into_iter()
+            .flatten()
+            .filter(|other| other.name != &*tenant.name)
+            .map(|other| other.placement)
+    }
+}
+
+/// Whether the tenant is anywhere but in a stamp's shared tables.
+fn is_set_apart(placement: &Placement) -> bool {
+    placement.url.is_some() || placement.database.is_some() || placement.schema.is_some()
+}

@@ -1,0 +1,5 @@
+//! Work on tenants' data and set-up.
+
+pub(crate) mod audit;
+pub(crate) mod import;
+pub(crate) mod lifecycle;

@@ -1,0 +1,127 @@
+//! What an operator can do to the pools.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::Pools;
+use super::party::{Party, Who};
+use super::server_pool::Pool;
+use crate::config::DatabaseName;
+use crate::config::tenancy::TenantName;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    /// Every database.
+    All,
+    Database(DatabaseName),
+    /// One tenant, in every database.
+    Tenant(TenantName),
+}
+
+impl Scope {
+    pub(crate) fn includes(&self, database: &DatabaseName, tenant: Option<&TenantName>) -> bool {
+        match self {
+            Self::All => true,
+            Self::Database(name) => database == name,
+            Self::Tenant(name) => tenant == Some(name),
+        }
+    }
+
+    fn covers(&self, pool: &Pool, party: &Party) -> bool {
+        self.includes(&pool.key.database, party.who.tenant())
+    }
+}
+
+impl Pools {
+    /// Makes new transactions wait, without a timeout. Running ones go on: see [`Pools::busy`].
+    /// A paused database also closes its servers as they come back.
+    pub(crate) fn pause(&self, scope: &Scope) {
+        self.set_paused(scope, true);
+        if !matches!(scope, Scope::Tenant(_)) {
+            self.reconnect(scope);
+        }
+    }
+
+    /// Lifts a pause of the same scope. `All` lifts every pause, those of tenants too.
+    pub(crate) fn resume(&self, scope: &Scope) {
+        self.set_paused(scope, false);
+        if *scope == Scope::All {
+            self.parties.lock().values().for_each(|party| party.gate.set_closed(false));
+        }
+    }
+
+    fn set_paused(&self, scope: &Scope, paused: bool) {
+        match scope {
+            Scope::All => self.controls.lock().values().for_each(|controls| controls.gate.set_closed(paused)),
+            Scope::Database(name) => self.controls(name).gate.set_closed(paused),
+            Scope::Tenant(name) => self.party(Who::Tenant(name.clone())).gate.set_closed(paused),
+        }
+    }
+
+    /// The databases and tenants that are paused.
+    pub(crate) fn paused(&self) -> Vec<Scope> {
+        let controls = self.controls.lock();
+        let databases = controls.iter().filter(|(_, controls)| controls.gate.is_closed());
+        let mut scopes: Vec<_> = databases.map(|(name, _)| Scope::Database(name.clone())).collect();
+        drop(controls);
+        let parties = self.parties.lock();
+        let tenants =
+            parties.values().filter(|party| party.gate.is_closed()).filter_map(|party| party.who.tenant());
+        scopes.extend(tenants.cloned().map(Scope::Tenant));
+        scopes
+    }
+
+    /// Refuses or admits new clients.
+    pub(crate) fn disable(&self, database: &DatabaseName, disabled: bool) {
+        self.controls(database).disabled.store(disabled, Ordering::Relaxed);
+    }
+
+    /// Closes idle servers now and busy ones when they come back: see [`Pools::closing`].
+    pub(crate) fn reconnect(&self, scope: &Scope) {
+        for pool in self.all() {
+            let mut inner = pool.lock();
+            match scope {
+                Scope::Tenant(_) => inner.stock.condemn(|record| scope.covers(&pool, &record.party)),
+                Scope::Database(name) if pool.key.database != *name => {}
+                Scope::All | Scope::Database(_) => inner.reconnect(),
+            }
+        }
+    }
+
+    /// How many servers are in use, or being opened for a client. At zero a pause has taken hold.
+    pub(crate) fn busy(&self, scope: &Scope) -> usize {
+        let flow = if let Scope::Tenant(name) = scope {
+            Some(self.party(Who::Tenant(name.clone())).flow)
+        } else {
+            None
+        };
+        let held = |pool: Arc<Pool>| {
+            let scheduler = &pool.lock().admission.scheduler;
+            match flow {
+                Some(flow) => scheduler.load_of(flow).held,
+                None if scope.includes(&pool.key.database, None) => scheduler.load().held,
+                None => 0,
+            }
+        };
+        self.all().into_iter().map(held).sum()
+    }
+
+    /// How many servers are to close when their clients are done with them.
+    pub(crate) fn closing(&self, scope: &Scope) -> usize {
+        let stale = |pool: Arc<Pool>| {
+            let inner = pool.lock();
+            inner
+                .stock
+                .records
+                .values()
+                .filter(|record| record.stale && scope.covers(&pool, &record.party))
+                .count()
+        };
+        self.all().into_iter().map(stale).sum()
+    }
+
+    /// Sets whether a database's cached plans may have a tenant baked into them.
+    pub(crate) fn set_plans_leak(&self, database: &DatabaseName, leak: bool) {
+        self.controls(database).plans_leak.store(leak, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,158 @@
+//! Caps and rates that hold across poolers, through Redis.
+//!
+//! No query talks to Redis. One task reports what this pooler uses and wants, and gets back a lease on a
+//! part of each cap and the fleet's level of each token bucket. `exchange.lua` does the sharing out.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::{RedisResult, Script};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::config::{Published, Redis};
+use crate::pool::{Pools, Report, Standing};
+
+const INTERVAL: Duration = Duration::from_millis(50);
+/// The shortest pause between two exchanges, when a client waits for a lease.
+const URGENT_INTERVAL: Duration = Duration::from_millis(2);
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(250);
+/// After an outage Redis may know nothing, so every pooler gets this long to say what it holds.
+const REJOIN_TIME: Duration = Duration::from_secs(1);
+
+static EXCHANGE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("exchange.lua")));
+
+/// This pooler's membership of its fleet.
+pub(crate) struct Fleet {
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+/// Joins the fleet, if one is configured.
+pub(crate) fn start(published: &Published, pools: &Arc<Pools>) -> Option<Fleet> {
+    let member = Member::new(published.config().redis.clone()?);
+    let (stop, stopped) = oneshot::channel();
+    Some(Fleet { stop, task: tokio::spawn(member.run(pools.clone(), stopped)) })
+}
+
+/// Gives the leases back, so that the others need not wait for them to expire.
+pub(crate) async fn finish(fleet: Option<Fleet>) {
+    if let Some(Fleet { stop, task }) = fleet {
+        let _ = stop.send(());
+        let _ = task.await;
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Intent {
+    Stay,
+    Leave,
+}
+
+struct Member {
+    redis: Redis,
+    id: String,
+    connection: Option<MultiplexedConnection>,
+    /// The size of the fleet when Redis last answered.
+    poolers_seen: usize,
+    last_failure: Option<Instant>,
+}
+
+struct Answer {
+    poolers: usize,
+    leases: Vec<usize>,
+    refill_micros: Vec<u64>,
+}
+
+impl Member {
+    fn new(redis: Redis) -> Self {
+        let id = format!("{:016x}", rand::random::<u64>());
+        Self { redis, id, connection: None, poolers_seen: 1, last_failure: None }
+    }
+
+    async fn run(mut self, pools: Arc<Pools>, stopped: oneshot::Receiver<()>) {
+        let take_part = async {
+            loop {
+                self.round(&pools).await;
+            }
+        };
+        tokio::select! {
+            Ok(()) = stopped => {}
+            () = take_part => {}
+        }
+        let _ = timeout(self.patience(), self.exchange(&pools.report(), Intent::Leave)).await;
+    }
+
+    /// A pooler must know that it is on its own well before the others take its leases.
+    fn patience(&self) -> Duration {
+        self.redis.lease / 3
+    }
+
+    async fn round(&mut self, pools: &Pools) {
+        let (began, report) = (Instant::now(), pools.report());
+        let answer = match timeout(self.patience(), self.exchange(&report, Intent::Stay)).await {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(error)) => return self.fall_back(pools, &error).await,
+            Err(late) => return self.fall_back(pools, &late).await,
+        };
+        if self.last_failure.is_some_and(|failure| failure.elapsed() < REJOIN_TIME) {
+            return sleep(INTERVAL).await;
+        }
+        if self.last_failure.take().is_some() {
+            tracing::info!(poolers = answer.poolers, "Redis is back: limits hold across the fleet again");
+            pools.set_standing(Standing::Leasing);
+        }
+        self.poolers_seen = answer.poolers;
+        report.settle(answer.leases, answer.refill_micros.iter().map(|micros| micros.saturating_mul(1000)));
+
+        // The more there is to report, the less often, which bounds the load on Redis.
+        let cost = began.elapsed().min(self.patience() / 5);
+        sleep(URGENT_INTERVAL.max(cost)).await;
+        let _ = timeout(INTERVAL.max(4 * cost).min(self.patience()), pools.report_is_urgent()).await;
+    }
+
+    async fn fall_back(&mut self, pools: &Pools, cause: &(dyn std::error::Error + Sync)) {
+        let poolers = self.redis.poolers.map_or(self.poolers_seen, |count| count as usize).max(1);
+        if self.last_failure.replace(Instant::now()).is_none() {
+            tracing::warn!(
+                "Redis is unavailable ({cause}): falling back to 1/{poolers} of every cap and rate"
+            );
+        }
+        self.connection = None;
+        let standing = Standing::Fallback { poolers };
+        pools.set_standing(standing);
+        // A new report, because clients may have come while the last one went unanswered.
+        pools.report().settle_alone(standing);
+        sleep(RECONNECT_INTERVAL).await;
+    }
+
+    async fn exchange(&mut self, report: &Report, intent: Intent) -> RedisResult<Answer> {
+        let connection = match &mut self.connection {
+            Some(connection) => connection,
+            none => {
+                // The round has a timeout of its own, which follows the lease.
+                let config = redis::AsyncConnectionConfig::new()
+                    .set_connection_timeout(None)
+                    .set_response_timeout(None);
+                let client = redis::Client::open(self.redis.url.expose())?;
+                none.insert(client.get_multiplexed_async_connection_with_config(&config).await?)
+            }
+        };
+        let (prefix, staying) = (&self.redis.prefix, intent == Intent::Stay);
+        let mut call = EXCHANGE.key(format!("{prefix}:poolers"));
+        call.arg(&self.id).arg(self.redis.lease.as_millis() as u64).arg(staying).arg(report.caps.len());
+        for cap in &report.caps {
+            call.key(format!("{prefix}:cap:{}", cap.name));
+            call.arg(cap.limit).arg(cap.want).arg(cap.holding).arg(staying && !cap.leaving);
+        }
+        for rate in &report.rates {
+            // With the pace in its key, a tenant that changes tier starts a new bucket.
+            call.key(format!("{prefix}:rate:{}:{}", rate.name, rate.pace.interval));
+            call.arg(rate.pace.interval as f64 / 1000.0).arg(rate.spent);
+        }
+        let (poolers, leases, refill_micros) = call.invoke_async(connection).await?;
+        Ok(Answer { poolers, leases, refill_micros })
+    }
+}

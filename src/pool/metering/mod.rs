@@ -1,0 +1,8 @@
+//! Usage by database and tenant.
+
+pub(crate) mod histogram;
+mod meter;
+pub(crate) mod recent;
+
+pub(crate) use meter::{Account, Meter, Tally, Totals};
+pub(crate) use recent::{Ranked, Recent};

@@ -1,0 +1,48 @@
+//! Pools of server connections: their caps, health and usage, alone or in a fleet.
+//!
+//! [`Pools::route`] resolves a login to a [`Route`], whose `checkout` lends a [`Server`] as a [`Lease`].
+
+mod admission;
+mod allowance;
+mod control;
+pub(crate) mod fleet;
+mod gate;
+mod health;
+mod lane;
+mod lease;
+pub(crate) mod metering;
+mod monitor;
+mod party;
+mod rate;
+mod registry;
+mod route;
+mod server;
+mod server_pool;
+mod share;
+mod spec;
+mod stock;
+mod target;
+mod upkeep;
+mod vetting;
+mod view;
+mod warming;
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+pub(crate) use control::Scope;
+pub(crate) use lease::Lease;
+pub(crate) use registry::Pools;
+pub(crate) use route::{ClientSlot, Route, Want};
+pub(crate) use server::Server;
+pub(crate) use share::{Report, Standing};
+pub(crate) use upkeep::start;
+pub(crate) use view::{Obstacle, PoolView, ServerView, TenantView};
+
+use crate::scheduler::{Nanos, nanos};
+
+/// The time as the scheduler is told it.
+fn now() -> Nanos {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    nanos(ORIGIN.elapsed())
+}

@@ -1,0 +1,83 @@
+//! Whoever work is charged to, with what spans all pools: its rate, its clients, and whether it is paused.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
+use super::gate::Gate;
+use super::rate::Rate;
+use crate::config::tenancy::{TenantName, UserName};
+use crate::scheduler::{FlowId, Nanos};
+use crate::util::Counter;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Who {
+    Tenant(TenantName),
+    /// Service logins, before they choose a tenant.
+    Untenanted,
+    /// A maintenance or direct login.
+    User(UserName),
+    /// The pool's own errands.
+    Pooler,
+}
+
+impl Who {
+    /// Its name in Redis.
+    pub(super) fn key(&self) -> String {
+        match self {
+            Self::Tenant(name) => format!("tenant:{name}"),
+            Self::User(name) => format!("user:{name}"),
+            Self::Untenanted => "untenanted".to_owned(),
+            Self::Pooler => "pooler".to_owned(),
+        }
+    }
+
+    pub(super) fn tenant(&self) -> Option<&TenantName> {
+        match self {
+            Self::Tenant(name) => Some(name),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Who {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tenant(name) => write!(f, "tenant \"{name}\""),
+            Self::Untenanted => f.write_str("work with no tenant"),
+            Self::User(name) => write!(f, "user \"{name}\""),
+            Self::Pooler => f.write_str("the pooler"),
+        }
+    }
+}
+
+pub(super) struct Party {
+    pub(super) who: Who,
+    pub(super) flow: FlowId,
+    pub(super) gate: Gate,
+    pub(super) rate: Mutex<Rate>,
+    pub(super) clients: Counter,
+    /// Transactions that wait for a token.
+    pub(super) delayed: Counter,
+}
+
+impl Party {
+    pub(super) fn new(who: Who) -> Arc<Self> {
+        static FLOWS: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self {
+            who,
+            flow: FlowId(FLOWS.fetch_add(1, Ordering::Relaxed)),
+            gate: Gate::default(),
+            rate: Mutex::default(),
+            clients: Counter::default(),
+            delayed: Counter::default(),
+        })
+    }
+
+    /// Whether a new one would be just the same, so that this one need not be kept.
+    pub(super) fn is_blank(&self, now: Nanos) -> bool {
+        self.clients.get() == 0 && !self.gate.is_closed() && self.rate.lock().is_settled(now)
+    }
+}

@@ -1,0 +1,167 @@
+//! All pools and parties of the process, each made on first use, and the routes into them.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::lane::Lane;
+use super::party::{Party, Who};
+use super::server_pool::{Controls, Pool};
+use super::share::Membership;
+use super::spec::{PoolKey, Purpose, Site};
+use super::target::Login;
+use super::{Route, now};
+use crate::config::tenancy::{Access, Limits, Placement, Tenant, Tier, User};
+use crate::config::{Config, Database, DatabaseName, DirectRole, Published, Role};
+use crate::protocol::wire::{PgError, SqlState};
+
+pub(crate) struct Pools {
+    pub(super) published: Arc<Published>,
+    pub(super) pools: Mutex<HashMap<PoolKey, Arc<Pool>>>,
+    pub(super) parties: Mutex<HashMap<Who, Arc<Party>>>,
+    pub(super) controls: Mutex<HashMap<DatabaseName, Arc<Controls>>>,
+    pub(super) fleet: Arc<Membership>,
+    pub(super) refreshing: Mutex<()>,
+}
+
+/// What a login is entitled to, before any pool is involved.
+struct Entitlement<'a> {
+    who: Who,
+    purpose: Purpose,
+    login: Login,
+    limits: Arc<Limits>,
+    tier: Option<&'a Tier>,
+}
+
+impl Pools {
+    pub(crate) fn new(published: Arc<Published>) -> Self {
+        let (pools, parties, controls, fleet, refreshing) = Default::default();
+        Self { published, pools, parties, controls, fleet, refreshing }
+    }
+
+    /// Resolves where a client's work goes. Ask again when the configuration or the directory changes.
+    pub(crate) fn route(
+        &self,
+        config: &Config,
+        database: &DatabaseName,
+        user: &User,
+        tenant: Option<&Arc<Tenant>>,
+    ) -> Result<Route, PgError> {
+        let missing = |message| PgError::new(SqlState::INVALID_CATALOG_NAME, message);
+        let database = config
+            .databases
+            .get(database)
+            .ok_or_else(|| missing(format!("database \"{database}\" does not exist")))?;
+        let site = tenant.map_or(Site::Home, |tenant| Site::of(&tenant.placement, database));
+        let Entitlement { who, purpose, login, limits, tier } = Entitlement::of(database, user, tenant)?;
+        let party = self.party(who);
+        let lane = |purpose| {
+            let pool =
+                self.pool(config, PoolKey { database: database.name.clone(), site: site.clone(), purpose })?;
+            let mut inner = pool.lock();
+            let claim = inner.admission.claim(party.clone(), &limits, tier);
+            inner.admission.retune(now(), &claim);
+            let target = inner.target(&login);
+            drop(inner);
+            Some(Lane { pool, target, claim })
+        };
+        let primary = lane(purpose).ok_or_else(|| {
+            missing(format!(
+                "{} is placed on a server that database \"{}\" does not have",
+                party.who, database.name
+            ))
+        })?;
+        let stamp = site.stamp(database).filter(|_| limits.replicas && login.url.is_none());
+        let replicas = stamp.iter().flat_map(|stamp| &stamp.replicas);
+        let replicas = replicas.filter_map(|url| lane(Purpose::Replica(url.hosts.clone()))).collect();
+        Ok(Route { primary, replicas, limits, fleet: self.fleet.clone() })
+    }
+
+    /// `None` if the configuration has no such pool.
+    pub(super) fn pool(&self, config: &Config, key: PoolKey) -> Option<Arc<Pool>> {
+        if let Some(pool) = self.pools.lock().get(&key).filter(|_| key.is_in(config)) {
+            return Some(pool.clone());
+        }
+        let spec = key.spec(config)?;
+        let controls = self.controls(&key.database);
+        let mut pools = self.pools.lock();
+        Some(
+            pools
+                .entry(key.clone())
+                .or_insert_with(|| Pool::new(key, spec, controls, self.fleet.clone()))
+                .clone(),
+        )
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<Pool>> {
+        self.pools.lock().values().cloned().collect()
+    }
+
+    pub(super) fn party(&self, who: Who) -> Arc<Party> {
+        self.parties.lock().entry(who.clone()).or_insert_with(|| Party::new(who)).clone()
+    }
+
+    pub(super) fn controls(&self, database: &DatabaseName) -> Arc<Controls> {
+        self.controls.lock().entry(database.clone()).or_default().clone()
+    }
+}
+
+impl<'a> Entitlement<'a> {
+    fn of(database: &Database, user: &User, tenant: Option<&'a Arc<Tenant>>) -> Result<Self, PgError> {
+        let refuse = |message| Err(PgError::new(SqlState::INVALID_AUTHORIZATION, message));
+        let plain = |who, purpose, login, max_connections| {
+            let limits = Arc::new(Limits { max_connections, ..Limits::default() });
+            Ok(Self { who, purpose, login, limits, tier: None })
+        };
+        let placed = tenant.map(|tenant| login_of(&tenant.placement)).unwrap_or_default();
+        let name = &database.name;
+        match (&user.access, tenant) {
+            (Access::Maintenance, _) => match &database.maintenance {
+                Some(maintenance) => {
+                    let role = placed.url.as_ref().map(|_| maintenance.role.clone());
+                    let login = Login { role, tenantless: true, ..placed };
+                    plain(
+                        Who::User(user.name.clone()),
+                        Purpose::Maintenance,
+                        login,
+                        maintenance.max_connections,
+                    )
+                }
+                None => refuse(format!("database \"{name}\" has no maintenance role")),
+            },
+            (Access::Direct(direct), _) => {
+                let own = || Role { name: user.name.to_string(), password: user.passwords.first().cloned() };
+                let role =
+                    direct.role.clone().or_else(|| (database.direct_role == DirectRole::Own).then(own));
+                let login = Login { role, tenantless: true, ..Login::default() };
+                let limits = direct.limits(database);
+                Ok(Self {
+                    who: Who::User(user.name.clone()),
+                    purpose: Purpose::Primary,
+                    login,
+                    limits,
+                    tier: None,
+                })
+            }
+            (Access::Tenant(_) | Access::Service(_), Some(tenant)) => Ok(Self {
+                who: Who::Tenant(tenant.name.clone()),
+                purpose: Purpose::Primary,
+                login: placed,
+                limits: tenant.limits.clone(),
+                tier: Some(&tenant.tier),
+            }),
+            (Access::Service(_), None) => {
+                plain(Who::Untenanted, Purpose::Primary, placed, database.no_tenant_connections)
+            }
+            (Access::Tenant(_), None) | (Access::Admin | Access::Monitor, _) => {
+                refuse(format!("user \"{}\" has no tenant in database \"{name}\"", user.name))
+            }
+        }
+    }
+}
+
+fn login_of(placement: &Placement) -> Login {
+    let Placement { url, database, role, .. } = placement.clone();
+    Login { url, role: role.map(|role| *role), database, tenantless: false }
+}

@@ -1,0 +1,250 @@
+//! A client's standing arrangement with the pools: where its work goes, and under which limits.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use super::admission::Claim;
+use super::lane::{Denial, Lane};
+use super::lease::Lease;
+use super::now;
+use super::party::{Party, Who};
+use super::server_pool::Pool;
+use super::share::{Membership, Standing};
+use super::target::Greeting;
+use super::view::Obstacle;
+use crate::config::tenancy::{Limits, OnRate};
+use crate::protocol::wire::{PgError, SqlState};
+use crate::scheduler::{Nanos, Pace, nanos};
+use crate::util::Counted;
+
+/// A client's place within its tenant's `max_clients`, until it is dropped.
+pub(crate) type ClientSlot = Counted;
+
+/// What a transaction needs of its server.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Want {
+    /// A replica will do.
+    pub(crate) read_only: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Route {
+    pub(super) primary: Lane,
+    pub(super) replicas: Box<[Lane]>,
+    pub(super) limits: Arc<Limits>,
+    pub(super) fleet: Arc<Membership>,
+}
+
+impl Route {
+    /// Admits a client: the database must not be disabled, nor the tenant at its `max_clients`.
+    pub(crate) fn enter(&self) -> Result<ClientSlot, PgError> {
+        let Pool { controls, key, .. } = &*self.primary.pool;
+        if controls.disabled.load(Ordering::Relaxed) {
+            let message = format!("database \"{}\" is disabled", key.database);
+            return Err(PgError::new(SqlState::CANNOT_CONNECT_NOW, message));
+        }
+        let limit = self.limits.max_clients.map_or(usize::MAX, |limit| limit as usize);
+        self.party().clients.enter_below(limit).ok_or_else(|| {
+            let message = format!("too many clients for {}: max_clients is {limit}", self.party().who);
+            PgError::new(SqlState::TOO_MANY_CONNECTIONS, message)
+        })
+    }
+
+    /// The parameters that a server reports at login. The first call opens a server, outside the
+    /// tenant's cap, and waits for PostgreSQL or the end of a pause to do so.
+    pub(crate) async fn greeting(&self) -> Result<Greeting, PgError> {
+        loop {
+            if let Some(greeting) = self.primary.target.greeting() {
+                return Ok(greeting);
+            }
+            let errand =
+                Lane { claim: Claim::errand(self.primary.target.greeter.clone()), ..self.primary.clone() };
+            let lease =
+                Box::pin(errand.acquire(GREETING_PATIENCE)).await.map_err(|denial| self.explain(denial))?;
+            // Whatever made the greeting be forgotten makes this server suspect too.
+            if self.primary.target.greeting().is_some() {
+                lease.release();
+            }
+        }
+    }
+
+    /// Gets a server for one transaction. Dropping the future gives up its place and leaks nothing.
+    pub(crate) async fn checkout(&self, want: Want) -> Result<Lease, PgError> {
+        let patience = self.limits.queue_timeout.saturating_sub(self.spend_token().await?);
+        if want.read_only
+            && let Some(replica) = self.fit_replica()
+        {
+            match Box::pin(replica.acquire(patience)).await {
+                Err(Denial::Unreachable | Denial::Refused(_)) => {}
+                outcome => return outcome.map_err(|denial| self.explain(denial)),
+            }
+        }
+        self.primary.acquire(patience).await.map_err(|denial| self.explain(denial))
+    }
+
+    /// Applies the rate to another transaction on a server that the client has kept.
+    pub(crate) async fn readmit(&self) -> Result<(), PgError> {
+        self.spend_token().await.map(drop)
+    }
+
+    /// Gives back the token of a checkout that ran no statement.
+    pub(crate) fn refund(&self) {
+        if self.limits.rate.is_some() {
+            self.party().rate.lock().refund();
+        }
+    }
+
+    /// Whether read-only transactions may go elsewhere than the others.
+    pub(crate) fn has_replicas(&self) -> bool {
+        !self.replicas.is_empty()
+    }
+
+    /// The limits that apply on this route.
+    pub(crate) fn terms(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub(super) fn party(&self) -> &Arc<Party> {
+        &self.primary.claim.party
+    }
+
+    fn fit_replica(&self) -> Option<&Lane> {
+        static TURN: AtomicUsize = AtomicUsize::new(0);
+        let first = TURN.fetch_add(1, Ordering::Relaxed).checked_rem(self.replicas.len())?;
+        let (before, after) = self.replicas.split_at(first);
+        after.iter().chain(before).find(|lane| lane.pool.lock().health.is_fit_replica())
+    }
+
+    pub(super) fn lane_in(&self, pool: &Arc<Pool>) -> Option<&Lane> {
+        std::iter::once(&self.primary).chain(&self.replicas).find(|lane| Arc::ptr_eq(&lane.pool, pool))
+    }
+
+    pub(super) fn pace(&self) -> Option<Pace> {
+        let pace =
+            Pace { interval: nanos(self.limits.rate?.interval()).max(1), burst: self.limits.burst().into() };
+        Some(match self.fleet.standing() {
+            Standing::Fallback { poolers } => pace.divided(poolers as u64),
+            Standing::Alone | Standing::Leasing => pace,
+        })
+    }
+
+    /// Takes a token, waiting for it if the tier delays. Tells how long that took.
+    async fn spend_token(&self) -> Result<Duration, PgError> {
+        if self.limits.rate.is_none() {
+            return Ok(Duration::ZERO);
+        }
+        let patience = match self.limits.on_rate {
+            OnRate::Refuse => 0,
+            OnRate::Delay => nanos(self.limits.queue_timeout),
+        };
+        let wait = Duration::from_nanos(self.take_token(now(), patience)?);
+        if !wait.is_zero() {
+            Box::pin(self.await_token(wait)).await?;
+        }
+        Ok(wait)
+    }
+
+    async fn await_token(&self, wait: Duration) -> Result<(), PgError> {
+        let mut promised = PromisedToken(Some(self.party()));
+        let room = self.party().delayed.enter_below(self.limits.max_queue as usize);
+        let _room = room.ok_or_else(|| self.explain(Denial::QueueFull))?;
+        let _parked = self.primary.pool.park(self.party(), Obstacle::Rate);
+        tokio::time::sleep(wait).await;
+        promised.0 = None;
+        Ok(())
+    }
+
+    fn take_token(&self, now: Nanos, patience: Nanos) -> Result<Nanos, PgError> {
+        let Some(pace) = self.pace() else { return Ok(0) };
+        let mut rate = self.party().rate.lock();
+        let wait =
+            rate.bucket.take(now, pace, patience).map_err(|retry_after| self.over_rate(retry_after))?;
+        let first_to_report = self.fleet.standing() == Standing::Leasing && rate.note_spent(pace);
+        drop(rate);
+        if first_to_report {
+            self.fleet.spenders.lock().push(self.party().clone());
+            self.fleet.hurry();
+        }
+        Ok(wait)
+    }
+
+    /// Admits a transaction that has its server already and so cannot wait.
+    pub(super) fn admit_at_once(&self) -> Result<(), PgError> {
+        if self.party().gate.is_closed() {
+            return Err(PgError::new(
+                SqlState::TOO_MANY_CONNECTIONS,
+                format!("{} is paused", self.party().who),
+            ));
+        }
+        self.take_token(now(), 0).map(drop)
+    }
+
+    fn over_rate(&self, retry_after: Nanos) -> PgError {
+        let rate = self.limits.rate.map(|rate| rate.to_string()).unwrap_or_default();
+        let message =
+            format!("{} is over its rate limit of {rate} (burst {})", self.party().who, self.limits.burst());
+        PgError::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, message)
+            .with_detail(format!("retry_after_ms={}", whole_millis(retry_after)))
+    }
+
+    pub(super) fn at_cap(&self) -> PgError {
+        let message = format!(
+            "no server is free for {}: max_connections is {}",
+            self.party().who,
+            self.limits.max_connections
+        );
+        PgError::new(SqlState::TOO_MANY_CONNECTIONS, message).with_hint(CHOOSE_FIRST)
+    }
+
+    pub(super) fn lives_elsewhere(&self) -> PgError {
+        let message = format!("{} needs another server than the one this session holds", self.party().who);
+        PgError::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint(CHOOSE_FIRST)
+    }
+
+    fn explain(&self, denial: Denial) -> PgError {
+        let (who, Limits { max_queue, max_connections, queue_timeout, .. }) =
+            (&self.party().who, &*self.limits);
+        let busy = |message| {
+            let refusal = PgError::new(SqlState::TOO_MANY_CONNECTIONS, message).with_detail(format!(
+                "It may use {max_connections} server connections at once (max_connections)."
+            ));
+            if *who == Who::Untenanted { refusal.with_hint(CHOOSE_FIRST) } else { refusal }
+        };
+        match denial {
+            Denial::QueueFull => busy(format!("the queue of {who} is full: max_queue is {max_queue}")),
+            Denial::QueueTimeout => busy(format!(
+                "{who} got no server within its queue_timeout of {}",
+                humantime::format_duration(*queue_timeout)
+            )),
+            Denial::Unreachable => {
+                let message = format!(
+                    "the server of database \"{}\" cannot be reached",
+                    self.primary.pool.key.database
+                );
+                PgError::new(SqlState::CANNOT_CONNECT_NOW, message)
+            }
+            Denial::Refused(refusal) => refusal,
+        }
+    }
+}
+
+const CHOOSE_FIRST: &str = "Choose the tenant in the first statement of the transaction.";
+/// How long a login waits for PostgreSQL to come up.
+const GREETING_PATIENCE: Duration = Duration::from_secs(30);
+
+/// A token taken in advance, which goes back unless its time comes.
+struct PromisedToken<'a>(Option<&'a Party>);
+
+impl Drop for PromisedToken<'_> {
+    fn drop(&mut self) {
+        if let Some(party) = self.0 {
+            party.rate.lock().refund();
+        }
+    }
+}
+
+/// Rounded up, so that a client that waits this long finds its token.
+pub(super) fn whole_millis(time: Nanos) -> u64 {
+    time.div_ceil(1_000_000)
+}

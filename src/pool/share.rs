@@ -1,0 +1,152 @@
+//! The pools' side of a fleet: a report of what they use and want, and the answer to it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::admission::Cap;
+use super::party::Party;
+use super::server_pool::Pool;
+use super::{Pools, now};
+use crate::scheduler::{Nanos, Pace};
+
+/// How much of each limit is this pooler's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    /// All of it: no fleet is configured.
+    Alone,
+    /// What it has leased.
+    Leasing,
+    /// An equal share, because Redis does not answer.
+    Fallback { poolers: usize },
+}
+
+impl Standing {
+    /// The part of a cap that may be used without a lease.
+    pub(super) fn unleased(self, limit: usize) -> usize {
+        match self {
+            Self::Alone => limit,
+            Self::Leasing => 0,
+            Self::Fallback { poolers } => (limit / poolers).max(1),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Membership {
+    /// A `Standing`, packed so that every transaction can read it without a lock.
+    standing: AtomicUsize,
+    urgent: Notify,
+    /// Parties whose buckets are kept in step with the fleet's.
+    pub(super) spenders: Mutex<Vec<Arc<Party>>>,
+}
+
+impl Membership {
+    pub(super) fn standing(&self) -> Standing {
+        match self.standing.load(Ordering::Relaxed) {
+            0 => Standing::Alone,
+            1 => Standing::Leasing,
+            packed => Standing::Fallback { poolers: packed - 1 },
+        }
+    }
+
+    /// Asks for the next exchange with Redis to come early.
+    pub(super) fn hurry(&self) {
+        self.urgent.notify_one();
+    }
+}
+
+pub(crate) struct CapUse {
+    /// The same on every pooler.
+    pub(crate) name: String,
+    pub(crate) limit: usize,
+    pub(crate) want: usize,
+    /// The most that can be in use here before the answer arrives.
+    pub(crate) holding: usize,
+    /// The lease is given up.
+    pub(crate) leaving: bool,
+}
+
+pub(crate) struct RateUse {
+    pub(crate) name: String,
+    pub(crate) pace: Pace,
+    pub(crate) spent: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Report {
+    pub(crate) caps: Vec<CapUse>,
+    pub(crate) rates: Vec<RateUse>,
+    pools: Vec<(Arc<Pool>, Vec<Cap>)>,
+    spenders: Vec<Arc<Party>>,
+}
+
+impl Report {
+    /// Takes the fleet's answer: a lease for each cap, and the time until each bucket is full.
+    pub(crate) fn settle(
+        &self,
+        leases: impl IntoIterator<Item = usize>,
+        refills: impl IntoIterator<Item = Nanos>,
+    ) {
+        let (now, mut leases) = (now(), leases.into_iter());
+        for (pool, caps) in &self.pools {
+            let mut inner = pool.lock();
+            for (&cap, allowed) in caps.iter().zip(&mut leases) {
+                inner.admission.allow(cap, allowed);
+            }
+            inner.admission.dispatch(now);
+        }
+        for (party, refill_time) in self.spenders.iter().zip(refills) {
+            party.rate.lock().adopt(now, refill_time);
+        }
+    }
+
+    /// Stands in for the answer when there is none.
+    pub(crate) fn settle_alone(&self, standing: Standing) {
+        self.settle(self.caps.iter().map(|cap| standing.unleased(cap.limit)), []);
+    }
+}
+
+impl Pools {
+    pub(crate) fn standing(&self) -> Standing {
+        self.fleet.standing()
+    }
+
+    pub(crate) fn set_standing(&self, standing: Standing) {
+        let packed = match standing {
+            Standing::Alone => 0,
+            Standing::Leasing => 1,
+            Standing::Fallback { poolers } => poolers.max(1) + 1,
+        };
+        self.fleet.standing.store(packed, Ordering::Relaxed);
+    }
+
+    /// Resolves when a client waits for a lease, or a bucket has been touched that the fleet may have emptied.
+    pub(crate) async fn report_is_urgent(&self) {
+        self.fleet.urgent.notified().await;
+    }
+
+    pub(crate) fn report(&self) -> Report {
+        let (now, mut report) = (now(), Report::default());
+        for pool in self.all() {
+            let uses = {
+                let mut inner = pool.lock();
+                let open = inner.stock.open();
+                inner.admission.report(now, open)
+            };
+            report.pools.push((pool.clone(), uses.iter().map(|(cap, _)| *cap).collect()));
+            let qualified =
+                |(_, cap): (_, CapUse)| CapUse { name: format!("{}:{}", pool.key, cap.name), ..cap };
+            report.caps.extend(uses.into_iter().map(qualified));
+        }
+        self.fleet.spenders.lock().retain(|party| {
+            let Some((pace, spent)) = party.rate.lock().report(now) else { return false };
+            report.rates.push(RateUse { name: party.who.key(), pace, spent });
+            report.spenders.push(party.clone());
+            true
+        });
+        report
+    }
+}

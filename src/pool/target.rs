@@ -1,0 +1,98 @@
+//! A role and database within a pool. Servers are interchangeable only if they have the same target.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::now;
+use super::party::{Party, Who};
+use crate::config::{Role, ServerUrl};
+use crate::protocol::wire::PgError;
+use crate::scheduler::{Nanos, nanos};
+
+/// How long a lasting failure is repeated to clients before the server is asked again.
+const REFUSAL_MEMORY: Duration = Duration::from_secs(1);
+
+/// The ParameterStatus values with which a server greets a new session.
+pub(crate) type Greeting = Arc<[(String, String)]>;
+
+/// How a login differs from the pool's URL. The default is the URL as it stands, serving tenants.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Login {
+    pub(super) url: Option<Box<ServerUrl>>,
+    pub(super) role: Option<Role>,
+    pub(super) database: Option<String>,
+    /// No tenant is served, so the role may bypass row security.
+    pub(super) tenantless: bool,
+}
+
+pub(super) struct Target {
+    pub(super) login: Login,
+    /// Opens servers that no client has asked for: the first, and those kept warm.
+    pub(super) greeter: Arc<Party>,
+    greeting: Mutex<Option<Greeting>>,
+    refusal: Mutex<Option<(Nanos, PgError)>>,
+}
+
+impl Target {
+    pub(super) fn new(login: Login) -> Arc<Self> {
+        Arc::new(Self {
+            login,
+            greeter: Party::new(Who::Pooler),
+            greeting: Mutex::default(),
+            refusal: Mutex::default(),
+        })
+    }
+
+    /// Whether it is the URL's own role and database, which the warm minimum is for.
+    pub(super) fn is_usual(&self) -> bool {
+        matches!(self.login, Login { url: None, role: None, database: None, .. })
+    }
+
+    pub(super) fn url(&self, pool_url: &ServerUrl) -> ServerUrl {
+        let server = self.login.url.as_deref().unwrap_or(pool_url);
+        let mut url = self.login.role.as_ref().map_or_else(|| server.clone(), |role| server.with_role(role));
+        url.hosts.clone_from(&pool_url.hosts);
+        if let Some(database) = &self.login.database {
+            url.database.clone_from(database);
+        }
+        url
+    }
+
+    pub(super) fn greeting(&self) -> Option<Greeting> {
+        self.greeting.lock().clone()
+    }
+
+    pub(super) fn note_greeting(&self, greeting: Greeting) {
+        *self.greeting.lock() = Some(greeting);
+        self.forget_refusal();
+    }
+
+    pub(super) fn forget_greeting(&self) {
+        *self.greeting.lock() = None;
+    }
+
+    /// Whether the last attempt to log in was a lasting failure, however long ago.
+    pub(super) fn is_refused(&self) -> bool {
+        self.refusal.lock().is_some()
+    }
+
+    pub(super) fn recent_refusal(&self) -> Option<PgError> {
+        let refusal = self.refusal.lock();
+        refusal
+            .as_ref()
+            .filter(|(at, _)| now() - at < nanos(REFUSAL_MEMORY))
+            .map(|(_, refusal)| refusal.clone())
+    }
+
+    /// Remembers a lasting failure. True if it is news.
+    pub(super) fn note_refusal(&self, refusal: &PgError) -> bool {
+        self.forget_greeting();
+        self.refusal.lock().replace((now(), refusal.clone())).is_none_or(|(_, earlier)| earlier != *refusal)
+    }
+
+    pub(super) fn forget_refusal(&self) {
+        *self.refusal.lock() = None;
+    }
+}

@@ -1,0 +1,126 @@
+//! The one task that looks after all pools: it applies the configuration, warms, retires and forgets.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::admission::{Answer, Claim};
+use super::lease::{Lease, Slot};
+use super::party::{Party, Who};
+use super::server_pool::{Inner, Pool};
+use super::spec::{PoolKey, group_terms};
+use super::{Pools, monitor, now, warming};
+use crate::config::Snapshot;
+use crate::scheduler::Nanos;
+
+const TICK: Duration = Duration::from_millis(100);
+/// Forgetting scans every party and target, so it is done only every so many ticks.
+const TICKS_PER_SWEEP: u32 = 20;
+
+/// Creates the configured pools and starts their upkeep.
+pub(crate) fn start(pools: &Arc<Pools>) {
+    pools.refresh();
+    tokio::spawn(maintain(pools.clone()));
+}
+
+async fn maintain(pools: Arc<Pools>) {
+    let mut ticks = tokio::time::interval(TICK);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    for tick in (0..TICKS_PER_SWEEP).cycle() {
+        ticks.tick().await;
+        pools.refresh();
+        for pool in pools.all() {
+            tend(&pools, &pool);
+        }
+        if tick == 0 {
+            pools.sweep();
+        }
+    }
+}
+
+impl Pools {
+    /// Applies the current configuration. Upkeep does so within a tick; a reload calls this to have it done on return.
+    pub(crate) fn refresh(&self) {
+        // Read under the lock, so that a slow caller cannot put an older configuration back.
+        let _turn = self.refreshing.lock();
+        let snapshot = self.published.load();
+        let Snapshot { config, directory, .. } = &**snapshot;
+        for key in PoolKey::standing(config) {
+            self.pool(config, key);
+        }
+        for pool in self.all() {
+            let mut inner = pool.lock();
+            inner.configured = pool.key.spec(config).map(|spec| inner.apply(spec)).is_some();
+            inner.admission.follow(now(), directory);
+            if pool.key.is_home() {
+                // A reserve must be kept free before the tier's first client comes.
+                for tier in directory.tiers().filter(|tier| tier.reserve > 0) {
+                    inner.admission.group(tier.name.as_str(), group_terms(tier));
+                }
+            }
+        }
+    }
+
+    /// Forgets the targets, pools and parties that nothing refers to.
+    fn sweep(&self) {
+        self.pools.lock().retain(|key, pool| {
+            let mut inner = pool.lock();
+            inner.targets.retain(|_, target| Arc::strong_count(target) > 1 || target.is_usual());
+            let unused =
+                Arc::strong_count(pool) == 1 + usize::from(inner.health.monitored) && inner.stock.open() == 0;
+            inner.dropped = unused && !(key.is_standing() && inner.configured);
+            !inner.dropped
+        });
+        let (now, mut parties) = (now(), self.parties.lock());
+        parties.retain(|_, party| Arc::strong_count(party) > 1 || !party.is_blank(now));
+        if parties.capacity() > 4 * parties.len().max(16) {
+            parties.shrink_to_fit();
+        }
+    }
+}
+
+fn tend(pools: &Arc<Pools>, pool: &Arc<Pool>) {
+    let (now, mut inner) = (now(), pool.lock());
+    inner.admission.scheduler.tick(now);
+    inner.admission.dispatch(now);
+    let spec = inner.spec.clone();
+    let in_service = inner.configured && !pool.controls.gate.is_closed();
+    let capacity = if in_service { inner.admission.scheduler.capacity() } else { 0 };
+    inner.stock.retire(now, &spec, capacity);
+    let untidy = untidy(pool, &mut inner, now);
+
+    let needs_monitor =
+        monitor::is_needed(pool, &spec) && !std::mem::replace(&mut inner.health.monitored, true);
+    warming::start_if_short(pools, pool, &mut inner, capacity);
+    drop(inner);
+
+    if needs_monitor {
+        tokio::spawn(monitor::watch(pools.clone(), pool.clone()));
+    }
+    for mut lease in untidy {
+        tokio::spawn(async move {
+            if lease.tidy().await {
+                lease.release();
+            }
+        });
+    }
+}
+
+/// Takes out the idle servers that have leftovers. One for which no ticket is free is closed instead.
+fn untidy(pool: &Arc<Pool>, inner: &mut Inner, now: Nanos) -> Vec<Lease> {
+    let mut errand = None;
+    let mut leases = Vec::new();
+    while let Some((id, mut server)) = inner.stock.take_untidy(now) {
+        let claim = errand.get_or_insert_with(|| {
+            let mut claim = Claim::errand(Party::new(Who::Pooler));
+            (claim.terms.cap, claim.terms.max_queue) = (usize::MAX, 0);
+            claim
+        });
+        if let Answer::Granted(ticket) = inner.admission.request(now, claim) {
+            leases.push(Slot::new(pool.clone(), ticket).filled(id, server));
+        } else {
+            inner.stock.records.remove(&id);
+            server.say_goodbye();
+        }
+    }
+    leases
+}

@@ -1,0 +1,100 @@
+//! Opens a server for a pool, and checks that it is fit to join.
+
+use tokio::time::timeout;
+
+use super::Server;
+use super::target::Greeting;
+use crate::config::ServerUrl;
+use crate::postgres::dial::{self, DialError, ask};
+use crate::protocol::seal::{SealKeys, Sealer};
+use crate::protocol::session::{Census, ServerState};
+use crate::protocol::wire::{PgError, SqlState};
+
+/// The backend's pid, whether it is a standby, the first role within reach that escapes row security, and
+/// whether the database has been hardened.
+const VETTING_SQL: &str = "\
+    SELECT pg_catalog.pg_backend_pid(), pg_catalog.pg_is_in_recovery(), r.rolname, r.rolsuper, \
+    NOT pg_catalog.has_function_privilege('pg_catalog.pg_prepared_statement()', 'EXECUTE') \
+    FROM (VALUES (1)) AS one LEFT JOIN pg_catalog.pg_roles AS r ON (r.rolsuper OR r.rolbypassrls) \
+    AND pg_catalog.pg_has_role(SESSION_USER, r.oid, CASE WHEN \
+    pg_catalog.current_setting('server_version_num')::pg_catalog.int4 OPERATOR(pg_catalog.<) 160000 \
+    THEN 'MEMBER' ELSE 'SET' END) \
+    ORDER BY r.rolname OPERATOR(pg_catalog.<>) SESSION_USER LIMIT 1";
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum OpenError {
+    #[error(transparent)]
+    Dial(#[from] DialError),
+    /// Tenants would not be isolated on this server.
+    #[error("{0}")]
+    UnsafeRole(PgError),
+}
+
+/// What a server must be to join a pool.
+pub(super) struct Requirements<'a> {
+    /// It serves tenants: row security must bind its role, and its session must be its own.
+    pub(super) row_security: bool,
+    pub(super) primary: bool,
+    pub(super) seal: Option<&'a SealKeys>,
+}
+
+impl Server {
+    pub(super) async fn open(
+        url: &ServerUrl,
+        required: Requirements<'_>,
+    ) -> Result<(Box<Self>, Greeting), OpenError> {
+        let mut dialed = dial::dial(url).await?;
+        let _proof = match required.row_security {
+            true => dialed.prove_private(url).await.map_err(explain_pooler)?,
+            false => None,
+        };
+        let dial::Dialed { mut stream, parameters, canceller, .. } = dialed;
+        let sql = match required.seal {
+            Some(_) => format!("{VETTING_SQL}; {}", Sealer::BINDING_SQL),
+            None => VETTING_SQL.to_owned(),
+        };
+        let answer = timeout(url.connect_timeout, ask(&mut stream, &sql)).await;
+        let columns = answer.unwrap_or(Err(DialError::Timeout(url.connect_timeout)))?;
+        let strange = || DialError::Protocol("a strange reply to the role check".into());
+        let [Some(pid), Some(standby), unsafe_role, superuser, Some(hardened), binding @ ..] = &columns[..]
+        else {
+            return Err(strange().into());
+        };
+        if required.primary && standby != "f" {
+            return Err(DialError::Standby.into());
+        }
+        if let Some(role) = unsafe_role.as_ref().filter(|_| required.row_security) {
+            return Err(OpenError::UnsafeRole(unsafe_role_refusal(
+                &url.user,
+                role,
+                superuser.as_deref() == Some("t"),
+            )));
+        }
+        let seal = match (required.seal, binding) {
+            (None, _) => None,
+            (Some(keys), [Some(binding)]) => Some(Sealer::new(keys, binding)),
+            (Some(_), _) => return Err(strange().into()),
+        };
+        let (pid, greeting) = (pid.parse().map_err(|_| strange())?, Greeting::from(parameters.as_slice()));
+        let session =
+            ServerState::new(&parameters, if hardened == "t" { Census::Hardened } else { Census::Catalog });
+        Ok((Box::new(Self { stream, pid, canceller, seal, plans_leak: false, session, _proof }), greeting))
+    }
+}
+
+fn explain_pooler(error: DialError) -> OpenError {
+    let DialError::TransactionPooler = error else { return error.into() };
+    let message = "refusing to pool tenants: the database's url leads to a transaction pooler, \
+        where one tenant's session state would reach another";
+    OpenError::UnsafeRole(PgError::new(SqlState::CONNECTION_FAILURE, message).with_hint(dial::POOLER_ADVICE))
+}
+
+fn unsafe_role_refusal(login: &str, role: &str, superuser: bool) -> PgError {
+    let what = if superuser { "is a superuser" } else { "has BYPASSRLS" };
+    let through = if login == role { String::new() } else { format!("can SET ROLE to \"{role}\", which ") };
+    let message = format!(
+        "refusing to pool tenants: server role \"{login}\" {through}{what} and so ignores row-level security"
+    );
+    PgError::new(SqlState::INVALID_AUTHORIZATION, message)
+        .with_hint("Put a role with NOSUPERUSER NOBYPASSRLS in the database's url.")
+}

@@ -1,0 +1,220 @@
+//! Snapshots of the pools, for the console, the metrics and the status page.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, SystemTime};
+
+use foldhash::HashMap;
+
+use super::party::{Party, Who};
+use super::server_pool::{Inner, Pool};
+use super::{Pools, now};
+use crate::config::tenancy::{TenantName, UserName};
+use crate::config::{DatabaseName, Host};
+use crate::scheduler::{FlowId, Limit, Nanos};
+
+/// Why a client waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Obstacle {
+    OwnCap,
+    TierCap,
+    DatabaseCap,
+    Rate,
+    Paused,
+    Connecting,
+}
+
+pub(crate) struct PoolView {
+    /// The database's name, followed by the stamp, replica or purpose if there is one.
+    pub(crate) name: String,
+    pub(crate) database: DatabaseName,
+    /// Whether this is the pool of the database's own `url`.
+    pub(crate) home: bool,
+    pub(crate) host: Option<Host>,
+    pub(crate) server_database: String,
+    pub(crate) role: String,
+    pub(crate) max: usize,
+    pub(crate) min: usize,
+    pub(crate) active: usize,
+    pub(crate) idle: usize,
+    pub(crate) dialing: usize,
+    pub(crate) waiting: usize,
+    pub(crate) oldest_wait: Duration,
+    pub(crate) paused: bool,
+    pub(crate) disabled: bool,
+    /// Whether the last attempt to connect succeeded; `None` before the first.
+    pub(crate) reachable: Option<bool>,
+    /// For a replica that answers.
+    pub(crate) lag: Option<Duration>,
+}
+
+pub(crate) struct ServerView {
+    pub(crate) pool: String,
+    pub(crate) database: DatabaseName,
+    pub(crate) role: String,
+    pub(crate) host: Host,
+    pub(crate) pid: i32,
+    pub(crate) tls: bool,
+    pub(crate) connected: SystemTime,
+    pub(crate) active: bool,
+    /// Who has it now, or had it last.
+    pub(crate) tenant: Option<TenantName>,
+    pub(crate) close_needed: bool,
+}
+
+/// The work of a tenant that holds or awaits a server. Direct and maintenance users have one too, and so
+/// has work with no tenant.
+pub(crate) struct TenantView {
+    pub(crate) database: DatabaseName,
+    pub(crate) tenant: Option<TenantName>,
+    pub(crate) user: Option<UserName>,
+    pub(crate) active: usize,
+    pub(crate) waiting: usize,
+    pub(crate) oldest_wait: Duration,
+    /// What holds up the longest waiter.
+    pub(crate) obstacle: Option<Obstacle>,
+}
+
+/// Clients of one party that wait for the same reason.
+struct Waiting<'a> {
+    party: &'a Party,
+    count: usize,
+    since: Nanos,
+    obstacle: Obstacle,
+}
+
+impl Pools {
+    pub(crate) fn pools(&self) -> Vec<PoolView> {
+        let mut views: Vec<_> = self.all().iter().map(|pool| pool.view()).collect();
+        views.sort_by(|a, b| a.name.cmp(&b.name));
+        views
+    }
+
+    pub(crate) fn servers(&self) -> Vec<ServerView> {
+        let mut views = Vec::new();
+        for pool in self.all() {
+            let (name, inner) = (pool.key.to_string(), pool.lock());
+            views.extend(inner.stock.records.values().map(|record| ServerView {
+                pool: name.clone(),
+                database: pool.key.database.clone(),
+                role: record.target.url(&inner.spec.url).user,
+                host: record.host.clone(),
+                pid: record.pid,
+                tls: record.tls,
+                connected: record.connected,
+                active: record.idle_since.is_none(),
+                tenant: record.party.who.tenant().cloned(),
+                close_needed: record.stale,
+            }));
+        }
+        views.sort_by(|a, b| (&a.pool, a.connected).cmp(&(&b.pool, b.connected)));
+        views
+    }
+
+    pub(crate) fn tenants(&self) -> Vec<TenantView> {
+        let mut views = HashMap::<(DatabaseName, FlowId), TenantView>::default();
+        for pool in self.all() {
+            let inner = pool.lock();
+            let mut change = |party: &Party, change: &dyn Fn(&mut TenantView)| {
+                if party.who != Who::Pooler {
+                    let view = views.entry((pool.key.database.clone(), party.flow));
+                    change(view.or_insert_with(|| TenantView::blank(&pool, party)));
+                }
+            };
+            for record in inner.stock.records.values().filter(|record| record.idle_since.is_none()) {
+                change(&record.party, &|view| view.active += 1);
+            }
+            for waiting in inner.waiting() {
+                change(waiting.party, &|view| view.add(&waiting));
+            }
+        }
+        let mut views: Vec<_> = views.into_values().collect();
+        views.sort_by(|a, b| (&a.database, &a.tenant, &a.user).cmp(&(&b.database, &b.tenant, &b.user)));
+        views
+    }
+}
+
+impl Pool {
+    fn view(self: &Arc<Self>) -> PoolView {
+        let inner = self.lock();
+        let Inner { spec, stock, health, .. } = &*inner;
+        PoolView {
+            name: self.key.to_string(),
+            database: self.key.database.clone(),
+            home: self.key.is_home(),
+            host: inner.host(&self.key),
+            server_database: spec.url.database.clone(),
+            role: spec.url.user.clone(),
+            max: spec.max,
+            min: spec.min,
+            active: stock.records.len() - stock.idle(),
+            idle: stock.idle(),
+            dialing: stock.dialing,
+            waiting: inner.waiting().map(|waiting| waiting.count).sum(),
+            oldest_wait: inner.waiting().map(|waiting| age(waiting.since)).max().unwrap_or_default(),
+            paused: self.controls.gate.is_closed(),
+            disabled: self.controls.disabled.load(Ordering::Relaxed),
+            reachable: health.usable(),
+            lag: health.lag,
+        }
+    }
+}
+
+impl Inner {
+    fn waiting(&self) -> impl Iterator<Item = Waiting<'_>> {
+        let queued = self.admission.scheduler.queues().map(|(first, count, limit)| {
+            let obstacle = match limit {
+                Limit::Flow => Obstacle::OwnCap,
+                Limit::Group => Obstacle::TierCap,
+                Limit::Pool => Obstacle::DatabaseCap,
+            };
+            Waiting { party: &first.party, count, since: first.since, obstacle }
+        });
+        let parked = self.parked.values();
+        queued.chain(parked.map(|one| Waiting {
+            party: &one.party,
+            count: 1,
+            since: one.since,
+            obstacle: one.obstacle,
+        }))
+    }
+}
+
+impl TenantView {
+    fn add(&mut self, waiting: &Waiting) {
+        self.waiting += waiting.count;
+        if age(waiting.since) >= self.oldest_wait {
+            (self.oldest_wait, self.obstacle) = (age(waiting.since), Some(waiting.obstacle));
+        }
+    }
+
+    fn blank(pool: &Pool, party: &Party) -> Self {
+        Self {
+            database: pool.key.database.clone(),
+            tenant: party.who.tenant().cloned(),
+            user: if let Who::User(name) = &party.who { Some(name.clone()) } else { None },
+            active: 0,
+            waiting: 0,
+            oldest_wait: Duration::ZERO,
+            obstacle: None,
+        }
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::OwnCap => "own cap",
+            Self::TierCap => "tier cap",
+            Self::DatabaseCap => "database cap",
+            Self::Rate => "rate",
+            Self::Paused => "paused",
+            Self::Connecting => "connecting",
+        })
+    }
+}
+
+fn age(since: Nanos) -> Duration {
+    Duration::from_nanos(now().saturating_sub(since))
+}

@@ -1,0 +1,174 @@
+//! Installs and upgrades the `landlord` schema from the files in `sql/`.
+
+use std::pin::pin;
+
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+use tokio_postgres::binary_copy::BinaryCopyInWriter;
+use tokio_postgres::types::Type;
+use tokio_postgres::{Client, SimpleQueryMessage, Transaction};
+
+use crate::protocol::seal::{SealKey, SealKeys, Sealer};
+
+/// Step N takes the tables from version N - 1 to N. Append to it, and never edit a released step.
+/// Functions are not versioned: every install replaces them.
+const STEPS: [&str; 1] = [include_str!("../../sql/0001_seal_keys.sql")];
+
+/// The version that this binary installs.
+pub(crate) const VERSION: usize = STEPS.len();
+
+const PRIVILEGES: &str = include_str!("../../sql/privileges.sql");
+
+/// Serialises installs in one database; the number spells "landlord".
+const LOCK: i64 = 0x6c61_6e64_6c6f_7264;
+
+/// What the schema is to be.
+pub(crate) struct Wanted<'a> {
+    pub keys: Option<&'a SealKeys>,
+    pub tenant_setting: &'a str,
+    /// The role that tenants' statements run as, which must not be able to read the keys.
+    pub server_role: &'a str,
+    /// Whether a sealed database may lose its seal when there are no `keys`.
+    pub may_unseal: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum InstallError {
+    #[error("the landlord schema is at version {0}, and this Landlord knows only {VERSION}: use a newer one")]
+    Newer(usize),
+    #[error(
+        "the server role {server_role} could read the seal key, as it has the rights of {owner}, who owns \
+         the landlord schema: install as a role that the pooler does not log in as"
+    )]
+    KeyReadable { server_role: String, owner: String },
+    #[error("the database is sealed but the configuration has no seal_key: add it, or pass --unseal")]
+    WouldUnseal,
+    #[error("the landlord schema belongs to {0}: install as that role")]
+    NotOwner(String),
+    #[error(transparent)]
+    Postgres(#[from] tokio_postgres::Error),
+}
+
+/// Brings the schema to what is wanted, and returns the version that it had, 0 for none.
+///
+/// It is safe under load and after a failure. It changes the session's role and settings, so the
+/// connection is of no further use.
+pub(crate) async fn install(client: &mut Client, wanted: &Wanted<'_>) -> Result<usize, InstallError> {
+    let session = "SET search_path = pg_catalog, pg_temp; SET lock_timeout = '30s'";
+    client.batch_execute(&format!("{session}; SELECT pg_advisory_lock({LOCK})")).await?;
+
+    // Keys are committed before the function that names them, so that running statements can see them.
+    let first = client.transaction().await?;
+    become_owner(&first, wanted).await?;
+    let found = upgrade(&first).await?;
+    let key_ids = store_keys(&first, wanted).await?;
+    first.batch_execute(PRIVILEGES).await?;
+    first.commit().await?;
+
+    let second = client.transaction().await?;
+    second.batch_execute(&functions(wanted.tenant_setting, key_ids.first())).await?;
+    second.execute("DELETE FROM landlord.seal_keys WHERE id <> ALL ($1)", &[&key_ids]).await?;
+    second.batch_execute(PRIVILEGES).await?;
+    second.commit().await?;
+    client.batch_execute(&format!("SELECT pg_advisory_unlock({LOCK})")).await?;
+    Ok(found)
+}
+
+/// Something that tenants under one server role can see or do, until hardening closes it.
+pub(crate) struct Exposure {
+    pub what: String,
+    pub is_open: bool,
+}
+
+/// Runs `sql/harden.sql`, and returns its report.
+pub(crate) async fn harden(client: &Client) -> Result<Vec<Exposure>, tokio_postgres::Error> {
+    let messages = client.simple_query(include_str!("../../sql/harden.sql")).await?;
+    let exposures = messages.iter().filter_map(|message| {
+        let SimpleQueryMessage::Row(row) = message else { return None };
+        Some(Exposure { what: row.get(0)?.to_owned(), is_open: row.get(1) != Some("closed") })
+    });
+    Ok(exposures.collect())
+}
+
+/// Everything in the schema must have one owner, whichever member of that role installs.
+async fn become_owner(transaction: &Transaction<'_>, wanted: &Wanted<'_>) -> Result<(), InstallError> {
+    const OWNER: &str = "
+        SELECT pg_get_userbyid(nspowner)::text, pg_has_role(nspowner, 'MEMBER'),
+            EXISTS (SELECT FROM pg_roles r WHERE rolname = $1 AND pg_has_role(r.oid, nspowner, 'MEMBER'))
+        FROM pg_namespace WHERE nspname = 'landlord'";
+    if transaction.query_opt(OWNER, &[&wanted.server_role]).await?.is_none() {
+        transaction.batch_execute("CREATE SCHEMA landlord").await?;
+    }
+    let row = transaction.query_one(OWNER, &[&wanted.server_role]).await?;
+    let (owner, is_member, server_is_member): (String, bool, bool) = (row.get(0), row.get(1), row.get(2));
+    if !is_member {
+        return Err(InstallError::NotOwner(owner));
+    }
+    if server_is_member && wanted.keys.is_some() {
+        return Err(InstallError::KeyReadable { server_role: wanted.server_role.to_owned(), owner });
+    }
+    Ok(transaction.batch_execute(&format!("SET ROLE {}", escape_identifier(&owner))).await?)
+}
+
+async fn upgrade(transaction: &Transaction<'_>) -> Result<usize, InstallError> {
+    const VERSIONS: &str = "
+        CREATE TABLE IF NOT EXISTS landlord.schema_version (
+            version integer PRIMARY KEY,
+            installed_at timestamptz NOT NULL DEFAULT now()
+        )";
+    transaction.batch_execute(VERSIONS).await?;
+    let row =
+        transaction.query_one("SELECT coalesce(max(version), 0) FROM landlord.schema_version", &[]).await?;
+    let found = usize::try_from(row.get::<_, i32>(0)).unwrap_or(0);
+    let missing = STEPS.get(found..).ok_or(InstallError::Newer(found))?;
+    for (step, version) in missing.iter().zip(found + 1..) {
+        transaction.batch_execute(step).await?;
+        transaction.batch_execute(&format!("INSERT INTO landlord.schema_version VALUES ({version})")).await?;
+    }
+    Ok(found)
+}
+
+/// Adds the keys that are not stored yet, and returns the ids of all wanted ones, the current first.
+async fn store_keys(transaction: &Transaction<'_>, wanted: &Wanted<'_>) -> Result<Vec<i32>, InstallError> {
+    let Some(keys) = wanted.keys else {
+        let sealed = !transaction.query("SELECT FROM landlord.seal_keys", &[]).await?.is_empty();
+        return if sealed && !wanted.may_unseal { Err(InstallError::WouldUnseal) } else { Ok(Vec::new()) };
+    };
+    let mut ids = vec![store_key(transaction, &keys.current).await?];
+    if let Some(previous) = &keys.previous {
+        ids.push(store_key(transaction, previous).await?);
+    }
+    Ok(ids)
+}
+
+/// A key travels only as row data, since statement logging records both query text and parameters.
+async fn store_key(transaction: &Transaction<'_>, key: &SealKey) -> Result<i32, tokio_postgres::Error> {
+    let [inner, outer] = key.hmac_blocks();
+    let stored = transaction.query("SELECT id, inner_block FROM landlord.seal_keys", &[]).await?;
+    if let Some(row) = stored.iter().find(|row| row.get::<_, &[u8]>(1) == inner) {
+        return Ok(row.get(0));
+    }
+    let copy = "COPY landlord.seal_keys (inner_block, outer_block) FROM STDIN (FORMAT binary)";
+    let mut writer =
+        pin!(BinaryCopyInWriter::new(transaction.copy_in(copy).await?, &[Type::BYTEA, Type::BYTEA]));
+    writer.as_mut().write(&[&inner.as_slice(), &outer.as_slice()]).await?;
+    writer.finish().await?;
+    Ok(transaction.query_one("SELECT max(id) FROM landlord.seal_keys", &[]).await?.get(0))
+}
+
+fn functions(tenant_setting: &str, current_key_id: Option<&i32>) -> String {
+    let define = |name: &str, traits: &str, value: &str| {
+        format!(
+            "CREATE OR REPLACE FUNCTION landlord.{name}() RETURNS {traits} LANGUAGE sql RETURN ({value});\n"
+        )
+    };
+    let mut sql = define("tenant_setting", "text IMMUTABLE PARALLEL SAFE", &escape_literal(tenant_setting));
+    match current_key_id {
+        Some(id) => {
+            sql += &define("current_key_id", "integer IMMUTABLE PARALLEL SAFE", &id.to_string());
+            sql += &define("binding", "text STABLE PARALLEL RESTRICTED", Sealer::BINDING_SQL);
+            sql += include_str!("../../sql/seal.sql");
+        }
+        None => sql += include_str!("../../sql/plain.sql"),
+    }
+    sql + include_str!("../../sql/protect.sql")
+}

@@ -1,0 +1,125 @@
+//! A model of a PostgreSQL backend that knows only what the properties need: who the tenant is, and that an
+//! error skips everything up to the next Sync.
+
+use std::collections::HashMap;
+
+use bytes::BytesMut;
+
+use crate::protocol::wire::read::{self, Reader};
+use crate::protocol::wire::{self, Header, PgError, Severity, SqlState, Status, to_client};
+
+#[derive(Default)]
+pub(super) struct Backend {
+    statements: HashMap<Vec<u8>, String>,
+    portals: HashMap<Vec<u8>, (String, Vec<u8>)>,
+    /// The tenant setting: as committed, for the session so far, and for this transaction.
+    committed: String,
+    session: String,
+    local: Option<String>,
+    block: Option<Status>,
+    skipping: bool,
+    input: BytesMut,
+    /// Which of the pooler's own statements fails, counted from now.
+    pub(super) fails_in: Option<usize>,
+    /// Each client statement that ran, with the tenant that it saw.
+    pub(super) ran: Vec<(String, String)>,
+}
+
+fn text(bytes: Option<&[u8]>) -> String {
+    String::from_utf8_lossy(bytes.unwrap()).into_owned()
+}
+
+impl Backend {
+    pub(super) fn receive(&mut self, bytes: &[u8], out: &mut BytesMut) {
+        self.input.extend_from_slice(bytes);
+        while let Some(header) =
+            Header::peek(&self.input).unwrap().filter(|header| header.total() <= self.input.len())
+        {
+            let message = self.input.split_to(header.total());
+            if (!self.skipping || header.tag == b'S')
+                && self.answer(header.tag, Reader(&message[Header::SIZE..]), out).is_none()
+            {
+                PgError::new(SqlState::INTERNAL_ERROR, "failed").write(Severity::Error, out);
+                (self.session, self.local) = (self.committed.clone(), None);
+                self.block = self.block.and(Some(Status::Failed));
+                self.skipping = header.tag != b'Q';
+            }
+            if header.tag == b'S' || header.tag == b'Q' && !self.skipping {
+                if self.block.is_none() {
+                    self.commit();
+                }
+                self.skipping = false;
+                to_client::ready(out, self.block.unwrap_or(Status::Idle));
+            }
+        }
+    }
+
+    fn commit(&mut self) {
+        (self.committed, self.local, self.block) = (self.session.clone(), None, None);
+    }
+
+    fn answer(&mut self, tag: u8, mut body: Reader<'_>, out: &mut BytesMut) -> Option<()> {
+        match tag {
+            b'Q' => {
+                self.statements.remove(&b""[..]);
+                text(body.cstr()).split(';').try_for_each(|sql| self.execute(sql, &[], out))?;
+            }
+            b'P' => {
+                self.statements.insert(body.cstr()?.into(), text(body.cstr()));
+                to_client::bare(out, b'1');
+            }
+            b'B' => {
+                let (portal, sql) = (body.cstr()?, self.statements.get(body.cstr()?)?);
+                self.portals.insert(portal.into(), (sql.clone(), body.0.into()));
+                to_client::bare(out, b'2');
+            }
+            b'D' => {
+                (body.u8()? == b'S').then_some(())?;
+                wire::message(out, b't', |out| out.extend_from_slice(&[0, 0]));
+                to_client::bare(out, b'n');
+            }
+            b'E' => {
+                let (sql, bound) = self.portals.get(body.cstr()?)?.clone();
+                self.execute(&sql, &bound, out)?;
+            }
+            b'C' => {
+                if body.u8()? == b'S' {
+                    self.statements.remove(body.cstr()?);
+                }
+                to_client::bare(out, b'3');
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn execute(&mut self, sql: &str, bound: &[u8], out: &mut BytesMut) -> Option<()> {
+        // The pooler writes in capitals, and the tests' clients do not.
+        if sql.starts_with(|letter: char| letter.is_ascii_uppercase()) {
+            let fails = self.fails_in == Some(0);
+            self.fails_in = self.fails_in.and_then(|count| count.checked_sub(1));
+            (!fails).then_some(())?;
+        }
+        let parameter = |number| text(read::parameter(bound, number).flatten());
+        match sql.to_ascii_lowercase().as_str() {
+            "commit" => self.commit(),
+            _ if self.block == Some(Status::Failed) => return None,
+            "select error" => return None,
+            "reset all" => (self.session, self.local) = (String::new(), None),
+            sql if sql.starts_with("begin") => self.block = Some(Status::InBlock),
+            sql if sql.contains("end, $4, false)") => self.session = parameter(4),
+            sql if sql.contains("set_config($1, $2, $3)") && parameter(3) == "\x01" => {
+                self.local = Some(parameter(2))
+            }
+            sql if sql.contains("set_config($1, $2, $3)") => self.session = parameter(2),
+            sql if sql.starts_with("select as ") => {
+                let tenant = self.local.as_ref().unwrap_or(&self.session);
+                wire::message(out, b'D', |out| out.extend_from_slice(tenant.repeat(40).as_bytes()));
+                self.ran.push((sql.to_owned(), tenant.clone()));
+            }
+            _ => {}
+        }
+        to_client::command_complete(out, "DONE");
+        Some(())
+    }
+}

@@ -1,0 +1,46 @@
+//! What every part of a running pooler shares.
+
+use std::sync::Arc;
+
+use crate::catalog::Catalog;
+use crate::config::{Config, Published};
+use crate::pool::Pools;
+use crate::pool::metering::{Meter, Recent};
+use crate::proxy::auth::{Authenticator, SetupError};
+use crate::proxy::clients::Clients;
+use crate::proxy::consoles::Consoles;
+use crate::proxy::relay::Greetings;
+use crate::util::Control;
+
+pub(crate) struct State {
+    pub(crate) published: Arc<Published>,
+    pub(crate) auth: Authenticator,
+    pub(crate) pools: Arc<Pools>,
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) clients: Clients,
+    pub(crate) greetings: Greetings,
+    pub(crate) consoles: Consoles,
+    pub(crate) meter: Arc<Meter>,
+    pub(crate) recent: Recent,
+    pub(crate) service: Control,
+}
+
+impl State {
+    pub(crate) fn new(config: Config) -> Result<Arc<Self>, SetupError> {
+        let auth = Authenticator::new(&config)?;
+        let published = Arc::new(Published::new(config));
+        let (pools, meter) = (Arc::new(Pools::new(published.clone())), Arc::<Meter>::default());
+        Ok(Arc::new(Self {
+            catalog: Arc::new(Catalog::new(published.clone(), pools.clone(), meter.clone())),
+            published,
+            auth,
+            pools,
+            meter,
+            clients: Clients::default(),
+            greetings: Greetings::default(),
+            consoles: Consoles::default(),
+            recent: Recent::default(),
+            service: Control::default(),
+        }))
+    }
+}

@@ -1,0 +1,23 @@
+//! Small helpers that any layer may use.
+
+mod blocking;
+mod control;
+
+use std::error::Error;
+
+pub(crate) use blocking::{aside, aside_in_turn};
+pub(crate) use control::{Control, Counted, Counter, Shutdown};
+
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// An error's message followed by those of its causes, where they add something.
+pub(crate) fn with_causes(error: &(dyn Error + 'static)) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
