@@ -6,8 +6,8 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::sync::oneshot;
 
+use super::membership::{CapUse, Membership, Standing};
 use super::party::{Party, Who};
-use super::share::{CapUse, Membership, Standing};
 use super::spec::group_terms;
 use crate::config::tenancy::{Directory, Limits, Tier};
 use crate::scheduler::{self, FlowId, GroupId, GroupTerms, Nanos, Place, Scheduler, Terms, Ticket, nanos};

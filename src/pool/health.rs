@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-use super::server_pool::Inner;
 use super::spec::PoolKey;
 use crate::config::Host;
 use crate::protocol::wire::PgError;
@@ -62,16 +61,6 @@ impl Health {
     pub(super) fn note_unreachable(&mut self, pool: &PoolKey, cause: &dyn Display) {
         if self.reachable.replace(false) != Some(false) {
             tracing::warn!(%pool, "waiting for PostgreSQL: {cause}");
-        }
-    }
-}
-
-impl Inner {
-    /// The host to dial. `None` while none of several is known to be the primary.
-    pub(super) fn host(&self, key: &PoolKey) -> Option<Host> {
-        match &self.spec.url.hosts[..] {
-            [_, _, ..] if !key.is_replica() => self.health.primary.clone(),
-            hosts => hosts.first().cloned(),
         }
     }
 }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::admission::Claim;
+use super::admission::{Answer, Claim};
 use super::lease::{Lease, Slot, Unfilled};
 use super::now;
-use super::server_pool::{Entry, Pool};
+use super::server_pool::{Obstacle, Pool};
 use super::target::Target;
-use super::view::Obstacle;
 use crate::protocol::wire::PgError;
+use crate::scheduler::{Place, Ticket};
 
 const FIRST_RETRY: Duration = Duration::from_millis(25);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
@@ -30,7 +31,33 @@ pub(super) enum Denial {
     Refused(PgError),
 }
 
+enum Entry {
+    Ready(Lease),
+    /// A ticket, but no idle server to go with it.
+    Admitted(Slot),
+    Queued(Queued),
+    QueueFull,
+}
+
 impl Lane {
+    /// Asks for a server. The usual case, an idle one and nobody waiting, takes the lock once.
+    fn enter(&self, claim: &Claim) -> Entry {
+        let (now, mut inner) = (now(), self.pool.lock());
+        match inner.admission.request(now, claim) {
+            Answer::Granted(ticket) => {
+                let slot = Slot::new(self.pool.clone(), ticket);
+                match inner.stock.take(now, &self.target, &claim.party) {
+                    Some((id, server)) => Entry::Ready(slot.filled(id, server)),
+                    None => Entry::Admitted(slot),
+                }
+            }
+            Answer::Queued(place, woken) => {
+                Entry::Queued(Queued { pool: self.pool.clone(), place: Some(place), woken })
+            }
+            Answer::QueueFull => Entry::QueueFull,
+        }
+    }
+
     pub(super) fn is_paused(&self) -> bool {
         self.pool.controls.gate.is_closed() || self.claim.party.gate.is_closed()
     }
@@ -40,7 +67,7 @@ impl Lane {
         if self.is_paused() {
             return Box::pin(self.pursue(None, patience)).await;
         }
-        match self.pool.enter(now(), &self.claim, &self.target) {
+        match self.enter(&self.claim) {
             // A pause that began since the first look may have seen no server in use and returned.
             Entry::Ready(lease) if !self.is_paused() => Ok(lease),
             entry => Box::pin(self.pursue(Some(entry), patience)).await,
@@ -82,7 +109,7 @@ impl Lane {
         // Everyone comes back at once, and a pause is to fail nobody.
         let mut claim = self.claim.clone();
         claim.terms.max_queue = usize::MAX;
-        self.pool.enter(now(), &claim, &self.target)
+        self.enter(&claim)
     }
 
     /// Finds or opens a server for a slot, waiting for PostgreSQL if need be. `None` if a pause intervenes.
@@ -106,5 +133,34 @@ impl Lane {
             delay = (delay * 2).min(LONGEST_RETRY);
         }
         Ok(None)
+    }
+}
+
+/// A place in the queue, which is given up on drop.
+struct Queued {
+    pool: Arc<Pool>,
+    place: Option<Place>,
+    woken: oneshot::Receiver<Ticket>,
+}
+
+impl Queued {
+    async fn turn(mut self) -> Slot {
+        let ticket =
+            (&mut self.woken).await.expect("a waiter leaves the queue only with a ticket or by its own drop");
+        self.place = None;
+        Slot::new(self.pool.clone(), ticket)
+    }
+}
+
+impl Drop for Queued {
+    fn drop(&mut self) {
+        let Some(place) = self.place else { return };
+        let (now, mut inner) = (now(), self.pool.lock());
+        // Tickets are sent under this lock, so a place that is gone has its ticket in the channel.
+        if inner.admission.scheduler.withdraw(now, place).is_none()
+            && let Ok(ticket) = self.woken.try_recv()
+        {
+            inner.admission.release(now, ticket);
+        }
     }
 }

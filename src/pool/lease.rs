@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
+use super::now;
 use super::party::Party;
 use super::server::Server;
 use super::server_pool::{Inner, Pool};
 use super::stock::{Record, ServerId};
 use super::target::Target;
 use super::vetting::{OpenError, Requirements};
-use super::{Route, now};
 use crate::config::ServerUrl;
 use crate::postgres::dial::DialError;
 use crate::protocol::wire::{PgError, SqlState};
@@ -19,8 +19,8 @@ use crate::scheduler::Ticket;
 
 /// A place within all caps. Dropping it, at any stage, frees the place and whatever filled it.
 pub(super) struct Slot {
-    pool: Arc<Pool>,
-    ticket: Option<Ticket>,
+    pub(super) pool: Arc<Pool>,
+    pub(super) ticket: Option<Ticket>,
     content: Content,
 }
 
@@ -188,7 +188,7 @@ pub(super) fn login_refusal(pool: &Pool, error: &DialError) -> PgError {
 pub(crate) struct Lease {
     // Declared first so that the socket closes before the place is given to another.
     server: Box<Server>,
-    slot: Slot,
+    pub(super) slot: Slot,
 }
 
 impl Lease {
@@ -213,35 +213,7 @@ impl Lease {
         }
     }
 
-    /// Charges this server to another route from now on, if it suits that route and its limits allow it at once.
-    pub(crate) fn transfer(&mut self, route: &Route) -> Result<(), PgError> {
-        let lane = route.lane_in(&self.slot.pool).filter(|_| self.suits(route));
-        let Some(((lane, id), ticket)) = lane.zip(self.id()).zip(self.slot.ticket.as_mut()) else {
-            return Err(route.lives_elsewhere());
-        };
-        if ticket.flow() == lane.claim.party.flow {
-            return Ok(());
-        }
-        route.admit_at_once()?;
-        let mut inner = self.slot.pool.lock();
-        if !inner.admission.transfer(now(), ticket, &lane.claim) {
-            return Err(route.at_cap());
-        }
-        inner.stock.assign(id, &lane.claim.party);
-        Ok(())
-    }
-
-    /// Whether this server is one that `route` could have been given.
-    pub(crate) fn suits(&self, route: &Route) -> bool {
-        let inner = self.slot.pool.lock();
-        let record = self.id().and_then(|id| inner.stock.records.get(&id));
-        route
-            .lane_in(&self.slot.pool)
-            .zip(record)
-            .is_some_and(|(lane, record)| Arc::ptr_eq(&record.target, &lane.target))
-    }
-
-    fn id(&self) -> Option<ServerId> {
+    pub(super) fn id(&self) -> Option<ServerId> {
         match self.slot.content {
             Content::Server(id) => Some(id),
             Content::Empty | Content::Dialing => None,

@@ -10,6 +10,7 @@ mod gate;
 mod health;
 mod lane;
 mod lease;
+mod membership;
 pub(crate) mod metering;
 mod monitor;
 mod party;
@@ -32,12 +33,14 @@ use std::time::Instant;
 
 pub(crate) use control::Scope;
 pub(crate) use lease::Lease;
+pub(crate) use membership::Standing;
 pub(crate) use registry::Pools;
 pub(crate) use route::{ClientSlot, Route, Want};
 pub(crate) use server::Server;
-pub(crate) use share::{Report, Standing};
+pub(crate) use server_pool::Obstacle;
+pub(crate) use share::Report;
 pub(crate) use upkeep::start;
-pub(crate) use view::{Obstacle, PoolView, ServerView, TenantView};
+pub(crate) use view::{PoolView, ServerView, TenantView};
 
 use crate::scheduler::{Nanos, nanos};
 

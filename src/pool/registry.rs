@@ -6,9 +6,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::lane::Lane;
+use super::membership::Membership;
 use super::party::{Party, Who};
 use super::server_pool::{Controls, Pool};
-use super::share::Membership;
 use super::spec::{PoolKey, Purpose, Site};
 use super::target::Login;
 use super::{Route, now};

@@ -7,12 +7,11 @@ use std::time::Duration;
 use super::admission::Claim;
 use super::lane::{Denial, Lane};
 use super::lease::Lease;
+use super::membership::{Membership, Standing};
 use super::now;
 use super::party::{Party, Who};
-use super::server_pool::Pool;
-use super::share::{Membership, Standing};
+use super::server_pool::{Obstacle, Pool};
 use super::target::Greeting;
-use super::view::Obstacle;
 use crate::config::tenancy::{Limits, OnRate};
 use crate::protocol::wire::{PgError, SqlState};
 use crate::scheduler::{Nanos, Pace, nanos};
@@ -116,7 +115,7 @@ impl Route {
         after.iter().chain(before).find(|lane| lane.pool.lock().health.is_fit_replica())
     }
 
-    pub(super) fn lane_in(&self, pool: &Arc<Pool>) -> Option<&Lane> {
+    fn lane_in(&self, pool: &Arc<Pool>) -> Option<&Lane> {
         std::iter::once(&self.primary).chain(&self.replicas).find(|lane| Arc::ptr_eq(&lane.pool, pool))
     }
 
@@ -170,7 +169,7 @@ impl Route {
     }
 
     /// Admits a transaction that has its server already and so cannot wait.
-    pub(super) fn admit_at_once(&self) -> Result<(), PgError> {
+    fn admit_at_once(&self) -> Result<(), PgError> {
         if self.party().gate.is_closed() {
             return Err(PgError::new(
                 SqlState::TOO_MANY_CONNECTIONS,
@@ -188,7 +187,7 @@ impl Route {
             .with_detail(format!("retry_after_ms={}", whole_millis(retry_after)))
     }
 
-    pub(super) fn at_cap(&self) -> PgError {
+    fn at_cap(&self) -> PgError {
         let message = format!(
             "no server is free for {}: max_connections is {}",
             self.party().who,
@@ -197,7 +196,7 @@ impl Route {
         PgError::new(SqlState::TOO_MANY_CONNECTIONS, message).with_hint(CHOOSE_FIRST)
     }
 
-    pub(super) fn lives_elsewhere(&self) -> PgError {
+    fn lives_elsewhere(&self) -> PgError {
         let message = format!("{} needs another server than the one this session holds", self.party().who);
         PgError::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint(CHOOSE_FIRST)
     }
@@ -247,4 +246,34 @@ impl Drop for PromisedToken<'_> {
 /// Rounded up, so that a client that waits this long finds its token.
 pub(super) fn whole_millis(time: Nanos) -> u64 {
     time.div_ceil(1_000_000)
+}
+
+impl Lease {
+    /// Charges this server to another route from now on, if it suits that route and its limits allow it at once.
+    pub(crate) fn transfer(&mut self, route: &Route) -> Result<(), PgError> {
+        let lane = route.lane_in(&self.slot.pool).filter(|_| self.suits(route));
+        let Some(((lane, id), ticket)) = lane.zip(self.id()).zip(self.slot.ticket.as_mut()) else {
+            return Err(route.lives_elsewhere());
+        };
+        if ticket.flow() == lane.claim.party.flow {
+            return Ok(());
+        }
+        route.admit_at_once()?;
+        let mut inner = self.slot.pool.lock();
+        if !inner.admission.transfer(now(), ticket, &lane.claim) {
+            return Err(route.at_cap());
+        }
+        inner.stock.assign(id, &lane.claim.party);
+        Ok(())
+    }
+
+    /// Whether this server is one that `route` could have been given.
+    pub(crate) fn suits(&self, route: &Route) -> bool {
+        let inner = self.slot.pool.lock();
+        let record = self.id().and_then(|id| inner.stock.records.get(&id));
+        route
+            .lane_in(&self.slot.pool)
+            .zip(record)
+            .is_some_and(|(lane, record)| Arc::ptr_eq(&record.target, &lane.target))
+    }
 }

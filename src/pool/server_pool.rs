@@ -5,20 +5,19 @@ use std::sync::atomic::AtomicBool;
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::Notify;
 
-use super::admission::{Admission, Answer, Claim};
+use super::admission::Admission;
 use super::gate::Gate;
 use super::health::Health;
-use super::lease::{Lease, Slot};
+use super::membership::Membership;
 use super::now;
 use super::party::Party;
-use super::share::Membership;
 use super::spec::{PoolKey, Spec};
 use super::stock::Stock;
 use super::target::{Login, Target};
-use super::view::Obstacle;
-use crate::scheduler::{Nanos, Place, Ticket};
+use crate::config::Host;
+use crate::scheduler::Nanos;
 
 /// What an operator has switched on or off for a database name.
 #[derive(Default)]
@@ -55,18 +54,21 @@ pub(super) struct Inner {
     pub(super) dropped: bool,
 }
 
+/// Why a client waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Obstacle {
+    OwnCap,
+    TierCap,
+    DatabaseCap,
+    Rate,
+    Paused,
+    Connecting,
+}
+
 pub(super) struct Parked {
     pub(super) party: Arc<Party>,
     pub(super) since: Nanos,
     pub(super) obstacle: Obstacle,
-}
-
-pub(super) enum Entry {
-    Ready(Lease),
-    /// A ticket, but no idle server to go with it.
-    Admitted(Slot),
-    Queued(Queued),
-    QueueFull,
 }
 
 impl Pool {
@@ -96,24 +98,6 @@ impl Pool {
         self.inner.lock()
     }
 
-    /// Asks for a server. The usual case, an idle one and nobody waiting, takes the lock once.
-    pub(super) fn enter(self: &Arc<Self>, now: Nanos, claim: &Claim, target: &Arc<Target>) -> Entry {
-        let mut inner = self.lock();
-        match inner.admission.request(now, claim) {
-            Answer::Granted(ticket) => {
-                let slot = Slot::new(self.clone(), ticket);
-                match inner.stock.take(now, target, &claim.party) {
-                    Some((id, server)) => Entry::Ready(slot.filled(id, server)),
-                    None => Entry::Admitted(slot),
-                }
-            }
-            Answer::Queued(place, woken) => {
-                Entry::Queued(Queued { pool: self.clone(), place: Some(place), woken })
-            }
-            Answer::QueueFull => Entry::QueueFull,
-        }
-    }
-
     /// Shows a client as waiting until the guard is dropped.
     pub(super) fn park(&self, party: &Arc<Party>, obstacle: Obstacle) -> ParkGuard<'_> {
         let mut inner = self.lock();
@@ -125,6 +109,14 @@ impl Pool {
 }
 
 impl Inner {
+    /// The host to dial. `None` while none of several is known to be the primary.
+    pub(super) fn host(&self, key: &PoolKey) -> Option<Host> {
+        match &self.spec.url.hosts[..] {
+            [_, _, ..] if !key.is_replica() => self.health.primary.clone(),
+            hosts => hosts.first().cloned(),
+        }
+    }
+
     pub(super) fn target(&mut self, login: &Login) -> Arc<Target> {
         self.targets.entry(login.clone()).or_insert_with(|| Target::new(login.clone())).clone()
     }
@@ -150,35 +142,6 @@ impl Inner {
         self.admission.set_capacity(spec.max);
         self.admission.dispatch(now());
         self.spec = Arc::new(spec);
-    }
-}
-
-/// A place in the queue, which is given up on drop.
-pub(super) struct Queued {
-    pool: Arc<Pool>,
-    place: Option<Place>,
-    woken: oneshot::Receiver<Ticket>,
-}
-
-impl Queued {
-    pub(super) async fn turn(mut self) -> Slot {
-        let ticket =
-            (&mut self.woken).await.expect("a waiter leaves the queue only with a ticket or by its own drop");
-        self.place = None;
-        Slot::new(self.pool.clone(), ticket)
-    }
-}
-
-impl Drop for Queued {
-    fn drop(&mut self) {
-        let Some(place) = self.place else { return };
-        let (now, mut inner) = (now(), self.pool.lock());
-        // Tickets are sent under this lock, so a place that is gone has its ticket in the channel.
-        if inner.admission.scheduler.withdraw(now, place).is_none()
-            && let Ok(ticket) = self.woken.try_recv()
-        {
-            inner.admission.release(now, ticket);
-        }
     }
 }
 

@@ -1,73 +1,14 @@
 //! The pools' side of a fleet: a report of what they use and want, and the answer to it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-use parking_lot::Mutex;
-use tokio::sync::Notify;
+use std::sync::atomic::Ordering;
 
 use super::admission::Cap;
+use super::membership::{CapUse, Standing};
 use super::party::Party;
 use super::server_pool::Pool;
 use super::{Pools, now};
 use crate::scheduler::{Nanos, Pace};
-
-/// How much of each limit is this pooler's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
-    /// All of it: no fleet is configured.
-    Alone,
-    /// What it has leased.
-    Leasing,
-    /// An equal share, because Redis does not answer.
-    Fallback { poolers: usize },
-}
-
-impl Standing {
-    /// The part of a cap that may be used without a lease.
-    pub(super) fn unleased(self, limit: usize) -> usize {
-        match self {
-            Self::Alone => limit,
-            Self::Leasing => 0,
-            Self::Fallback { poolers } => (limit / poolers).max(1),
-        }
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Membership {
-    /// A `Standing`, packed so that every transaction can read it without a lock.
-    standing: AtomicUsize,
-    urgent: Notify,
-    /// Parties whose buckets are kept in step with the fleet's.
-    pub(super) spenders: Mutex<Vec<Arc<Party>>>,
-}
-
-impl Membership {
-    pub(super) fn standing(&self) -> Standing {
-        match self.standing.load(Ordering::Relaxed) {
-            0 => Standing::Alone,
-            1 => Standing::Leasing,
-            packed => Standing::Fallback { poolers: packed - 1 },
-        }
-    }
-
-    /// Asks for the next exchange with Redis to come early.
-    pub(super) fn hurry(&self) {
-        self.urgent.notify_one();
-    }
-}
-
-pub(crate) struct CapUse {
-    /// The same on every pooler.
-    pub(crate) name: String,
-    pub(crate) limit: usize,
-    pub(crate) want: usize,
-    /// The most that can be in use here before the answer arrives.
-    pub(crate) holding: usize,
-    /// The lease is given up.
-    pub(crate) leaving: bool,
-}
 
 pub(crate) struct RateUse {
     pub(crate) name: String,

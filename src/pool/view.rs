@@ -8,22 +8,11 @@ use std::time::{Duration, SystemTime};
 use foldhash::HashMap;
 
 use super::party::{Party, Who};
-use super::server_pool::{Inner, Pool};
+use super::server_pool::{Inner, Obstacle, Pool};
 use super::{Pools, now};
 use crate::config::tenancy::{TenantName, UserName};
 use crate::config::{DatabaseName, Host};
 use crate::scheduler::{FlowId, Limit, Nanos};
-
-/// Why a client waits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Obstacle {
-    OwnCap,
-    TierCap,
-    DatabaseCap,
-    Rate,
-    Paused,
-    Connecting,
-}
 
 pub(crate) struct PoolView {
     /// The database's name, followed by the stamp, replica or purpose if there is one.

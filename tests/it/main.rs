@@ -19,6 +19,7 @@ mod fleet;
 mod handshake;
 mod http;
 mod import;
+mod layers;
 mod lifecycle;
 mod login;
 mod models;
