@@ -47,12 +47,18 @@ impl Pools {
         self.set_paused(scope, false);
         if *scope == Scope::All {
             self.parties.lock().values().for_each(|party| party.gate.set_closed(false));
+        } else if !self.controls.lock().values().any(|controls| controls.gate.is_closed()) {
+            self.all_paused.store(false, Ordering::Relaxed);
         }
     }
 
     fn set_paused(&self, scope: &Scope, paused: bool) {
         match scope {
-            Scope::All => self.controls.lock().values().for_each(|controls| controls.gate.set_closed(paused)),
+            Scope::All => {
+                let databases = self.controls.lock();
+                self.all_paused.store(paused, Ordering::Relaxed);
+                databases.values().for_each(|controls| controls.gate.set_closed(paused));
+            }
             Scope::Database(name) => self.controls(name).gate.set_closed(paused),
             Scope::Tenant(name) => self.party(Who::Tenant(name.clone())).gate.set_closed(paused),
         }
@@ -122,6 +128,6 @@ impl Pools {
 
     /// Sets whether a database's cached plans may have a tenant baked into them.
     pub(crate) fn set_plans_leak(&self, database: &DatabaseName, leak: bool) {
-        self.controls(database).plans_leak.store(leak, Ordering::Relaxed);
+        self.controls(database).shares_plans.store(!leak, Ordering::Relaxed);
     }
 }

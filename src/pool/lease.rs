@@ -45,7 +45,7 @@ impl Slot {
 
     pub(super) fn filled(mut self, id: ServerId, mut server: Box<Server>) -> Lease {
         self.content = Content::Server(id);
-        server.plans_leak = self.pool.controls.plans_leak.load(Ordering::Relaxed);
+        server.plans_leak = !self.pool.controls.shares_plans.load(Ordering::Relaxed);
         Lease { server, slot: self }
     }
 

@@ -1,6 +1,7 @@
 //! All pools and parties of the process, each made on first use, and the routes into them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -21,6 +22,8 @@ pub(crate) struct Pools {
     pub(super) pools: Mutex<HashMap<PoolKey, Arc<Pool>>>,
     pub(super) parties: Mutex<HashMap<Who, Arc<Party>>>,
     pub(super) controls: Mutex<HashMap<DatabaseName, Arc<Controls>>>,
+    /// Whether a PAUSE of everything is in force, which a new database must obey. Read under the lock of `controls`.
+    pub(super) all_paused: AtomicBool,
     pub(super) fleet: Arc<Membership>,
     pub(super) refreshing: Mutex<()>,
 }
@@ -36,8 +39,8 @@ struct Entitlement<'a> {
 
 impl Pools {
     pub(crate) fn new(published: Arc<Published>) -> Self {
-        let (pools, parties, controls, fleet, refreshing) = Default::default();
-        Self { published, pools, parties, controls, fleet, refreshing }
+        let (pools, parties, controls, all_paused, fleet, refreshing) = Default::default();
+        Self { published, pools, parties, controls, all_paused, fleet, refreshing }
     }
 
     /// Resolves where a client's work goes. Ask again when the configuration or the directory changes.
@@ -103,7 +106,12 @@ impl Pools {
     }
 
     pub(super) fn controls(&self, database: &DatabaseName) -> Arc<Controls> {
-        self.controls.lock().entry(database.clone()).or_default().clone()
+        let new = || {
+            let controls = Controls::default();
+            controls.gate.set_closed(self.all_paused.load(Ordering::Relaxed));
+            Arc::new(controls)
+        };
+        self.controls.lock().entry(database.clone()).or_insert_with(new).clone()
     }
 }
 

@@ -71,15 +71,20 @@ impl Route {
     /// Gets a server for one transaction. Dropping the future gives up its place and leaks nothing.
     pub(crate) async fn checkout(&self, want: Want) -> Result<Lease, PgError> {
         let patience = self.limits.queue_timeout.saturating_sub(self.spend_token().await?);
+        let token = RefundOnDrop(self);
+        self.acquire(want, patience).await.inspect(|_| token.keep()).map_err(|denial| self.explain(denial))
+    }
+
+    async fn acquire(&self, want: Want, patience: Duration) -> Result<Lease, Denial> {
         if want.read_only
             && let Some(replica) = self.fit_replica()
         {
             match Box::pin(replica.acquire(patience)).await {
                 Err(Denial::Unreachable | Denial::Refused(_)) => {}
-                outcome => return outcome.map_err(|denial| self.explain(denial)),
+                outcome => return outcome,
             }
         }
-        self.primary.acquire(patience).await.map_err(|denial| self.explain(denial))
+        self.primary.acquire(patience).await
     }
 
     /// Applies the rate to another transaction on a server that the client has kept.
@@ -145,12 +150,12 @@ impl Route {
     }
 
     async fn await_token(&self, wait: Duration) -> Result<(), PgError> {
-        let mut promised = PromisedToken(Some(self.party()));
+        let token = RefundOnDrop(self);
         let room = self.party().delayed.enter_below(self.limits.max_queue as usize);
         let _room = room.ok_or_else(|| self.explain(Denial::QueueFull))?;
         let _parked = self.primary.pool.park(self.party(), Obstacle::Rate);
         tokio::time::sleep(wait).await;
-        promised.0 = None;
+        token.keep();
         Ok(())
     }
 
@@ -232,14 +237,18 @@ const CHOOSE_FIRST: &str = "Choose the tenant in the first statement of the tran
 /// How long a login waits for PostgreSQL to come up.
 const GREETING_PATIENCE: Duration = Duration::from_secs(30);
 
-/// A token taken in advance, which goes back unless its time comes.
-struct PromisedToken<'a>(Option<&'a Party>);
+/// A rate token that goes back if its transaction is refused or cancelled while it waits.
+struct RefundOnDrop<'a>(&'a Route);
 
-impl Drop for PromisedToken<'_> {
+impl RefundOnDrop<'_> {
+    fn keep(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for RefundOnDrop<'_> {
     fn drop(&mut self) {
-        if let Some(party) = self.0 {
-            party.rate.lock().refund();
-        }
+        self.0.refund();
     }
 }
 

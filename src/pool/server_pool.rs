@@ -1,7 +1,7 @@
 //! The connections to one PostgreSQL server for one database name, under one cap and one lock.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
@@ -24,7 +24,15 @@ use crate::scheduler::Nanos;
 pub(super) struct Controls {
     pub(super) gate: Gate,
     pub(super) disabled: AtomicBool,
-    pub(super) plans_leak: AtomicBool,
+    /// Set by an audit that finds no way for a cached plan to carry a tenant. Cleared for a server it has not seen.
+    pub(super) shares_plans: AtomicBool,
+}
+
+impl Controls {
+    /// Stops sharing plans, if `key` names a server that the audit after a reload will visit.
+    pub(super) fn await_audit(&self, key: &PoolKey) {
+        self.shares_plans.fetch_and(!key.is_standing(), Ordering::Relaxed);
+    }
 }
 
 pub(super) struct Pool {
@@ -78,6 +86,7 @@ impl Pool {
         controls: Arc<Controls>,
         fleet: Arc<Membership>,
     ) -> Arc<Self> {
+        controls.await_audit(&key);
         let inner = Inner {
             admission: Admission::new(spec.max, fleet),
             stock: Stock::default(),

@@ -119,8 +119,8 @@ async fn serve(config: Config) -> Result<(), StartError> {
 }
 
 fn start_upkeep(state: &Arc<State>) {
-    audit::start(state.published.clone(), state.pools.clone());
     pool::start(&state.pools);
+    audit::start(state.published.clone(), state.pools.clone());
     tokio::spawn(lifecycle::stand_by(state.clone()));
     tokio::spawn(sampling::keep_sampling(state.clone()));
     let state = state.clone();

@@ -144,3 +144,20 @@ async fn a_tenant_reads_its_own_limits_even_when_over_them() {
     assert_eq!((&limits["max_connections"], &limits["remaining"]), (&5.into(), &0.into()));
     assert!(limits["retry_after_ms"].as_u64().unwrap() > 3_000_000);
 }
+
+#[tokio::test]
+async fn a_transaction_that_gets_no_server_spends_no_token() {
+    let db = Database::new().await;
+    for bound in ["max_queue = 0", "queue_timeout = \"20ms\""] {
+        let tier = format!("max_connections = 1\nrate = \"1/h\"\nburst = 2\n{bound}");
+        let pooler = Setup::new(&db).tier(&tier).start().await;
+        let mut client = pooler.wire("alice").await;
+        let mut holder = holding(&pooler, "alice").await;
+        for _ in 0..3 {
+            assert_eq!(client.error(COUNT).await.code, "53300", "{bound}");
+        }
+        holder.rows("commit").await;
+        assert_eq!(client.value(COUNT).await, "10");
+        assert_eq!(client.error(COUNT).await.code, "53400");
+    }
+}

@@ -90,6 +90,34 @@ async fn postgres_restarts_behind_a_pause_without_a_failed_transaction() {
 }
 
 #[tokio::test]
+async fn a_database_added_during_a_pause_of_everything_is_paused() {
+    let db = Database::new().await;
+    let pooler = Setup::new(&db).start().await;
+    let mut console = pooler.console().await;
+    let with =
+        |name| Setup::new(&db).more(&format!("[databases.{name}]\nurl = \"{}\"", db.url("app"))).text();
+    let count_in = async |name| {
+        pooler
+            .startup("alice")
+            .database(name)
+            .connect()
+            .await
+            .unwrap()
+            .value("select count(*) from orders")
+            .await
+    };
+    console.rows("PAUSE; RESUME app").await;
+    pooler.reload(&with("early")).await;
+    assert_eq!(count_in("early").await, "10");
+
+    console.rows("PAUSE").await;
+    pooler.reload(&with("late")).await;
+    assert_eq!(shown(&mut console, "databases", "paused").await, ["1", "1"]);
+    let (count, _) = tokio::join!(count_in("late"), console.rows("RESUME"));
+    assert_eq!(count, "10");
+}
+
+#[tokio::test]
 async fn a_bad_file_changes_nothing_and_a_fixed_key_is_named() {
     let setup = Setup::new(&Database::new().await);
     let pooler = setup.start().await;

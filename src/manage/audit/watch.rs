@@ -18,21 +18,18 @@ const REVISIT: Duration = Duration::from_secs(300);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Audits each database now, after every reload, and every few minutes. Call it before serving clients.
+/// Audits each database now, after every reload, and every few minutes. No plan is shared before that.
 pub(crate) fn start(published: Arc<Published>, pools: Arc<Pools>) {
     let mut config = published.config();
-    // No plan is shared until an audit has found that to be safe.
-    config.databases.keys().for_each(|name| pools.set_plans_leak(name, true));
     tokio::spawn(async move {
         loop {
             let watches =
                 config.databases.values().map(|database| watch(&published, &pools, &config, database));
             let next = tokio::select! {
+                biased;
                 next = published.reloaded(&config) => next,
                 _ = join_all(watches) => return,
             };
-            let added = next.databases.keys().filter(|name| !config.databases.contains_key(*name));
-            added.for_each(|name| pools.set_plans_leak(name, true));
             config = next;
         }
     });
