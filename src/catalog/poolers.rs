@@ -19,7 +19,7 @@ impl Default for Run {
 }
 
 /// What one pooler reports.
-pub(super) struct Standing<'a> {
+pub(super) struct Heartbeat<'a> {
     pub(super) run: &'a Run,
     /// The snapshot whose changes it has applied.
     pub(super) seen: &'a str,
@@ -28,7 +28,7 @@ pub(super) struct Standing<'a> {
     pub(super) stamps: &'a [String],
 }
 
-impl Standing<'_> {
+impl Heartbeat<'_> {
     pub(super) async fn report(&self, client: &Client) -> Result<(), Error> {
         const REPORT: &str = "
             INSERT INTO landlord_catalog.poolers (run, name, backend_pid, seen, busy, stamps)

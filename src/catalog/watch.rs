@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio_postgres::Client;
 
-use super::poolers::{HEARTBEAT, Standing};
+use super::poolers::{HEARTBEAT, Heartbeat};
 use super::source::{self, Kind, Update};
 use super::store::{self, within};
 use super::{Catalog, Error, Link};
@@ -241,8 +241,8 @@ impl<'a> Reader<'a> {
         let config = self.catalog.published.config();
         let stamps: Vec<_> =
             config.databases.values().flat_map(|database| database.stamps.keys().cloned()).collect();
-        let standing = Standing { run: &self.catalog.run, seen, busy: &operations, stamps: &stamps };
-        standing.report(&self.client).await?;
+        let heartbeat = Heartbeat { run: &self.catalog.run, seen, busy: &operations, stamps: &stamps };
+        heartbeat.report(&self.client).await?;
         self.report_at = Instant::now() + HEARTBEAT;
         Ok(!operations.is_empty())
     }

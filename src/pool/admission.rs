@@ -1,4 +1,4 @@
-//! A pool's scheduler, told of names: tiers, parties, and the part of each cap that this pooler may use.
+//! A pool's scheduler, with the tier and principal behind each of its ids, and this pooler's part of each cap.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,8 +6,8 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::sync::oneshot;
 
-use super::membership::{CapUse, Membership, Standing};
-use super::party::{Party, Who};
+use super::membership::{CapUse, FleetMode, Membership};
+use super::principal::{Principal, PrincipalId};
 use super::spec::group_terms;
 use crate::config::tenancy::{Directory, Limits, Tier};
 use crate::scheduler::{self, FlowId, GroupId, GroupTerms, Nanos, Place, Scheduler, Terms, Ticket, nanos};
@@ -18,19 +18,19 @@ const LEASE_LINGER: Duration = Duration::from_secs(10);
 /// Who asks for a server, and on what terms.
 #[derive(Clone)]
 pub(super) struct Claim {
-    pub(super) party: Arc<Party>,
+    pub(super) principal: Arc<Principal>,
     pub(super) terms: Terms,
 }
 
 impl Claim {
     /// For a connection that the pool opens for its own purposes.
-    pub(super) fn errand(party: Arc<Party>) -> Self {
-        Self { party, terms: Terms { cap: 1, weight: 1, max_queue: usize::MAX, group: GroupId::NONE } }
+    pub(super) fn internal(principal: Arc<Principal>) -> Self {
+        Self { principal, terms: Terms { cap: 1, weight: 1, max_queue: usize::MAX, group: GroupId::NONE } }
     }
 }
 
 pub(super) struct Waiter {
-    pub(super) party: Arc<Party>,
+    pub(super) principal: Arc<Principal>,
     pub(super) since: Nanos,
     wake: oneshot::Sender<Ticket>,
 }
@@ -46,11 +46,11 @@ pub(super) enum Answer {
 pub(super) enum Cap {
     Pool,
     Tier(GroupId),
-    Party(FlowId),
+    Principal(FlowId),
 }
 
 /// This pooler's part of a cap that the fleet shares.
-struct Portion {
+struct LeasedCap {
     name: String,
     limit: usize,
     allowed: usize,
@@ -58,31 +58,31 @@ struct Portion {
     peak: usize,
     last_wanted: Nanos,
     /// Keeps the flow's identity for as long as its lease lasts.
-    _party: Option<Arc<Party>>,
+    _principal: Option<Arc<Principal>>,
 }
 
 pub(super) struct Admission {
     pub(super) scheduler: Scheduler<Waiter>,
     tiers: HashMap<String, (GroupId, GroupTerms)>,
     /// Empty unless the pooler is part of a fleet.
-    portions: HashMap<Cap, Portion>,
+    leased_caps: HashMap<Cap, LeasedCap>,
     fleet: Arc<Membership>,
 }
 
 impl Admission {
     pub(super) fn new(capacity: usize, fleet: Arc<Membership>) -> Self {
-        let (tiers, portions) = Default::default();
-        let mut admission = Self { scheduler: Scheduler::new(0), tiers, portions, fleet };
+        let (tiers, leased_caps) = Default::default();
+        let mut admission = Self { scheduler: Scheduler::new(0), tiers, leased_caps, fleet };
         admission.set_capacity(capacity);
         admission
     }
 
     pub(super) fn request(&mut self, now: Nanos, claim: &Claim) -> Answer {
         let (terms, mut woken) = (self.terms(claim), None);
-        let answer = self.scheduler.request(now, claim.party.flow, terms, || {
+        let answer = self.scheduler.request(now, claim.principal.flow, terms, || {
             let (wake, receiver) = oneshot::channel();
             woken = Some(receiver);
-            Waiter { party: claim.party.clone(), since: now, wake }
+            Waiter { principal: claim.principal.clone(), since: now, wake }
         });
         self.note_demand(now, claim);
         match (answer, woken) {
@@ -94,7 +94,7 @@ impl Admission {
 
     pub(super) fn transfer(&mut self, now: Nanos, ticket: &mut Ticket, claim: &Claim) -> bool {
         let terms = self.terms(claim);
-        let moved = self.scheduler.transfer(now, ticket, claim.party.flow, terms);
+        let moved = self.scheduler.transfer(now, ticket, claim.principal.flow, terms);
         self.note_demand(now, claim);
         self.dispatch(now);
         moved
@@ -117,28 +117,28 @@ impl Admission {
     /// Applies new terms to clients that wait already.
     pub(super) fn retune(&mut self, now: Nanos, claim: &Claim) {
         let terms = self.terms(claim);
-        self.scheduler.retune(claim.party.flow, terms);
+        self.scheduler.retune(claim.principal.flow, terms);
         self.dispatch(now);
     }
 
     pub(super) fn set_capacity(&mut self, limit: usize) {
-        let allowed = self.portion(Cap::Pool, limit, || ("database".to_owned(), None));
+        let allowed = self.allowed(Cap::Pool, limit, || ("database".to_owned(), None));
         self.scheduler.set_capacity(allowed);
     }
 
-    pub(super) fn claim(&mut self, party: Arc<Party>, limits: &Limits, tier: Option<&Tier>) -> Claim {
+    pub(super) fn claim(&mut self, principal: Arc<Principal>, limits: &Limits, tier: Option<&Tier>) -> Claim {
         let group = tier.map_or(GroupId::NONE, |tier| self.group(tier.name.as_str(), group_terms(tier)));
         let (cap, max_queue) = (limits.max_connections as usize, limits.max_queue as usize);
-        Claim { party, terms: Terms { cap, weight: limits.weight, max_queue, group } }
+        Claim { principal, terms: Terms { cap, weight: limits.weight, max_queue, group } }
     }
 
     /// Brings tiers up to date, and the terms of tenants that wait: they will not ask for a route meanwhile.
     pub(super) fn follow(&mut self, now: Nanos, directory: &Directory) {
         self.update_tiers(|name| directory.tier(name).map(|tier| group_terms(tier)).unwrap_or_default());
-        let waiting: Vec<_> = self.scheduler.queues().map(|(first, ..)| first.party.clone()).collect();
-        for party in waiting {
-            if let Some(tenant) = party.who.tenant().and_then(|name| directory.tenant(name.as_str())) {
-                let claim = self.claim(party, &tenant.limits, Some(&tenant.tier));
+        let waiting: Vec<_> = self.scheduler.queues().map(|(first, ..)| first.principal.clone()).collect();
+        for principal in waiting {
+            if let Some(tenant) = principal.who.tenant().and_then(|name| directory.tenant(name.as_str())) {
+                let claim = self.claim(principal, &tenant.limits, Some(&tenant.tier));
                 self.retune(now, &claim);
             }
         }
@@ -169,69 +169,66 @@ impl Admission {
 
     fn set_group(&mut self, name: &str, group: GroupId, terms: GroupTerms) {
         let cap = if terms.cap == usize::MAX {
-            self.portions.remove(&Cap::Tier(group));
+            self.leased_caps.remove(&Cap::Tier(group));
             terms.cap
         } else {
-            self.portion(Cap::Tier(group), terms.cap, || (format!("tier:{name}"), None))
+            self.allowed(Cap::Tier(group), terms.cap, || (format!("tier:{name}"), None))
         };
         self.scheduler.set_group(group, GroupTerms { cap, ..terms });
     }
 
-    fn terms(&mut self, Claim { party, terms }: &Claim) -> Terms {
-        if party.who == Who::Pooler {
+    fn terms(&mut self, Claim { principal, terms }: &Claim) -> Terms {
+        if principal.who == PrincipalId::Pooler {
             return *terms;
         }
-        let describe = || (party.who.key(), Some(party.clone()));
-        Terms { cap: self.portion(Cap::Party(party.flow), terms.cap, describe), ..*terms }
+        let describe = || (principal.who.key(), Some(principal.clone()));
+        Terms { cap: self.allowed(Cap::Principal(principal.flow), terms.cap, describe), ..*terms }
     }
 
     /// How much of `limit` this pooler may use now.
-    fn portion(
+    fn allowed(
         &mut self,
         cap: Cap,
         limit: usize,
-        describe: impl FnOnce() -> (String, Option<Arc<Party>>),
+        describe: impl FnOnce() -> (String, Option<Arc<Principal>>),
     ) -> usize {
-        let standing = self.fleet.standing();
-        if standing == Standing::Alone {
+        let mode = self.fleet.mode();
+        if mode == FleetMode::Alone {
             return limit;
         }
-        let portion = self.portions.entry(cap).or_insert_with(|| {
-            let (name, _party) = describe();
-            self.fleet.hurry();
-            Portion {
+        let leased = self.leased_caps.entry(cap).or_insert_with(|| {
+            let (name, _principal) = describe();
+            self.fleet.request_report();
+            LeasedCap {
                 name,
                 limit,
-                allowed: standing.unleased(limit),
+                allowed: mode.unleased(limit),
                 peak: 0,
                 last_wanted: super::now(),
-                _party,
+                _principal,
             }
         });
-        portion.limit = limit;
-        portion.allowed.min(limit)
+        leased.limit = limit;
+        leased.allowed.min(limit)
     }
 
     fn note_demand(&mut self, now: Nanos, claim: &Claim) {
-        if self.portions.is_empty() {
+        if self.leased_caps.is_empty() {
             return;
         }
-        let (load, group) = (self.scheduler.load_of(claim.party.flow), claim.terms.group);
+        let (load, group) = (self.scheduler.load_of(claim.principal.flow), claim.terms.group);
         let demands = [
-            (Cap::Party(claim.party.flow), (load.held + load.waiting).max(1)),
+            (Cap::Principal(claim.principal.flow), (load.held + load.waiting).max(1)),
             (Cap::Tier(group), self.scheduler.held_by(group)),
             (Cap::Pool, self.scheduler.load().held),
         ];
         for (cap, demand) in demands {
-            if let Some(portion) = self.portions.get_mut(&cap) {
-                if demand > portion.allowed
-                    && portion.peak <= portion.allowed
-                    && portion.allowed < portion.limit
-                {
-                    self.fleet.hurry();
+            if let Some(leased) = self.leased_caps.get_mut(&cap) {
+                if demand > leased.allowed && leased.peak <= leased.allowed && leased.allowed < leased.limit {
+                    self.fleet.request_report();
                 }
-                portion.peak = portion.peak.max(demand);
-                portion.last_wanted = now;
+                leased.peak = leased.peak.max(demand);
+                leased.last_wanted = now;
             }
         }
     }
@@ -240,28 +237,28 @@ impl Admission {
     pub(super) fn report(&mut self, now: Nanos, open: usize) -> Vec<(Cap, CapUse)> {
         let mut backlog = HashMap::<Cap, usize>::default();
         for (flow, terms, load) in self.scheduler.flows() {
-            let limit = self.portions.get(&Cap::Party(flow)).map_or(terms.cap, |portion| portion.limit);
+            let limit = self.leased_caps.get(&Cap::Principal(flow)).map_or(terms.cap, |leased| leased.limit);
             let more = load.waiting.min(limit.saturating_sub(load.held));
-            for cap in [Cap::Party(flow), Cap::Tier(terms.group), Cap::Pool] {
+            for cap in [Cap::Principal(flow), Cap::Tier(terms.group), Cap::Pool] {
                 *backlog.entry(cap).or_default() += more;
             }
         }
         let mut uses = Vec::new();
-        self.portions.retain(|&cap, portion| {
+        self.leased_caps.retain(|&cap, leased| {
             let held = match cap {
                 Cap::Pool => self.scheduler.load().held,
                 Cap::Tier(group) => self.scheduler.held_by(group),
-                Cap::Party(flow) => self.scheduler.load_of(flow).held,
+                Cap::Principal(flow) => self.scheduler.load_of(flow).held,
             };
-            let want = std::mem::take(&mut portion.peak).max(held + backlog.get(&cap).unwrap_or(&0));
+            let want = std::mem::take(&mut leased.peak).max(held + backlog.get(&cap).unwrap_or(&0));
             if want > 0 {
-                portion.last_wanted = now;
+                leased.last_wanted = now;
             }
             // Until a smaller lease takes effect here, all of the present one may come into use.
-            let holding = portion.allowed.max(held).max(if cap == Cap::Pool { open } else { 0 });
-            let leaving =
-                matches!(cap, Cap::Party(_)) && now.saturating_sub(portion.last_wanted) > nanos(LEASE_LINGER);
-            let (name, limit) = (portion.name.clone(), portion.limit);
+            let holding = leased.allowed.max(held).max(if cap == Cap::Pool { open } else { 0 });
+            let leaving = matches!(cap, Cap::Principal(_))
+                && now.saturating_sub(leased.last_wanted) > nanos(LEASE_LINGER);
+            let (name, limit) = (leased.name.clone(), leased.limit);
             uses.push((cap, CapUse { name, limit, want: want.min(limit), holding, leaving }));
             !leaving
         });
@@ -269,9 +266,9 @@ impl Admission {
     }
 
     pub(super) fn allow(&mut self, cap: Cap, allowed: usize) {
-        let Some(portion) = self.portions.get_mut(&cap) else { return };
-        portion.allowed = allowed;
-        let allowed = allowed.min(portion.limit);
+        let Some(leased) = self.leased_caps.get_mut(&cap) else { return };
+        leased.allowed = allowed;
+        let allowed = allowed.min(leased.limit);
         match cap {
             Cap::Pool => self.scheduler.set_capacity(allowed),
             Cap::Tier(group) => {
@@ -279,7 +276,7 @@ impl Admission {
                     self.tiers.values().find(|tier| tier.0 == group).map_or(0, |tier| tier.1.reserve);
                 self.scheduler.set_group(group, GroupTerms { cap: allowed, reserve });
             }
-            Cap::Party(flow) => {
+            Cap::Principal(flow) => {
                 if let Some(terms) = self.scheduler.terms_of(flow) {
                     self.scheduler.retune(flow, Terms { cap: allowed, ..terms });
                 }

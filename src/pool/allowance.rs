@@ -28,24 +28,24 @@ pub(crate) struct Allowance {
 
 impl Route {
     pub(crate) fn allowance(&self) -> Allowance {
-        let (now, limits, party) = (now(), &self.limits, self.party());
-        let load = self.primary.pool.lock().admission.scheduler.load_of(party.flow);
-        let (bucket, pace) = (party.rate.lock().bucket, self.pace());
+        let (now, limits, principal) = (now(), &self.limits, self.principal());
+        let load = self.primary.pool.lock().admission.scheduler.load_of(principal.flow);
+        let (bucket, rate_limit) = (principal.rate.lock().bucket, self.rate_limit());
         let millis = |timeout: Option<Duration>| timeout.map(|timeout| timeout.as_millis());
         Allowance {
             max_connections: limits.max_connections,
             connections: load.held,
             max_queue: limits.max_queue,
-            waiting: load.waiting + party.delayed.get(),
+            waiting: load.waiting + principal.delayed.get(),
             queue_timeout_ms: limits.queue_timeout.as_millis(),
             max_clients: limits.max_clients,
-            clients: party.clients.get(),
+            clients: principal.clients.get(),
             weight: limits.weight,
             rate: limits.rate.map(|rate| rate.to_string()),
-            burst: pace.map(|pace| pace.burst),
-            remaining: pace.map(|pace| bucket.remaining(now, pace)),
-            retry_after_ms: pace.map(|pace| whole_millis(bucket.wait(now, pace))),
-            full_after_ms: pace.map(|pace| whole_millis(bucket.refill_time(now, pace))),
+            burst: rate_limit.map(|rate_limit| rate_limit.burst),
+            remaining: rate_limit.map(|rate_limit| bucket.remaining(now, rate_limit)),
+            retry_after_ms: rate_limit.map(|rate_limit| whole_millis(bucket.wait(now, rate_limit))),
+            full_after_ms: rate_limit.map(|rate_limit| whole_millis(bucket.refill_time(now, rate_limit))),
             statement_timeout_ms: millis(limits.statement_timeout),
             transaction_timeout_ms: millis(limits.transaction_timeout),
             idle_in_transaction_timeout_ms: millis(limits.idle_in_transaction_timeout),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::Pools;
-use super::party::{Party, Who};
+use super::principal::{Principal, PrincipalId};
 use super::server_pool::Pool;
 use crate::config::DatabaseName;
 use crate::config::tenancy::TenantName;
@@ -27,8 +27,8 @@ impl Scope {
         }
     }
 
-    fn covers(&self, pool: &Pool, party: &Party) -> bool {
-        self.includes(&pool.key.database, party.who.tenant())
+    fn covers(&self, pool: &Pool, principal: &Principal) -> bool {
+        self.includes(&pool.key.database, principal.who.tenant())
     }
 }
 
@@ -46,7 +46,7 @@ impl Pools {
     pub(crate) fn resume(&self, scope: &Scope) {
         self.set_paused(scope, false);
         if *scope == Scope::All {
-            self.parties.lock().values().for_each(|party| party.gate.set_closed(false));
+            self.principals.lock().values().for_each(|principal| principal.gate.set_closed(false));
         } else if !self.controls.lock().values().any(|controls| controls.gate.is_closed()) {
             self.all_paused.store(false, Ordering::Relaxed);
         }
@@ -60,7 +60,7 @@ impl Pools {
                 databases.values().for_each(|controls| controls.gate.set_closed(paused));
             }
             Scope::Database(name) => self.controls(name).gate.set_closed(paused),
-            Scope::Tenant(name) => self.party(Who::Tenant(name.clone())).gate.set_closed(paused),
+            Scope::Tenant(name) => self.principal(PrincipalId::Tenant(name.clone())).gate.set_closed(paused),
         }
     }
 
@@ -70,9 +70,11 @@ impl Pools {
         let databases = controls.iter().filter(|(_, controls)| controls.gate.is_closed());
         let mut scopes: Vec<_> = databases.map(|(name, _)| Scope::Database(name.clone())).collect();
         drop(controls);
-        let parties = self.parties.lock();
-        let tenants =
-            parties.values().filter(|party| party.gate.is_closed()).filter_map(|party| party.who.tenant());
+        let principals = self.principals.lock();
+        let tenants = principals
+            .values()
+            .filter(|principal| principal.gate.is_closed())
+            .filter_map(|principal| principal.who.tenant());
         scopes.extend(tenants.cloned().map(Scope::Tenant));
         scopes
     }
@@ -87,7 +89,9 @@ impl Pools {
         for pool in self.all() {
             let mut inner = pool.lock();
             match scope {
-                Scope::Tenant(_) => inner.stock.condemn(|record| scope.covers(&pool, &record.party)),
+                Scope::Tenant(_) => {
+                    inner.connections.mark_stale(|record| scope.covers(&pool, &record.principal))
+                }
                 Scope::Database(name) if pool.key.database != *name => {}
                 Scope::All | Scope::Database(_) => inner.reconnect(),
             }
@@ -97,7 +101,7 @@ impl Pools {
     /// How many servers are in use, or being opened for a client. At zero a pause has taken hold.
     pub(crate) fn busy(&self, scope: &Scope) -> usize {
         let flow = if let Scope::Tenant(name) = scope {
-            Some(self.party(Who::Tenant(name.clone())).flow)
+            Some(self.principal(PrincipalId::Tenant(name.clone())).flow)
         } else {
             None
         };
@@ -117,10 +121,10 @@ impl Pools {
         let stale = |pool: Arc<Pool>| {
             let inner = pool.lock();
             inner
-                .stock
+                .connections
                 .records
                 .values()
-                .filter(|record| record.stale && scope.covers(&pool, &record.party))
+                .filter(|record| record.stale && scope.covers(&pool, &record.principal))
                 .count()
         };
         self.all().into_iter().map(stale).sum()

@@ -5,19 +5,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
+use super::connections::{Record, ServerId};
 use super::now;
-use super::party::Party;
+use super::principal::Principal;
 use super::server::Server;
+use super::server_login::ServerLogin;
 use super::server_pool::{Inner, Pool};
-use super::stock::{Record, ServerId};
-use super::target::Target;
 use super::vetting::{OpenError, Requirements};
 use crate::config::ServerUrl;
 use crate::postgres::dial::DialError;
 use crate::protocol::wire::{PgError, SqlState};
 use crate::scheduler::Ticket;
 
-/// A place within all caps. Dropping it, at any stage, frees the place and whatever filled it.
+/// The scheduler's permission to use one server. Dropping it returns the ticket, and forgets the server or dial.
 pub(super) struct Slot {
     pub(super) pool: Arc<Pool>,
     pub(super) ticket: Option<Ticket>,
@@ -32,9 +32,9 @@ enum Content {
 }
 
 /// Why a slot could not be filled.
-pub(super) enum Unfilled {
+pub(super) enum ConnectError {
     /// The server is down, starting or full.
-    ForNow,
+    Transient,
     Refused(PgError),
 }
 
@@ -51,20 +51,20 @@ impl Slot {
 
     pub(super) fn take_idle(
         &self,
-        target: &Arc<Target>,
-        party: &Arc<Party>,
+        login: &Arc<ServerLogin>,
+        principal: &Arc<Principal>,
     ) -> Option<(ServerId, Box<Server>)> {
-        self.pool.lock().stock.take(now(), target, party)
+        self.pool.lock().connections.take(now(), login, principal)
     }
 
-    /// Opens a server, closing an idle one of another target first if the pool is full.
+    /// Opens a server, closing an idle one of another login first if the pool is full.
     pub(super) async fn dial(
         &mut self,
-        target: &Arc<Target>,
-        party: &Arc<Party>,
-    ) -> Result<(ServerId, Box<Server>), Unfilled> {
-        if let Some(refusal) = target.recent_refusal() {
-            return Err(Unfilled::Refused(refusal));
+        login: &Arc<ServerLogin>,
+        principal: &Arc<Principal>,
+    ) -> Result<(ServerId, Box<Server>), ConnectError> {
+        if let Some(refusal) = login.recent_refusal() {
+            return Err(ConnectError::Refused(refusal));
         }
         let (spec, host, generation, evicted) = {
             let mut inner = self.pool.lock();
@@ -74,70 +74,76 @@ impl Slot {
                     .health
                     .refusal
                     .clone()
-                    .map_or(Err(Unfilled::ForNow), |refusal| Err(Unfilled::Refused(refusal)));
+                    .map_or(Err(ConnectError::Transient), |refusal| Err(ConnectError::Refused(refusal)));
             };
-            let full = inner.stock.open() >= inner.admission.scheduler.capacity();
-            let evicted = if full { inner.stock.evict() } else { None };
-            inner.stock.dialing += 1;
+            let full = inner.connections.open() >= inner.admission.scheduler.capacity();
+            let evicted = if full { inner.connections.evict() } else { None };
+            inner.connections.dialing += 1;
             self.content = Content::Dialing;
             (inner.spec.clone(), host, inner.generation, evicted)
         };
         if let Some(mut server) = evicted {
             server.close().await;
         }
-        let url = ServerUrl { hosts: vec![host.clone()], ..target.url(&spec.url) };
+        let url = ServerUrl { hosts: vec![host.clone()], ..login.url(&spec.url) };
         let required = Requirements {
-            row_security: !target.login.tenantless,
+            row_security: !login.key.tenantless,
             primary: spec.url.hosts.len() > 1 && !self.pool.key.is_replica(),
-            seal: spec.seal.as_ref().filter(|_| !target.login.tenantless),
+            seal: spec.seal.as_ref().filter(|_| !login.key.tenantless),
         };
         let opened = Server::open(&url, required).await;
 
         let mut inner = self.pool.lock();
-        inner.stock.dialing -= 1;
+        inner.connections.dialing -= 1;
         self.content = Content::Empty;
         if generation != inner.generation {
-            return Err(Unfilled::ForNow);
+            return Err(ConnectError::Transient);
         }
-        let (server, greeting) = opened.map_err(|error| self.explain(&mut inner, target, &url, error))?;
-        target.note_greeting(greeting);
+        let (server, greeting) = opened.map_err(|error| self.explain(&mut inner, login, &url, error))?;
+        login.note_greeting(greeting);
         inner.health.note_reached(&self.pool.key);
-        let (target, party, tls) = (target.clone(), party.clone(), server.stream.is_tls());
+        let (login, principal, tls) = (login.clone(), principal.clone(), server.stream.is_tls());
         let (pid, connected) = (server.pid, SystemTime::now());
         let record = Record {
-            target,
+            login,
             host,
             pid,
             tls,
             connected,
             opened: now(),
-            party,
+            principal,
             idle_since: None,
             stale: false,
         };
-        Ok((inner.stock.add(record), server))
+        Ok((inner.connections.add(record), server))
     }
 
-    fn explain(&self, inner: &mut Inner, target: &Target, url: &ServerUrl, error: OpenError) -> Unfilled {
+    fn explain(
+        &self,
+        inner: &mut Inner,
+        login: &ServerLogin,
+        url: &ServerUrl,
+        error: OpenError,
+    ) -> ConnectError {
         let refusal = match &error {
             OpenError::Dial(error) if error.is_transient() => {
                 // A server that is merely full still serves the connections it has.
                 let full = matches!(error, DialError::Refused { code, .. } if code == SqlState::TOO_MANY_CONNECTIONS.0);
-                if full && !inner.stock.records.is_empty() {
-                    inner.health.note_full(&self.pool.key, inner.stock.records.len());
+                if full && !inner.connections.records.is_empty() {
+                    inner.health.note_full(&self.pool.key, inner.connections.records.len());
                 } else {
                     inner.health.note_unreachable(&self.pool.key, error);
                 }
                 self.pool.recheck.notify_one();
-                return Unfilled::ForNow;
+                return ConnectError::Transient;
             }
-            OpenError::Dial(error) => login_refusal(&self.pool, error),
+            OpenError::Dial(error) => login_error(&self.pool, error),
             OpenError::UnsafeRole(refusal) => refusal.clone(),
         };
-        if target.note_refusal(&refusal) {
+        if login.note_refusal(&refusal) {
             tracing::error!(pool = %self.pool.key, %url, "cannot use the server: {error}");
         }
-        Unfilled::Refused(refusal)
+        ConnectError::Refused(refusal)
     }
 
     fn vacate(&mut self, server: Option<Box<Server>>) {
@@ -145,10 +151,10 @@ impl Slot {
         let (now, mut inner) = (now(), self.pool.lock());
         let lifetime = inner.spec.lifetime;
         let surplus = match (self.content, server) {
-            (Content::Server(id), Some(server)) => inner.stock.put(now, id, server, lifetime),
-            (Content::Server(id), None) => inner.stock.records.remove(&id).and(None),
+            (Content::Server(id), Some(server)) => inner.connections.put(now, id, server, lifetime),
+            (Content::Server(id), None) => inner.connections.records.remove(&id).and(None),
             (Content::Dialing, _) => {
-                inner.stock.dialing -= 1;
+                inner.connections.dialing -= 1;
                 None
             }
             (Content::Empty, _) => None,
@@ -156,7 +162,7 @@ impl Slot {
         inner.admission.release(now, ticket);
         drop(inner);
         if let Some(mut server) = surplus {
-            server.say_goodbye();
+            server.send_terminate();
         }
     }
 }
@@ -168,7 +174,7 @@ impl Drop for Slot {
 }
 
 /// What a client is told when the pooler's own login fails. The cause names hosts and roles, so it is logged.
-pub(super) fn login_refusal(pool: &Pool, error: &DialError) -> PgError {
+pub(super) fn login_error(pool: &Pool, error: &DialError) -> PgError {
     let cause = match error {
         DialError::Refused { code, .. } if code == SqlState::INVALID_CATALOG_NAME.0 => {
             "the server has no such database"
@@ -184,9 +190,9 @@ pub(super) fn login_refusal(pool: &Pool, error: &DialError) -> PgError {
     .with_hint("The pooler's log has the details.")
 }
 
-/// A server on loan. Dropping it closes the server and frees its place.
+/// A server that a client has checked out. Dropping it closes the server and frees its slot.
 pub(crate) struct Lease {
-    // Declared first so that the socket closes before the place is given to another.
+    // Declared first so that the socket closes before the slot is given to another.
     server: Box<Server>,
     pub(super) slot: Slot,
 }
@@ -202,10 +208,10 @@ impl Lease {
     pub(crate) async fn abandon(mut self) {
         let url = {
             let inner = self.slot.pool.lock();
-            let record = self.id().and_then(|id| inner.stock.records.get(&id));
+            let record = self.id().and_then(|id| inner.connections.records.get(&id));
             record.map(|record| ServerUrl {
                 hosts: vec![record.host.clone()],
-                ..record.target.url(&inner.spec.url)
+                ..record.login.url(&inner.spec.url)
             })
         };
         if let Some(url) = url {

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::party::Party;
+use super::principal::Principal;
 
 /// How much of each limit is this pooler's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum FleetMode {
     /// All of it: no fleet is configured.
     Alone,
     /// What it has leased.
@@ -19,7 +19,7 @@ pub(crate) enum Standing {
     Fallback { poolers: usize },
 }
 
-impl Standing {
+impl FleetMode {
     /// The part of a cap that may be used without a lease.
     pub(super) fn unleased(self, limit: usize) -> usize {
         match self {
@@ -32,24 +32,24 @@ impl Standing {
 
 #[derive(Default)]
 pub(super) struct Membership {
-    /// A `Standing`, packed so that every transaction can read it without a lock.
-    pub(super) standing: AtomicUsize,
+    /// A `FleetMode`, packed so that every transaction can read it without a lock.
+    pub(super) mode: AtomicUsize,
     pub(super) urgent: Notify,
     /// Parties whose buckets are kept in step with the fleet's.
-    pub(super) spenders: Mutex<Vec<Arc<Party>>>,
+    pub(super) spenders: Mutex<Vec<Arc<Principal>>>,
 }
 
 impl Membership {
-    pub(super) fn standing(&self) -> Standing {
-        match self.standing.load(Ordering::Relaxed) {
-            0 => Standing::Alone,
-            1 => Standing::Leasing,
-            packed => Standing::Fallback { poolers: packed - 1 },
+    pub(super) fn mode(&self) -> FleetMode {
+        match self.mode.load(Ordering::Relaxed) {
+            0 => FleetMode::Alone,
+            1 => FleetMode::Leasing,
+            packed => FleetMode::Fallback { poolers: packed - 1 },
         }
     }
 
     /// Asks for the next exchange with Redis to come early.
-    pub(super) fn hurry(&self) {
+    pub(super) fn request_report(&self) {
         self.urgent.notify_one();
     }
 }

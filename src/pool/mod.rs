@@ -4,25 +4,25 @@
 
 mod admission;
 mod allowance;
+mod connections;
 mod control;
 pub(crate) mod fleet;
+mod fleet_report;
 mod gate;
+mod handle;
 mod health;
-mod lane;
 mod lease;
 mod membership;
 pub(crate) mod metering;
 mod monitor;
-mod party;
+mod principal;
 mod rate;
 mod registry;
 mod route;
 mod server;
+mod server_login;
 mod server_pool;
-mod share;
 mod spec;
-mod stock;
-mod target;
 mod upkeep;
 mod vetting;
 mod view;
@@ -32,13 +32,13 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 pub(crate) use control::Scope;
+pub(crate) use fleet_report::Report;
 pub(crate) use lease::Lease;
-pub(crate) use membership::Standing;
+pub(crate) use membership::FleetMode;
 pub(crate) use registry::Pools;
 pub(crate) use route::{ClientSlot, Route, Want};
 pub(crate) use server::Server;
-pub(crate) use server_pool::Obstacle;
-pub(crate) use share::Report;
+pub(crate) use server_pool::WaitReason;
 pub(crate) use upkeep::start;
 pub(crate) use view::{PoolView, ServerView, TenantView};
 

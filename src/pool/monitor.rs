@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use futures_util::future::{join, join_all};
 use tokio::time::{sleep, timeout};
 
-use super::lease::login_refusal;
+use super::lease::login_error;
 use super::registry::Pools;
 use super::server_pool::Pool;
 use super::spec::{Purpose, Site, Spec};
@@ -22,7 +22,7 @@ const PROBE_SQL: &str = "SET LOCAL search_path = pg_catalog; SELECT standby, \
     CASE WHEN standby THEN '0' ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END \
     FROM pg_is_in_recovery() AS standby";
 /// A host gets at least this long to answer, however often it is probed.
-const MIN_PATIENCE: Duration = Duration::from_secs(2);
+const MIN_PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Failed dials bring the next probe forward, but no closer than this.
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_SAMPLES: usize = 4096;
@@ -81,13 +81,12 @@ pub(super) async fn watch(pools: Arc<Pools>, pool: Arc<Pool>) {
 
 impl Monitor {
     async fn round(&mut self, pool: &Pool, spec: &Spec, replicas: &[Arc<Pool>]) {
-        let Some(login) = probe_login(pool, spec) else { return };
-        let hosts =
-            spec.url.hosts.iter().map(|host| ServerUrl { hosts: vec![host.clone()], ..login.clone() });
+        let Some(key) = probe_login(pool, spec) else { return };
+        let hosts = spec.url.hosts.iter().map(|host| ServerUrl { hosts: vec![host.clone()], ..key.clone() });
         let replica_urls = replicas.iter().map(|replica| replica.lock().spec.url.clone());
-        let patience = spec.health_interval.max(MIN_PATIENCE);
+        let max_wait = spec.health_interval.max(MIN_PROBE_TIMEOUT);
         let mut earlier = std::mem::take(&mut self.connections);
-        let mut start = |url: ServerUrl| probe(earlier.remove(&url), url, patience);
+        let mut start = |url: ServerUrl| probe(earlier.remove(&url), url, max_wait);
         let probes =
             (join_all(hosts.map(&mut start).collect::<Vec<_>>()), join_all(replica_urls.map(&mut start)));
         let (of_hosts, of_replicas) = join(probes.0, probes.1).await;
@@ -102,7 +101,7 @@ impl Monitor {
             self.history.record(primary.position, Instant::now());
         }
         for (replica, reading) in replicas.iter().zip(of_replicas) {
-            judge_replica(replica, reading, &self.history);
+            update_replica(replica, reading, &self.history);
         }
     }
 }
@@ -113,22 +112,22 @@ fn probe_login(pool: &Pool, spec: &Spec) -> Option<ServerUrl> {
         return Some(spec.url.clone());
     }
     let inner = pool.lock();
-    let targets = inner.targets.values().filter(|target| !target.url(&spec.url).user.is_empty());
-    targets.max_by_key(|target| target.greeting().is_some()).map(|target| target.url(&spec.url))
+    let logins = inner.logins.values().filter(|login| !login.url(&spec.url).user.is_empty());
+    logins.max_by_key(|login| login.greeting().is_some()).map(|login| login.url(&spec.url))
 }
 
-async fn probe(mut kept: Option<Stream>, url: ServerUrl, patience: Duration) -> Result<Probed, DialError> {
+async fn probe(mut kept: Option<Stream>, url: ServerUrl, max_wait: Duration) -> Result<Probed, DialError> {
     let attempt = async {
         let mut stream = match kept.take_if(|stream| !stream.is_closed()) {
             Some(stream) => stream,
-            None => dial::dial_for_errand(&url).await?,
+            None => dial::dial_internal(&url).await?,
         };
         // A host that fails the query may mend by itself, unlike one that refuses the login.
         let columns = dial::ask(&mut stream, PROBE_SQL).await.map_err(std::io::Error::other)?;
         let strange = || DialError::Protocol("a strange reply to the health probe".into());
         Ok(Probed { reading: Reading::of(&columns).ok_or_else(strange)?, url, stream })
     };
-    timeout(patience, attempt).await.unwrap_or(Err(DialError::Timeout(patience)))
+    timeout(max_wait, attempt).await.unwrap_or(Err(DialError::Timeout(max_wait)))
 }
 
 impl Reading {
@@ -160,7 +159,7 @@ fn follow_primary(
     let Some((host, reading)) = best else {
         let errors = || readings.iter().filter_map(|(_, reading)| reading.as_ref().err());
         let lasting = errors().find(|error| !error.is_transient());
-        health.refusal = lasting.map(|error| login_refusal(pool, error));
+        health.refusal = lasting.map(|error| login_error(pool, error));
         match lasting.or_else(|| errors().next()) {
             Some(error) => health.note_unreachable(&pool.key, &format_args!("no primary answers: {error}")),
             None => health.note_unreachable(&pool.key, &"no host is the primary"),
@@ -176,7 +175,7 @@ fn follow_primary(
     Some(reading)
 }
 
-fn judge_replica(pool: &Pool, reading: Result<Reading, DialError>, history: &History) {
+fn update_replica(pool: &Pool, reading: Result<Reading, DialError>, history: &History) {
     let mut inner = pool.lock();
     let max_lag = inner.spec.max_replica_lag;
     let health = &mut inner.health;

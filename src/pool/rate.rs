@@ -1,6 +1,6 @@
 //! A tenant's token bucket, and what the rest of the fleet has yet to hear about it.
 
-use crate::scheduler::{Bucket, Nanos, Pace};
+use crate::scheduler::{Bucket, Nanos, RateLimit};
 
 #[derive(Default)]
 pub(super) struct Rate {
@@ -10,15 +10,15 @@ pub(super) struct Rate {
 }
 
 struct Shared {
-    pace: Pace,
+    rate_limit: RateLimit,
     unreported: u64,
 }
 
 impl Rate {
     /// Notes a token for the next report to the fleet. True if no report was planned for this bucket.
-    pub(super) fn note_spent(&mut self, pace: Pace) -> bool {
+    pub(super) fn note_spent(&mut self, rate_limit: RateLimit) -> bool {
         let unreported = self.shared.as_ref().map_or(0, |shared| shared.unreported) + 1;
-        self.shared.replace(Shared { pace, unreported }).is_none()
+        self.shared.replace(Shared { rate_limit, unreported }).is_none()
     }
 
     pub(super) fn refund(&mut self) {
@@ -29,17 +29,17 @@ impl Rate {
     }
 
     /// The tokens spent since the last report, or `None` once there is nothing left to keep in step.
-    pub(super) fn report(&mut self, now: Nanos) -> Option<(Pace, u64)> {
+    pub(super) fn report(&mut self, now: Nanos) -> Option<(RateLimit, u64)> {
         self.shared.take_if(|shared| shared.unreported == 0 && self.bucket.is_full(now));
-        self.shared.as_mut().map(|shared| (shared.pace, std::mem::take(&mut shared.unreported)))
+        self.shared.as_mut().map(|shared| (shared.rate_limit, std::mem::take(&mut shared.unreported)))
     }
 
     /// Adopts the fleet's level, less what was spent here while the report was under way.
     pub(super) fn adopt(&mut self, now: Nanos, refill_time: Nanos) {
-        if let Some(Shared { pace, unreported }) = self.shared {
-            let time = refill_time.saturating_add(pace.interval.saturating_mul(unreported));
+        if let Some(Shared { rate_limit, unreported }) = self.shared {
+            let time = refill_time.saturating_add(rate_limit.interval.saturating_mul(unreported));
             // Never lower than our own count, which a Redis that has restarted knows nothing of.
-            self.bucket.set_refill_time(now, pace, time.max(self.bucket.refill_time(now, pace)));
+            self.bucket.set_refill_time(now, rate_limit, time.max(self.bucket.refill_time(now, rate_limit)));
         }
     }
 

@@ -1,4 +1,4 @@
-//! All pools and parties of the process, each made on first use, and the routes into them.
+//! All pools and principals of the process, each made on first use, and the routes into them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::lane::Lane;
+use super::handle::PoolHandle;
 use super::membership::Membership;
-use super::party::{Party, Who};
+use super::principal::{Principal, PrincipalId};
+use super::server_login::LoginKey;
 use super::server_pool::{Controls, Pool};
 use super::spec::{PoolKey, Purpose, Site};
-use super::target::Login;
 use super::{Route, now};
 use crate::config::tenancy::{Access, Limits, Placement, Tenant, Tier, User};
 use crate::config::{Config, Database, DatabaseName, DirectRole, Published, Role};
@@ -20,7 +20,7 @@ use crate::protocol::wire::{PgError, SqlState};
 pub(crate) struct Pools {
     pub(super) published: Arc<Published>,
     pub(super) pools: Mutex<HashMap<PoolKey, Arc<Pool>>>,
-    pub(super) parties: Mutex<HashMap<Who, Arc<Party>>>,
+    pub(super) principals: Mutex<HashMap<PrincipalId, Arc<Principal>>>,
     pub(super) controls: Mutex<HashMap<DatabaseName, Arc<Controls>>>,
     /// Whether a PAUSE of everything is in force, which a new database must obey. Read under the lock of `controls`.
     pub(super) all_paused: AtomicBool,
@@ -30,17 +30,17 @@ pub(crate) struct Pools {
 
 /// What a login is entitled to, before any pool is involved.
 struct Entitlement<'a> {
-    who: Who,
+    who: PrincipalId,
     purpose: Purpose,
-    login: Login,
+    login: LoginKey,
     limits: Arc<Limits>,
     tier: Option<&'a Tier>,
 }
 
 impl Pools {
     pub(crate) fn new(published: Arc<Published>) -> Self {
-        let (pools, parties, controls, all_paused, fleet, refreshing) = Default::default();
-        Self { published, pools, parties, controls, all_paused, fleet, refreshing }
+        let (pools, principals, controls, all_paused, fleet, refreshing) = Default::default();
+        Self { published, pools, principals, controls, all_paused, fleet, refreshing }
     }
 
     /// Resolves where a client's work goes. Ask again when the configuration or the directory changes.
@@ -57,27 +57,27 @@ impl Pools {
             .get(database)
             .ok_or_else(|| missing(format!("database \"{database}\" does not exist")))?;
         let site = tenant.map_or(Site::Home, |tenant| Site::of(&tenant.placement, database));
-        let Entitlement { who, purpose, login, limits, tier } = Entitlement::of(database, user, tenant)?;
-        let party = self.party(who);
-        let lane = |purpose| {
+        let Entitlement { who, purpose, login: key, limits, tier } = Entitlement::of(database, user, tenant)?;
+        let principal = self.principal(who);
+        let handle = |purpose| {
             let pool =
                 self.pool(config, PoolKey { database: database.name.clone(), site: site.clone(), purpose })?;
             let mut inner = pool.lock();
-            let claim = inner.admission.claim(party.clone(), &limits, tier);
+            let claim = inner.admission.claim(principal.clone(), &limits, tier);
             inner.admission.retune(now(), &claim);
-            let target = inner.target(&login);
+            let login = inner.login(&key);
             drop(inner);
-            Some(Lane { pool, target, claim })
+            Some(PoolHandle { pool, login, claim })
         };
-        let primary = lane(purpose).ok_or_else(|| {
+        let primary = handle(purpose).ok_or_else(|| {
             missing(format!(
                 "{} is placed on a server that database \"{}\" does not have",
-                party.who, database.name
+                principal.who, database.name
             ))
         })?;
-        let stamp = site.stamp(database).filter(|_| limits.replicas && login.url.is_none());
+        let stamp = site.stamp(database).filter(|_| limits.replicas && key.url.is_none());
         let replicas = stamp.iter().flat_map(|stamp| &stamp.replicas);
-        let replicas = replicas.filter_map(|url| lane(Purpose::Replica(url.hosts.clone()))).collect();
+        let replicas = replicas.filter_map(|url| handle(Purpose::Replica(url.hosts.clone()))).collect();
         Ok(Route { primary, replicas, limits, fleet: self.fleet.clone() })
     }
 
@@ -101,8 +101,8 @@ impl Pools {
         self.pools.lock().values().cloned().collect()
     }
 
-    pub(super) fn party(&self, who: Who) -> Arc<Party> {
-        self.parties.lock().entry(who.clone()).or_insert_with(|| Party::new(who)).clone()
+    pub(super) fn principal(&self, who: PrincipalId) -> Arc<Principal> {
+        self.principals.lock().entry(who.clone()).or_insert_with(|| Principal::new(who)).clone()
     }
 
     pub(super) fn controls(&self, database: &DatabaseName) -> Arc<Controls> {
@@ -118,9 +118,9 @@ impl Pools {
 impl<'a> Entitlement<'a> {
     fn of(database: &Database, user: &User, tenant: Option<&'a Arc<Tenant>>) -> Result<Self, PgError> {
         let refuse = |message| Err(PgError::new(SqlState::INVALID_AUTHORIZATION, message));
-        let plain = |who, purpose, login, max_connections| {
+        let plain = |who, purpose, key, max_connections| {
             let limits = Arc::new(Limits { max_connections, ..Limits::default() });
-            Ok(Self { who, purpose, login, limits, tier: None })
+            Ok(Self { who, purpose, login: key, limits, tier: None })
         };
         let placed = tenant.map(|tenant| login_of(&tenant.placement)).unwrap_or_default();
         let name = &database.name;
@@ -128,11 +128,11 @@ impl<'a> Entitlement<'a> {
             (Access::Maintenance, _) => match &database.maintenance {
                 Some(maintenance) => {
                     let role = placed.url.as_ref().map(|_| maintenance.role.clone());
-                    let login = Login { role, tenantless: true, ..placed };
+                    let key = LoginKey { role, tenantless: true, ..placed };
                     plain(
-                        Who::User(user.name.clone()),
+                        PrincipalId::User(user.name.clone()),
                         Purpose::Maintenance,
-                        login,
+                        key,
                         maintenance.max_connections,
                     )
                 }
@@ -142,25 +142,25 @@ impl<'a> Entitlement<'a> {
                 let own = || Role { name: user.name.to_string(), password: user.passwords.first().cloned() };
                 let role =
                     direct.role.clone().or_else(|| (database.direct_role == DirectRole::Own).then(own));
-                let login = Login { role, tenantless: true, ..Login::default() };
+                let key = LoginKey { role, tenantless: true, ..LoginKey::default() };
                 let limits = direct.limits(database);
                 Ok(Self {
-                    who: Who::User(user.name.clone()),
+                    who: PrincipalId::User(user.name.clone()),
                     purpose: Purpose::Primary,
-                    login,
+                    login: key,
                     limits,
                     tier: None,
                 })
             }
             (Access::Tenant(_) | Access::Service(_), Some(tenant)) => Ok(Self {
-                who: Who::Tenant(tenant.name.clone()),
+                who: PrincipalId::Tenant(tenant.name.clone()),
                 purpose: Purpose::Primary,
                 login: placed,
                 limits: tenant.limits.clone(),
                 tier: Some(&tenant.tier),
             }),
             (Access::Service(_), None) => {
-                plain(Who::Untenanted, Purpose::Primary, placed, database.no_tenant_connections)
+                plain(PrincipalId::Untenanted, Purpose::Primary, placed, database.no_tenant_connections)
             }
             (Access::Tenant(_), None) | (Access::Admin | Access::Monitor, _) => {
                 refuse(format!("user \"{}\" has no tenant in database \"{name}\"", user.name))
@@ -169,7 +169,7 @@ impl<'a> Entitlement<'a> {
     }
 }
 
-fn login_of(placement: &Placement) -> Login {
+fn login_of(placement: &Placement) -> LoginKey {
     let Placement { url, database, role, .. } = placement.clone();
-    Login { url, role: role.map(|role| *role), database, tenantless: false }
+    LoginKey { url, role: role.map(|role| *role), database, tenantless: false }
 }

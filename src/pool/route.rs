@@ -1,23 +1,23 @@
-//! A client's standing arrangement with the pools: where its work goes, and under which limits.
+//! Which pools a client's transactions go to, and under which limits.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use super::admission::Claim;
-use super::lane::{Denial, Lane};
+use super::handle::{AcquireError, PoolHandle};
 use super::lease::Lease;
-use super::membership::{Membership, Standing};
+use super::membership::{FleetMode, Membership};
 use super::now;
-use super::party::{Party, Who};
-use super::server_pool::{Obstacle, Pool};
-use super::target::Greeting;
+use super::principal::{Principal, PrincipalId};
+use super::server_login::Greeting;
+use super::server_pool::{Pool, WaitReason};
 use crate::config::tenancy::{Limits, OnRate};
 use crate::protocol::wire::{PgError, SqlState};
-use crate::scheduler::{Nanos, Pace, nanos};
+use crate::scheduler::{Nanos, RateLimit, nanos};
 use crate::util::Counted;
 
-/// A client's place within its tenant's `max_clients`, until it is dropped.
+/// Counts a client against its tenant's `max_clients`, until it is dropped.
 pub(crate) type ClientSlot = Counted;
 
 /// What a transaction needs of its server.
@@ -29,8 +29,8 @@ pub(crate) struct Want {
 
 #[derive(Clone)]
 pub(crate) struct Route {
-    pub(super) primary: Lane,
-    pub(super) replicas: Box<[Lane]>,
+    pub(super) primary: PoolHandle,
+    pub(super) replicas: Box<[PoolHandle]>,
     pub(super) limits: Arc<Limits>,
     pub(super) fleet: Arc<Membership>,
 }
@@ -44,8 +44,8 @@ impl Route {
             return Err(PgError::new(SqlState::CANNOT_CONNECT_NOW, message));
         }
         let limit = self.limits.max_clients.map_or(usize::MAX, |limit| limit as usize);
-        self.party().clients.enter_below(limit).ok_or_else(|| {
-            let message = format!("too many clients for {}: max_clients is {limit}", self.party().who);
+        self.principal().clients.enter_below(limit).ok_or_else(|| {
+            let message = format!("too many clients for {}: max_clients is {limit}", self.principal().who);
             PgError::new(SqlState::TOO_MANY_CONNECTIONS, message)
         })
     }
@@ -54,15 +54,17 @@ impl Route {
     /// tenant's cap, and waits for PostgreSQL or the end of a pause to do so.
     pub(crate) async fn greeting(&self) -> Result<Greeting, PgError> {
         loop {
-            if let Some(greeting) = self.primary.target.greeting() {
+            if let Some(greeting) = self.primary.login.greeting() {
                 return Ok(greeting);
             }
-            let errand =
-                Lane { claim: Claim::errand(self.primary.target.greeter.clone()), ..self.primary.clone() };
+            let internal = PoolHandle {
+                claim: Claim::internal(self.primary.login.own_principal.clone()),
+                ..self.primary.clone()
+            };
             let lease =
-                Box::pin(errand.acquire(GREETING_PATIENCE)).await.map_err(|denial| self.explain(denial))?;
-            // Whatever made the greeting be forgotten makes this server suspect too.
-            if self.primary.target.greeting().is_some() {
+                Box::pin(internal.acquire(GREETING_TIMEOUT)).await.map_err(|error| self.explain(error))?;
+            // If the greeting was cleared meanwhile, the URL or login has changed, so the server is closed.
+            if self.primary.login.greeting().is_some() {
                 lease.release();
             }
         }
@@ -70,21 +72,21 @@ impl Route {
 
     /// Gets a server for one transaction. Dropping the future gives up its place and leaks nothing.
     pub(crate) async fn checkout(&self, want: Want) -> Result<Lease, PgError> {
-        let patience = self.limits.queue_timeout.saturating_sub(self.spend_token().await?);
+        let max_wait = self.limits.queue_timeout.saturating_sub(self.spend_token().await?);
         let token = RefundOnDrop(self);
-        self.acquire(want, patience).await.inspect(|_| token.keep()).map_err(|denial| self.explain(denial))
+        self.acquire(want, max_wait).await.inspect(|_| token.keep()).map_err(|error| self.explain(error))
     }
 
-    async fn acquire(&self, want: Want, patience: Duration) -> Result<Lease, Denial> {
+    async fn acquire(&self, want: Want, max_wait: Duration) -> Result<Lease, AcquireError> {
         if want.read_only
             && let Some(replica) = self.fit_replica()
         {
-            match Box::pin(replica.acquire(patience)).await {
-                Err(Denial::Unreachable | Denial::Refused(_)) => {}
+            match Box::pin(replica.acquire(max_wait)).await {
+                Err(AcquireError::Unreachable | AcquireError::Refused(_)) => {}
                 outcome => return outcome,
             }
         }
-        self.primary.acquire(patience).await
+        self.primary.acquire(max_wait).await
     }
 
     /// Applies the rate to another transaction on a server that the client has kept.
@@ -95,7 +97,7 @@ impl Route {
     /// Gives back the token of a checkout that ran no statement.
     pub(crate) fn refund(&self) {
         if self.limits.rate.is_some() {
-            self.party().rate.lock().refund();
+            self.principal().rate.lock().refund();
         }
     }
 
@@ -109,27 +111,29 @@ impl Route {
         &self.limits
     }
 
-    pub(super) fn party(&self) -> &Arc<Party> {
-        &self.primary.claim.party
+    pub(super) fn principal(&self) -> &Arc<Principal> {
+        &self.primary.claim.principal
     }
 
-    fn fit_replica(&self) -> Option<&Lane> {
+    fn fit_replica(&self) -> Option<&PoolHandle> {
         static TURN: AtomicUsize = AtomicUsize::new(0);
         let first = TURN.fetch_add(1, Ordering::Relaxed).checked_rem(self.replicas.len())?;
         let (before, after) = self.replicas.split_at(first);
-        after.iter().chain(before).find(|lane| lane.pool.lock().health.is_fit_replica())
+        after.iter().chain(before).find(|handle| handle.pool.lock().health.is_fit_replica())
     }
 
-    fn lane_in(&self, pool: &Arc<Pool>) -> Option<&Lane> {
-        std::iter::once(&self.primary).chain(&self.replicas).find(|lane| Arc::ptr_eq(&lane.pool, pool))
+    fn handle_in(&self, pool: &Arc<Pool>) -> Option<&PoolHandle> {
+        std::iter::once(&self.primary).chain(&self.replicas).find(|handle| Arc::ptr_eq(&handle.pool, pool))
     }
 
-    pub(super) fn pace(&self) -> Option<Pace> {
-        let pace =
-            Pace { interval: nanos(self.limits.rate?.interval()).max(1), burst: self.limits.burst().into() };
-        Some(match self.fleet.standing() {
-            Standing::Fallback { poolers } => pace.divided(poolers as u64),
-            Standing::Alone | Standing::Leasing => pace,
+    pub(super) fn rate_limit(&self) -> Option<RateLimit> {
+        let rate_limit = RateLimit {
+            interval: nanos(self.limits.rate?.interval()).max(1),
+            burst: self.limits.burst().into(),
+        };
+        Some(match self.fleet.mode() {
+            FleetMode::Fallback { poolers } => rate_limit.divided(poolers as u64),
+            FleetMode::Alone | FleetMode::Leasing => rate_limit,
         })
     }
 
@@ -138,11 +142,11 @@ impl Route {
         if self.limits.rate.is_none() {
             return Ok(Duration::ZERO);
         }
-        let patience = match self.limits.on_rate {
+        let max_wait = match self.limits.on_rate {
             OnRate::Refuse => 0,
             OnRate::Delay => nanos(self.limits.queue_timeout),
         };
-        let wait = Duration::from_nanos(self.take_token(now(), patience)?);
+        let wait = Duration::from_nanos(self.take_token(now(), max_wait)?);
         if !wait.is_zero() {
             Box::pin(self.await_token(wait)).await?;
         }
@@ -151,34 +155,34 @@ impl Route {
 
     async fn await_token(&self, wait: Duration) -> Result<(), PgError> {
         let token = RefundOnDrop(self);
-        let room = self.party().delayed.enter_below(self.limits.max_queue as usize);
-        let _room = room.ok_or_else(|| self.explain(Denial::QueueFull))?;
-        let _parked = self.primary.pool.park(self.party(), Obstacle::Rate);
+        let room = self.principal().delayed.enter_below(self.limits.max_queue as usize);
+        let _room = room.ok_or_else(|| self.explain(AcquireError::QueueFull))?;
+        let _parked = self.primary.pool.park(self.principal(), WaitReason::Rate);
         tokio::time::sleep(wait).await;
         token.keep();
         Ok(())
     }
 
-    fn take_token(&self, now: Nanos, patience: Nanos) -> Result<Nanos, PgError> {
-        let Some(pace) = self.pace() else { return Ok(0) };
-        let mut rate = self.party().rate.lock();
+    fn take_token(&self, now: Nanos, max_wait: Nanos) -> Result<Nanos, PgError> {
+        let Some(rate_limit) = self.rate_limit() else { return Ok(0) };
+        let mut rate = self.principal().rate.lock();
         let wait =
-            rate.bucket.take(now, pace, patience).map_err(|retry_after| self.over_rate(retry_after))?;
-        let first_to_report = self.fleet.standing() == Standing::Leasing && rate.note_spent(pace);
+            rate.bucket.take(now, rate_limit, max_wait).map_err(|retry_after| self.over_rate(retry_after))?;
+        let first_to_report = self.fleet.mode() == FleetMode::Leasing && rate.note_spent(rate_limit);
         drop(rate);
         if first_to_report {
-            self.fleet.spenders.lock().push(self.party().clone());
-            self.fleet.hurry();
+            self.fleet.spenders.lock().push(self.principal().clone());
+            self.fleet.request_report();
         }
         Ok(wait)
     }
 
     /// Admits a transaction that has its server already and so cannot wait.
     fn admit_at_once(&self) -> Result<(), PgError> {
-        if self.party().gate.is_closed() {
+        if self.principal().gate.is_closed() {
             return Err(PgError::new(
                 SqlState::TOO_MANY_CONNECTIONS,
-                format!("{} is paused", self.party().who),
+                format!("{} is paused", self.principal().who),
             ));
         }
         self.take_token(now(), 0).map(drop)
@@ -186,8 +190,11 @@ impl Route {
 
     fn over_rate(&self, retry_after: Nanos) -> PgError {
         let rate = self.limits.rate.map(|rate| rate.to_string()).unwrap_or_default();
-        let message =
-            format!("{} is over its rate limit of {rate} (burst {})", self.party().who, self.limits.burst());
+        let message = format!(
+            "{} is over its rate limit of {rate} (burst {})",
+            self.principal().who,
+            self.limits.burst()
+        );
         PgError::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, message)
             .with_detail(format!("retry_after_ms={}", whole_millis(retry_after)))
     }
@@ -195,47 +202,48 @@ impl Route {
     fn at_cap(&self) -> PgError {
         let message = format!(
             "no server is free for {}: max_connections is {}",
-            self.party().who,
+            self.principal().who,
             self.limits.max_connections
         );
         PgError::new(SqlState::TOO_MANY_CONNECTIONS, message).with_hint(CHOOSE_FIRST)
     }
 
-    fn lives_elsewhere(&self) -> PgError {
-        let message = format!("{} needs another server than the one this session holds", self.party().who);
+    fn needs_other_server(&self) -> PgError {
+        let message =
+            format!("{} needs another server than the one this session holds", self.principal().who);
         PgError::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint(CHOOSE_FIRST)
     }
 
-    fn explain(&self, denial: Denial) -> PgError {
+    fn explain(&self, error: AcquireError) -> PgError {
         let (who, Limits { max_queue, max_connections, queue_timeout, .. }) =
-            (&self.party().who, &*self.limits);
+            (&self.principal().who, &*self.limits);
         let busy = |message| {
             let refusal = PgError::new(SqlState::TOO_MANY_CONNECTIONS, message).with_detail(format!(
                 "It may use {max_connections} server connections at once (max_connections)."
             ));
-            if *who == Who::Untenanted { refusal.with_hint(CHOOSE_FIRST) } else { refusal }
+            if *who == PrincipalId::Untenanted { refusal.with_hint(CHOOSE_FIRST) } else { refusal }
         };
-        match denial {
-            Denial::QueueFull => busy(format!("the queue of {who} is full: max_queue is {max_queue}")),
-            Denial::QueueTimeout => busy(format!(
+        match error {
+            AcquireError::QueueFull => busy(format!("the queue of {who} is full: max_queue is {max_queue}")),
+            AcquireError::QueueTimeout => busy(format!(
                 "{who} got no server within its queue_timeout of {}",
                 humantime::format_duration(*queue_timeout)
             )),
-            Denial::Unreachable => {
+            AcquireError::Unreachable => {
                 let message = format!(
                     "the server of database \"{}\" cannot be reached",
                     self.primary.pool.key.database
                 );
                 PgError::new(SqlState::CANNOT_CONNECT_NOW, message)
             }
-            Denial::Refused(refusal) => refusal,
+            AcquireError::Refused(refusal) => refusal,
         }
     }
 }
 
 const CHOOSE_FIRST: &str = "Choose the tenant in the first statement of the transaction.";
 /// How long a login waits for PostgreSQL to come up.
-const GREETING_PATIENCE: Duration = Duration::from_secs(30);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A rate token that goes back if its transaction is refused or cancelled while it waits.
 struct RefundOnDrop<'a>(&'a Route);
@@ -260,29 +268,29 @@ pub(super) fn whole_millis(time: Nanos) -> u64 {
 impl Lease {
     /// Charges this server to another route from now on, if it suits that route and its limits allow it at once.
     pub(crate) fn transfer(&mut self, route: &Route) -> Result<(), PgError> {
-        let lane = route.lane_in(&self.slot.pool).filter(|_| self.suits(route));
-        let Some(((lane, id), ticket)) = lane.zip(self.id()).zip(self.slot.ticket.as_mut()) else {
-            return Err(route.lives_elsewhere());
+        let handle = route.handle_in(&self.slot.pool).filter(|_| self.suits(route));
+        let Some(((handle, id), ticket)) = handle.zip(self.id()).zip(self.slot.ticket.as_mut()) else {
+            return Err(route.needs_other_server());
         };
-        if ticket.flow() == lane.claim.party.flow {
+        if ticket.flow() == handle.claim.principal.flow {
             return Ok(());
         }
         route.admit_at_once()?;
         let mut inner = self.slot.pool.lock();
-        if !inner.admission.transfer(now(), ticket, &lane.claim) {
+        if !inner.admission.transfer(now(), ticket, &handle.claim) {
             return Err(route.at_cap());
         }
-        inner.stock.assign(id, &lane.claim.party);
+        inner.connections.assign(id, &handle.claim.principal);
         Ok(())
     }
 
     /// Whether this server is one that `route` could have been given.
     pub(crate) fn suits(&self, route: &Route) -> bool {
         let inner = self.slot.pool.lock();
-        let record = self.id().and_then(|id| inner.stock.records.get(&id));
+        let record = self.id().and_then(|id| inner.connections.records.get(&id));
         route
-            .lane_in(&self.slot.pool)
+            .handle_in(&self.slot.pool)
             .zip(record)
-            .is_some_and(|(lane, record)| Arc::ptr_eq(&record.target, &lane.target))
+            .is_some_and(|(handle, record)| Arc::ptr_eq(&record.login, &handle.login))
     }
 }

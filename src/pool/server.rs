@@ -1,4 +1,4 @@
-//! One pooled connection, and how it is tidied and brought to an end.
+//! One pooled connection, and how it is cleaned and brought to an end.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::protocol::seal::Sealer;
 use crate::protocol::session::ServerState;
 use crate::protocol::wire::to_server;
 
-const TIDY_PATIENCE: Duration = Duration::from_secs(5);
+const CLEAN_TIMEOUT: Duration = Duration::from_secs(5);
 /// A cancel that arrives between two statements is lost, so it is repeated this often.
 const CANCEL_INTERVAL: Duration = Duration::from_millis(200);
 /// PL/pgSQL can catch a cancel, so after this long the backend is terminated.
@@ -29,27 +29,27 @@ pub(crate) struct Server {
     /// Whether a cached plan may have a tenant baked into it.
     pub(crate) plans_leak: bool,
     pub(crate) session: ServerState,
-    /// Spares further connections through the same proxy their comparison, while this one lasts.
+    /// While this is held, new connections through the same proxy skip the check for a transaction pooler.
     pub(super) _proof: Option<dial::Proof>,
 }
 
 impl Server {
     /// Clears what functions left on an idle server. False if it is unfit for further use.
-    pub(super) async fn tidy(&mut self) -> bool {
+    pub(super) async fn clean(&mut self) -> bool {
         let sweep = ask_and_hear(&mut self.stream, ServerState::SWEEP, |body| self.session.hear(body));
-        let tidied = matches!(timeout(TIDY_PATIENCE, sweep).await, Ok(Ok(_)));
+        let cleaned = matches!(timeout(CLEAN_TIMEOUT, sweep).await, Ok(Ok(_)));
         self.session.swept();
-        tidied && !self.session.is_condemned()
+        cleaned && !self.session.is_condemned()
     }
 
-    /// Tells an idle server that the socket is about to close, which spares its log a complaint.
-    pub(super) fn say_goodbye(&mut self) {
+    /// Tells an idle server that the socket is about to close, so that it logs no unexpected EOF.
+    pub(super) fn send_terminate(&mut self) {
         let _ = self.stream.send(to_server::TERMINATE).now_or_never();
     }
 
-    /// Closes an idle server and waits briefly for its backend to end, so that its successor is no extra one.
+    /// Closes an idle server and waits briefly for its backend to end, so that its replacement stays within the cap.
     pub(super) async fn close(&mut self) {
-        self.say_goodbye();
+        self.send_terminate();
         let _ = timeout(Duration::from_secs(1), self.read_to_close()).await;
     }
 
@@ -59,14 +59,14 @@ impl Server {
     pub(super) async fn stop(&mut self, url: &ServerUrl) {
         let mut last_heard = Instant::now();
         let mut terminate_at = Some(last_heard + TERMINATE_AFTER);
-        let mut patience = Duration::from_millis(2);
+        let mut max_wait = Duration::from_millis(2);
         while last_heard.elapsed() < GIVE_UP_AFTER {
             // TLS may have to write to do this, and a server busy with a query does not read.
             let _ = self.stream.shutdown().now_or_never();
-            if timeout(patience, self.read_to_close()).await.is_ok() {
+            if timeout(max_wait, self.read_to_close()).await.is_ok() {
                 return;
             }
-            patience = if terminate_at.is_some() { CANCEL_INTERVAL } else { TERMINATE_AFTER };
+            max_wait = if terminate_at.is_some() { CANCEL_INTERVAL } else { TERMINATE_AFTER };
             if terminate_at.take_if(|at| *at <= Instant::now()).is_some() {
                 if let Err(error) = terminate(url, self.pid).await {
                     tracing::warn!(
@@ -88,6 +88,6 @@ impl Server {
 
 async fn terminate(url: &ServerUrl, pid: i32) -> Result<(), DialError> {
     let sql = format!("SELECT pg_catalog.pg_terminate_backend({pid})");
-    let attempt = async { ask(&mut dial::dial_for_errand(url).await?, &sql).await.map(drop) };
+    let attempt = async { ask(&mut dial::dial_internal(url).await?, &sql).await.map(drop) };
     timeout(url.connect_timeout, attempt).await.unwrap_or(Err(DialError::Timeout(url.connect_timeout)))
 }

@@ -8,14 +8,14 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::admission::Admission;
+use super::connections::Connections;
 use super::gate::Gate;
 use super::health::Health;
 use super::membership::Membership;
 use super::now;
-use super::party::Party;
+use super::principal::Principal;
+use super::server_login::{LoginKey, ServerLogin};
 use super::spec::{PoolKey, Spec};
-use super::stock::Stock;
-use super::target::{Login, Target};
 use crate::config::Host;
 use crate::scheduler::Nanos;
 
@@ -31,7 +31,7 @@ pub(super) struct Controls {
 impl Controls {
     /// Stops sharing plans, if `key` names a server that the audit after a reload will visit.
     pub(super) fn await_audit(&self, key: &PoolKey) {
-        self.shares_plans.fetch_and(!key.is_standing(), Ordering::Relaxed);
+        self.shares_plans.fetch_and(!key.is_permanent(), Ordering::Relaxed);
     }
 }
 
@@ -47,10 +47,10 @@ pub(super) struct Pool {
 pub(super) struct Inner {
     pub(super) spec: Arc<Spec>,
     pub(super) admission: Admission,
-    pub(super) stock: Stock,
+    pub(super) connections: Connections,
     pub(super) health: Health,
-    pub(super) targets: HashMap<Login, Arc<Target>>,
-    /// Advances when all servers are condemned, so that dials under way are caught as well.
+    pub(super) logins: HashMap<LoginKey, Arc<ServerLogin>>,
+    /// Advances when all servers are marked stale, so that dials under way are caught as well.
     pub(super) generation: u64,
     /// Clients that wait for something other than a ticket.
     pub(super) parked: HashMap<u64, Parked>,
@@ -64,7 +64,7 @@ pub(super) struct Inner {
 
 /// Why a client waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Obstacle {
+pub(crate) enum WaitReason {
     OwnCap,
     TierCap,
     DatabaseCap,
@@ -74,9 +74,9 @@ pub(crate) enum Obstacle {
 }
 
 pub(super) struct Parked {
-    pub(super) party: Arc<Party>,
+    pub(super) principal: Arc<Principal>,
     pub(super) since: Nanos,
-    pub(super) obstacle: Obstacle,
+    pub(super) wait_reason: WaitReason,
 }
 
 impl Pool {
@@ -89,10 +89,10 @@ impl Pool {
         controls.await_audit(&key);
         let inner = Inner {
             admission: Admission::new(spec.max, fleet),
-            stock: Stock::default(),
+            connections: Connections::default(),
             health: Health::default(),
             spec: Arc::new(spec),
-            targets: HashMap::default(),
+            logins: HashMap::default(),
             generation: 0,
             parked: HashMap::default(),
             parked_serial: 0,
@@ -108,11 +108,11 @@ impl Pool {
     }
 
     /// Shows a client as waiting until the guard is dropped.
-    pub(super) fn park(&self, party: &Arc<Party>, obstacle: Obstacle) -> ParkGuard<'_> {
+    pub(super) fn park(&self, principal: &Arc<Principal>, wait_reason: WaitReason) -> ParkGuard<'_> {
         let mut inner = self.lock();
         inner.parked_serial += 1;
         let serial = inner.parked_serial;
-        inner.parked.insert(serial, Parked { party: party.clone(), since: now(), obstacle });
+        inner.parked.insert(serial, Parked { principal: principal.clone(), since: now(), wait_reason });
         ParkGuard { pool: self, serial }
     }
 }
@@ -126,15 +126,15 @@ impl Inner {
         }
     }
 
-    pub(super) fn target(&mut self, login: &Login) -> Arc<Target> {
-        self.targets.entry(login.clone()).or_insert_with(|| Target::new(login.clone())).clone()
+    pub(super) fn login(&mut self, key: &LoginKey) -> Arc<ServerLogin> {
+        self.logins.entry(key.clone()).or_insert_with(|| ServerLogin::new(key.clone())).clone()
     }
 
     /// Replaces every server, each when it is next idle.
     pub(super) fn reconnect(&mut self) {
         self.generation += 1;
-        self.stock.condemn(|_| true);
-        self.targets.values().for_each(|target| target.forget_refusal());
+        self.connections.mark_stale(|_| true);
+        self.logins.values().for_each(|login| login.forget_refusal());
     }
 
     pub(super) fn apply(&mut self, spec: Spec) {
@@ -143,7 +143,7 @@ impl Inner {
         }
         if spec.url != self.spec.url {
             self.health.reset();
-            self.targets.values().for_each(|target| target.forget_greeting());
+            self.logins.values().for_each(|login| login.forget_greeting());
         }
         if (&spec.url, &spec.seal) != (&self.spec.url, &self.spec.seal) {
             self.reconnect();

@@ -70,7 +70,7 @@ impl Site {
 
 impl PoolKey {
     /// The pools that exist whether or not anyone uses them: each configured server and its replicas.
-    pub(super) fn standing(config: &Config) -> Vec<Self> {
+    pub(super) fn permanent(config: &Config) -> Vec<Self> {
         let mut keys = Vec::new();
         for database in config.databases.values() {
             let stamps = database.stamps.iter().map(|(name, stamp)| (Site::Stamp(name.clone()), stamp));
@@ -83,7 +83,7 @@ impl PoolKey {
         keys
     }
 
-    pub(super) fn is_standing(&self) -> bool {
+    pub(super) fn is_permanent(&self) -> bool {
         self.purpose != Purpose::Maintenance && !matches!(self.site, Site::Own(_))
     }
 

@@ -1,11 +1,11 @@
-//! The one task that looks after all pools: it applies the configuration, warms, retires and forgets.
+//! The one task that looks after all pools: it applies the configuration, opens and closes servers, and drops unused entries.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::admission::{Answer, Claim};
 use super::lease::{Lease, Slot};
-use super::party::{Party, Who};
+use super::principal::{Principal, PrincipalId};
 use super::server_pool::{Inner, Pool};
 use super::spec::{PoolKey, group_terms};
 use super::{Pools, monitor, now, warming};
@@ -13,7 +13,7 @@ use crate::config::Snapshot;
 use crate::scheduler::Nanos;
 
 const TICK: Duration = Duration::from_millis(100);
-/// Forgetting scans every party and target, so it is done only every so many ticks.
+/// A sweep scans every principal and login, so it is done only every so many ticks.
 const TICKS_PER_SWEEP: u32 = 20;
 
 /// Creates the configured pools and starts their upkeep.
@@ -29,7 +29,7 @@ async fn maintain(pools: Arc<Pools>) {
         ticks.tick().await;
         pools.refresh();
         for pool in pools.all() {
-            tend(&pools, &pool);
+            maintain_pool(&pools, &pool);
         }
         if tick == 0 {
             pools.sweep();
@@ -44,7 +44,7 @@ impl Pools {
         let _turn = self.refreshing.lock();
         let snapshot = self.published.load();
         let Snapshot { config, directory, .. } = &**snapshot;
-        for key in PoolKey::standing(config) {
+        for key in PoolKey::permanent(config) {
             self.pool(config, key);
         }
         for pool in self.all() {
@@ -64,33 +64,33 @@ impl Pools {
         }
     }
 
-    /// Forgets the targets, pools and parties that nothing refers to.
+    /// Forgets the logins, pools and principals that nothing refers to.
     fn sweep(&self) {
         self.pools.lock().retain(|key, pool| {
             let mut inner = pool.lock();
-            inner.targets.retain(|_, target| Arc::strong_count(target) > 1 || target.is_usual());
-            let unused =
-                Arc::strong_count(pool) == 1 + usize::from(inner.health.monitored) && inner.stock.open() == 0;
-            inner.dropped = unused && !(key.is_standing() && inner.configured);
+            inner.logins.retain(|_, login| Arc::strong_count(login) > 1 || login.is_default_login());
+            let unused = Arc::strong_count(pool) == 1 + usize::from(inner.health.monitored)
+                && inner.connections.open() == 0;
+            inner.dropped = unused && !(key.is_permanent() && inner.configured);
             !inner.dropped
         });
-        let (now, mut parties) = (now(), self.parties.lock());
-        parties.retain(|_, party| Arc::strong_count(party) > 1 || !party.is_blank(now));
-        if parties.capacity() > 4 * parties.len().max(16) {
-            parties.shrink_to_fit();
+        let (now, mut principals) = (now(), self.principals.lock());
+        principals.retain(|_, principal| Arc::strong_count(principal) > 1 || !principal.is_default(now));
+        if principals.capacity() > 4 * principals.len().max(16) {
+            principals.shrink_to_fit();
         }
     }
 }
 
-fn tend(pools: &Arc<Pools>, pool: &Arc<Pool>) {
+fn maintain_pool(pools: &Arc<Pools>, pool: &Arc<Pool>) {
     let (now, mut inner) = (now(), pool.lock());
     inner.admission.scheduler.tick(now);
     inner.admission.dispatch(now);
     let spec = inner.spec.clone();
     let in_service = inner.configured && !pool.controls.gate.is_closed();
     let capacity = if in_service { inner.admission.scheduler.capacity() } else { 0 };
-    inner.stock.retire(now, &spec, capacity);
-    let untidy = untidy(pool, &mut inner, now);
+    inner.connections.retire(now, &spec, capacity);
+    let dirty = take_dirty(pool, &mut inner, now);
 
     let needs_monitor =
         monitor::is_needed(pool, &spec) && !std::mem::replace(&mut inner.health.monitored, true);
@@ -100,30 +100,30 @@ fn tend(pools: &Arc<Pools>, pool: &Arc<Pool>) {
     if needs_monitor {
         tokio::spawn(monitor::watch(pools.clone(), pool.clone()));
     }
-    for mut lease in untidy {
+    for mut lease in dirty {
         tokio::spawn(async move {
-            if lease.tidy().await {
+            if lease.clean().await {
                 lease.release();
             }
         });
     }
 }
 
-/// Takes out the idle servers that have leftovers. One for which no ticket is free is closed instead.
-fn untidy(pool: &Arc<Pool>, inner: &mut Inner, now: Nanos) -> Vec<Lease> {
-    let mut errand = None;
+/// Takes out the idle servers that may still have session state. One for which no ticket is free is closed instead.
+fn take_dirty(pool: &Arc<Pool>, inner: &mut Inner, now: Nanos) -> Vec<Lease> {
+    let mut internal = None;
     let mut leases = Vec::new();
-    while let Some((id, mut server)) = inner.stock.take_untidy(now) {
-        let claim = errand.get_or_insert_with(|| {
-            let mut claim = Claim::errand(Party::new(Who::Pooler));
+    while let Some((id, mut server)) = inner.connections.take_dirty(now) {
+        let claim = internal.get_or_insert_with(|| {
+            let mut claim = Claim::internal(Principal::new(PrincipalId::Pooler));
             (claim.terms.cap, claim.terms.max_queue) = (usize::MAX, 0);
             claim
         });
         if let Answer::Granted(ticket) = inner.admission.request(now, claim) {
             leases.push(Slot::new(pool.clone(), ticket).filled(id, server));
         } else {
-            inner.stock.records.remove(&id);
-            server.say_goodbye();
+            inner.connections.records.remove(&id);
+            server.send_terminate();
         }
     }
     leases

@@ -3,7 +3,7 @@
 use tokio::time::timeout;
 
 use super::Server;
-use super::target::Greeting;
+use super::server_login::Greeting;
 use crate::config::ServerUrl;
 use crate::postgres::dial::{self, DialError, ask};
 use crate::protocol::seal::{SealKeys, Sealer};
@@ -64,7 +64,7 @@ impl Server {
             return Err(DialError::Standby.into());
         }
         if let Some(role) = unsafe_role.as_ref().filter(|_| required.row_security) {
-            return Err(OpenError::UnsafeRole(unsafe_role_refusal(
+            return Err(OpenError::UnsafeRole(unsafe_role_error(
                 &url.user,
                 role,
                 superuser.as_deref() == Some("t"),
@@ -89,7 +89,7 @@ fn explain_pooler(error: DialError) -> OpenError {
     OpenError::UnsafeRole(PgError::new(SqlState::CONNECTION_FAILURE, message).with_hint(dial::POOLER_ADVICE))
 }
 
-fn unsafe_role_refusal(login: &str, role: &str, superuser: bool) -> PgError {
+fn unsafe_role_error(login: &str, role: &str, superuser: bool) -> PgError {
     let what = if superuser { "is a superuser" } else { "has BYPASSRLS" };
     let through = if login == role { String::new() } else { format!("can SET ROLE to \"{role}\", which ") };
     let message = format!(

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 
-use super::party::{Party, Who};
-use super::server_pool::{Inner, Obstacle, Pool};
+use super::principal::{Principal, PrincipalId};
+use super::server_pool::{Inner, Pool, WaitReason};
 use super::{Pools, now};
 use crate::config::tenancy::{TenantName, UserName};
 use crate::config::{DatabaseName, Host};
@@ -62,15 +62,15 @@ pub(crate) struct TenantView {
     pub(crate) waiting: usize,
     pub(crate) oldest_wait: Duration,
     /// What holds up the longest waiter.
-    pub(crate) obstacle: Option<Obstacle>,
+    pub(crate) wait_reason: Option<WaitReason>,
 }
 
-/// Clients of one party that wait for the same reason.
+/// Clients of one principal that wait for the same reason.
 struct Waiting<'a> {
-    party: &'a Party,
+    principal: &'a Principal,
     count: usize,
     since: Nanos,
-    obstacle: Obstacle,
+    wait_reason: WaitReason,
 }
 
 impl Pools {
@@ -84,16 +84,16 @@ impl Pools {
         let mut views = Vec::new();
         for pool in self.all() {
             let (name, inner) = (pool.key.to_string(), pool.lock());
-            views.extend(inner.stock.records.values().map(|record| ServerView {
+            views.extend(inner.connections.records.values().map(|record| ServerView {
                 pool: name.clone(),
                 database: pool.key.database.clone(),
-                role: record.target.url(&inner.spec.url).user,
+                role: record.login.url(&inner.spec.url).user,
                 host: record.host.clone(),
                 pid: record.pid,
                 tls: record.tls,
                 connected: record.connected,
                 active: record.idle_since.is_none(),
-                tenant: record.party.who.tenant().cloned(),
+                tenant: record.principal.who.tenant().cloned(),
                 close_needed: record.stale,
             }));
         }
@@ -105,17 +105,17 @@ impl Pools {
         let mut views = HashMap::<(DatabaseName, FlowId), TenantView>::default();
         for pool in self.all() {
             let inner = pool.lock();
-            let mut change = |party: &Party, change: &dyn Fn(&mut TenantView)| {
-                if party.who != Who::Pooler {
-                    let view = views.entry((pool.key.database.clone(), party.flow));
-                    change(view.or_insert_with(|| TenantView::blank(&pool, party)));
+            let mut change = |principal: &Principal, change: &dyn Fn(&mut TenantView)| {
+                if principal.who != PrincipalId::Pooler {
+                    let view = views.entry((pool.key.database.clone(), principal.flow));
+                    change(view.or_insert_with(|| TenantView::blank(&pool, principal)));
                 }
             };
-            for record in inner.stock.records.values().filter(|record| record.idle_since.is_none()) {
-                change(&record.party, &|view| view.active += 1);
+            for record in inner.connections.records.values().filter(|record| record.idle_since.is_none()) {
+                change(&record.principal, &|view| view.active += 1);
             }
             for waiting in inner.waiting() {
-                change(waiting.party, &|view| view.add(&waiting));
+                change(waiting.principal, &|view| view.add(&waiting));
             }
         }
         let mut views: Vec<_> = views.into_values().collect();
@@ -127,7 +127,7 @@ impl Pools {
 impl Pool {
     fn view(self: &Arc<Self>) -> PoolView {
         let inner = self.lock();
-        let Inner { spec, stock, health, .. } = &*inner;
+        let Inner { spec, connections, health, .. } = &*inner;
         PoolView {
             name: self.key.to_string(),
             database: self.key.database.clone(),
@@ -137,9 +137,9 @@ impl Pool {
             role: spec.url.user.clone(),
             max: spec.max,
             min: spec.min,
-            active: stock.records.len() - stock.idle(),
-            idle: stock.idle(),
-            dialing: stock.dialing,
+            active: connections.records.len() - connections.idle(),
+            idle: connections.idle(),
+            dialing: connections.dialing,
             waiting: inner.waiting().map(|waiting| waiting.count).sum(),
             oldest_wait: inner.waiting().map(|waiting| age(waiting.since)).max().unwrap_or_default(),
             paused: self.controls.gate.is_closed(),
@@ -153,19 +153,19 @@ impl Pool {
 impl Inner {
     fn waiting(&self) -> impl Iterator<Item = Waiting<'_>> {
         let queued = self.admission.scheduler.queues().map(|(first, count, limit)| {
-            let obstacle = match limit {
-                Limit::Flow => Obstacle::OwnCap,
-                Limit::Group => Obstacle::TierCap,
-                Limit::Pool => Obstacle::DatabaseCap,
+            let wait_reason = match limit {
+                Limit::Flow => WaitReason::OwnCap,
+                Limit::Group => WaitReason::TierCap,
+                Limit::Pool => WaitReason::DatabaseCap,
             };
-            Waiting { party: &first.party, count, since: first.since, obstacle }
+            Waiting { principal: &first.principal, count, since: first.since, wait_reason }
         });
         let parked = self.parked.values();
         queued.chain(parked.map(|one| Waiting {
-            party: &one.party,
+            principal: &one.principal,
             count: 1,
             since: one.since,
-            obstacle: one.obstacle,
+            wait_reason: one.wait_reason,
         }))
     }
 }
@@ -174,24 +174,24 @@ impl TenantView {
     fn add(&mut self, waiting: &Waiting) {
         self.waiting += waiting.count;
         if age(waiting.since) >= self.oldest_wait {
-            (self.oldest_wait, self.obstacle) = (age(waiting.since), Some(waiting.obstacle));
+            (self.oldest_wait, self.wait_reason) = (age(waiting.since), Some(waiting.wait_reason));
         }
     }
 
-    fn blank(pool: &Pool, party: &Party) -> Self {
+    fn blank(pool: &Pool, principal: &Principal) -> Self {
         Self {
             database: pool.key.database.clone(),
-            tenant: party.who.tenant().cloned(),
-            user: if let Who::User(name) = &party.who { Some(name.clone()) } else { None },
+            tenant: principal.who.tenant().cloned(),
+            user: if let PrincipalId::User(name) = &principal.who { Some(name.clone()) } else { None },
             active: 0,
             waiting: 0,
             oldest_wait: Duration::ZERO,
-            obstacle: None,
+            wait_reason: None,
         }
     }
 }
 
-impl fmt::Display for Obstacle {
+impl fmt::Display for WaitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::OwnCap => "own cap",

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::admission::{Answer, Claim};
-use super::lease::{Slot, Unfilled};
+use super::lease::{ConnectError, Slot};
 use super::now;
 use super::registry::Pools;
+use super::server_login::LoginKey;
 use super::server_pool::{Inner, Pool};
-use super::target::Login;
 
-/// The pause before the next attempt to warm a pool whose server would not have it.
+/// The pause before the next attempt to warm a pool whose server could not be reached.
 const WARM_RETRY: Duration = Duration::from_millis(500);
-/// The same when it refused the login, which waiting alone does not mend.
+/// The same when it refused the login, which a retry is unlikely to fix.
 const WARM_RETRY_REFUSED: Duration = Duration::from_secs(5);
 
 /// Starts warming, unless that is under way or enough servers are open.
@@ -20,43 +20,42 @@ pub(super) fn start_if_short(pools: &Pools, pool: &Arc<Pool>, inner: &mut Inner,
     // With only direct users the URL's role serves no tenant, and may be anything.
     let snapshot = pools.published.load();
     let tenantless = snapshot.directory.tenants().len() == 0 && snapshot.config.catalog.is_none();
-    let login = Login { tenantless, ..Login::default() };
-    let is_ours_to_prove =
-        pool.key.is_standing() && !pool.key.is_replica() && !inner.spec.url.user.is_empty();
-    inner.health.locked_out = is_ours_to_prove
-        && inner.stock.records.is_empty()
-        && inner.targets.get(&login).is_some_and(|target| target.is_refused());
+    let key = LoginKey { tenantless, ..LoginKey::default() };
+    let has_own_login = pool.key.is_permanent() && !pool.key.is_replica() && !inner.spec.url.user.is_empty();
+    inner.health.locked_out = has_own_login
+        && inner.connections.records.is_empty()
+        && inner.logins.get(&key).is_some_and(|login| login.is_refused());
     // One server is opened even with no minimum, so that a bad role or an outage is known before a client comes.
-    let unproven = is_ours_to_prove && (inner.health.usable() != Some(true) || inner.stock.lost_one);
-    let wanted = inner.spec.min.max(usize::from(unproven)).min(capacity);
-    if inner.stock.open() < wanted && !std::mem::replace(&mut inner.warming, true) {
-        tokio::spawn(warm(pool.clone(), login, wanted));
+    let unchecked = has_own_login && (inner.health.usable() != Some(true) || inner.connections.lost_one);
+    let wanted = inner.spec.min.max(usize::from(unchecked)).min(capacity);
+    if inner.connections.open() < wanted && !std::mem::replace(&mut inner.warming, true) {
+        tokio::spawn(warm(pool.clone(), key, wanted));
     }
 }
 
 /// Opens servers one at a time until `wanted` are open, or clients need the room.
-async fn warm(pool: Arc<Pool>, login: Login, wanted: usize) {
+async fn warm(pool: Arc<Pool>, key: LoginKey, wanted: usize) {
     loop {
-        let (target, ticket) = {
+        let (login, ticket) = {
             let mut inner = pool.lock();
-            let target = inner.target(&login);
-            let mut claim = Claim::errand(target.greeter.clone());
+            let login = inner.login(&key);
+            let mut claim = Claim::internal(login.own_principal.clone());
             claim.terms.max_queue = 0;
-            let short = inner.stock.open() < wanted.min(inner.admission.scheduler.capacity())
+            let short = inner.connections.open() < wanted.min(inner.admission.scheduler.capacity())
                 && !pool.controls.gate.is_closed();
             match short.then(|| inner.admission.request(now(), &claim)) {
-                Some(Answer::Granted(ticket)) => (target, ticket),
+                Some(Answer::Granted(ticket)) => (login, ticket),
                 _ => break,
             }
         };
         let mut slot = Slot::new(pool.clone(), ticket);
-        let pause = match slot.dial(&target, &target.greeter).await {
+        let pause = match slot.dial(&login, &login.own_principal).await {
             Ok((id, server)) => {
                 slot.filled(id, server).release();
                 continue;
             }
-            Err(Unfilled::ForNow) => WARM_RETRY,
-            Err(Unfilled::Refused(_)) => WARM_RETRY_REFUSED,
+            Err(ConnectError::Transient) => WARM_RETRY,
+            Err(ConnectError::Refused(_)) => WARM_RETRY_REFUSED,
         };
         drop(slot);
         tokio::time::sleep(pause).await;

@@ -4,12 +4,12 @@ use super::Nanos;
 
 /// One token every `interval`, and at most `burst` of them saved up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Pace {
+pub(crate) struct RateLimit {
     pub(crate) interval: Nanos,
     pub(crate) burst: u64,
 }
 
-impl Pace {
+impl RateLimit {
     /// One of `parts` equal shares.
     pub(crate) fn divided(self, parts: u64) -> Self {
         Self { interval: self.interval.saturating_mul(parts), burst: (self.burst / parts).max(1) }
@@ -28,15 +28,15 @@ pub(crate) struct Bucket {
 }
 
 impl Bucket {
-    /// Takes a token if one is there within `patience`, and tells how long to wait for it.
+    /// Takes a token if one is there within `max_wait`, and tells how long to wait for it.
     /// Otherwise takes nothing, and the error tells when one will be there.
-    pub(crate) fn take(&mut self, now: Nanos, pace: Pace, patience: Nanos) -> Result<Nanos, Nanos> {
-        let wait = self.wait(now, pace);
-        if wait > patience {
+    pub(crate) fn take(&mut self, now: Nanos, limit: RateLimit, max_wait: Nanos) -> Result<Nanos, Nanos> {
+        let wait = self.wait(now, limit);
+        if wait > max_wait {
             return Err(wait);
         }
-        self.full_at = now.saturating_add(self.refill_time(now, pace)).saturating_add(pace.interval);
-        self.interval = pace.interval;
+        self.full_at = now.saturating_add(self.refill_time(now, limit)).saturating_add(limit.interval);
+        self.interval = limit.interval;
         Ok(wait)
     }
 
@@ -46,28 +46,28 @@ impl Bucket {
     }
 
     /// How long until a token is there.
-    pub(crate) fn wait(&self, now: Nanos, pace: Pace) -> Nanos {
-        self.refill_time(now, pace).saturating_add(pace.interval).saturating_sub(pace.span())
+    pub(crate) fn wait(&self, now: Nanos, limit: RateLimit) -> Nanos {
+        self.refill_time(now, limit).saturating_add(limit.interval).saturating_sub(limit.span())
     }
 
-    pub(crate) fn remaining(&self, now: Nanos, pace: Pace) -> u64 {
-        pace.span().saturating_sub(self.refill_time(now, pace)) / pace.interval.max(1)
+    pub(crate) fn remaining(&self, now: Nanos, limit: RateLimit) -> u64 {
+        limit.span().saturating_sub(self.refill_time(now, limit)) / limit.interval.max(1)
     }
 
-    /// How long until the bucket is full. After a change of pace the same tokens are missing, up to a
-    /// bucketful, and they come back at the new pace.
-    pub(crate) fn refill_time(&self, now: Nanos, pace: Pace) -> Nanos {
+    /// How long until the bucket is full. After a change of rate the same tokens are missing, up to a
+    /// bucketful, and they come back at the new rate.
+    pub(crate) fn refill_time(&self, now: Nanos, limit: RateLimit) -> Nanos {
         let time = self.full_at.saturating_sub(now);
-        if self.interval == pace.interval {
+        if self.interval == limit.interval {
             return time;
         }
-        let scaled = u128::from(time) * u128::from(pace.interval) / u128::from(self.interval.max(1));
-        scaled.min(u128::from(pace.span())) as Nanos
+        let scaled = u128::from(time) * u128::from(limit.interval) / u128::from(self.interval.max(1));
+        scaled.min(u128::from(limit.span())) as Nanos
     }
 
     /// Replaces the level with one learned elsewhere.
-    pub(crate) fn set_refill_time(&mut self, now: Nanos, pace: Pace, time: Nanos) {
-        *self = Self { full_at: now.saturating_add(time), interval: pace.interval };
+    pub(crate) fn set_refill_time(&mut self, now: Nanos, limit: RateLimit, time: Nanos) {
+        *self = Self { full_at: now.saturating_add(time), interval: limit.interval };
     }
 
     /// A full bucket is the same as none, so it need not be kept.

@@ -117,11 +117,11 @@ impl<W> Flow<W> {
     /// Whether the flow gets one server out of turn. Pinned servers can use up its whole share for ever, and
     /// what waits may be the very statement that would free them.
     pub(super) fn is_overdue(&self, now: Nanos) -> bool {
-        let patience = || (OVERDUE_FACTOR * self.expected_hold(now)).clamp(OVERDUE_FLOOR, LONGEST_GUESS);
+        let overdue_after = || (OVERDUE_FACTOR * self.expected_hold(now)).clamp(OVERDUE_FLOOR, LONGEST_GUESS);
         self.held > 0
             && !self.has_extra
             && !self.queue.is_empty()
-            && now.saturating_sub(self.stalled_since) >= patience()
+            && now.saturating_sub(self.stalled_since) >= overdue_after()
     }
 
     pub(super) fn accrue(&mut self, clock: Clock) {

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-pub(crate) use bucket::{Bucket, Pace};
+pub(crate) use bucket::{Bucket, RateLimit};
 use flow::{Flow, Stint};
 use group::Groups;
 pub(crate) use group::{GroupId, GroupTerms};

@@ -259,20 +259,20 @@ fn idle_flows_are_forgotten() {
 
 #[test]
 fn a_bucket_allows_its_burst_and_then_its_rate() {
-    let (mut bucket, pace) = (Bucket::default(), Pace { interval: SECOND, burst: 3 });
-    assert_eq!(bucket.remaining(0, pace), 3);
-    assert_eq!([0; 4].map(|now| bucket.take(now, pace, 0)), [Ok(0), Ok(0), Ok(0), Err(SECOND)]);
-    assert_eq!(bucket.take(400 * MS, pace, SECOND), Ok(600 * MS));
+    let (mut bucket, limit) = (Bucket::default(), RateLimit { interval: SECOND, burst: 3 });
+    assert_eq!(bucket.remaining(0, limit), 3);
+    assert_eq!([0; 4].map(|now| bucket.take(now, limit, 0)), [Ok(0), Ok(0), Ok(0), Err(SECOND)]);
+    assert_eq!(bucket.take(400 * MS, limit, SECOND), Ok(600 * MS));
     bucket.refund();
-    assert_eq!(bucket.take(SECOND, pace, 0), Ok(0));
-    assert_eq!((bucket.remaining(3 * SECOND, pace), bucket.is_full(4 * SECOND)), (2, true));
+    assert_eq!(bucket.take(SECOND, limit, 0), Ok(0));
+    assert_eq!((bucket.remaining(3 * SECOND, limit), bucket.is_full(4 * SECOND)), (2, true));
 }
 
 #[test]
 fn a_faster_pace_applies_to_an_empty_bucket_at_once() {
     let mut bucket = Bucket::default();
-    assert_eq!(bucket.take(0, Pace { interval: 60 * SECOND, burst: 1 }, 0), Ok(0));
-    assert_eq!(bucket.wait(0, Pace { interval: MS, burst: 1 }), MS);
+    assert_eq!(bucket.take(0, RateLimit { interval: 60 * SECOND, burst: 1 }, 0), Ok(0));
+    assert_eq!(bucket.wait(0, RateLimit { interval: MS, burst: 1 }), MS);
 }
 
 #[derive(Clone, Debug)]
@@ -351,13 +351,13 @@ proptest! {
         burst in 1..10u64,
         gaps in prop::collection::vec(0..60u64, 1..200),
     ) {
-        let (mut bucket, pace) = (Bucket::default(), Pace { interval, burst });
+        let (mut bucket, limit) = (Bucket::default(), RateLimit { interval, burst });
         let (mut now, mut taken) = (0, Vec::new());
         for gap in gaps {
             now += gap;
-            match bucket.take(now, pace, 0) {
+            match bucket.take(now, limit, 0) {
                 Ok(_) => taken.push(now),
-                Err(retry) => prop_assert!(bucket.wait(now + retry, pace) == 0 && bucket.wait(now + retry - 1, pace) > 0),
+                Err(retry) => prop_assert!(bucket.wait(now + retry, limit) == 0 && bucket.wait(now + retry - 1, limit) > 0),
             }
         }
         let last = taken[taken.len() - 1];

@@ -83,7 +83,7 @@ async fn serve(config: Config) -> Result<(), StartError> {
     tokio::spawn(signals.obey(state.clone()));
     // Before the catalog's first read makes the pools, each of which asks then whether its cap is shared.
     if config.redis.is_some() {
-        state.pools.set_standing(pool::Standing::Leasing);
+        state.pools.set_fleet_mode(pool::FleetMode::Leasing);
     }
     // Before binding: with a shared port, clients would wait here that a predecessor could serve.
     tokio::select! {

@@ -9,7 +9,7 @@ use super::exposition::{Labels, Page};
 use super::readiness;
 use super::roster::Roster;
 use crate::pool::metering::{Tally, Totals};
-use crate::pool::{PoolView, Standing};
+use crate::pool::{FleetMode, PoolView};
 use crate::proxy::state::State;
 use crate::util::VERSION;
 
@@ -105,7 +105,8 @@ fn process(page: &mut Page, state: &State) {
     );
     let catalog = config.catalog.as_ref().map(|_| (&none, state.catalog.status().connected.into()));
     page.gauge("catalog_up", "1 while the catalog can be read. Absent without one.", catalog);
-    let redis = config.redis.as_ref().map(|_| (&none, (state.pools.standing() == Standing::Leasing).into()));
+    let redis =
+        config.redis.as_ref().map(|_| (&none, (state.pools.fleet_mode() == FleetMode::Leasing).into()));
     page.gauge("redis_up", "1 while limits are leased through Redis. Absent without it.", redis);
 }
 

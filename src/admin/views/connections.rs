@@ -8,7 +8,7 @@ use crate::admin::table::Kind::{Float8, Int4, Text};
 use crate::admin::table::Value;
 use crate::config::Host;
 use crate::config::tenancy::Status;
-use crate::pool::{Obstacle, ServerView};
+use crate::pool::{ServerView, WaitReason};
 use crate::postgres::net::Peer;
 use crate::proxy::clients::{Activity, ClientView};
 use crate::proxy::state::State;
@@ -35,7 +35,7 @@ fn tls(encrypted: bool) -> Value {
 pub(super) struct Client {
     view: ClientView,
     /// What holds up the queue that it would wait in.
-    obstacle: Option<Obstacle>,
+    wait_reason: Option<WaitReason>,
 }
 
 impl Client {
@@ -54,7 +54,7 @@ impl Client {
 
     fn reason(&self) -> Value {
         match &self.view.activity {
-            Activity::Waiting { .. } => Value::maybe(self.obstacle),
+            Activity::Waiting { .. } => Value::maybe(self.wait_reason),
             Activity::Pinned { reason, .. } => Value::text(reason),
             Activity::Idle | Activity::Active { .. } => Value::Null,
         }
@@ -71,17 +71,17 @@ impl Client {
 
 fn clients(state: &State) -> Vec<Client> {
     let queues = state.pools.tenants().into_iter();
-    let obstacles: HashMap<_, _> = queues
-        .filter_map(|queue| Some(((queue.database, queue.tenant, queue.user), queue.obstacle?)))
+    let wait_reasons: HashMap<_, _> = queues
+        .filter_map(|queue| Some(((queue.database, queue.tenant, queue.user), queue.wait_reason?)))
         .collect();
     let directory = state.published.directory();
     let client = |view: ClientView| {
         // Users without tenancy have a queue each; all others share their tenant's.
-        let queue = |user| obstacles.get(&(view.database.clone(), view.tenant.clone(), user)).copied();
+        let queue = |user| wait_reasons.get(&(view.database.clone(), view.tenant.clone(), user)).copied();
         // The clients of a held tenant wait before they reach any queue.
         let tenant = view.tenant.as_ref().and_then(|name| directory.tenant(name));
-        let held = tenant.is_some_and(|tenant| tenant.status == Status::Held).then_some(Obstacle::Paused);
-        Client { obstacle: held.or_else(|| queue(Some(view.user.clone()))).or_else(|| queue(None)), view }
+        let held = tenant.is_some_and(|tenant| tenant.status == Status::Held).then_some(WaitReason::Paused);
+        Client { wait_reason: held.or_else(|| queue(Some(view.user.clone()))).or_else(|| queue(None)), view }
     };
     state.clients.list().into_iter().map(client).collect()
 }

@@ -5,7 +5,7 @@ use crate::admin::command;
 use crate::admin::table::Kind::{Int4, Text};
 use crate::admin::table::Value;
 use crate::config::Entry;
-use crate::pool::{Scope, Standing};
+use crate::pool::{FleetMode, Scope};
 use crate::proxy::state::State;
 use crate::util;
 
@@ -76,10 +76,10 @@ fn condition(state: &State) -> Vec<(&'static str, Value)> {
     let all_paused = config.databases.keys().all(|name| paused.contains(&Scope::Database(name.clone())));
     let catalog = state.catalog.status();
     let link = if catalog.connected { "connected" } else { "unreachable" };
-    let fleet = match state.pools.standing() {
-        Standing::Alone => "off".to_owned(),
-        Standing::Leasing => "connected".to_owned(),
-        Standing::Fallback { poolers } => format!("unreachable; using 1/{poolers} of each limit"),
+    let fleet = match state.pools.fleet_mode() {
+        FleetMode::Alone => "off".to_owned(),
+        FleetMode::Leasing => "connected".to_owned(),
+        FleetMode::Fallback { poolers } => format!("unreachable; using 1/{poolers} of each limit"),
     };
     vec![
         ("active", Value::yes_no(!all_paused)),

@@ -9,7 +9,7 @@ use crate::admin::table::Kind::{Float8, Int4, Int8, Text};
 use crate::admin::table::Value;
 use crate::config::tenancy::{Tenant, TenantName, Tier, TierName};
 use crate::pool::metering::{Account, Ranked, Tally};
-use crate::pool::{Obstacle, Scope, TenantView};
+use crate::pool::{Scope, TenantView, WaitReason};
 use crate::proxy::state::State;
 
 /// Servers and waiters, over all databases.
@@ -18,7 +18,7 @@ struct Load {
     active: usize,
     waiting: usize,
     oldest_wait: Duration,
-    obstacle: Option<Obstacle>,
+    wait_reason: Option<WaitReason>,
 }
 
 impl Load {
@@ -26,7 +26,7 @@ impl Load {
         self.active += view.active;
         self.waiting += view.waiting;
         if view.oldest_wait > self.oldest_wait {
-            (self.oldest_wait, self.obstacle) = (view.oldest_wait, view.obstacle);
+            (self.oldest_wait, self.wait_reason) = (view.oldest_wait, view.wait_reason);
         }
     }
 }
@@ -73,7 +73,7 @@ pub(super) const TENANTS: View<TenantRow> = View {
         ("cl_waiting", Int4, |row| Value::whole(row.load.waiting)),
         ("max_queue", Int4, |row| Value::whole(row.tenant.limits.max_queue)),
         ("maxwait_ms", Float8, |row| Value::millis(row.load.oldest_wait)),
-        ("wait_reason", Text, |row| Value::maybe(row.load.obstacle)),
+        ("wait_reason", Text, |row| Value::maybe(row.load.wait_reason)),
         ("weight", Int4, |row| Value::whole(row.tenant.limits.weight)),
         ("rate", Text, |row| Value::maybe(row.tenant.limits.rate)),
         ("burst", Int4, |row| {

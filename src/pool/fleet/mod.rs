@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::{Published, Redis};
-use crate::pool::{Pools, Report, Standing};
+use crate::pool::{FleetMode, Pools, Report};
 
 const INTERVAL: Duration = Duration::from_millis(50);
 /// The shortest pause between two exchanges, when a client waits for a lease.
@@ -82,17 +82,17 @@ impl Member {
             Ok(()) = stopped => {}
             () = take_part => {}
         }
-        let _ = timeout(self.patience(), self.exchange(&pools.report(), Intent::Leave)).await;
+        let _ = timeout(self.redis_timeout(), self.exchange(&pools.report(), Intent::Leave)).await;
     }
 
     /// A pooler must know that it is on its own well before the others take its leases.
-    fn patience(&self) -> Duration {
+    fn redis_timeout(&self) -> Duration {
         self.redis.lease / 3
     }
 
     async fn round(&mut self, pools: &Pools) {
         let (began, report) = (Instant::now(), pools.report());
-        let answer = match timeout(self.patience(), self.exchange(&report, Intent::Stay)).await {
+        let answer = match timeout(self.redis_timeout(), self.exchange(&report, Intent::Stay)).await {
             Ok(Ok(answer)) => answer,
             Ok(Err(error)) => return self.fall_back(pools, &error).await,
             Err(late) => return self.fall_back(pools, &late).await,
@@ -102,15 +102,15 @@ impl Member {
         }
         if self.last_failure.take().is_some() {
             tracing::info!(poolers = answer.poolers, "Redis is back: limits hold across the fleet again");
-            pools.set_standing(Standing::Leasing);
+            pools.set_fleet_mode(FleetMode::Leasing);
         }
         self.poolers_seen = answer.poolers;
         report.settle(answer.leases, answer.refill_micros.iter().map(|micros| micros.saturating_mul(1000)));
 
         // The more there is to report, the less often, which bounds the load on Redis.
-        let cost = began.elapsed().min(self.patience() / 5);
+        let cost = began.elapsed().min(self.redis_timeout() / 5);
         sleep(URGENT_INTERVAL.max(cost)).await;
-        let _ = timeout(INTERVAL.max(4 * cost).min(self.patience()), pools.report_is_urgent()).await;
+        let _ = timeout(INTERVAL.max(4 * cost).min(self.redis_timeout()), pools.report_is_urgent()).await;
     }
 
     async fn fall_back(&mut self, pools: &Pools, cause: &(dyn std::error::Error + Sync)) {
@@ -121,10 +121,10 @@ impl Member {
             );
         }
         self.connection = None;
-        let standing = Standing::Fallback { poolers };
-        pools.set_standing(standing);
+        let mode = FleetMode::Fallback { poolers };
+        pools.set_fleet_mode(mode);
         // A new report, because clients may have come while the last one went unanswered.
-        pools.report().settle_alone(standing);
+        pools.report().settle_alone(mode);
         sleep(RECONNECT_INTERVAL).await;
     }
 
@@ -148,9 +148,9 @@ impl Member {
             call.arg(cap.limit).arg(cap.want).arg(cap.holding).arg(staying && !cap.leaving);
         }
         for rate in &report.rates {
-            // With the pace in its key, a tenant that changes tier starts a new bucket.
-            call.key(format!("{prefix}:rate:{}:{}", rate.name, rate.pace.interval));
-            call.arg(rate.pace.interval as f64 / 1000.0).arg(rate.spent);
+            // With the rate in its key, a tenant that changes tier starts a new bucket.
+            call.key(format!("{prefix}:rate:{}:{}", rate.name, rate.rate_limit.interval));
+            call.arg(rate.rate_limit.interval as f64 / 1000.0).arg(rate.spent);
         }
         let (poolers, leases, refill_micros) = call.invoke_async(connection).await?;
         Ok(Answer { poolers, leases, refill_micros })

@@ -119,7 +119,7 @@ pub(crate) struct Window {
     pub(crate) frames: Vec<Arc<Frame>>,
 }
 
-/// A tenant's standing over a window.
+/// A tenant's usage over a window.
 pub(crate) struct Ranked {
     pub(crate) tenant: Who,
     pub(crate) sample: Sample,

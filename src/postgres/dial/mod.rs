@@ -93,8 +93,8 @@ pub(crate) async fn dial(url: &ServerUrl) -> Result<Dialed, DialError> {
     Box::pin(first_usable::<Dialed>(url)).await
 }
 
-/// A raw connection for the pool's own errands. Unlike tokio-postgres, it can log in with a direct user's verifier.
-pub(crate) async fn dial_for_errand(url: &ServerUrl) -> Result<Stream, DialError> {
+/// A raw connection for the pool's own queries. Unlike tokio-postgres, it can log in with a direct user's verifier.
+pub(crate) async fn dial_internal(url: &ServerUrl) -> Result<Stream, DialError> {
     let application_name = url.application_name.clone().or_else(|| Some(APPLICATION_NAME.to_owned()));
     Ok(dial(&ServerUrl { application_name, ..url.clone() }).await?.stream)
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::{DialError, Dialed, ask, dial, dial_for_errand};
+use super::{DialError, Dialed, ask, dial, dial_internal};
 use crate::config::ServerUrl;
 use crate::postgres::net::Stream;
 use crate::protocol::wire::{Malformed, SqlState, to_server};
@@ -104,7 +104,7 @@ impl Dialed {
 async fn compare(first: &mut Marked<'_>, has_backends_key: bool) -> Result<(), DialError> {
     let url = first.url;
     for _ in 0..SECOND_CONNECTIONS {
-        let mut stream = match dial_for_errand(url).await {
+        let mut stream = match dial_internal(url).await {
             Ok(stream) => stream,
             // PostgreSQL itself is full. A pooler would have lent the first connection's idle backend.
             Err(DialError::Refused { code, .. })

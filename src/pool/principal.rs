@@ -1,4 +1,4 @@
-//! Whoever work is charged to, with what spans all pools: its rate, its clients, and whether it is paused.
+//! The tenant or user that work is charged to. Its rate, client count and pause apply across all pools.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,17 +13,17 @@ use crate::scheduler::{FlowId, Nanos};
 use crate::util::Counter;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Who {
+pub(super) enum PrincipalId {
     Tenant(TenantName),
     /// Service logins, before they choose a tenant.
     Untenanted,
     /// A maintenance or direct login.
     User(UserName),
-    /// The pool's own errands.
+    /// The pool's own work, such as warming.
     Pooler,
 }
 
-impl Who {
+impl PrincipalId {
     /// Its name in Redis.
     pub(super) fn key(&self) -> String {
         match self {
@@ -42,7 +42,7 @@ impl Who {
     }
 }
 
-impl fmt::Display for Who {
+impl fmt::Display for PrincipalId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tenant(name) => write!(f, "tenant \"{name}\""),
@@ -53,8 +53,8 @@ impl fmt::Display for Who {
     }
 }
 
-pub(super) struct Party {
-    pub(super) who: Who,
+pub(super) struct Principal {
+    pub(super) who: PrincipalId,
     pub(super) flow: FlowId,
     pub(super) gate: Gate,
     pub(super) rate: Mutex<Rate>,
@@ -63,8 +63,8 @@ pub(super) struct Party {
     pub(super) delayed: Counter,
 }
 
-impl Party {
-    pub(super) fn new(who: Who) -> Arc<Self> {
+impl Principal {
+    pub(super) fn new(who: PrincipalId) -> Arc<Self> {
         static FLOWS: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
             who,
@@ -77,7 +77,7 @@ impl Party {
     }
 
     /// Whether a new one would be just the same, so that this one need not be kept.
-    pub(super) fn is_blank(&self, now: Nanos) -> bool {
+    pub(super) fn is_default(&self, now: Nanos) -> bool {
         self.clients.get() == 0 && !self.gate.is_closed() && self.rate.lock().is_settled(now)
     }
 }

@@ -1,4 +1,4 @@
-//! The way of one party to the servers of one target: past a pause, through the queue, and by dialling.
+//! Gets one principal a server from one pool: waits out a pause, queues, and dials if none is idle.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,10 +7,10 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::admission::{Answer, Claim};
-use super::lease::{Lease, Slot, Unfilled};
+use super::lease::{ConnectError, Lease, Slot};
 use super::now;
-use super::server_pool::{Obstacle, Pool};
-use super::target::Target;
+use super::server_login::ServerLogin;
+use super::server_pool::{Pool, WaitReason};
 use crate::protocol::wire::PgError;
 use crate::scheduler::{Place, Ticket};
 
@@ -18,20 +18,20 @@ const FIRST_RETRY: Duration = Duration::from_millis(25);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
-pub(super) struct Lane {
+pub(super) struct PoolHandle {
     pub(super) pool: Arc<Pool>,
-    pub(super) target: Arc<Target>,
+    pub(super) login: Arc<ServerLogin>,
     pub(super) claim: Claim,
 }
 
-pub(super) enum Denial {
+pub(super) enum AcquireError {
     QueueFull,
     QueueTimeout,
     Unreachable,
     Refused(PgError),
 }
 
-enum Entry {
+enum Attempt {
     Ready(Lease),
     /// A ticket, but no idle server to go with it.
     Admitted(Slot),
@@ -39,58 +39,62 @@ enum Entry {
     QueueFull,
 }
 
-impl Lane {
+impl PoolHandle {
     /// Asks for a server. The usual case, an idle one and nobody waiting, takes the lock once.
-    fn enter(&self, claim: &Claim) -> Entry {
+    fn enter(&self, claim: &Claim) -> Attempt {
         let (now, mut inner) = (now(), self.pool.lock());
         match inner.admission.request(now, claim) {
             Answer::Granted(ticket) => {
                 let slot = Slot::new(self.pool.clone(), ticket);
-                match inner.stock.take(now, &self.target, &claim.party) {
-                    Some((id, server)) => Entry::Ready(slot.filled(id, server)),
-                    None => Entry::Admitted(slot),
+                match inner.connections.take(now, &self.login, &claim.principal) {
+                    Some((id, server)) => Attempt::Ready(slot.filled(id, server)),
+                    None => Attempt::Admitted(slot),
                 }
             }
             Answer::Queued(place, woken) => {
-                Entry::Queued(Queued { pool: self.pool.clone(), place: Some(place), woken })
+                Attempt::Queued(Queued { pool: self.pool.clone(), place: Some(place), woken })
             }
-            Answer::QueueFull => Entry::QueueFull,
+            Answer::QueueFull => Attempt::QueueFull,
         }
     }
 
     pub(super) fn is_paused(&self) -> bool {
-        self.pool.controls.gate.is_closed() || self.claim.party.gate.is_closed()
+        self.pool.controls.gate.is_closed() || self.claim.principal.gate.is_closed()
     }
 
-    /// Gets a server within `patience`. Time spent paused does not count.
-    pub(super) async fn acquire(&self, patience: Duration) -> Result<Lease, Denial> {
+    /// Gets a server within `max_wait`. Time spent paused does not count.
+    pub(super) async fn acquire(&self, max_wait: Duration) -> Result<Lease, AcquireError> {
         if self.is_paused() {
-            return Box::pin(self.pursue(None, patience)).await;
+            return Box::pin(self.acquire_slowly(None, max_wait)).await;
         }
         match self.enter(&self.claim) {
             // A pause that began since the first look may have seen no server in use and returned.
-            Entry::Ready(lease) if !self.is_paused() => Ok(lease),
-            entry => Box::pin(self.pursue(Some(entry), patience)).await,
+            Attempt::Ready(lease) if !self.is_paused() => Ok(lease),
+            attempt => Box::pin(self.acquire_slowly(Some(attempt), max_wait)).await,
         }
     }
 
-    async fn pursue(&self, mut entry: Option<Entry>, patience: Duration) -> Result<Lease, Denial> {
+    async fn acquire_slowly(
+        &self,
+        mut attempt: Option<Attempt>,
+        max_wait: Duration,
+    ) -> Result<Lease, AcquireError> {
         loop {
-            let entry = match entry.take() {
-                Some(entry) => entry,
+            let attempt = match attempt.take() {
+                Some(attempt) => attempt,
                 None => self.wait_out_pause().await,
             };
-            let deadline = Instant::now() + patience;
-            let lease = match entry {
-                Entry::Ready(lease) => Some(lease),
-                Entry::Admitted(slot) => self.fill(slot, deadline).await?,
-                Entry::Queued(queued) => match timeout_at(deadline, queued.turn()).await {
+            let deadline = Instant::now() + max_wait;
+            let lease = match attempt {
+                Attempt::Ready(lease) => Some(lease),
+                Attempt::Admitted(slot) => self.fill(slot, deadline).await?,
+                Attempt::Queued(queued) => match timeout_at(deadline, queued.turn()).await {
                     Ok(slot) => self.fill(slot, deadline).await?,
                     Err(_) if self.is_paused() => None,
-                    Err(_) if self.pool.lock().health.is_down() => return Err(Denial::Unreachable),
-                    Err(_) => return Err(Denial::QueueTimeout),
+                    Err(_) if self.pool.lock().health.is_down() => return Err(AcquireError::Unreachable),
+                    Err(_) => return Err(AcquireError::QueueTimeout),
                 },
-                Entry::QueueFull => return Err(Denial::QueueFull),
+                Attempt::QueueFull => return Err(AcquireError::QueueFull),
             };
             match lease {
                 Some(lease) if self.is_paused() => lease.release(),
@@ -100,35 +104,35 @@ impl Lane {
         }
     }
 
-    async fn wait_out_pause(&self) -> Entry {
-        let _parked = self.pool.park(&self.claim.party, Obstacle::Paused);
+    async fn wait_out_pause(&self) -> Attempt {
+        let _parked = self.pool.park(&self.claim.principal, WaitReason::Paused);
         while self.is_paused() {
             self.pool.controls.gate.pass().await;
-            self.claim.party.gate.pass().await;
+            self.claim.principal.gate.pass().await;
         }
-        // Everyone comes back at once, and a pause is to fail nobody.
+        // All paused clients queue at once, and none may fail for that, so `max_queue` does not apply.
         let mut claim = self.claim.clone();
         claim.terms.max_queue = usize::MAX;
         self.enter(&claim)
     }
 
     /// Finds or opens a server for a slot, waiting for PostgreSQL if need be. `None` if a pause intervenes.
-    async fn fill(&self, mut slot: Slot, deadline: Instant) -> Result<Option<Lease>, Denial> {
-        let (target, party) = (&self.target, &self.claim.party);
+    async fn fill(&self, mut slot: Slot, deadline: Instant) -> Result<Option<Lease>, AcquireError> {
+        let (login, principal) = (&self.login, &self.claim.principal);
         let (mut parked, mut delay) = (None, FIRST_RETRY);
         while !self.is_paused() {
-            if let Some((id, server)) = slot.take_idle(target, party) {
+            if let Some((id, server)) = slot.take_idle(login, principal) {
                 return Ok(Some(slot.filled(id, server)));
             }
-            parked.get_or_insert_with(|| self.pool.park(party, Obstacle::Connecting));
-            // Boxed, so that clients who only queue do not carry a login's worth of state.
-            match Box::pin(slot.dial(target, party)).await {
+            parked.get_or_insert_with(|| self.pool.park(principal, WaitReason::Connecting));
+            // Boxed, so that the future of a client that only queues stays small.
+            match Box::pin(slot.dial(login, principal)).await {
                 Ok((id, server)) => return Ok(Some(slot.filled(id, server))),
-                Err(Unfilled::Refused(refusal)) => return Err(Denial::Refused(refusal)),
-                Err(Unfilled::ForNow) if self.pool.key.is_replica() || Instant::now() >= deadline => {
-                    return Err(Denial::Unreachable);
+                Err(ConnectError::Refused(refusal)) => return Err(AcquireError::Refused(refusal)),
+                Err(ConnectError::Transient) if self.pool.key.is_replica() || Instant::now() >= deadline => {
+                    return Err(AcquireError::Unreachable);
                 }
-                Err(Unfilled::ForNow) => sleep(delay).await,
+                Err(ConnectError::Transient) => sleep(delay).await,
             }
             delay = (delay * 2).min(LONGEST_RETRY);
         }

@@ -7,9 +7,9 @@ use std::time::{Duration, SystemTime};
 use foldhash::HashMap;
 
 use super::Server;
-use super::party::Party;
+use super::principal::Principal;
+use super::server_login::ServerLogin;
 use super::spec::Spec;
-use super::target::Target;
 use crate::config::Host;
 use crate::scheduler::{Nanos, nanos};
 
@@ -23,14 +23,14 @@ pub(super) struct ServerId(u64);
 
 /// What is known of a connection even while a client has it.
 pub(super) struct Record {
-    pub(super) target: Arc<Target>,
+    pub(super) login: Arc<ServerLogin>,
     pub(super) host: Host,
     pub(super) pid: i32,
     pub(super) tls: bool,
     pub(super) connected: SystemTime,
     pub(super) opened: Nanos,
     /// Who has it now, or had it last.
-    pub(super) party: Arc<Party>,
+    pub(super) principal: Arc<Principal>,
     /// When a client gave it back; `None` while one has it.
     pub(super) idle_since: Option<Nanos>,
     /// It closes as soon as it is released.
@@ -40,13 +40,13 @@ pub(super) struct Record {
 struct Idle {
     id: ServerId,
     server: Box<Server>,
-    target: Arc<Target>,
-    party: Arc<Party>,
+    login: Arc<ServerLogin>,
+    principal: Arc<Principal>,
     since: Nanos,
 }
 
 #[derive(Default)]
-pub(super) struct Stock {
+pub(super) struct Connections {
     pub(super) records: HashMap<ServerId, Record>,
     /// The longest idle first.
     idle: VecDeque<Idle>,
@@ -56,7 +56,7 @@ pub(super) struct Stock {
     serial: u64,
 }
 
-impl Stock {
+impl Connections {
     pub(super) fn open(&self) -> usize {
         self.records.len() + self.dialing
     }
@@ -72,39 +72,39 @@ impl Stock {
         ServerId(self.serial)
     }
 
-    /// An idle, live server of `target`, if possible the one that `party` used last.
+    /// An idle, live server of `login`, if possible the one that `principal` used last.
     pub(super) fn take(
         &mut self,
         now: Nanos,
-        target: &Arc<Target>,
-        party: &Arc<Party>,
+        login: &Arc<ServerLogin>,
+        principal: &Arc<Principal>,
     ) -> Option<(ServerId, Box<Server>)> {
         loop {
-            let Idle { id, mut server, .. } = self.idle.remove(self.choose(now, target, party)?)?;
+            let Idle { id, mut server, .. } = self.idle.remove(self.choose(now, login, principal)?)?;
             if server.stream.is_closed() {
                 self.records.remove(&id);
                 continue;
             }
-            self.assign(id, party);
+            self.assign(id, principal);
             return Some((id, server));
         }
     }
 
-    /// Failing a server of its own, a party gets the latest that has cooled: hot ones stay with their
-    /// tenants, and the coldest stay unused so that they can retire.
-    fn choose(&self, now: Nanos, target: &Arc<Target>, party: &Arc<Party>) -> Option<usize> {
-        let fitting = || self.idle.iter().enumerate().filter(|(_, idle)| Arc::ptr_eq(&idle.target, target));
-        let own = fitting().rfind(|(_, idle)| Arc::ptr_eq(&idle.party, party));
+    /// Prefers the server that the principal used last, and then the newest that has been idle for `HOT`. So busy
+    /// tenants keep their servers, and the longest idle ones reach their timeout.
+    fn choose(&self, now: Nanos, login: &Arc<ServerLogin>, principal: &Arc<Principal>) -> Option<usize> {
+        let fitting = || self.idle.iter().enumerate().filter(|(_, idle)| Arc::ptr_eq(&idle.login, login));
+        let own = fitting().rfind(|(_, idle)| Arc::ptr_eq(&idle.principal, principal));
         own.or_else(|| fitting().rfind(|(_, idle)| now.saturating_sub(idle.since) >= nanos(HOT)))
             .or_else(|| fitting().next())
             .map(|(index, _)| index)
     }
 
-    pub(super) fn assign(&mut self, id: ServerId, party: &Arc<Party>) {
+    pub(super) fn assign(&mut self, id: ServerId, principal: &Arc<Principal>) {
         if let Some(record) = self.records.get_mut(&id) {
             record.idle_since = None;
-            if !Arc::ptr_eq(&record.party, party) {
-                record.party = party.clone();
+            if !Arc::ptr_eq(&record.principal, principal) {
+                record.principal = principal.clone();
             }
         }
     }
@@ -120,10 +120,10 @@ impl Stock {
         match self.records.get_mut(&id) {
             Some(record) if !record.stale && !is_old(now, id, record, lifetime) => {
                 let since = *record.idle_since.get_or_insert(now);
-                let (target, party) = (record.target.clone(), record.party.clone());
+                let (login, principal) = (record.login.clone(), record.principal.clone());
                 let place =
                     self.idle.iter().rposition(|idle| idle.since <= since).map_or(0, |index| index + 1);
-                self.idle.insert(place, Idle { id, server, target, party, since });
+                self.idle.insert(place, Idle { id, server, login, principal, since });
                 None
             }
             _ => {
@@ -133,8 +133,8 @@ impl Stock {
         }
     }
 
-    /// A server that has been idle for a while with leftovers on it. It keeps its age and its party.
-    pub(super) fn take_untidy(&mut self, now: Nanos) -> Option<(ServerId, Box<Server>)> {
+    /// A server that has been idle for a while and may still have session state. It keeps its age and its principal.
+    pub(super) fn take_dirty(&mut self, now: Nanos) -> Option<(ServerId, Box<Server>)> {
         let mut cold =
             self.idle.iter().take_while(|idle| now.saturating_sub(idle.since) >= nanos(LEFTOVER_GRACE));
         let index = cold.position(|idle| idle.server.session.has_leftovers())?;
@@ -149,7 +149,7 @@ impl Stock {
     }
 
     /// Marks servers to be closed: the idle ones now, the others when they are released.
-    pub(super) fn condemn(&mut self, which: impl Fn(&Record) -> bool) {
+    pub(super) fn mark_stale(&mut self, which: impl Fn(&Record) -> bool) {
         self.records.values_mut().filter(|record| which(record)).for_each(|record| record.stale = true);
         self.close_idle(|_, record| record.stale);
     }
@@ -159,7 +159,7 @@ impl Stock {
         let (mut open, mut lost_one) = (self.open(), self.lost_one);
         self.close_idle(|idle, record| {
             let idle_for = now.saturating_sub(idle.since);
-            let keeps_warm = idle.target.is_usual() && open <= spec.min;
+            let keeps_warm = idle.login.is_default_login() && open <= spec.min;
             let dead = idle.server.stream.is_closed();
             lost_one |= dead;
             let close = dead
@@ -177,7 +177,7 @@ impl Stock {
             let close = self.records.get(&idle.id).is_none_or(|record| which(idle, record));
             if close {
                 self.records.remove(&idle.id);
-                idle.server.say_goodbye();
+                idle.server.send_terminate();
             }
             !close
         });

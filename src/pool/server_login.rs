@@ -1,4 +1,4 @@
-//! A role and database within a pool. Servers are interchangeable only if they have the same target.
+//! A role and database within a pool. Servers are interchangeable only if they have the same login.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::now;
-use super::party::{Party, Who};
+use super::principal::{Principal, PrincipalId};
 use crate::config::{Role, ServerUrl};
 use crate::protocol::wire::PgError;
 use crate::scheduler::{Nanos, nanos};
@@ -19,7 +19,7 @@ pub(crate) type Greeting = Arc<[(String, String)]>;
 
 /// How a login differs from the pool's URL. The default is the URL as it stands, serving tenants.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Login {
+pub(super) struct LoginKey {
     pub(super) url: Option<Box<ServerUrl>>,
     pub(super) role: Option<Role>,
     pub(super) database: Option<String>,
@@ -27,34 +27,34 @@ pub(super) struct Login {
     pub(super) tenantless: bool,
 }
 
-pub(super) struct Target {
-    pub(super) login: Login,
+pub(super) struct ServerLogin {
+    pub(super) key: LoginKey,
     /// Opens servers that no client has asked for: the first, and those kept warm.
-    pub(super) greeter: Arc<Party>,
+    pub(super) own_principal: Arc<Principal>,
     greeting: Mutex<Option<Greeting>>,
     refusal: Mutex<Option<(Nanos, PgError)>>,
 }
 
-impl Target {
-    pub(super) fn new(login: Login) -> Arc<Self> {
+impl ServerLogin {
+    pub(super) fn new(key: LoginKey) -> Arc<Self> {
         Arc::new(Self {
-            login,
-            greeter: Party::new(Who::Pooler),
+            key,
+            own_principal: Principal::new(PrincipalId::Pooler),
             greeting: Mutex::default(),
             refusal: Mutex::default(),
         })
     }
 
     /// Whether it is the URL's own role and database, which the warm minimum is for.
-    pub(super) fn is_usual(&self) -> bool {
-        matches!(self.login, Login { url: None, role: None, database: None, .. })
+    pub(super) fn is_default_login(&self) -> bool {
+        matches!(self.key, LoginKey { url: None, role: None, database: None, .. })
     }
 
     pub(super) fn url(&self, pool_url: &ServerUrl) -> ServerUrl {
-        let server = self.login.url.as_deref().unwrap_or(pool_url);
-        let mut url = self.login.role.as_ref().map_or_else(|| server.clone(), |role| server.with_role(role));
+        let server = self.key.url.as_deref().unwrap_or(pool_url);
+        let mut url = self.key.role.as_ref().map_or_else(|| server.clone(), |role| server.with_role(role));
         url.hosts.clone_from(&pool_url.hosts);
-        if let Some(database) = &self.login.database {
+        if let Some(database) = &self.key.database {
             url.database.clone_from(database);
         }
         url
@@ -86,7 +86,7 @@ impl Target {
             .map(|(_, refusal)| refusal.clone())
     }
 
-    /// Remembers a lasting failure. True if it is news.
+    /// Remembers a lasting failure. True if it differs from the last one.
     pub(super) fn note_refusal(&self, refusal: &PgError) -> bool {
         self.forget_greeting();
         self.refusal.lock().replace((now(), refusal.clone())).is_none_or(|(_, earlier)| earlier != *refusal)

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::admission::Cap;
-use super::membership::{CapUse, Standing};
-use super::party::Party;
+use super::membership::{CapUse, FleetMode};
+use super::principal::Principal;
 use super::server_pool::Pool;
 use super::{Pools, now};
-use crate::scheduler::{Nanos, Pace};
+use crate::scheduler::{Nanos, RateLimit};
 
 pub(crate) struct RateUse {
     pub(crate) name: String,
-    pub(crate) pace: Pace,
+    pub(crate) rate_limit: RateLimit,
     pub(crate) spent: u64,
 }
 
@@ -21,7 +21,7 @@ pub(crate) struct Report {
     pub(crate) caps: Vec<CapUse>,
     pub(crate) rates: Vec<RateUse>,
     pools: Vec<(Arc<Pool>, Vec<Cap>)>,
-    spenders: Vec<Arc<Party>>,
+    spenders: Vec<Arc<Principal>>,
 }
 
 impl Report {
@@ -39,29 +39,29 @@ impl Report {
             }
             inner.admission.dispatch(now);
         }
-        for (party, refill_time) in self.spenders.iter().zip(refills) {
-            party.rate.lock().adopt(now, refill_time);
+        for (principal, refill_time) in self.spenders.iter().zip(refills) {
+            principal.rate.lock().adopt(now, refill_time);
         }
     }
 
-    /// Stands in for the answer when there is none.
-    pub(crate) fn settle_alone(&self, standing: Standing) {
-        self.settle(self.caps.iter().map(|cap| standing.unleased(cap.limit)), []);
+    /// Gives each cap its fallback share, for when Redis does not answer.
+    pub(crate) fn settle_alone(&self, mode: FleetMode) {
+        self.settle(self.caps.iter().map(|cap| mode.unleased(cap.limit)), []);
     }
 }
 
 impl Pools {
-    pub(crate) fn standing(&self) -> Standing {
-        self.fleet.standing()
+    pub(crate) fn fleet_mode(&self) -> FleetMode {
+        self.fleet.mode()
     }
 
-    pub(crate) fn set_standing(&self, standing: Standing) {
-        let packed = match standing {
-            Standing::Alone => 0,
-            Standing::Leasing => 1,
-            Standing::Fallback { poolers } => poolers.max(1) + 1,
+    pub(crate) fn set_fleet_mode(&self, mode: FleetMode) {
+        let packed = match mode {
+            FleetMode::Alone => 0,
+            FleetMode::Leasing => 1,
+            FleetMode::Fallback { poolers } => poolers.max(1) + 1,
         };
-        self.fleet.standing.store(packed, Ordering::Relaxed);
+        self.fleet.mode.store(packed, Ordering::Relaxed);
     }
 
     /// Resolves when a client waits for a lease, or a bucket has been touched that the fleet may have emptied.
@@ -74,7 +74,7 @@ impl Pools {
         for pool in self.all() {
             let uses = {
                 let mut inner = pool.lock();
-                let open = inner.stock.open();
+                let open = inner.connections.open();
                 inner.admission.report(now, open)
             };
             report.pools.push((pool.clone(), uses.iter().map(|(cap, _)| *cap).collect()));
@@ -82,10 +82,10 @@ impl Pools {
                 |(_, cap): (_, CapUse)| CapUse { name: format!("{}:{}", pool.key, cap.name), ..cap };
             report.caps.extend(uses.into_iter().map(qualified));
         }
-        self.fleet.spenders.lock().retain(|party| {
-            let Some((pace, spent)) = party.rate.lock().report(now) else { return false };
-            report.rates.push(RateUse { name: party.who.key(), pace, spent });
-            report.spenders.push(party.clone());
+        self.fleet.spenders.lock().retain(|principal| {
+            let Some((rate_limit, spent)) = principal.rate.lock().report(now) else { return false };
+            report.rates.push(RateUse { name: principal.who.key(), rate_limit, spent });
+            report.spenders.push(principal.clone());
             true
         });
         report
