@@ -13,7 +13,7 @@ use crate::config::tenancy::{ConsoleRights, UserName};
 use crate::postgres::net::Peer;
 use crate::protocol::wire::{PgError, SqlState};
 use crate::proxy::state::State;
-use crate::util::aside;
+use crate::util::run_blocking;
 
 pub(super) struct Operator {
     pub(super) state: Arc<State>,
@@ -76,7 +76,7 @@ impl Operator {
             Command::Show { view, tenant } => {
                 let view = views::find(view, tenant.as_deref())?;
                 let (state, tenant) = (self.state.clone(), tenant.clone());
-                let rows = aside(move || view.rows(&state, tenant.as_deref())).await;
+                let rows = run_blocking(move || view.rows(&state, tenant.as_deref())).await;
                 let rows =
                     rows.ok_or_else(|| PgError::new(SqlState::ADMIN_SHUTDOWN, "the pooler is stopping"))?;
                 Ok(Reply { rows, ..Reply::done("SHOW") })

@@ -8,7 +8,7 @@ use tokio::time::MissedTickBehavior;
 use crate::pool::metering::recent::{Demand, INTERVAL};
 use crate::proxy::clients::Activity;
 use crate::proxy::state::State;
-use crate::util::aside;
+use crate::util::run_blocking;
 
 pub(crate) async fn keep_sampling(state: Arc<State>) {
     let mut ticks = tokio::time::interval_at((Instant::now() + INTERVAL).into(), INTERVAL);
@@ -16,7 +16,7 @@ pub(crate) async fn keep_sampling(state: Arc<State>) {
     loop {
         ticks.tick().await;
         let state = state.clone();
-        aside(move || sample(&state)).await;
+        run_blocking(move || sample(&state)).await;
     }
 }
 

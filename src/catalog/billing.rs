@@ -12,7 +12,7 @@ use super::store::{self, within};
 use super::{Catalog, Error};
 use crate::config::tenancy::TenantName;
 use crate::config::{Config, ServerUrl};
-use crate::util::{aside, with_causes};
+use crate::util::{run_blocking, with_causes};
 
 const ROUND_TIMEOUT: Duration = Duration::from_secs(30);
 const TIDY_EVERY: Duration = Duration::from_secs(600);
@@ -99,7 +99,7 @@ impl Billing {
         };
         self.ledger.flush(&client, &catalog.run).await?;
         let directory = catalog.published.directory();
-        let any_quota = aside(move || directory.tenants().any(|tenant| has_quota(&tenant.limits)));
+        let any_quota = run_blocking(move || directory.tenants().any(|tenant| has_quota(&tenant.limits)));
         if any_quota.await == Some(true) {
             self.read_spending(catalog, &client).await?;
         }

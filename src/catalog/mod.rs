@@ -33,7 +33,7 @@ use crate::config::{Config, Published};
 use crate::pool::Pools;
 use crate::pool::metering::{Meter, Totals};
 use crate::protocol::wire::PgError;
-use crate::util::aside;
+use crate::util::run_blocking;
 
 /// How long starting and stopping wait for a catalog that does not answer.
 const START_PATIENCE: Duration = Duration::from_secs(15);
@@ -159,7 +159,7 @@ pub(crate) fn apply_config(catalog: &Catalog, config: Arc<Config>) {
 /// Off the runtime's threads, since a large catalog takes longer than clients should wait.
 async fn absorb(catalog: &Arc<Catalog>, updates: Vec<source::Update>) {
     let catalog = catalog.clone();
-    aside(move || {
+    run_blocking(move || {
         let mut entries = catalog.entries.lock();
         let (config, current) = (catalog.published.config(), catalog.published.directory());
         if config.catalog.is_some()

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{COULD_NOT_RUN, ConfigPath, Outcome};
 use crate::catalog::{self, Survey, Wanted};
 use crate::config::Config;
-use crate::manage::audit::{self, Finding, PooledUrl, Severity, Target};
+use crate::manage::audit::{self, AuditLogin, Finding, PooledUrl, Severity};
 use crate::util::with_causes;
 
 #[derive(clap::Args)]
@@ -70,7 +70,7 @@ impl Report {
     async fn on(config: &Arc<Config>) -> Result<Self, catalog::Error> {
         let Survey { directory, rejected } = Survey::take(config, Wanted::Everything).await?;
         let invalid = rejected.iter().map(|entry| format!("{} {}: {}", entry.kind, entry.name, entry.reason));
-        let targets = Target::all(config, &directory);
+        let targets = AuditLogin::all(config, &directory);
         let mut audits = audit_all(&targets).await;
         audits.extend(audit::pooled_urls(config, &targets).await.into_iter().map(Audit::from));
         Ok(Self { invalid_entries: invalid.collect(), audits })
@@ -107,7 +107,7 @@ impl Report {
     }
 }
 
-async fn audit_all(targets: &[Target]) -> Vec<Audit> {
+async fn audit_all(targets: &[AuditLogin]) -> Vec<Audit> {
     let (mut audits, mut reported) = (Vec::new(), HashSet::new());
     for target in targets {
         let (database, url) = (target.database.to_string(), target.url.to_string());

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{ConfigPath, Outcome};
 use crate::config::{Config, ConfigError};
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A GSSENCRequest, which the pooler declines at once, with no login and whatever its TLS settings.
 const PROBE: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x30];
@@ -47,8 +47,8 @@ fn check(args: &Args) -> Result<SocketAddr, Unhealthy> {
 }
 
 fn probe(address: SocketAddr) -> io::Result<()> {
-    let mut stream = TcpStream::connect_timeout(&address, PATIENCE)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    let mut stream = TcpStream::connect_timeout(&address, TIMEOUT)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all(&PROBE)?;
     let mut reply = [0];
     stream.read_exact(&mut reply)?;

@@ -2,7 +2,7 @@
 
 use super::Config;
 use super::error::{Origin, Problem, suggest};
-use super::section::{Entry, Result};
+use super::section::{KeyValue, Result};
 
 /// The keys and sections that take effect only at start.
 const FIXED: [&str; 8] = [
@@ -27,7 +27,7 @@ fn is_under(key: &str, prefix: &str) -> bool {
     key.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
-impl Entry {
+impl KeyValue {
     /// Whether SET and RELOAD can change this key.
     pub(crate) fn is_changeable(&self) -> bool {
         !FIXED.iter().any(|fixed| is_under(&self.key, fixed))

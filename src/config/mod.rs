@@ -36,7 +36,7 @@ pub(crate) use self::features::{
 };
 pub(crate) use self::name::{DatabaseName, Identifier, MAX_NAME, name};
 pub(crate) use self::published::{Published, Snapshot};
-pub(crate) use self::section::Entry;
+pub(crate) use self::section::KeyValue;
 pub(crate) use self::text::{content_lines, read_text, unquote};
 pub(crate) use self::url::{ChannelBinding, Host, Role, ServerUrl, SslMode, SslNegotiation};
 pub(crate) use self::value::{Parse, Secret, words};
@@ -85,7 +85,7 @@ pub(crate) struct Config {
     /// The file's own tiers, tenants and users, to which the catalog adds.
     pub directory: Arc<Directory>,
     source: Source,
-    entries: Arc<[Entry]>,
+    entries: Arc<[KeyValue]>,
 }
 
 impl Config {
@@ -113,7 +113,7 @@ impl Config {
     }
 
     /// Every key with its value and default, and no secret. Tiers, tenants and users are left out.
-    pub(crate) fn entries(&self) -> &[Entry] {
+    pub(crate) fn entries(&self) -> &[KeyValue] {
         &self.entries
     }
 

@@ -14,7 +14,7 @@ pub(super) type Result<T> = std::result::Result<T, ConfigError>;
 
 /// One row of SHOW CONFIG.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Entry {
+pub(crate) struct KeyValue {
     /// Dotted, as in `databases.app.max_connections`.
     pub key: String,
     /// As written, with secrets masked. Empty when unset.
@@ -33,7 +33,7 @@ pub(super) struct FreeKey<'a> {
 pub(super) struct Context<'a> {
     /// Relative paths start here. `None` marks the catalog, which may not name files or variables.
     pub base: Option<&'a Path>,
-    pub entries: RefCell<Vec<Entry>>,
+    pub entries: RefCell<Vec<KeyValue>>,
 }
 
 pub(super) struct Section<'a> {
@@ -155,7 +155,8 @@ impl<'a> Section<'a> {
 
     fn list_entry(&self, key: &str, value: &str, default: &str) {
         if self.listed {
-            let entry = Entry { key: self.full(key), value: value.to_owned(), default: default.to_owned() };
+            let entry =
+                KeyValue { key: self.full(key), value: value.to_owned(), default: default.to_owned() };
             self.context.entries.borrow_mut().push(entry);
         }
     }

@@ -1,4 +1,4 @@
-//! A pool's scheduler, with the tier and principal behind each of its ids, and this pooler's part of each cap.
+//! A pool's scheduler, with the tier and principal behind each of its ids, and the leased caps.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -90,8 +90,8 @@ impl Connections {
         }
     }
 
-    /// Prefers the server that the principal used last, and then the newest that has been idle for `HOT`. So busy
-    /// tenants keep their servers, and the longest idle ones reach their timeout.
+    /// Prefers the server that the principal used last, and then the newest that has been idle for `HOT`.
+    /// So busy tenants keep their servers, and the longest idle ones reach their timeout.
     fn choose(&self, now: Nanos, login: &Arc<ServerLogin>, principal: &Arc<Principal>) -> Option<usize> {
         let fitting = || self.idle.iter().enumerate().filter(|(_, idle)| Arc::ptr_eq(&idle.login, login));
         let own = fitting().rfind(|(_, idle)| Arc::ptr_eq(&idle.principal, principal));
@@ -133,7 +133,8 @@ impl Connections {
         }
     }
 
-    /// A server that has been idle for a while and may still have session state. It keeps its age and its principal.
+    /// A server that has been idle for a while and may still have session state.
+    /// It keeps its age and its principal.
     pub(super) fn take_dirty(&mut self, now: Nanos) -> Option<(ServerId, Box<Server>)> {
         let mut cold =
             self.idle.iter().take_while(|idle| now.saturating_sub(idle.since) >= nanos(LEFTOVER_GRACE));

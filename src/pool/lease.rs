@@ -17,7 +17,7 @@ use crate::postgres::dial::DialError;
 use crate::protocol::wire::{PgError, SqlState};
 use crate::scheduler::Ticket;
 
-/// The scheduler's permission to use one server. Dropping it returns the ticket, and forgets the server or dial.
+/// The scheduler's permission to use one server. Dropping it frees that, at any stage.
 pub(super) struct Slot {
     pub(super) pool: Arc<Pool>,
     pub(super) ticket: Option<Ticket>,

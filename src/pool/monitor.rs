@@ -81,8 +81,8 @@ pub(super) async fn watch(pools: Arc<Pools>, pool: Arc<Pool>) {
 
 impl Monitor {
     async fn round(&mut self, pool: &Pool, spec: &Spec, replicas: &[Arc<Pool>]) {
-        let Some(key) = probe_login(pool, spec) else { return };
-        let hosts = spec.url.hosts.iter().map(|host| ServerUrl { hosts: vec![host.clone()], ..key.clone() });
+        let Some(url) = probe_login(pool, spec) else { return };
+        let hosts = spec.url.hosts.iter().map(|host| ServerUrl { hosts: vec![host.clone()], ..url.clone() });
         let replica_urls = replicas.iter().map(|replica| replica.lock().spec.url.clone());
         let max_wait = spec.health_interval.max(MIN_PROBE_TIMEOUT);
         let mut earlier = std::mem::take(&mut self.connections);

@@ -22,7 +22,7 @@ pub(crate) struct Pools {
     pub(super) pools: Mutex<HashMap<PoolKey, Arc<Pool>>>,
     pub(super) principals: Mutex<HashMap<PrincipalId, Arc<Principal>>>,
     pub(super) controls: Mutex<HashMap<DatabaseName, Arc<Controls>>>,
-    /// Whether a PAUSE of everything is in force, which a new database must obey. Read under the lock of `controls`.
+    /// Whether a new database starts paused. Read it under the lock of `controls`.
     pub(super) all_paused: AtomicBool,
     pub(super) fleet: Arc<Membership>,
     pub(super) refreshing: Mutex<()>,
@@ -32,7 +32,7 @@ pub(crate) struct Pools {
 struct Entitlement<'a> {
     who: PrincipalId,
     purpose: Purpose,
-    login: LoginKey,
+    key: LoginKey,
     limits: Arc<Limits>,
     tier: Option<&'a Tier>,
 }
@@ -57,7 +57,7 @@ impl Pools {
             .get(database)
             .ok_or_else(|| missing(format!("database \"{database}\" does not exist")))?;
         let site = tenant.map_or(Site::Home, |tenant| Site::of(&tenant.placement, database));
-        let Entitlement { who, purpose, login: key, limits, tier } = Entitlement::of(database, user, tenant)?;
+        let Entitlement { who, purpose, key, limits, tier } = Entitlement::of(database, user, tenant)?;
         let principal = self.principal(who);
         let handle = |purpose| {
             let pool =
@@ -120,7 +120,7 @@ impl<'a> Entitlement<'a> {
         let refuse = |message| Err(PgError::new(SqlState::INVALID_AUTHORIZATION, message));
         let plain = |who, purpose, key, max_connections| {
             let limits = Arc::new(Limits { max_connections, ..Limits::default() });
-            Ok(Self { who, purpose, login: key, limits, tier: None })
+            Ok(Self { who, purpose, key, limits, tier: None })
         };
         let placed = tenant.map(|tenant| login_of(&tenant.placement)).unwrap_or_default();
         let name = &database.name;
@@ -147,7 +147,7 @@ impl<'a> Entitlement<'a> {
                 Ok(Self {
                     who: PrincipalId::User(user.name.clone()),
                     purpose: Purpose::Primary,
-                    login: key,
+                    key,
                     limits,
                     tier: None,
                 })
@@ -155,7 +155,7 @@ impl<'a> Entitlement<'a> {
             (Access::Tenant(_) | Access::Service(_), Some(tenant)) => Ok(Self {
                 who: PrincipalId::Tenant(tenant.name.clone()),
                 purpose: Purpose::Primary,
-                login: placed,
+                key: placed,
                 limits: tenant.limits.clone(),
                 tier: Some(&tenant.tier),
             }),

@@ -47,7 +47,7 @@ impl Server {
         let _ = self.stream.send(to_server::TERMINATE).now_or_never();
     }
 
-    /// Closes an idle server and waits briefly for its backend to end, so that its replacement stays within the cap.
+    /// Closes an idle server and waits briefly for its backend to end, so that a new one fits the cap.
     pub(super) async fn close(&mut self) {
         self.send_terminate();
         let _ = timeout(Duration::from_secs(1), self.read_to_close()).await;

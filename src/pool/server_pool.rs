@@ -24,7 +24,7 @@ use crate::scheduler::Nanos;
 pub(super) struct Controls {
     pub(super) gate: Gate,
     pub(super) disabled: AtomicBool,
-    /// Set by an audit that finds no way for a cached plan to carry a tenant. Cleared for a server it has not seen.
+    /// Set once an audit has found that no cached plan can carry a tenant.
     pub(super) shares_plans: AtomicBool,
 }
 

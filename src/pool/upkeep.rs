@@ -1,4 +1,4 @@
-//! The one task that looks after all pools: it applies the configuration, opens and closes servers, and drops unused entries.
+//! The task that applies the configuration to all pools, opens and closes servers, and drops unused entries.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -109,7 +109,7 @@ fn maintain_pool(pools: &Arc<Pools>, pool: &Arc<Pool>) {
     }
 }
 
-/// Takes out the idle servers that may still have session state. One for which no ticket is free is closed instead.
+/// Leases the idle servers that may still have session state. One with no free ticket is closed instead.
 fn take_dirty(pool: &Arc<Pool>, inner: &mut Inner, now: Nanos) -> Vec<Lease> {
     let mut internal = None;
     let mut leases = Vec::new();

@@ -21,12 +21,12 @@ use crate::protocol::wire::CancelKey;
 use crate::util::{Counted, Counter};
 
 /// How long a cancel request is kept open while it is being acted on.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct Clients {
     /// By the process id that each client was given.
-    entries: Arc<DashMap<i32, Arc<Entry>>>,
+    entries: Arc<DashMap<i32, Arc<Client>>>,
     /// Counts a client from the moment that its login is accepted, a little before it is registered.
     admitted: Counter,
     last_id: AtomicU64,
@@ -75,7 +75,7 @@ pub(super) enum Signal {
     Drain = 4,
 }
 
-struct Entry {
+struct Client {
     id: u64,
     key: CancelKey,
     user: UserName,
@@ -99,11 +99,11 @@ pub(super) struct Live {
 
 /// A client's place in the registry, until it is dropped.
 pub(super) struct Registration {
-    entry: Arc<Entry>,
-    entries: Arc<DashMap<i32, Arc<Entry>>>,
+    entry: Arc<Client>,
+    entries: Arc<DashMap<i32, Arc<Client>>>,
 }
 
-impl Entry {
+impl Client {
     fn signal(&self, signal: Signal) {
         self.signals.fetch_or(signal as u8, Ordering::AcqRel);
         self.waker.wake();
@@ -143,7 +143,7 @@ impl Clients {
             }
         };
         let tenant = login.tenant.as_ref().map(|tenant| tenant.name.clone());
-        let entry = Arc::new(Entry {
+        let entry = Arc::new(Client {
             id: self.last_id.fetch_add(1, Ordering::Relaxed) + 1,
             key: CancelKey { pid: *vacancy.key(), secret },
             user: login.user.name.clone(),
@@ -168,13 +168,13 @@ impl Clients {
         Registration { entry, entries: self.entries.clone() }
     }
 
-    /// Returns when the cancel has had its effect, for a driver takes that as leave to send its next statement.
+    /// Returns when the cancel has had its effect, because a driver then sends its next statement.
     pub(crate) async fn cancel(&self, key: &CancelKey) {
         let entry = self.entries.get(&key.pid).map(|entry| entry.clone());
         let Some(entry) = entry.filter(|entry| entry.key.secret.ct_eq(&key.secret).into()) else { return };
         let done = entry.cancel_done.notified();
         entry.signal(Signal::Cancel);
-        let _ = tokio::time::timeout(CANCEL_PATIENCE, done).await;
+        let _ = tokio::time::timeout(CANCEL_TIMEOUT, done).await;
     }
 
     pub(crate) fn list(&self) -> Vec<ClientView> {
@@ -194,8 +194,8 @@ impl Clients {
 
     /// Closes the chosen clients and stops their statements. Returns how many.
     pub(crate) fn kill(&self, chosen: impl Fn(&ClientView) -> bool) -> usize {
-        let doomed = self.entries.iter().filter(|entry| chosen(&entry.view()));
-        doomed.map(|entry| entry.signal(Signal::Kill)).count()
+        let matching = self.entries.iter().filter(|entry| chosen(&entry.view()));
+        matching.map(|entry| entry.signal(Signal::Kill)).count()
     }
 
     /// Closes every client at its next transaction boundary.
@@ -244,7 +244,7 @@ impl Registration {
         Poll::Ready(signal)
     }
 
-    /// Lets those go who asked for a cancel.
+    /// Wakes the cancel requests that wait for this client.
     pub(super) fn cancel_done(&self) {
         self.entry.cancel_done.notify_waiters();
     }

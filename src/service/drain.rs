@@ -17,7 +17,7 @@ const SUCCESSOR_CHECK: Duration = Duration::from_millis(200);
 const GRACE: Duration = Duration::from_secs(5);
 
 /// Returns when every client has left or has been closed, as the kind of shutdown asks.
-pub(super) async fn see_clients_out(state: &State) {
+pub(super) async fn drain_clients(state: &State) {
     let service = &state.service;
     let mut deadline = None;
     loop {
@@ -29,12 +29,12 @@ pub(super) async fn see_clients_out(state: &State) {
             state.clients.drain();
         }
         if deadline.is_some() {
-            dismiss_paused(state);
+            close_paused(state);
         }
         let overdue = deadline.is_some_and(|deadline| Instant::now() >= deadline);
         // In this order, since a client is counted before it stops arriving.
-        let deserted = service.arriving.get() == 0 && state.clients.is_empty();
-        if deserted || overdue || shutdown == Some(Shutdown::Now) {
+        let all_gone = service.arriving.get() == 0 && state.clients.is_empty();
+        if all_gone || overdue || shutdown == Some(Shutdown::Now) {
             break;
         }
     }
@@ -47,11 +47,11 @@ pub(super) async fn see_clients_out(state: &State) {
             sleep(TICK).await;
         }
     };
-    briefly("running queries", queries_ended).await;
+    with_grace("running queries", queries_ended).await;
 }
 
 /// A queued transaction gets its turn during a drain, but one behind a pause would only run out the deadline.
-fn dismiss_paused(state: &State) {
+fn close_paused(state: &State) {
     let paused = state.pools.paused();
     if !paused.is_empty() {
         state.clients.kill(|client| {
@@ -61,7 +61,7 @@ fn dismiss_paused(state: &State) {
     }
 }
 
-pub(super) async fn briefly(what: &str, step: impl Future) {
+pub(super) async fn with_grace(what: &str, step: impl Future) {
     if timeout(GRACE, step).await.is_err() {
         tracing::warn!("gave up waiting for {what}");
     }

@@ -28,26 +28,26 @@ pub(crate) async fn run(state: Arc<State>, socket: Socket) {
             () = &mut stopping => break,
         };
         match accepted {
-            Ok((stream, peer)) => welcome(&state, stream, peer),
+            Ok((stream, peer)) => spawn_client(&state, stream, peer),
             Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 if complained.is_none_or(|at| at.elapsed() > COMPLAINT_INTERVAL) {
                     tracing::warn!(%error, "cannot accept clients for now; they wait in the kernel's queue");
                     complained = Some(Instant::now());
                 }
-                state.auth.lobby.evict_stalled();
+                state.auth.limiter.evict_stalled();
                 tokio::time::sleep(BACK_OFF).await;
             }
         }
     }
     while let Some((stream, peer)) = socket.accept_queued() {
-        welcome(&state, stream, peer);
+        spawn_client(&state, stream, peer);
     }
 }
 
-fn welcome(state: &Arc<State>, stream: Stream, peer: Peer) {
+fn spawn_client(state: &Arc<State>, stream: Stream, peer: Peer) {
     // Boxed, so that the task, which lasts, is no larger than the relay needs.
-    let arrival = Box::pin(arrive(state.clone(), stream, peer, state.service.arriving.enter()));
+    let arrival = Box::pin(log_in(state.clone(), stream, peer, state.service.arriving.enter()));
     tokio::spawn(async move {
         let Some(relay) = arrival.await else { return };
         relay.run().await;
@@ -55,7 +55,7 @@ fn welcome(state: &Arc<State>, stream: Stream, peer: Peer) {
 }
 
 /// Sees a connection through its login. Only a client of a pool is left for this task to serve.
-async fn arrive(state: Arc<State>, stream: Stream, peer: Peer, arriving: Counted) -> Option<Box<Relay>> {
+async fn log_in(state: Arc<State>, stream: Stream, peer: Peer, arriving: Counted) -> Option<Box<Relay>> {
     match handshake::accept(&state, stream, peer).await? {
         Arrival::Cancel(key, mut stream) => {
             state.consoles.cancel(&key);

@@ -80,7 +80,7 @@ async fn serve(config: Config) -> Result<(), StartError> {
     let signals = Signals::register()?;
     let state = State::new(config)?;
     let config = state.published.config();
-    tokio::spawn(signals.obey(state.clone()));
+    tokio::spawn(signals.handle(state.clone()));
     // Before the catalog's first read makes the pools, each of which asks then whether its cap is shared.
     if config.redis.is_some() {
         state.pools.set_fleet_mode(pool::FleetMode::Leasing);
@@ -94,7 +94,7 @@ async fn serve(config: Config) -> Result<(), StartError> {
     if let Some(http) = &config.http {
         let listener = socket::bind_tcp(http.listen, config.reuse_port, false).await?;
         tracing::info!(address = %http.listen, "serving probes, metrics and the status page");
-        tokio::spawn(until_succeeded(state.clone(), http::serve(state.clone(), listener)));
+        tokio::spawn(until_replaced(state.clone(), http::serve(state.clone(), listener)));
     }
     // Kept any longer, the first configuration and its tenants would outlive every reload.
     drop(config);
@@ -109,8 +109,8 @@ async fn serve(config: Config) -> Result<(), StartError> {
     listeners.join_all().await;
     tracing::info!(clients = state.clients.count(), "stopped accepting clients");
 
-    drain::see_clients_out(&state).await;
-    drain::briefly("last reports", async {
+    drain::drain_clients(&state).await;
+    drain::with_grace("last reports", async {
         tokio::join!(catalog::finish(&state.catalog), fleet::finish(fleet))
     })
     .await;
@@ -128,7 +128,7 @@ fn start_upkeep(state: &Arc<State>) {
 }
 
 /// Probes are answered during a drain, until a new process needs their port for its own.
-async fn until_succeeded(state: Arc<State>, serving: impl Future<Output = ()>) {
+async fn until_replaced(state: Arc<State>, serving: impl Future<Output = ()>) {
     tokio::select! {
         () = serving => {}
         () = drain::successor(&state) => tracing::info!("left the HTTP port to the process that took over"),

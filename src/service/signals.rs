@@ -36,7 +36,7 @@ impl Signals {
         registered.collect::<io::Result<_>>().map(Self)
     }
 
-    pub(super) async fn obey(mut self, state: Arc<State>) {
+    pub(super) async fn handle(mut self, state: Arc<State>) {
         loop {
             let (name, meaning) = self.next().await;
             tracing::info!(target: CHANGES, signal = %name, "received a signal");

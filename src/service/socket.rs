@@ -48,7 +48,7 @@ impl Socket {
         }
         if let Some(path) = unix_path(config) {
             let failed = |source| BindError { place: path.display().to_string(), source };
-            sockets.push(patiently(|| bind_unix(&path, config)).await.map_err(failed)?);
+            sockets.push(retry_bind(|| bind_unix(&path, config)).await.map_err(failed)?);
         }
         Ok(sockets)
     }
@@ -113,10 +113,10 @@ pub(crate) async fn bind_tcp(
         socket.listen(BACKLOG)?;
         TcpListener::from_std(socket.into())
     };
-    patiently(bind).await.map_err(|source| BindError { place: address.to_string(), source })
+    retry_bind(bind).await.map_err(|source| BindError { place: address.to_string(), source })
 }
 
-async fn patiently<T>(bind: impl Fn() -> io::Result<T>) -> io::Result<T> {
+async fn retry_bind<T>(bind: impl Fn() -> io::Result<T>) -> io::Result<T> {
     let deadline = Instant::now() + HANDOVER;
     loop {
         match bind() {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-/// Ways to stop, from the most patient to the least.
+/// Ways to stop, from the slowest to the fastest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Shutdown {
     /// When the last client has left by itself.
@@ -47,7 +47,7 @@ impl Control {
         self.reload_failed.store(!succeeded, Ordering::Relaxed);
     }
 
-    /// Begins a shutdown or hastens one; it never makes one more patient.
+    /// Begins a shutdown or hastens one; it never slows one down.
     pub(crate) fn shut_down(&self, how: Shutdown) {
         self.shutdown.send_modify(|current| *current = Some(how).max(*current));
     }

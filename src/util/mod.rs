@@ -5,7 +5,7 @@ mod control;
 
 use std::error::Error;
 
-pub(crate) use blocking::{aside, aside_in_turn};
+pub(crate) use blocking::{run_blocking, run_blocking_limited};
 pub(crate) use control::{Control, Counted, Counter, Shutdown};
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");

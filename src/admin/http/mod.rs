@@ -23,9 +23,9 @@ use tokio::sync::Semaphore;
 
 use self::roster::Roster;
 use crate::postgres::net::Peer;
-use crate::proxy::auth::Lobby;
+use crate::proxy::auth::LoginLimiter;
 use crate::proxy::state::State;
-use crate::util::aside_in_turn;
+use crate::util::run_blocking_limited;
 
 type Response = hyper::Response<String>;
 
@@ -43,7 +43,7 @@ const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; f
 struct Site {
     state: Arc<State>,
     roster: Mutex<Roster>,
-    connections: Lobby,
+    connections: LoginLimiter,
     renders: Arc<Semaphore>,
 }
 
@@ -103,7 +103,7 @@ impl Site {
         let directory = self.state.published.directory();
         let user = self.state.auth.verify_password(&directory, &name, &password, peer).await;
         let admitted = user.is_some_and(|user| user.console_access().is_some());
-        if !admitted && self.state.auth.lobby.may_log().is_some() {
+        if !admitted && self.state.auth.limiter.may_log().is_some() {
             tracing::warn!(%peer, user = %format_args!("{name:.63}"), "refused a login to the status page");
         }
         admitted
@@ -111,7 +111,7 @@ impl Site {
 
     async fn render(self: &Arc<Self>, content_type: &'static str, make: fn(&Self) -> String) -> Response {
         let site = self.clone();
-        match aside_in_turn(&self.renders, move || make(&site)).await {
+        match run_blocking_limited(&self.renders, move || make(&site)).await {
             Some(body) => page(content_type, body),
             None => plain(StatusCode::SERVICE_UNAVAILABLE, "shutting down"),
         }

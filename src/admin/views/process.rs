@@ -4,7 +4,7 @@ use super::{VIEWS, View};
 use crate::admin::command;
 use crate::admin::table::Kind::{Int4, Text};
 use crate::admin::table::Value;
-use crate::config::Entry;
+use crate::config::KeyValue;
 use crate::pool::{FleetMode, Scope};
 use crate::proxy::state::State;
 use crate::util;
@@ -24,7 +24,7 @@ pub(super) const HELP: View<(String, &str)> = View {
     columns: &[("command", Text, |row| Value::text(&row.0)), ("description", Text, |row| Value::text(row.1))],
 };
 
-pub(super) const CONFIG: View<Entry> = View {
+pub(super) const CONFIG: View<KeyValue> = View {
     gather: |state| {
         let mut entries = state.published.config().entries().to_vec();
         entries.sort_by(|a, b| a.key.cmp(&b.key));

@@ -17,7 +17,7 @@ use tokio_postgres::Client;
 
 pub(crate) use self::finding::{Finding, Severity};
 pub(crate) use self::pooling::{PooledUrl, pooled_urls};
-pub(crate) use self::target::Target;
+pub(crate) use self::target::AuditLogin;
 pub(crate) use self::watch::start;
 
 use self::pooling::Usage;
@@ -44,7 +44,7 @@ pub(crate) struct Report {
 }
 
 /// Reads the catalog, and then probes the tables. It changes nothing.
-pub(crate) async fn check(target: &Target) -> Result<Report, AuditError> {
+pub(crate) async fn check(target: &AuditLogin) -> Result<Report, AuditError> {
     match dial::ensure_private_sessions(&target.url).await {
         // The rest of the audit needs a session of its own too.
         Err(DialError::TransactionPooler) => {
@@ -66,7 +66,7 @@ pub(crate) async fn check(target: &Target) -> Result<Report, AuditError> {
 }
 
 /// Logs in as the server role, and takes from the database all that [`inspect`] needs.
-async fn open(target: &Target) -> Result<(Client, Snapshot, Option<Finding>), AuditError> {
+async fn open(target: &AuditLogin) -> Result<(Client, Snapshot, Option<Finding>), AuditError> {
     let mut client = dial::connect(&target.url).await?;
     let snapshot = Snapshot::read(&mut client, &target.schemas.private()).await?;
     let mismatch = match snapshot.landlord {
@@ -76,14 +76,14 @@ async fn open(target: &Target) -> Result<(Client, Snapshot, Option<Finding>), Au
     Ok((client, snapshot, mismatch))
 }
 
-impl Target {
+impl AuditLogin {
     fn survey<'a>(&self, snapshot: &'a Snapshot) -> Survey<'a> {
         Survey::new(snapshot, &self.tenant_setting, &self.tenant_column)
     }
 }
 
 /// The findings that the catalog alone shows.
-fn inspect(survey: &Survey<'_>, target: &Target) -> Vec<Finding> {
+fn inspect(survey: &Survey<'_>, target: &AuditLogin) -> Vec<Finding> {
     let snapshot = survey.snapshot;
     let Some(login) = snapshot.roles.iter().find(|role| role.is_login) else { return Vec::new() };
     let mut findings = roles::privileged(snapshot, login);

@@ -51,7 +51,7 @@ pub(crate) struct PooledUrl {
 }
 
 /// Tries each replica, `owner_url` and failover host, and the catalog. One that cannot be reached is passed over.
-pub(crate) async fn pooled_urls(config: &Config, targets: &[super::Target]) -> Vec<PooledUrl> {
+pub(crate) async fn pooled_urls(config: &Config, targets: &[super::AuditLogin]) -> Vec<PooledUrl> {
     let mut urls = Vec::new();
     for target in targets.iter().filter(|target| target.url.hosts.len() > 1) {
         urls.push((target.database.to_string(), Usage::Tenants, &target.url));

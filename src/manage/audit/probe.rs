@@ -9,14 +9,14 @@ use tokio_postgres::{Client, Error};
 use super::finding::{Finding, Kind, Severity};
 use super::snapshot::{Column, Relation};
 use super::survey::Survey;
-use super::target::Target;
+use super::target::AuditLogin;
 use crate::postgres::act_as;
 
 const SETUP: &str =
     "SET default_transaction_read_only = on; SET statement_timeout = '10s'; SET lock_timeout = '2s'";
 
 /// Whether the database takes the seals that the pooler would send.
-pub(super) async fn key_mismatch(client: &Client, target: &Target) -> Result<Option<Finding>, Error> {
+pub(super) async fn key_mismatch(client: &Client, target: &AuditLogin) -> Result<Option<Finding>, Error> {
     act_as(client, target.keys.as_ref(), &target.tenant_setting, "probe").await?;
     let problem = match client.query_one("SELECT landlord.tenant_id()", &[]).await {
         Ok(row) if row.try_get::<_, Option<&str>>(0)?.is_some() => return Ok(None),
@@ -31,7 +31,7 @@ pub(super) async fn key_mismatch(client: &Client, target: &Target) -> Result<Opt
 pub(super) async fn run(
     client: &Client,
     survey: &Survey<'_>,
-    target: &Target,
+    target: &AuditLogin,
 ) -> Result<Vec<Finding>, Error> {
     client.batch_execute(SETUP).await?;
     let mut findings: Vec<Finding> = Vec::new();

@@ -2,7 +2,7 @@
 
 use super::finding::{Finding, Kind, Severity};
 use super::snapshot::{Role, Snapshot, holders};
-use super::target::Target;
+use super::target::AuditLogin;
 
 /// Predefined roles that reach the data files, and with them every row and the seal key.
 const FILE_ROLES: [&str; 3] = ["pg_read_server_files", "pg_write_server_files", "pg_execute_server_program"];
@@ -31,7 +31,7 @@ pub(super) fn revoke(role: &Role, login: &Role) -> String {
     format!("REVOKE {} FROM {};", role.granted_through.join(", "), login.name)
 }
 
-pub(super) fn seal(snapshot: &Snapshot, target: &Target, login: &Role) -> Option<Finding> {
+pub(super) fn seal(snapshot: &Snapshot, target: &AuditLogin, login: &Role) -> Option<Finding> {
     let Some(installed) = snapshot.landlord.as_ref().filter(|installed| installed.sealed) else {
         let problem = "seal_key is set, but the database does not verify seals";
         let finding =
@@ -54,7 +54,7 @@ pub(super) fn seal(snapshot: &Snapshot, target: &Target, login: &Role) -> Option
 }
 
 /// `search_path` only says where to look first; privileges on schemas are what keeps a tenant out.
-pub(super) fn schemas(snapshot: &Snapshot, target: &Target, login: &Role) -> Vec<Finding> {
+pub(super) fn schemas(snapshot: &Snapshot, target: &AuditLogin, login: &Role) -> Vec<Finding> {
     let mut findings = Vec::new();
     for schema in snapshot.schemas.iter().filter(|schema| schema.may_use) {
         let revoke = |privilege| {
@@ -78,7 +78,7 @@ pub(super) fn schemas(snapshot: &Snapshot, target: &Target, login: &Role) -> Vec
     findings
 }
 
-pub(super) fn hardening(snapshot: &Snapshot, target: &Target, login: &Role) -> Option<Finding> {
+pub(super) fn hardening(snapshot: &Snapshot, target: &AuditLogin, login: &Role) -> Option<Finding> {
     let problem =
         "tenants that share this role can read each other's query text and cancel each other's queries";
     let fix = format!("{} --harden", target.install_step());

@@ -6,11 +6,11 @@ use super::finding::{Finding, Kind, Severity};
 use super::roles::revoke;
 use super::snapshot::{Column, Policy, Relation, RelationKind, Role, holders};
 use super::survey::{Confinement, Survey};
-use super::target::Target;
+use super::target::AuditLogin;
 
 pub(super) struct Table<'a> {
     pub survey: &'a Survey<'a>,
-    pub target: &'a Target,
+    pub target: &'a AuditLogin,
     pub login: &'a Role,
     pub table: &'a Relation,
     pub column: &'a Column,

@@ -10,7 +10,7 @@ use crate::protocol::seal::SealKeys;
 /// Two, so that each has another's rows to look for.
 const SAMPLES: usize = 2;
 
-pub(crate) struct Target {
+pub(crate) struct AuditLogin {
     pub database: DatabaseName,
     pub url: ServerUrl,
     /// More than one tenant may run as this role.
@@ -79,7 +79,7 @@ impl Occupants<'_> {
     }
 }
 
-impl Target {
+impl AuditLogin {
     pub(crate) fn all(config: &Config, directory: &Directory) -> Vec<Self> {
         config.databases.values().flat_map(|database| Self::of(config, database, directory)).collect()
     }

@@ -8,15 +8,15 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::finding::Kind;
-use super::{AuditError, Finding, Severity, Target, inspect, open};
+use super::{AuditError, AuditLogin, Finding, Severity, inspect, open};
 use crate::config::{Config, Database, Published};
 use crate::pool::Pools;
-use crate::util::{aside, with_causes};
+use crate::util::{run_blocking, with_causes};
 
 /// A migration can add a fault at any time.
-const REVISIT: Duration = Duration::from_secs(300);
+const AUDIT_INTERVAL: Duration = Duration::from_secs(300);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(60);
+const AUDIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Audits each database now, after every reload, and every few minutes. No plan is shared before that.
 pub(crate) fn start(published: Arc<Published>, pools: Arc<Pools>) {
@@ -40,7 +40,9 @@ async fn watch(published: &Published, pools: &Pools, config: &Arc<Config>, datab
     loop {
         let (mut plans_leak, mut is_complete) = (false, true);
         let (config, of, directory) = (config.clone(), database.clone(), published.directory());
-        let Some(targets) = aside(move || Target::of(&config, &of, &directory)).await else { return };
+        let Some(targets) = run_blocking(move || AuditLogin::of(&config, &of, &directory)).await else {
+            return;
+        };
         // A tenant's own role or database is not dialled before that tenant uses it, and shares no plan.
         for target in targets.into_iter().filter(|target| target.is_shared) {
             let url = target.url.to_string();
@@ -59,13 +61,13 @@ async fn watch(published: &Published, pools: &Pools, config: &Arc<Config>, datab
         if plans_leak || is_complete {
             pools.set_plans_leak(&database.name, plans_leak);
         }
-        retry = if is_complete { FIRST_RETRY } else { REVISIT.min(retry * 2) };
-        sleep(if is_complete { REVISIT } else { retry }).await;
+        retry = if is_complete { FIRST_RETRY } else { AUDIT_INTERVAL.min(retry * 2) };
+        sleep(if is_complete { AUDIT_INTERVAL } else { retry }).await;
     }
 }
 
-async fn grave_findings(target: Target) -> Result<Vec<Finding>, AuditError> {
-    let (_, snapshot, mismatch) = timeout(PATIENCE, open(&target)).await??;
+async fn grave_findings(target: AuditLogin) -> Result<Vec<Finding>, AuditError> {
+    let (_, snapshot, mismatch) = timeout(AUDIT_TIMEOUT, open(&target)).await??;
     // Thousands of tables take long enough to be felt by clients on this thread.
     let mut findings =
         tokio::task::spawn_blocking(move || inspect(&target.survey(&snapshot), &target)).await?;

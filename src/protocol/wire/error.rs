@@ -38,7 +38,7 @@ impl SqlState {
     pub(crate) const INTERNAL_ERROR: Self = Self("XX000");
 }
 
-/// How far a refusal reaches.
+/// What an error ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Severity {
     /// Nothing fails.

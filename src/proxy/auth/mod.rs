@@ -2,7 +2,7 @@
 
 mod acceptor;
 mod jwks;
-mod lobby;
+mod limiter;
 mod passwords;
 mod query;
 mod sources;
@@ -19,7 +19,7 @@ use subtle::ConstantTimeEq;
 use tokio::time::Instant;
 
 pub(crate) use self::acceptor::Acceptor;
-pub(crate) use self::lobby::{Cost, Lobby};
+pub(crate) use self::limiter::{Cost, LoginLimiter};
 use self::passwords::{Deriver, Passwords};
 pub(crate) use self::sources::{SetupError, Sources};
 use self::throttle::Throttle;
@@ -35,9 +35,9 @@ const FAILURE_FLOOR: Duration = Duration::from_millis(50);
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Authenticator {
-    pub(crate) lobby: Lobby,
+    pub(crate) limiter: LoginLimiter,
     sources: ArcSwap<Sources>,
-    /// Keeps a look at the files from undoing a reload.
+    /// Held while the files are read, so that the periodic check cannot undo a reload.
     reloading: Mutex<()>,
     deriver: Deriver,
     throttle: Throttle,
@@ -87,7 +87,7 @@ impl Authenticator {
     pub(crate) fn new(config: &Config) -> Result<Self, SetupError> {
         Ok(Self {
             sources: ArcSwap::from_pointee(Sources::load(config.tls.as_ref(), &config.auth, None)?),
-            lobby: Lobby::default(),
+            limiter: LoginLimiter::default(),
             reloading: Mutex::default(),
             deriver: Deriver::default(),
             throttle: Throttle::default(),

@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 
 use crate::config::Secret;
 use crate::protocol::auth::verifier::{self, Key, Salt, Verifier, mac, sha256};
-use crate::util::aside_in_turn;
+use crate::util::run_blocking_limited;
 
 /// Above the users of a large catalog; past it the cache starts afresh.
 const MAX_DERIVED: usize = 200_000;
@@ -106,12 +106,12 @@ impl Deriver {
             derived.insert(key, verifier.clone());
             verifier
         };
-        aside_in_turn(&self.thread, derive).await
+        run_blocking_limited(&self.thread, derive).await
     }
 
     /// The verifier of a password that someone typed, which is never cached.
     pub(super) async fn typed(&self, password: Secret, salt: &Salt) -> Option<Verifier> {
         let salt = salt.clone();
-        aside_in_turn(&self.thread, move || Verifier::derive(password.expose(), salt)).await
+        run_blocking_limited(&self.thread, move || Verifier::derive(password.expose(), salt)).await
     }
 }

@@ -26,7 +26,7 @@ pub(super) struct Admission {
     pub(super) settings: Vec<Setting>,
     pub(super) protocol: Protocol,
     pub(super) expires: Option<SystemTime>,
-    pub(super) seat: Option<Counted>,
+    pub(super) permit: Option<Counted>,
 }
 
 pub(super) fn decide(state: &State, proven: Proven<'_>, startup: Startup) -> Result<Admission, PgError> {
@@ -39,23 +39,23 @@ pub(super) fn decide(state: &State, proven: Proven<'_>, startup: Startup) -> Res
     }
     let (destination, database) = destination(config, &proven.user, &startup.database)?;
     let mut settings = startup.settings;
-    let (tenant, seat) = match destination {
+    let (tenant, permit) = match destination {
         // Outside `max_clients`, so that an operator can get in to see why the pooler is full.
         Destination::Console => (None, None),
         Destination::Pool => {
             let tenant = tenant(directory, &proven, &config.tenant_setting, &mut settings)?;
-            let seat = state.clients.admit(config.max_clients).ok_or_else(|| {
+            let permit = state.clients.admit(config.max_clients).ok_or_else(|| {
                 PgError::new(SqlState::TOO_MANY_CONNECTIONS, "sorry, too many clients already")
                     .with_detail("The pooler has reached max_clients.")
             })?;
-            (tenant, Some(seat))
+            (tenant, Some(permit))
         }
     };
     Ok(Admission {
         destination,
         database,
         tenant,
-        seat,
+        permit,
         settings: last_of_each(settings),
         protocol: startup.protocol,
         expires: proven.grant.map(|grant| grant.expires),

@@ -9,7 +9,7 @@ use super::Failure;
 use super::startup::{self, BadPacket, Opening, Startup, violation};
 use crate::postgres::net::{Stream, tls};
 use crate::protocol::wire::{self, Header, PgError, Severity};
-use crate::proxy::auth::{Acceptor, Cost, Lobby};
+use crate::proxy::auth::{Acceptor, Cost, LoginLimiter};
 
 /// The first byte of a TLS handshake; no startup packet is long enough to start with it.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -19,7 +19,7 @@ const MAX_TLS_RECORD: usize = 16 * 1024;
 const READ_SIZE: usize = 512;
 
 pub(super) struct Channel<'a> {
-    lobby: &'a Lobby,
+    limiter: &'a LoginLimiter,
     /// Absent only during the TLS handshake, and after one that failed.
     stream: Option<Stream>,
     input: BytesMut,
@@ -37,8 +37,8 @@ pub(super) enum Step {
 }
 
 impl<'a> Channel<'a> {
-    pub(super) fn new(stream: Stream, lobby: &'a Lobby) -> Self {
-        Self { lobby, stream: Some(stream), input: BytesMut::new(), output: BytesMut::new() }
+    pub(super) fn new(stream: Stream, limiter: &'a LoginLimiter) -> Self {
+        Self { limiter, stream: Some(stream), input: BytesMut::new(), output: BytesMut::new() }
     }
 
     pub(super) fn stream(&mut self) -> io::Result<&mut Stream> {
@@ -120,7 +120,7 @@ impl<'a> Channel<'a> {
             return Err(io::Error::other("expected a TLS handshake"));
         }
         self.fill(TLS_HEADER + record).await?;
-        self.lobby.turn(Cost::Signature).await;
+        self.limiter.turn(Cost::Signature).await;
 
         let Some(Stream::Tcp(socket)) = self.stream.take() else {
             return Err(io::ErrorKind::Unsupported.into());
@@ -195,7 +195,7 @@ impl<'a> Channel<'a> {
             if stream.read_buf(&mut self.input).await? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
-            self.lobby.turn(Cost::Message).await;
+            self.limiter.turn(Cost::Message).await;
         }
         Ok(())
     }

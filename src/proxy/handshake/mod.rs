@@ -24,7 +24,7 @@ use crate::proxy::state::State;
 use crate::util::Counted;
 
 /// How long a refused client has to take its error.
-const FAREWELL: Duration = Duration::from_secs(1);
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) enum Arrival {
     /// The client takes the end of the stream to mean that the cancel has been dealt with.
@@ -53,7 +53,7 @@ pub(crate) struct Login {
     /// When the token that it logged in with runs out.
     pub(crate) expires: Option<SystemTime>,
     /// Counts against `max_clients` until it is dropped.
-    pub(crate) seat: Option<Counted>,
+    pub(crate) permit: Option<Counted>,
 }
 
 /// How a login ends without a client.
@@ -90,8 +90,8 @@ enum Purpose {
 /// `None` if the client left or was refused, in which case it has been told why.
 pub(crate) async fn accept(state: &Arc<State>, stream: Stream, peer: Peer) -> Option<Arrival> {
     let config = state.published.config();
-    let mut ticket = state.auth.lobby.enter(config.max_pending_logins);
-    let mut channel = Channel::new(stream, &state.auth.lobby);
+    let mut pending_login = state.auth.limiter.enter(config.max_pending_logins);
+    let mut channel = Channel::new(stream, &state.auth.limiter);
     let mut name = None;
     let outcome = tokio::select! {
         biased;
@@ -100,11 +100,11 @@ pub(crate) async fn accept(state: &Arc<State>, stream: Stream, peer: Peer) -> Op
             let limit = humantime::format_duration(config.login_timeout);
             Err(PgError::new(SqlState::QUERY_CANCELED, format!("the login took over {limit}")).into())
         }
-        () = ticket.evicted() => {
+        () = pending_login.evicted() => {
             Err(PgError::new(SqlState::TOO_MANY_CONNECTIONS, "too many logins are in progress").into())
         }
     };
-    drop(ticket);
+    drop(pending_login);
     match outcome {
         Ok(Purpose::Cancel(key)) => return Some(Arrival::Cancel(key, channel.into_parts()?.0)),
         Ok(Purpose::Session(admission)) => return arrive(channel, peer, admission),
@@ -114,7 +114,7 @@ pub(crate) async fn accept(state: &Arc<State>, stream: Stream, peer: Peer) -> Op
         Err(Failure::Refused(refusal, cause)) => {
             let told = [Some(refusal.message.as_str()), refusal.detail.as_deref(), cause];
             log_refusal(state, peer, name, &told.into_iter().flatten().collect::<Vec<_>>().join(": "));
-            let _ = tokio::time::timeout(FAREWELL, channel.refuse(&refusal)).await;
+            let _ = tokio::time::timeout(REFUSAL_TIMEOUT, channel.refuse(&refusal)).await;
         }
     }
     None
@@ -157,7 +157,7 @@ fn needs_tls(config: &Config, peer: Peer) -> bool {
 }
 
 fn arrive(mut channel: Channel<'_>, peer: Peer, admission: Admission) -> Option<Arrival> {
-    let Admission { destination, database, user, listed, tenant, settings, protocol, expires, seat } =
+    let Admission { destination, database, user, listed, tenant, settings, protocol, expires, permit } =
         admission;
     let (name, tenant_name) = (user.name.as_str(), tenant.as_ref().map(|tenant| tenant.name.as_str()));
     match user.access {
@@ -178,7 +178,7 @@ fn arrive(mut channel: Channel<'_>, peer: Peer, admission: Admission) -> Option<
         settings,
         protocol,
         expires,
-        seat,
+        permit,
     };
     Some(match destination {
         Destination::Console => Arrival::Console(login),
@@ -193,7 +193,7 @@ fn is_hang_up(error: &io::Error) -> bool {
 
 /// A stranger's text is logged quoted, so that it cannot forge a line.
 fn log_refusal(state: &State, peer: Peer, name: Option<String>, cause: &str) {
-    if let Some(unlogged) = state.auth.lobby.may_log() {
+    if let Some(unlogged) = state.auth.limiter.may_log() {
         let unlogged = (unlogged > 0).then_some(unlogged);
         tracing::warn!(user = name.as_deref(), %peer, cause, unlogged, "login refused");
     }

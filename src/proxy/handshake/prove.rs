@@ -99,7 +99,7 @@ async fn by_token(
     channel.say(Step::Cleartext, &[]);
     let answer = channel.answer(MAX_TOKEN).await?;
     let token = Reader(&answer).cstr().ok_or(Malformed("malformed password message"))?;
-    auth.lobby.turn(Cost::Signature).await;
+    auth.limiter.turn(Cost::Signature).await;
     Ok(tokens.verify(token).await.map_err(|rejection| failed(name).with_detail(rejection.to_string()))?)
 }
 

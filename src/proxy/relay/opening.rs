@@ -43,7 +43,17 @@ impl Relay {
     pub(crate) async fn open(state: Arc<State>, login: Login) -> Option<Box<Self>> {
         let registration = state.clients.register(&login);
         let Login {
-            stream, mut pending, early, user, listed, database, tenant, settings, expires, seat, ..
+            stream,
+            mut pending,
+            early,
+            user,
+            listed,
+            database,
+            tenant,
+            settings,
+            expires,
+            permit,
+            ..
         } = login;
         let mut identity = Identity { user, listed, database, tenant, expires };
         let mut wires = Wires::new(stream, registration);
@@ -76,7 +86,7 @@ impl Relay {
             lease: None,
             traffic: Traffic::default(),
             draining: false,
-            _places: (slot, seat),
+            _places: (slot, permit),
         });
         relay.publish_rest();
         Some(relay)

@@ -1,4 +1,4 @@
-//! Bounds the logins in progress, and keeps a storm of logins from stalling queries.
+//! Bounds the logins in progress, and keeps a burst of logins from stalling queries.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 
-/// More logins than this at once are a storm, and take turns.
-const CALM: usize = 16;
-/// Steps of logins that may run between two looks at the sockets of clients that are in.
+/// More logins than this at once are a burst, and take turns.
+const BURST_THRESHOLD: usize = 16;
+/// How many login steps may run before tokio polls the sockets of logged-in clients again.
 const TURNS: usize = 8;
 /// Longer than a real login takes, even when it is throttled.
 const STALLED: Duration = Duration::from_secs(2);
-/// Strangers must not be able to fill the disk, or to block a worker on a slow log.
+/// Unauthenticated clients must not be able to fill the disk, or to block a worker on a slow log.
 const LINES_PER_SECOND: u32 = 50;
 
-pub(crate) struct Lobby {
+pub(crate) struct LoginLimiter {
     waiting: Mutex<Waiting>,
     turns: Semaphore,
     logged: Mutex<Logged>,
@@ -35,16 +35,16 @@ struct Waiting {
     logins: BTreeMap<u64, (Instant, oneshot::Sender<()>)>,
 }
 
-impl Default for Lobby {
+impl Default for LoginLimiter {
     fn default() -> Self {
         Self { waiting: Mutex::default(), turns: Semaphore::new(TURNS), logged: Mutex::default() }
     }
 }
 
-impl Lobby {
-    /// Admits a new connection. A full lobby evicts its oldest: refusing the newest would let
+impl LoginLimiter {
+    /// Admits a new connection. A full limiter evicts its oldest: refusing the newest would let
     /// anyone keep everybody out by opening connections and saying nothing.
-    pub(crate) fn enter(&self, capacity: usize) -> Ticket<'_> {
+    pub(crate) fn enter(&self, capacity: usize) -> PendingLogin<'_> {
         let (sender, eviction) = oneshot::channel();
         let mut waiting = self.waiting.lock();
         while waiting.logins.len() >= capacity.max(1) {
@@ -53,7 +53,7 @@ impl Lobby {
         waiting.next += 1;
         let number = waiting.next;
         waiting.logins.insert(number, (Instant::now(), sender));
-        Ticket { lobby: self, number, eviction }
+        PendingLogin { limiter: self, number, eviction }
     }
 
     /// Frees the sockets of logins that have stalled, for when the process has no descriptor left.
@@ -61,12 +61,12 @@ impl Lobby {
         self.waiting.lock().logins.retain(|_, (began, _)| began.elapsed() < STALLED);
     }
 
-    /// Waits, in a storm, for this login's turn at the processor.
+    /// Waits, in a burst, for this login's turn at the processor.
     ///
     /// The turn is held across a yield, which tokio resumes only after it has polled for I/O. So however many
     /// logins are runnable, few stand in the run queue ahead of a query.
     pub(crate) async fn turn(&self, cost: Cost) {
-        if self.waiting.lock().logins.len() > CALM {
+        if self.waiting.lock().logins.len() > BURST_THRESHOLD {
             let _turn = self.turns.acquire_many(cost as u32).await;
             tokio::task::yield_now().await;
         }
@@ -96,23 +96,23 @@ pub(crate) enum Cost {
 }
 
 /// A login in progress.
-pub(crate) struct Ticket<'a> {
-    lobby: &'a Lobby,
+pub(crate) struct PendingLogin<'a> {
+    limiter: &'a LoginLimiter,
     number: u64,
     eviction: oneshot::Receiver<()>,
 }
 
-impl Ticket<'_> {
+impl PendingLogin<'_> {
     pub(crate) async fn evicted(&mut self) {
         let _ = (&mut self.eviction).await;
     }
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for PendingLogin<'_> {
     fn drop(&mut self) {
         // Closed first, so that dropping the sender does not wake this very task.
         self.eviction.close();
-        self.lobby.waiting.lock().logins.remove(&self.number);
+        self.limiter.waiting.lock().logins.remove(&self.number);
     }
 }
 
@@ -125,12 +125,12 @@ mod tests {
 
     #[tokio::test]
     async fn in_a_storm_few_steps_run_ahead_of_another_task() {
-        let (lobby, steps) = (Arc::new(Lobby::default()), Arc::new(AtomicUsize::new(0)));
-        let _storm: Vec<_> = (0..=CALM).map(|_| lobby.enter(100)).collect();
+        let (limiter, steps) = (Arc::new(LoginLimiter::default()), Arc::new(AtomicUsize::new(0)));
+        let _storm: Vec<_> = (0..=BURST_THRESHOLD).map(|_| limiter.enter(100)).collect();
         for _ in 0..200 {
-            let (lobby, steps) = (lobby.clone(), steps.clone());
+            let (limiter, steps) = (limiter.clone(), steps.clone());
             tokio::spawn(async move {
-                lobby.turn(Cost::Signature).await;
+                limiter.turn(Cost::Signature).await;
                 steps.fetch_add(1, Ordering::Relaxed);
             });
         }
