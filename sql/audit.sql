@@ -7,7 +7,7 @@ WITH acting AS (
     WHERE rolname = session_user OR pg_has_role(session_user, oid, 'MEMBER') AND NOT current_setting('is_superuser')::boolean
 ), spaces AS (
     SELECT oid, nspname, nspowner, nspacl FROM pg_namespace
-    WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'landlord', 'landlord_catalog', 'landlord_fence')
+    WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'landlord', 'landlord_catalog', 'landlord_fence', 'landlord_guard')
 ), ignored AS (
     SELECT classoid, objoid FROM pg_description WHERE objsubid = 0 AND description ILIKE '%landlord:ignore%'
 ), relations AS (
@@ -109,7 +109,9 @@ SELECT json_build_object(
             'source', lower(coalesce(pg_get_function_sqlbody(p.oid), prosrc)))
         FROM functions p ORDER BY proname, p.oid),
     'landlord', (
-        SELECT json_build_object('owner', proowner::regrole::text, 'sealed', prosecdef)
+        SELECT json_build_object('owner', proowner::regrole::text, 'sealed', prosecdef,
+            'names_login', (SELECT strpos(pg_get_function_sqlbody(s.oid), quote_literal(session_user)) > 0
+                FROM pg_proc s WHERE s.pronamespace = pg_proc.pronamespace AND s.proname = 'server_role' LIMIT 1))
         FROM pg_proc WHERE pronamespace = to_regnamespace('landlord') AND proname = 'tenant_id' AND pronargs = 0),
     'sees_activity', has_function_privilege('pg_stat_get_activity(integer)', 'EXECUTE')
 )

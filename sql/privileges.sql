@@ -22,8 +22,13 @@ BEGIN
     END LOOP;
 
     GRANT USAGE ON SCHEMA landlord TO PUBLIC;
-    IF to_regproc('landlord.tenant_id') IS NOT NULL THEN
-        GRANT EXECUTE ON FUNCTION landlord.tenant_id, landlord.tenant_setting, landlord.protect TO PUBLIC;
-    END IF;
+    FOR command IN
+        SELECT format('GRANT EXECUTE ON FUNCTION %s TO PUBLIC', oid::regprocedure)
+        FROM pg_proc
+        WHERE pronamespace = 'landlord'::regnamespace AND (proname LIKE 'protect%' OR proname IN (
+            'tenant_id', 'tenant_setting', 'server_role', 'is_exempt', 'has_exemption', 'unprotect', 'upgrade_table'))
+    LOOP
+        EXECUTE command;
+    END LOOP;
 END
 $$;

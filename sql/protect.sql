@@ -1,13 +1,14 @@
 -- Confines a table, with its partitions and children, to the current tenant. Run by the table's owner.
+--
+-- The guard has its own copy of these functions, made by changing the schema of every name that begins with
+-- "protect". So they may call no other function of the landlord schema.
 
-CREATE OR REPLACE FUNCTION landlord.protect(tenant_table regclass, tenant_column name DEFAULT 'tenant_id')
-    RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+-- The current tenant, as an expression that the column can be compared with.
+CREATE OR REPLACE FUNCTION landlord.protected_value(tenant_table regclass, tenant_column name)
+    RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
     key_type regtype;
-    tenant text;
-    others text;
-    child regclass;
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_class WHERE oid = tenant_table AND relkind IN ('r', 'p')) THEN
         RAISE wrong_object_type USING MESSAGE = format('%s is not a table that can have row security', tenant_table);
@@ -25,31 +26,106 @@ BEGIN
             MESSAGE = format('%s.%I has type %s, which cannot be a tenant key', tenant_table, tenant_column, key_type),
             HINT = 'Use an integer type, uuid, text or varchar.';
     END IF;
-    tenant := format('landlord.tenant_id()::%s', key_type);
+    RETURN format('landlord.tenant_id()::%s', key_type);
+END
+$$;
 
+-- The column that a table is protected by, or NULL. If its policy was edited to read several, the one whose
+-- default is the tenant.
+CREATE OR REPLACE FUNCTION landlord.protected_column(tenant_table regclass)
+    RETURNS name LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    RETURN (
+        SELECT CASE WHEN count(DISTINCT attname) = 1 THEN min(attname)
+            ELSE min(attname) FILTER (WHERE pg_get_expr(adbin, adrelid) LIKE '%landlord.tenant_id()%') END
+        FROM pg_policy p
+        JOIN pg_depend d ON (d.classid, d.objid, d.refobjid) = ('pg_policy'::regclass, p.oid, polrelid)
+        JOIN pg_attribute ON (attrelid, attnum) = (polrelid, d.refobjsubid)
+        LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+        WHERE polrelid = tenant_table AND polname = 'landlord_tenant');
+END
+$$;
+
+-- Gives a partition the exemptions of its parents, so that a job which names it does not find it empty.
+CREATE OR REPLACE FUNCTION landlord.protect_with_parents_exemptions(child regclass)
+    RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT DISTINCT ON (polname) format('CREATE POLICY %I ON %s FOR %s TO %s USING (true)',
+            polname, child, CASE polcmd WHEN '*' THEN 'ALL' ELSE 'SELECT' END, array_to_string(polroles::regrole[], ', '))
+        FROM pg_inherits JOIN pg_policy p ON polrelid = inhparent
+        WHERE inhrelid = child AND polpermissive AND polcmd IN ('*', 'r') AND 0 <> ALL (polroles)
+            AND pg_get_expr(polqual, polrelid) = 'true' AND coalesce(pg_get_expr(polwithcheck, polrelid), 'true') = 'true'
+            AND NOT EXISTS (SELECT FROM pg_policy own WHERE (own.polrelid, own.polname) = (child, p.polname))
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END
+$$;
+
+-- Creates the restrictive policy landlord_tenant and, if asked, the permissive landlord_access.
+--
+-- PostgreSQL applies two equal conditions once, so the pair costs what one policy does, and either confines the
+-- table if the other is dropped. But landlord_access then grants every command to an exempt role. Where an exemption
+-- covers only some commands, the two must differ.
+CREATE OR REPLACE FUNCTION landlord.protect_with_policies(tenant_table regclass, reads text, writes text, with_access boolean)
+    RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    definition CONSTANT text := 'CREATE POLICY %1$s ON %2$s AS %3$s USING (%4$s %6$s) WITH CHECK (%5$s %6$s)';
+    are_equal boolean := with_access AND NOT EXISTS (
+        SELECT FROM pg_policy
+        WHERE polrelid = tenant_table AND polpermissive AND 0 <> ALL (polroles) AND pg_get_expr(polqual, polrelid) = 'true'
+            AND (polcmd <> '*' OR pg_get_expr(polwithcheck, polrelid) <> 'true'));
+    exempt text := format('OR landlord.is_exempt(%L%s)', tenant_table, CASE WHEN NOT are_equal THEN ', in_part => true' END);
+BEGIN
+    EXECUTE format(definition, 'landlord_tenant', tenant_table, 'RESTRICTIVE', reads, writes, exempt);
+    IF with_access THEN
+        EXECUTE format(definition, 'landlord_access', tenant_table, 'PERMISSIVE', reads, writes, CASE WHEN are_equal THEN exempt END);
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION landlord.protect(tenant_table regclass, tenant_column name DEFAULT 'tenant_id')
+    RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    tenant text := landlord.protected_value(tenant_table, tenant_column);
+    -- The sub-select is evaluated once for a statement, and its result can drive an index scan.
+    is_own text := format('%I = (SELECT %s)', tenant_column, tenant);
+    past_guard text := current_setting('landlord.past_guard', true);
+    policy name;
+    others text;
+    child regclass;
+BEGIN
+    PERFORM set_config('landlord.past_guard', 'on', true);
     EXECUTE format(
         'ALTER TABLE ONLY %s ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY, ALTER COLUMN %I SET DEFAULT %s',
         tenant_table, tenant_column, tenant);
-
-    IF EXISTS (SELECT FROM pg_policy WHERE polrelid = tenant_table AND polname = 'landlord_tenant') THEN
-        EXECUTE format('DROP POLICY landlord_tenant ON %s', tenant_table);
+    FOR policy IN
+        SELECT polname FROM pg_policy WHERE polrelid = tenant_table AND polname IN ('landlord_tenant', 'landlord_access')
+    LOOP
+        EXECUTE format('DROP POLICY %I ON %s', policy, tenant_table);
+    END LOOP;
+    IF NOT FOUND THEN
+        PERFORM landlord.protect_with_parents_exemptions(tenant_table);
     END IF;
 
-    -- Permissive policies add up, so beside another ours would neither close what that one opens nor keep
-    -- what it hides. A plain USING (true) for named roles is a deliberate exemption, and stays one.
+    -- A restrictive policy grants nothing. But permissive policies add up, so beside the table's own, ours would
+    -- show what they hide. An exemption does not count as one of those.
     SELECT string_agg(quote_ident(polname), ', ' ORDER BY polname) INTO others
     FROM pg_policy
     WHERE polrelid = tenant_table AND polpermissive
         AND (0 = ANY (polroles) OR pg_get_expr(polqual, polrelid) IS DISTINCT FROM 'true');
     IF others IS NOT NULL THEN
         RAISE NOTICE '% has policies of its own (%), so landlord_tenant only narrows them', tenant_table, others
-            USING HINT = 'If you drop them, call landlord.protect again in the same transaction.';
+            USING HINT = 'If you drop them, protect the table again in the same transaction.';
     END IF;
-
-    -- The sub-select is evaluated once for a statement, and its result can drive an index scan.
-    EXECUTE format(
-        'CREATE POLICY landlord_tenant ON %1$s AS %2$s USING (%3$I = (SELECT %4$s)) WITH CHECK (%3$I = (SELECT %4$s))',
-        tenant_table, CASE WHEN others IS NULL THEN 'PERMISSIVE' ELSE 'RESTRICTIVE' END, tenant_column, tenant);
+    PERFORM landlord.protect_with_policies(tenant_table, is_own, is_own, with_access => others IS NULL);
 
     -- A query that names a partition directly is judged by that partition's policies alone.
     FOR child IN SELECT inhrelid FROM pg_inherits WHERE inhparent = tenant_table ORDER BY 1 LOOP
@@ -59,5 +135,6 @@ BEGIN
             PERFORM landlord.protect(child, tenant_column);
         END IF;
     END LOOP;
+    PERFORM set_config('landlord.past_guard', coalesce(past_guard, ''), true);
 END
 $$;

@@ -5,7 +5,10 @@ use std::process::ExitCode;
 use super::{ConfigPath, Outcome};
 use crate::config::{Config, Database, Problem, ServerUrl};
 use crate::postgres::dial;
-use crate::postgres::schema::{self, Exposure, Wanted};
+use crate::postgres::schema::{self, Exposure, OutdatedTable, Upgrade, Wanted};
+
+const GUARDED: &str = "event triggers guard the protected tables";
+const UNGUARDED: &str = "no event triggers guard the protected tables, as only a superuser may create them";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -41,24 +44,29 @@ pub(super) fn run(args: Args) -> Outcome {
     let database = chosen(&config, args.database.as_deref())?;
     let places = places(database, args.url.as_deref())?;
     super::block_on(async {
-        let mut is_complete = true;
+        let (mut is_hardened, mut is_upgraded) = (true, true);
         for (url, server_role) in places {
             let keys = database.seal.as_ref();
             let wanted =
                 Wanted { keys, tenant_setting: &config.tenant_setting, server_role, may_unseal: args.unseal };
-            let found = schema::install(&mut dial::connect_private(&url).await?, &wanted).await?;
-            println!("{url}\n  {}", summary(found, &wanted));
+            let installed = schema::install(&mut dial::connect_private(&url).await?, &wanted).await?;
+            println!("{url}\n  {}", summary(installed.found, &wanted));
+            is_upgraded &= report_tables(&installed.tables);
+            println!("  {}", if installed.is_guarded { GUARDED } else { UNGUARDED });
             if args.harden {
                 for Exposure { what, is_open } in schema::harden(&dial::connect(&url).await?).await? {
                     println!("  {:6} {what}", if is_open { "open" } else { "closed" });
-                    is_complete &= !is_open;
+                    is_hardened &= !is_open;
                 }
             }
         }
-        if !is_complete {
+        if !is_hardened {
             eprintln!("Hardening is incomplete: only a superuser can close what is still open.");
         }
-        Ok(if is_complete { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        if !is_upgraded {
+            eprintln!("Some tables are not upgraded. They work as before: run install again.");
+        }
+        Ok(if is_hardened && is_upgraded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     })
 }
 
@@ -82,6 +90,30 @@ fn places<'a>(database: &'a Database, url: Option<&str>) -> Result<Vec<(ServerUr
     }
     let places = stamps.map(|stamp| Some((stamp.owner_url.clone()?, stamp.url.user.as_str())));
     places.collect::<Option<_>>().ok_or(ArgsError::NoUrl)
+}
+
+/// Returns false if a table is left that this role could have upgraded.
+fn report_tables(tables: &[(OutdatedTable, Upgrade)]) -> bool {
+    let done = tables.iter().filter(|(_, upgrade)| matches!(upgrade, Upgrade::Done)).count();
+    if !tables.is_empty() {
+        println!("  protected tables upgraded: {done} of {}", tables.len());
+    }
+    for (OutdatedTable { name, owner, narrowed, .. }, upgrade) in tables {
+        let remark = match (upgrade, narrowed) {
+            (Upgrade::Done, None) => continue,
+            (Upgrade::Done, Some(policies)) => {
+                format!("its policies ({policies}) now admit only the tenant's rows")
+            }
+            (Upgrade::Busy, _) => "not upgraded, as other transactions hold locks".to_owned(),
+            (Upgrade::NotOwner, _) => {
+                format!("not upgraded; its owner {owner} must call landlord.upgrade_table on it")
+            }
+            (Upgrade::Failed(cause), _) => format!("not upgraded: {cause}"),
+        };
+        // Whoever creates a table chooses its name, which must not steer the operator's terminal.
+        println!("  {}", format!("{name}: {remark}").replace(char::is_control, "?"));
+    }
+    tables.iter().all(|(_, upgrade)| matches!(upgrade, Upgrade::Done | Upgrade::NotOwner))
 }
 
 fn summary(found: usize, wanted: &Wanted<'_>) -> String {

@@ -4,19 +4,28 @@ use std::pin::pin;
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
-use tokio_postgres::types::Type;
-use tokio_postgres::{Client, SimpleQueryMessage, Transaction};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{Oid, Type};
+use tokio_postgres::{Client, Row, SimpleQueryMessage, Transaction};
 
 use crate::protocol::seal::{SealKey, SealKeys, Sealer};
 
 /// Step N takes the tables from version N - 1 to N. Append to it, and never edit a released step.
 /// Functions are not versioned: every install replaces them.
-const STEPS: [&str; 1] = [include_str!("../../sql/0001_seal_keys.sql")];
+/// Version 2 changes none of these tables, but the policies of protected ones: see [`upgrade_tables`].
+const STEPS: [&str; 2] = [include_str!("../../sql/0001_seal_keys.sql"), ""];
 
 /// The version that this binary installs.
 pub(crate) const VERSION: usize = STEPS.len();
 
 const PRIVILEGES: &str = include_str!("../../sql/privileges.sql");
+const PROTECT: &str = include_str!("../../sql/protect.sql");
+
+/// How long the upgrade of a table waits for its lock. The table's queries wait behind it meanwhile.
+const TABLE_LOCK_TIMEOUT: &str = "1s";
+
+/// After this many busy tables the rest are not tried: a dump, for one, holds them all.
+const MAX_BUSY_TABLES: usize = 10;
 
 /// Serialises installs in one database; the number spells "landlord".
 const LOCK: i64 = 0x6c61_6e64_6c6f_7264;
@@ -29,6 +38,40 @@ pub(crate) struct Wanted<'a> {
     pub server_role: &'a str,
     /// Whether a sealed database may lose its seal when there are no `keys`.
     pub may_unseal: bool,
+}
+
+/// What an install found and did.
+pub(crate) struct Installed {
+    /// The version that the schema had, 0 for none.
+    pub found: usize,
+    /// The protected tables that were out of date.
+    pub tables: Vec<(OutdatedTable, Upgrade)>,
+    /// Whether the database has the event triggers of `sql/guard.sql`.
+    pub is_guarded: bool,
+}
+
+/// A row of `sql/outdated_tables.sql`. Names are quoted for SQL.
+pub(crate) struct OutdatedTable {
+    oid: Oid,
+    pub name: String,
+    pub owner: String,
+    /// Its permissive policies that the upgrade confines to the tenant's rows.
+    pub narrowed: Option<String>,
+}
+
+impl From<Row> for OutdatedTable {
+    fn from(row: Row) -> Self {
+        Self { oid: row.get(0), name: row.get(1), owner: row.get(2), narrowed: row.get(3) }
+    }
+}
+
+/// How the upgrade of one table ended. Unless it is done, the table is as it was.
+pub(crate) enum Upgrade {
+    Done,
+    Busy,
+    NotOwner,
+    /// With the server's message.
+    Failed(String),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -48,12 +91,13 @@ pub(crate) enum InstallError {
     Postgres(#[from] tokio_postgres::Error),
 }
 
-/// Brings the schema to what is wanted, and returns the version that it had, 0 for none.
+/// Brings the schema to what is wanted, and the protected tables up to date.
 ///
 /// It is safe under load and after a failure. It changes the session's role and settings, so the
 /// connection is of no further use.
-pub(crate) async fn install(client: &mut Client, wanted: &Wanted<'_>) -> Result<usize, InstallError> {
-    let session = "SET search_path = pg_catalog, pg_temp; SET lock_timeout = '30s'";
+pub(crate) async fn install(client: &mut Client, wanted: &Wanted<'_>) -> Result<Installed, InstallError> {
+    let session =
+        "SET search_path = pg_catalog, pg_temp; SET lock_timeout = '30s'; SET landlord.past_guard = on";
     client.batch_execute(&format!("{session}; SELECT pg_advisory_lock({LOCK})")).await?;
 
     // Keys are committed before the function that names them, so that running statements can see them.
@@ -65,12 +109,62 @@ pub(crate) async fn install(client: &mut Client, wanted: &Wanted<'_>) -> Result<
     first.commit().await?;
 
     let second = client.transaction().await?;
-    second.batch_execute(&functions(wanted.tenant_setting, key_ids.first())).await?;
+    second.batch_execute(&functions(wanted, key_ids.first())).await?;
     second.execute("DELETE FROM landlord.seal_keys WHERE id <> ALL ($1)", &[&key_ids]).await?;
     second.batch_execute(PRIVILEGES).await?;
     second.commit().await?;
+
+    client.batch_execute("RESET ROLE").await?;
+    let tables = upgrade_tables(client).await?;
+    let is_guarded = guard(client).await?;
     client.batch_execute(&format!("SELECT pg_advisory_unlock({LOCK})")).await?;
-    Ok(found)
+    Ok(Installed { found, tables, is_guarded })
+}
+
+/// Each table has a transaction of its own, so that it is locked only for a moment.
+async fn upgrade_tables(client: &Client) -> Result<Vec<(OutdatedTable, Upgrade)>, tokio_postgres::Error> {
+    let outdated = client.query(include_str!("../../sql/outdated_tables.sql"), &[]).await?;
+    let (mut tables, mut busy) = (Vec::new(), 0);
+    for table in outdated.into_iter().map(OutdatedTable::from) {
+        let upgrade =
+            if busy < MAX_BUSY_TABLES { upgrade_table(client, &table).await? } else { Upgrade::Busy };
+        busy += usize::from(matches!(upgrade, Upgrade::Busy));
+        tables.push((table, upgrade));
+    }
+    Ok(tables)
+}
+
+async fn upgrade_table(client: &Client, table: &OutdatedTable) -> Result<Upgrade, tokio_postgres::Error> {
+    let OutdatedTable { oid, owner, .. } = table;
+    let sql = format!(
+        "SET LOCAL lock_timeout = '{TABLE_LOCK_TIMEOUT}'; SET LOCAL ROLE {owner};
+         SELECT landlord.upgrade_table(oid) FROM pg_class WHERE oid = {oid}"
+    );
+    let Err(error) = client.batch_execute(&sql).await else { return Ok(Upgrade::Done) };
+    let Some(refusal) = error.as_db_error() else { return Err(error) };
+    Ok(match *refusal.code() {
+        SqlState::LOCK_NOT_AVAILABLE | SqlState::T_R_DEADLOCK_DETECTED => Upgrade::Busy,
+        SqlState::INSUFFICIENT_PRIVILEGE => Upgrade::NotOwner,
+        _ => Upgrade::Failed(refusal.message().to_owned()),
+    })
+}
+
+/// Installs the guard if the role may, and returns whether the database has one. Managed services each have
+/// their own rule for who may create an event trigger, so the way to know is to try.
+async fn guard(client: &Client) -> Result<bool, tokio_postgres::Error> {
+    const IS_GUARDED: &str = "
+        SELECT count(*) = 2 FROM pg_event_trigger
+        WHERE evtname IN ('landlord_guard_ddl', 'landlord_guard_drop') AND evtenabled IN ('O', 'A')";
+    // A superuser's DDL must not call the original, which the owner of the landlord schema can replace.
+    let protect = PROTECT.replace("landlord.protect", "landlord_guard.protect");
+    let script =
+        [include_str!("../../sql/guard_schema.sql"), &protect, include_str!("../../sql/guard.sql")].concat();
+    match client.batch_execute(&script).await {
+        Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+            Ok(client.query_one(IS_GUARDED, &[]).await?.get(0))
+        }
+        result => result.map(|()| true),
+    }
 }
 
 /// Something that tenants under one server role can see or do, until hardening closes it.
@@ -155,13 +249,15 @@ async fn store_key(transaction: &Transaction<'_>, key: &SealKey) -> Result<i32, 
     Ok(transaction.query_one("SELECT max(id) FROM landlord.seal_keys", &[]).await?.get(0))
 }
 
-fn functions(tenant_setting: &str, current_key_id: Option<&i32>) -> String {
+fn functions(wanted: &Wanted<'_>, current_key_id: Option<&i32>) -> String {
     let define = |name: &str, traits: &str, value: &str| {
         format!(
             "CREATE OR REPLACE FUNCTION landlord.{name}() RETURNS {traits} LANGUAGE sql RETURN ({value});\n"
         )
     };
-    let mut sql = define("tenant_setting", "text IMMUTABLE PARALLEL SAFE", &escape_literal(tenant_setting));
+    let mut sql =
+        define("tenant_setting", "text IMMUTABLE PARALLEL SAFE", &escape_literal(wanted.tenant_setting));
+    sql += &define("server_role", "name IMMUTABLE PARALLEL SAFE", &escape_literal(wanted.server_role));
     match current_key_id {
         Some(id) => {
             sql += &define("current_key_id", "integer IMMUTABLE PARALLEL SAFE", &id.to_string());
@@ -170,5 +266,8 @@ fn functions(tenant_setting: &str, current_key_id: Option<&i32>) -> String {
         }
         None => sql += include_str!("../../sql/plain.sql"),
     }
-    sql + include_str!("../../sql/protect.sql")
+    sql + include_str!("../../sql/exemption.sql")
+        + PROTECT
+        + include_str!("../../sql/unprotect.sql")
+        + include_str!("../../sql/upgrade_table.sql")
 }

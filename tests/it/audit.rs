@@ -76,6 +76,7 @@ async fn mends(db: &Database, config: &str, kinds: &[&str]) {
     assert_eq!(findings(config).await, [] as [Value; 0], "after the fixes of {found:#?}");
 }
 
+const UNRESTRICT: &str = "drop policy landlord_tenant on orders";
 const SEEN: &str = "foreign-rows-seen";
 const SEEN_BY_NONE: &str = "rows-seen-without-tenant";
 
@@ -136,8 +137,8 @@ async fn finds_tables_without_row_security_force_or_a_policy() {
         .finds("alter table orders disable row level security", &["no-row-security", SEEN, SEEN_BY_NONE])
         .await;
     audited.finds("alter table orders no force row level security", &["not-forced"]).await;
-    audited.finds("drop policy landlord_tenant on orders", &["no-policy"]).await;
-    audited.finds("alter policy landlord_tenant on orders to maintainer", &["no-policy"]).await;
+    audited.finds("drop policy landlord_access on orders", &["no-policy"]).await;
+    audited.finds("alter policy landlord_access on orders to maintainer", &["no-policy"]).await;
 }
 
 #[tokio::test]
@@ -166,7 +167,10 @@ async fn finds_permissive_policies_that_open_a_table() {
         (format!("using (id = {tenant} + 100 or {tenant} is null)"), &[SEEN_BY_NONE]),
     ] {
         audited
-            .finds(&format!("create policy hole on orders {policy}"), &[&["open-policy"], seen].concat())
+            .finds(
+                &format!("{UNRESTRICT}; create policy hole on orders {policy}"),
+                &[&["open-policy"], seen].concat(),
+            )
             .await;
     }
 }
@@ -318,9 +322,14 @@ async fn finds_forgeable_policies() {
     let audited = Audited::new().await;
     let plain = "tenant_id = current_setting('App.tenant_id')::bigint";
     audited
-        .finds(&format!("alter policy landlord_tenant on orders using ({plain})"), &["forgeable-policy"])
+        .finds(
+            &format!("{UNRESTRICT}; alter policy landlord_access on orders using ({plain})"),
+            &["forgeable-policy"],
+        )
         .await;
-    audited.finds(&format!("create policy old on orders using ({plain})"), &["forgeable-policy"]).await;
+    audited
+        .finds(&format!("{UNRESTRICT}; create policy old on orders using ({plain})"), &["forgeable-policy"])
+        .await;
 
     let unsealed = Setup::new(&audited.db).text();
     let unseal = ["install", "--unseal", "--url", &audited.db.url("migrator")];
@@ -348,7 +357,7 @@ async fn the_probe_catches_a_policy_that_only_looks_right() {
     let audited = Audited::new().await;
     let wrong =
         "create function me() returns bigint stable language sql return 3 - landlord.tenant_id()::bigint;
-        alter policy landlord_tenant on orders using (tenant_id = me())";
+        drop policy landlord_tenant on orders; alter policy landlord_access on orders using (tenant_id = me())";
     audited.db.run(wrong).await;
     assert_eq!(kinds_of(&audited.findings().await), [SEEN]);
 }

@@ -45,6 +45,7 @@ pub(crate) enum Kind {
     ProbeInconclusive,
     MayCreate,
     NotHardened,
+    OutdatedSchema,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

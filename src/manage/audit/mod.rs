@@ -91,6 +91,7 @@ fn inspect(survey: &Survey<'_>, target: &AuditLogin) -> Vec<Finding> {
         return findings;
     }
     findings.extend(roles::seal(snapshot, target, login));
+    findings.extend(roles::outdated(snapshot, target));
     findings.extend(roles::schemas(snapshot, target, login));
     findings.extend(roles::hardening(snapshot, target, login));
     for (table, column) in survey.tenant_tables() {

@@ -53,6 +53,15 @@ pub(super) fn seal(snapshot: &Snapshot, target: &AuditLogin, login: &Role) -> Op
     ))
 }
 
+pub(super) fn outdated(snapshot: &Snapshot, target: &Target) -> Option<Finding> {
+    let mut policies = snapshot.relations.iter().flat_map(|relation| &relation.policies);
+    let is_outdated = snapshot.landlord.as_ref()?.names_login.is_none()
+        || policies.any(|policy| policy.name == "landlord_tenant" && policy.permissive);
+    let problem = "it or a table that it protects is at version 1, where a later policy can open the table";
+    is_outdated
+        .then(|| Kind::OutdatedSchema.found(Severity::Note, "landlord", problem, target.install_step()))
+}
+
 /// `search_path` only says where to look first; privileges on schemas are what keeps a tenant out.
 pub(super) fn schemas(snapshot: &Snapshot, target: &AuditLogin, login: &Role) -> Vec<Finding> {
     let mut findings = Vec::new();

@@ -167,6 +167,8 @@ pub(super) struct Function {
 pub(super) struct Installed {
     pub owner: String,
     pub sealed: bool,
+    /// Whether the login is `landlord.server_role()`, which no exemption covers. Version 1 has no such function.
+    pub names_login: Option<bool>,
 }
 
 impl Snapshot {

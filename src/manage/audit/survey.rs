@@ -185,7 +185,8 @@ impl<'a> Survey<'a> {
             let parts = operands(text, operator);
             (parts.len() > 1).then(|| parts.into_iter().map(|part| self.judge(part, table)))
         };
-        if text == "false" {
+        // Whether a role is exempt is for `admissions` to say.
+        if text == "false" || text.starts_with("landlord.is_exempt(") && operands(text, " ").len() == 1 {
             Confinement::Firm
         } else if is_subquery(text) {
             self.judge_lookup(text, table)
@@ -225,7 +226,16 @@ impl<'a> Survey<'a> {
             text.filter(|_| covered).map(|text| self.judge(text, table))
         };
         let applying = || table.policies.iter().filter(|policy| policy.applies_to(role));
-        let floor = |gate| applying().filter(|p| !p.permissive).filter_map(|p| at_gate(p, gate)).max();
+        let is_server =
+            role.is_acting && self.snapshot.landlord.as_ref().is_some_and(|l| l.names_login == Some(true));
+        let is_exempt = !is_server
+            && applying()
+                .any(|p| p.permissive && p.using.as_deref() == Some("true") && p.roles != ["PUBLIC"]);
+        let is_lifted =
+            |p: &Policy| is_exempt && p.expressions().any(|text| text.contains("landlord.is_exempt("));
+        let floor = |gate| {
+            applying().filter(|p| !p.permissive && !is_lifted(p)).filter_map(|p| at_gate(p, gate)).max()
+        };
         let narrowed = |policy, gate| at_gate(policy, gate).and_then(|own| Some(own).max(floor(gate)));
         let weakest = |policy| GATES.into_iter().filter_map(|gate| narrowed(policy, gate)).min();
         applying()

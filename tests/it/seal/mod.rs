@@ -1,6 +1,7 @@
 //! The seal, and the SQL that comes with it.
 
 mod forgery;
+mod guard;
 mod guide;
 mod install;
 mod protect;

@@ -97,6 +97,90 @@ async fn it_leaves_a_roles_exemption_in_force() {
 }
 
 #[tokio::test]
+async fn a_later_policy_opens_nothing_and_a_later_exemption_works_at_once() {
+    let (db, setup) = sealed().await;
+    let (owner, tenant) = (db.client("migrator").await, direct(&db, "1").await);
+    owner.run(&format!("grant select on orders to reporter; prepare visible as {VISIBLE}")).await;
+    assert_eq!(owner.value("execute visible").await, "none");
+    for (n, policy) in ["using (true)", "to app using (true)", "to reporter using (true)"].iter().enumerate()
+    {
+        owner.run(&format!("create policy hole_{n} on orders {policy}")).await;
+        assert_eq!(tenant.value(VISIBLE).await, "1", "{policy}");
+        assert_eq!(tenant.value(&format!("set local role reporter; {VISIBLE}")).await, "1", "{policy}");
+        assert_eq!(sqlstate(tenant.simple_query("update orders set tenant_id = 2").await), "42501");
+        assert_eq!(owner.value("execute visible").await, "none", "{policy}");
+    }
+    owner.run("create policy jobs on orders to migrator using (true)").await;
+    assert_eq!(owner.value("execute visible").await, "1,2,3");
+    owner.run("update orders set tenant_id = tenant_id").await;
+    let report = Pooler::prepare(&setup.text()).command(&["check"]).await.stdout;
+    assert!(report.contains("tenant tables") && !report.contains("open-policy"), "{report}");
+
+    let job = db.client("postgres").await;
+    let roles = format!("set role migrator; prepare visible as {VISIBLE}; execute visible; set role app");
+    job.run(&roles).await;
+    assert_eq!(job.value("execute visible").await, "none", "an exempt role's plan is not another's");
+
+    let definer = format!("create function everyone() returns text security definer return ({VISIBLE})");
+    owner.run(&definer).await;
+    let report = Pooler::prepare(&setup.text()).command(&["check"]).await.stdout;
+    assert!(report.contains("[security-definer] public.everyone()"), "{report}");
+    owner.run("drop policy jobs on orders").await;
+    assert_eq!(owner.value("execute visible").await, "none");
+}
+
+#[tokio::test]
+async fn an_exemption_covers_only_its_commands_and_ends_when_dropped() {
+    let (db, _) = sealed().await;
+    let owner = db.client("migrator").await;
+    let deleted = "with gone as (delete from orders returning 1) select count(*) from gone";
+    owner.run("create policy reads on orders for select to migrator using (true)").await;
+    assert_eq!(owner.value(deleted).await, "0");
+    owner.run("select landlord.protect('orders')").await;
+    assert_eq!([owner.value(VISIBLE).await, owner.value(deleted).await], ["1,2,3", "0"]);
+
+    owner.run("drop policy reads on orders; select landlord.protect('orders')").await;
+    db.run("create policy jobs on orders to migrator using (true)").await;
+    owner.run("begin isolation level repeatable read; select 1").await;
+    db.run("drop policy jobs on orders").await;
+    assert_eq!(owner.value(VISIBLE).await, "none");
+}
+
+#[tokio::test]
+async fn the_tenant_is_an_index_condition_and_no_filter() {
+    let (db, _) = sealed().await;
+    let create = "create table things (tenant_id bigint, n int, primary key (tenant_id, n));
+        insert into things select n % 100, n from generate_series(1, 10000) n; analyze things;
+        select landlord.protect('things'); create policy jobs on things to migrator using (true)";
+    for change in [create, "create policy anyone on things using (true); select landlord.protect('things')"] {
+        as_owner(&db, change).await;
+        let plan = direct(&db, "1").await.rows("explain table things").await.concat().join("\n");
+        assert!(plan.contains("Index Cond: (tenant_id = ") && !plan.contains("Filter:"), "{plan}");
+    }
+}
+
+#[tokio::test]
+async fn unprotect_undoes_it_and_keeps_the_tables_own_policies_in_force() {
+    let (db, _) = sealed().await;
+    let create = "create table things (tenant_id bigint, n int) partition by list (n);
+        create table things_all partition of things default; grant all on things_all to app;
+        insert into things values (1, 1), (2, 2), (2, -2);
+        select landlord.protect('things'); select landlord.unprotect('things')";
+    as_owner(&db, create).await;
+    let client = db.client("app").await;
+    assert_eq!(client.value("select count(*) from things, things_all").await, "9");
+    assert_eq!(
+        db.value("select count(*) from pg_attrdef where adrelid::regclass::text ~ 'things'").await,
+        "0"
+    );
+    let own = "create policy own on things using (n > 0);
+        select landlord.protect('things'); select landlord.unprotect('things')";
+    as_owner(&db, own).await;
+    assert_eq!(client.value("select count(*) from things").await, "2");
+    assert_eq!(sqlstate(client.simple_query("select landlord.unprotect('orders')").await), "42501");
+}
+
+#[tokio::test]
 async fn it_names_what_it_cannot_protect() {
     let (db, _) = sealed().await;
     as_owner(&db, "create table things (tenant_id float); create view a_view as table things").await;
