@@ -242,6 +242,9 @@ async fn an_expression_injected_into_a_service_login_stays_in_its_tenant() {
         web.query(injected).await;
         assert_ne!(web.query(VISIBLE).await.result().ok(), Some(vec![vec!["2".to_owned()]]), "{injected}");
         web.rows("commit").await;
-        assert_eq!(web.value(VISIBLE).await, "none", "{injected}");
+        match web.query(VISIBLE).await.result() {
+            Ok(rows) => assert_eq!(rows, [["none"]], "{injected}"),
+            Err(refusal) => assert_eq!(refusal.code, "42501", "{injected}"),
+        }
     }
 }

@@ -148,11 +148,8 @@ async fn it_announces_ddl_except_on_temporary_objects() {
 }
 
 #[tokio::test]
-async fn a_transaction_with_ddl_can_still_be_prepared() {
+async fn ddl_in_a_transaction_is_announced_unless_it_could_be_prepared() {
     let cluster = Cluster::new().await;
-    cluster.root().await.run("alter system set max_prepared_transactions = 2").await;
-    cluster.stop().await;
-    cluster.start().await;
     let db = Database::on(&cluster).await;
     let mut owner = guard(&db).await;
     for sql in
@@ -160,8 +157,13 @@ async fn a_transaction_with_ddl_can_still_be_prepared() {
     {
         owner.rows(sql).await;
     }
+    cluster.root().await.run("alter system set max_prepared_transactions = 0").await;
+    cluster.stop().await;
+    cluster.start().await;
+    let mut owner = db.startup("migrator").connect().await.unwrap();
     owner.rows("listen landlord_ddl").await;
-    assert!(is_announced(&mut owner, "drop table a, b").await);
+    assert!(!is_announced(&mut owner, "begin; drop table a, b").await);
+    assert!(is_announced(&mut owner, "commit").await);
 }
 
 /// Dumps `from` and restores it in `to`, as `role`. Returns the errors of the restore.

@@ -67,3 +67,20 @@ async fn a_table_that_is_busy_or_anothers_is_named_and_works_until_its_turn() {
     assert!(!pooler.command(&["install"]).await.success().contains("upgraded"));
     assert_eq!(alice.value(COUNTS).await, "2 1 2 1");
 }
+
+#[tokio::test]
+async fn check_and_the_tenant_commands_work_under_the_guard() {
+    let estate = version_1().await;
+    for database in [&estate.home, &estate.east] {
+        let report = estate.shell.command(&["install", "--url", &database.url("postgres")]).await.success();
+        assert!(report.contains("upgraded: 1 of 1\n  event triggers guard"), "{report}");
+    }
+    estate.shell.command(&["check"]).await.success();
+    let rows = estate.home.rows("table orders order by 1, 2").await;
+    estate.ok("move initech --stamp east").await;
+    estate.ok("move initech --home").await;
+    estate.home.run("delete from orders where tenant_id = 1").await;
+    fs::write(estate.shell.dir().join("acme.export"), include_str!("acme_1.export")).unwrap();
+    estate.ok("restore acme acme.export").await;
+    assert_eq!(estate.home.rows("table orders order by 1, 2").await, rows);
+}
