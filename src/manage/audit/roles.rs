@@ -53,7 +53,7 @@ pub(super) fn seal(snapshot: &Snapshot, target: &AuditLogin, login: &Role) -> Op
     ))
 }
 
-pub(super) fn outdated(snapshot: &Snapshot, target: &Target) -> Option<Finding> {
+pub(super) fn outdated(snapshot: &Snapshot, target: &AuditLogin) -> Option<Finding> {
     let mut policies = snapshot.relations.iter().flat_map(|relation| &relation.policies);
     let is_outdated = snapshot.landlord.as_ref()?.names_login.is_none()
         || policies.any(|policy| policy.name == "landlord_tenant" && policy.permissive);
