@@ -45,7 +45,7 @@ impl Route {
         }
         let limit = self.limits.max_clients.map_or(usize::MAX, |limit| limit as usize);
         self.principal().clients.enter_below(limit).ok_or_else(|| {
-            let message = format!("too many clients for {}: max_clients is {limit}", self.principal().who);
+            let message = format!("too many clients for {}: max_clients is {limit}", self.who());
             PgError::new(SqlState::TOO_MANY_CONNECTIONS, message)
         })
     }
@@ -57,10 +57,8 @@ impl Route {
             if let Some(greeting) = self.primary.login.greeting() {
                 return Ok(greeting);
             }
-            let internal = PoolHandle {
-                claim: Claim::internal(self.primary.login.own_principal.clone()),
-                ..self.primary.clone()
-            };
+            let claim = Claim::internal(self.primary.login.own_principal.clone());
+            let internal = PoolHandle { claim, ..self.primary.clone() };
             let lease =
                 Box::pin(internal.acquire(GREETING_TIMEOUT)).await.map_err(|error| self.explain(error))?;
             // If the greeting was cleared meanwhile, the URL or login has changed, so the server is closed.
@@ -115,6 +113,10 @@ impl Route {
         &self.primary.claim.principal
     }
 
+    fn who(&self) -> &PrincipalId {
+        &self.principal().who
+    }
+
     fn fit_replica(&self) -> Option<&PoolHandle> {
         static TURN: AtomicUsize = AtomicUsize::new(0);
         let first = TURN.fetch_add(1, Ordering::Relaxed).checked_rem(self.replicas.len())?;
@@ -127,10 +129,8 @@ impl Route {
     }
 
     pub(super) fn rate_limit(&self) -> Option<RateLimit> {
-        let rate_limit = RateLimit {
-            interval: nanos(self.limits.rate?.interval()).max(1),
-            burst: self.limits.burst().into(),
-        };
+        let interval = nanos(self.limits.rate?.interval()).max(1);
+        let rate_limit = RateLimit { interval, burst: self.limits.burst().into() };
         Some(match self.fleet.mode() {
             FleetMode::Fallback { poolers } => rate_limit.divided(poolers as u64),
             FleetMode::Alone | FleetMode::Leasing => rate_limit,
@@ -180,21 +180,15 @@ impl Route {
     /// Admits a transaction that has its server already and so cannot wait.
     fn admit_at_once(&self) -> Result<(), PgError> {
         if self.principal().gate.is_closed() {
-            return Err(PgError::new(
-                SqlState::TOO_MANY_CONNECTIONS,
-                format!("{} is paused", self.principal().who),
-            ));
+            return Err(PgError::new(SqlState::TOO_MANY_CONNECTIONS, format!("{} is paused", self.who())));
         }
         self.take_token(now(), 0).map(drop)
     }
 
     fn over_rate(&self, retry_after: Nanos) -> PgError {
         let rate = self.limits.rate.map(|rate| rate.to_string()).unwrap_or_default();
-        let message = format!(
-            "{} is over its rate limit of {rate} (burst {})",
-            self.principal().who,
-            self.limits.burst()
-        );
+        let message =
+            format!("{} is over its rate limit of {rate} (burst {})", self.who(), self.limits.burst());
         PgError::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, message)
             .with_detail(format!("retry_after_ms={}", whole_millis(retry_after)))
     }
@@ -202,21 +196,19 @@ impl Route {
     fn at_cap(&self) -> PgError {
         let message = format!(
             "no server is free for {}: max_connections is {}",
-            self.principal().who,
+            self.who(),
             self.limits.max_connections
         );
         PgError::new(SqlState::TOO_MANY_CONNECTIONS, message).with_hint(CHOOSE_FIRST)
     }
 
     fn needs_other_server(&self) -> PgError {
-        let message =
-            format!("{} needs another server than the one this session holds", self.principal().who);
+        let message = format!("{} needs another server than the one this session holds", self.who());
         PgError::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint(CHOOSE_FIRST)
     }
 
     fn explain(&self, error: AcquireError) -> PgError {
-        let (who, Limits { max_queue, max_connections, queue_timeout, .. }) =
-            (&self.principal().who, &*self.limits);
+        let (who, Limits { max_queue, max_connections, queue_timeout, .. }) = (self.who(), &*self.limits);
         let busy = |message| {
             let refusal = PgError::new(SqlState::TOO_MANY_CONNECTIONS, message).with_detail(format!(
                 "It may use {max_connections} server connections at once (max_connections)."
@@ -245,7 +237,7 @@ const CHOOSE_FIRST: &str = "Choose the tenant in the first statement of the tran
 /// How long a login waits for PostgreSQL to come up.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A rate token that goes back if its transaction is refused or cancelled while it waits.
+/// A rate token that goes back if its transaction gets no server.
 struct RefundOnDrop<'a>(&'a Route);
 
 impl RefundOnDrop<'_> {
@@ -276,11 +268,13 @@ impl Lease {
             return Ok(());
         }
         route.admit_at_once()?;
+        let token = RefundOnDrop(route);
         let mut inner = self.slot.pool.lock();
         if !inner.admission.transfer(now(), ticket, &handle.claim) {
             return Err(route.at_cap());
         }
         inner.connections.assign(id, &handle.claim.principal);
+        token.keep();
         Ok(())
     }
 

@@ -156,6 +156,8 @@ async fn a_transaction_that_gets_no_server_spends_no_token() {
         for _ in 0..3 {
             assert_eq!(client.error(COUNT).await.code, "53300", "{bound}");
         }
+        let mut web = holding(&pooler, "web").await;
+        assert_eq!(web.error("set local app.tenant_id = 1").await.code, "53300", "a late choice");
         holder.rows("commit").await;
         assert_eq!(client.value(COUNT).await, "10");
         assert_eq!(client.error(COUNT).await.code, "53400");
