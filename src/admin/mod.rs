@@ -20,7 +20,7 @@ use tokio::sync::Notify;
 use self::operator::Operator;
 use self::protocol::Conversation;
 use crate::protocol::wire::{Severity, to_client};
-use crate::proxy::handshake::Login;
+use crate::proxy::handshake::{Admission, Login};
 use crate::proxy::state::State;
 use crate::util::VERSION;
 
@@ -39,7 +39,7 @@ const DIALECT: &str = "15.0";
 
 /// Greets a console client and answers it until it leaves.
 pub(crate) async fn serve(state: Arc<State>, login: Login) {
-    let Login { mut stream, peer, mut pending, early, user, .. } = login;
+    let Login { mut stream, peer, mut pending, early, admission: Admission { user, .. } } = login;
     let cancel = Arc::new(Notify::new());
     let key = match state.consoles.open(user.name.clone(), cancel.clone()) {
         Ok(key) => key,

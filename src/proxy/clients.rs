@@ -131,7 +131,7 @@ impl Client {
 
 impl Clients {
     pub(super) fn register(&self, login: &Login) -> Registration {
-        let secret = match login.protocol {
+        let secret = match login.admission.protocol {
             Protocol::V3_0 => Bytes::copy_from_slice(&rand::random::<[u8; 4]>()),
             Protocol::V3_2 => Bytes::copy_from_slice(&rand::random::<[u8; 32]>()),
         };
@@ -142,12 +142,12 @@ impl Clients {
                 break vacancy;
             }
         };
-        let tenant = login.tenant.as_ref().map(|tenant| tenant.name.clone());
+        let tenant = login.admission.tenant.as_ref().map(|tenant| tenant.name.clone());
         let entry = Arc::new(Client {
             id: self.last_id.fetch_add(1, Ordering::Relaxed) + 1,
             key: CancelKey { pid: *vacancy.key(), secret },
-            user: login.user.name.clone(),
-            database: login.database.clone(),
+            user: login.admission.user.name.clone(),
+            database: login.admission.database.clone(),
             peer: login.peer,
             tls: login.stream.is_tls(),
             connected: SystemTime::now(),

@@ -16,17 +16,22 @@ pub(super) enum Destination {
     Pool,
 }
 
-/// A `Login` without its connection.
-pub(super) struct Admission {
+/// Who a client is, and what it was let in to.
+pub(crate) struct Admission {
     pub(super) destination: Destination,
-    pub(super) database: DatabaseName,
-    pub(super) user: Arc<User>,
-    pub(super) listed: bool,
-    pub(super) tenant: Option<Arc<Tenant>>,
-    pub(super) settings: Vec<Setting>,
-    pub(super) protocol: Protocol,
-    pub(super) expires: Option<SystemTime>,
-    pub(super) permit: Option<Counted>,
+    pub(crate) user: Arc<User>,
+    /// False for a user that came from the auth query and is in no directory.
+    pub(crate) listed: bool,
+    pub(crate) database: DatabaseName,
+    /// The tenant for the whole connection. A service login without one chooses for each transaction.
+    pub(crate) tenant: Option<Arc<Tenant>>,
+    /// From the startup packet and its `options`: each name once, and never the one that chose the tenant.
+    pub(crate) settings: Vec<Setting>,
+    pub(crate) protocol: Protocol,
+    /// When the token that it logged in with runs out.
+    pub(crate) expires: Option<SystemTime>,
+    /// Counts against `max_clients` until it is dropped.
+    pub(crate) permit: Option<Counted>,
 }
 
 pub(super) fn decide(state: &State, proven: Proven<'_>, startup: Startup) -> Result<Admission, PgError> {

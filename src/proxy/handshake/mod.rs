@@ -7,21 +7,21 @@ mod startup;
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::BytesMut;
 
-use self::admit::{Admission, Destination};
+pub(crate) use self::admit::Admission;
+use self::admit::Destination;
 use self::channel::{Channel, Step};
 pub(crate) use self::startup::Protocol;
 use self::startup::{Opening, Startup, violation};
-use crate::config::tenancy::{Access, Tenant, User};
-use crate::config::{Config, DatabaseName};
+use crate::config::Config;
+use crate::config::tenancy::Access;
 use crate::postgres::net::{Peer, Stream};
-use crate::protocol::wire::{CancelKey, Malformed, PgError, Setting, SqlState};
+use crate::protocol::wire::{CancelKey, Malformed, PgError, SqlState};
 use crate::proxy::auth::Claim;
 use crate::proxy::state::State;
-use crate::util::Counted;
 
 /// How long a refused client has to take its error.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -41,19 +41,7 @@ pub(crate) struct Login {
     pub(crate) pending: BytesMut,
     /// What the client sent without waiting for the greeting.
     pub(crate) early: BytesMut,
-    pub(crate) user: Arc<User>,
-    /// False for a user that came from the auth query and is in no directory.
-    pub(crate) listed: bool,
-    pub(crate) database: DatabaseName,
-    /// The tenant for the whole connection. A service login without one chooses for each transaction.
-    pub(crate) tenant: Option<Arc<Tenant>>,
-    /// From the startup packet and its `options`: each name once, and never the one that chose the tenant.
-    pub(crate) settings: Vec<Setting>,
-    pub(crate) protocol: Protocol,
-    /// When the token that it logged in with runs out.
-    pub(crate) expires: Option<SystemTime>,
-    /// Counts against `max_clients` until it is dropped.
-    pub(crate) permit: Option<Counted>,
+    pub(crate) admission: Admission,
 }
 
 /// How a login ends without a client.
@@ -157,8 +145,7 @@ fn needs_tls(config: &Config, peer: Peer) -> bool {
 }
 
 fn arrive(mut channel: Channel<'_>, peer: Peer, admission: Admission) -> Option<Arrival> {
-    let Admission { destination, database, user, listed, tenant, settings, protocol, expires, permit } =
-        admission;
+    let Admission { database, user, tenant, .. } = &admission;
     let (name, tenant_name) = (user.name.as_str(), tenant.as_ref().map(|tenant| tenant.name.as_str()));
     match user.access {
         Access::Maintenance => tracing::warn!(user = name, %database, %peer, "maintenance login"),
@@ -166,21 +153,8 @@ fn arrive(mut channel: Channel<'_>, peer: Peer, admission: Admission) -> Option<
     }
     channel.say(Step::Ok, &[]);
     let (stream, pending, early) = channel.into_parts()?;
-    let login = Login {
-        stream,
-        peer,
-        pending,
-        early,
-        user,
-        listed,
-        database,
-        tenant,
-        settings,
-        protocol,
-        expires,
-        permit,
-    };
-    Some(match destination {
+    let login = Login { stream, peer, pending, early, admission };
+    Some(match login.admission.destination {
         Destination::Console => Arrival::Console(login),
         Destination::Pool => Arrival::Pooled(login),
     })

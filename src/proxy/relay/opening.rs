@@ -10,7 +10,7 @@ use super::{FAREWELL, Relay, Traffic};
 use crate::pool::ClientSlot;
 use crate::protocol::session::{End, Session};
 use crate::protocol::wire::{PgError, Setting, Severity, Status, to_client};
-use crate::proxy::handshake::Login;
+use crate::proxy::handshake::{Admission, Login};
 use crate::proxy::state::State;
 
 /// What a client needs before it can be greeted.
@@ -42,19 +42,8 @@ impl Relay {
     /// `None` if the client left or was refused, in which case it has been told why.
     pub(crate) async fn open(state: Arc<State>, login: Login) -> Option<Box<Self>> {
         let registration = state.clients.register(&login);
-        let Login {
-            stream,
-            mut pending,
-            early,
-            user,
-            listed,
-            database,
-            tenant,
-            settings,
-            expires,
-            permit,
-            ..
-        } = login;
+        let Login { stream, mut pending, early, admission, .. } = login;
+        let Admission { user, listed, database, tenant, settings, expires, permit, .. } = admission;
         let mut identity = Identity { user, listed, database, tenant, expires };
         let mut wires = Wires::new(stream, registration);
         wires.buffers.get().from_client.extend_from_slice(&early);
