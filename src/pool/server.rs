@@ -39,7 +39,7 @@ impl Server {
         let sweep = ask_and_hear(&mut self.stream, ServerState::SWEEP, |body| self.session.hear(body));
         let cleaned = matches!(timeout(CLEAN_TIMEOUT, sweep).await, Ok(Ok(_)));
         self.session.swept();
-        cleaned && !self.session.is_condemned()
+        cleaned && !self.session.must_close()
     }
 
     /// Tells an idle server that the socket is about to close, so that it logs no unexpected EOF.

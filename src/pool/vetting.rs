@@ -7,7 +7,7 @@ use super::server_login::Greeting;
 use crate::config::ServerUrl;
 use crate::postgres::dial::{self, DialError, ask};
 use crate::protocol::seal::{SealKeys, Sealer};
-use crate::protocol::session::{Census, ServerState};
+use crate::protocol::session::{ServerState, StatementListSource};
 use crate::protocol::wire::{PgError, SqlState};
 
 /// The backend's pid, whether it is a standby, the first role within reach that escapes row security, and
@@ -76,8 +76,10 @@ impl Server {
             (Some(_), _) => return Err(strange().into()),
         };
         let (pid, greeting) = (pid.parse().map_err(|_| strange())?, Greeting::from(parameters.as_slice()));
-        let session =
-            ServerState::new(&parameters, if hardened == "t" { Census::Hardened } else { Census::Catalog });
+        let session = ServerState::new(
+            &parameters,
+            if hardened == "t" { StatementListSource::Hardened } else { StatementListSource::Catalog },
+        );
         Ok((Box::new(Self { stream, pid, canceller, seal, plans_leak: false, session, _proof }), greeting))
     }
 }

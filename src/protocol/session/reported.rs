@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 
+use crate::protocol::statement::Dialect;
 use crate::protocol::wire::read::Reader;
 use crate::protocol::wire::{Header, to_client};
 
@@ -60,6 +61,11 @@ impl Reported {
         self.find(name.as_ref()).map(|(_, value)| value)
     }
 
+    pub(super) fn dialect(&self) -> Dialect {
+        let value = |name| self.get(name).unwrap_or_default();
+        Dialect::new(value("standard_conforming_strings"), value("client_encoding"))
+    }
+
     /// Takes a setting's value as given, if it is one that is reported.
     pub(crate) fn assume(&mut self, name: &str, value: &str) {
         if let Some((name, _)) = self.find(name.as_bytes()) {
@@ -86,9 +92,7 @@ impl Reported {
 
     /// Appends a ParameterStatus for each parameter that `known` lacks or has otherwise.
     pub(super) fn announce(&self, known: &Self, out: &mut BytesMut) {
-        if self != known {
-            self.news(known).for_each(|(name, value)| to_client::parameter_status(out, name, value));
-        }
+        self.news(known).for_each(|(name, value)| to_client::parameter_status(out, name, value));
     }
 
     /// Whether a parameter that a session can set differs from `known`.

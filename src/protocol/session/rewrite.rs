@@ -6,9 +6,8 @@
 
 use bytes::{BufMut, BytesMut};
 
-use super::link::Link;
-use crate::protocol::statement::{Class, Effect, Part, Purpose, Scan};
-use crate::protocol::wire::{self, PgError, read};
+use crate::protocol::statement::{Class, Effect, Part, Purpose, Scan, Scope};
+use crate::protocol::wire::{self, Message, PgError, read};
 
 /// An unknown setting: showing it fails, and takes no snapshot.
 const REFUSED: &str = "refused_by_landlord";
@@ -48,16 +47,17 @@ fn is_worth_timing(part: &Part) -> bool {
         && matches!(part.purpose, Purpose::Read | Purpose::Write)
 }
 
-impl Link<'_> {
-    /// The text to send instead, if any. `refused` says at which byte the text is cut off.
-    pub(super) fn rewrite(
-        &self,
+impl Rewrite {
+    /// The text to send instead, if any. `refused` says at which byte the text is cut off. `for_reset` gives the
+    /// block that stands in for a RESET, if one must.
+    pub(super) fn new(
         text: &[u8],
         scan: &Scan,
         refused: Option<(usize, PgError)>,
+        is_timed: bool,
+        for_reset: impl Fn(Option<&str>, Scope) -> Option<String>,
     ) -> Option<(Vec<u8>, Rewrite)> {
         let cut = refused.as_ref().map_or(text.len(), |(at, _)| *at);
-        let is_timed = self.context().is_some_and(|context| context.times_statements);
         let mut resets =
             scan.effects.iter().filter(|found| matches!(found.effect, Effect::Reset { .. })).peekable();
         let mut parts = scan.parts().take_while(|part| part.span.start < cut).enumerate().peekable();
@@ -65,12 +65,10 @@ impl Link<'_> {
         while let Some((index, part)) = parts.next() {
             let (span, sql, kind) =
                 match resets.next_if(|reset| reset.index == index).map(|reset| &reset.effect) {
-                    Some(Effect::Reset { name, scope, tag }) => {
-                        match self.keeping_block(name.as_deref(), *scope) {
-                            Some(block) => (part.span.clone(), block, Spliced::InPlaceOf(tag)),
-                            None => continue,
-                        }
-                    }
+                    Some(Effect::Reset { name, scope, tag }) => match for_reset(name.as_deref(), *scope) {
+                        Some(block) => (part.span.clone(), block, Spliced::InPlaceOf(tag)),
+                        None => continue,
+                    },
                     _ if is_timed && is_worth_timing(part) && parts.peek().is_some() => {
                         added += 1;
                         let notice = format!(";DO $$BEGIN RAISE INFO '{PROGRESS}'; END$$");
@@ -99,9 +97,7 @@ impl Link<'_> {
         }
         Some((edited, rewrite))
     }
-}
 
-impl Rewrite {
     /// What the statement at `index` of the new text is, if it is the pooler's.
     pub(super) fn spliced(&self, index: usize) -> Option<Spliced> {
         let at = self.splices.binary_search_by_key(&index, |splice| splice.index).ok()?;
@@ -115,10 +111,11 @@ impl Rewrite {
             .filter(|_| memchr::memmem::find(read::field(error, b'M'), REFUSED.as_bytes()).is_some())
     }
 
-    /// Appends an error or notice, with its position counted in the client's own text.
-    pub(super) fn relocate(&self, tag: u8, body: &[u8], out: &mut BytesMut) {
-        wire::message(out, tag, |out| {
-            for (kind, value) in read::fields(body) {
+    /// An error or notice, with its position counted in the client's own text.
+    pub(super) fn relocate(&self, report: Message<'_>) -> BytesMut {
+        let mut relocated = BytesMut::new();
+        wire::message(&mut relocated, report.tag, |out| {
+            for (kind, value) in read::fields(report.body()) {
                 out.put_u8(kind);
                 match str::from_utf8(value)
                     .ok()
@@ -135,5 +132,6 @@ impl Rewrite {
             }
             out.put_u8(0);
         });
+        relocated
     }
 }

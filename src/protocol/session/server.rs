@@ -1,75 +1,81 @@
-//! What the pooler knows of a server connection, and what the shell may ask about it.
+//! What the pooler knows of a server connection, and what the pool and the relay may ask about it.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Weak};
+use bytes::BytesMut;
 
-use super::cache::Cache;
-use super::exchange::{Exchange, Intake, Progress, Stage};
-use super::ledger::Entry;
-use super::own::{Census, OwnSet};
-use super::prepared::Statement;
-use super::profile::{PlanScope, Profile};
-use super::{Reported, Turn};
+use super::frontend::Target;
+use super::internal::{InternalStatement, PREFIX, StatementListSource};
+use super::pipeline::{Disposition, OnReply, Pipeline};
+use super::prepared::ServerStatements;
+use super::reported::Reported;
+use super::setup::ServerSetup;
+use super::transaction::{Phase, Progress, Stage, Transaction};
+use crate::protocol::statement::Scope;
 use crate::protocol::wire::PgError;
 
-/// What one server connection holds.
 #[derive(Default)]
 pub(crate) struct ServerState {
+    pub(super) pipeline: Pipeline,
+    pub(super) setup: ServerSetup,
+    pub(super) statements: ServerStatements,
+    pub(super) transaction: Transaction,
     pub(super) reported: Reported,
-    /// What its session-level settings are known to be.
-    pub(super) applied: Option<Profile>,
-    /// Whose transaction it runs or ran last.
-    pub(super) profile: Option<Profile>,
-    pub(super) turn: Option<Turn>,
-    pub(super) scope: PlanScope,
-    pub(super) seal: String,
-    pub(super) plans_leak: bool,
-    pub(super) census: Census,
-    pub(super) own: OwnSet,
-    pub(super) cache: Cache,
-    pub(super) unnamed: Unnamed,
-    pub(super) ledger: VecDeque<Entry>,
-    /// Open portals whose execution the session must notice.
-    pub(super) portals: Vec<(Box<[u8]>, Arc<Statement>)>,
+    /// The part of a long reply that has yet to arrive.
+    pub(super) reply_rest: ReplyRest,
     /// The start of the latest statement, for the slow-query log.
     pub(super) text: Vec<u8>,
-    /// It may serve out its transaction, but nobody after.
-    pub(super) condemned: bool,
-    /// A client's statement has run since it was last cleared.
-    pub(super) has_leftovers: bool,
-    pub(super) exchange: Exchange,
+    /// It may finish its transaction, but serve nobody after.
+    pub(super) must_close: bool,
 }
 
-/// What a server's unnamed statement is.
-#[derive(Default)]
-pub(super) enum Unnamed {
-    #[default]
-    Unknown,
-    /// With room for this many settings besides the context.
-    Guard {
-        extras: usize,
-    },
-    Client(Weak<Statement>),
+#[derive(Clone, Copy, Default)]
+pub(super) struct ReplyRest {
+    pub bytes: usize,
+    pub is_clients: bool,
 }
 
-impl Unnamed {
-    pub(super) fn is(&self, statement: &Arc<Statement>) -> bool {
-        matches!(self, Self::Client(held) if held.as_ptr() == Arc::as_ptr(statement))
+/// Which portal an injected statement runs in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Portal {
+    /// The client has none, or is about to replace it.
+    Unnamed,
+    Internal,
+}
+
+impl Portal {
+    pub(super) fn name(self) -> &'static [u8] {
+        if self == Self::Internal { PREFIX } else { b"" }
     }
+}
+
+/// The last parameter of `set_config`, in binary.
+pub(super) fn is_local(scope: Scope) -> &'static [u8] {
+    if scope == Scope::Transaction { &[1] } else { &[0] }
 }
 
 impl ServerState {
-    pub(crate) fn new(parameters: &[(String, String)], census: Census) -> Self {
-        Self { reported: Reported::new(parameters), census, ..Self::default() }
+    /// What the pool runs on an idle server that [has leftovers](Self::has_leftovers).
+    pub(crate) const SWEEP: &str =
+        "CLOSE ALL; UNLISTEN *; DISCARD TEMP; SELECT pg_catalog.pg_advisory_unlock_all()";
+
+    pub(crate) fn new(parameters: &[(String, String)], source: StatementListSource) -> Self {
+        Self {
+            reported: Reported::new(parameters),
+            statements: ServerStatements::new(source),
+            ..Self::default()
+        }
     }
 
-    /// Whether the server must be closed instead of being used again.
-    pub(crate) fn is_condemned(&self) -> bool {
-        self.condemned
+    /// Bytes that wait to be written to the server.
+    pub(crate) fn unsent(&mut self) -> &mut BytesMut {
+        self.pipeline.unsent()
     }
 
-    pub(crate) fn condemn(&mut self) {
-        self.condemned = true;
+    pub(crate) fn must_close(&self) -> bool {
+        self.must_close
+    }
+
+    pub(crate) fn close_after_use(&mut self) {
+        self.must_close = true;
     }
 
     pub(crate) fn reported(&self) -> &Reported {
@@ -78,85 +84,110 @@ impl ServerState {
 
     /// The name of the tenant that it ran a transaction for last.
     pub(crate) fn tenant(&self) -> Option<&str> {
-        self.profile.as_ref().map(|profile| &*profile.context.tenant)
+        self.setup.context().map(|context| &*context.tenant)
     }
 
     /// Whether a function may have left something that others can feel, such as a lock. A handover would clear
-    /// it, but a server that stays idle has none, so the pool runs [`Self::SWEEP`] on it.
+    /// it, but a server that stays idle has none.
     pub(crate) fn has_leftovers(&self) -> bool {
-        self.has_leftovers
-    }
-
-    pub(crate) const SWEEP: &str =
-        "CLOSE ALL; UNLISTEN *; DISCARD TEMP; SELECT pg_catalog.pg_advisory_unlock_all()";
-
-    /// Takes a ParameterStatus that came outside any transaction, as after a reload of `postgresql.conf`.
-    pub(crate) fn hear(&mut self, parameter: &[u8]) {
-        self.condemned |= self.reported.hear(parameter).is_none();
+        self.setup.has_leftovers()
     }
 
     /// [`Self::SWEEP`] has succeeded.
     pub(crate) fn swept(&mut self) {
-        (self.has_leftovers, self.unnamed) = (false, Unnamed::Unknown);
+        self.setup.set_leftovers(false);
+        self.statements.forget_unnamed();
+    }
+
+    /// Takes a ParameterStatus that came outside any transaction, as after a reload of `postgresql.conf`.
+    pub(crate) fn hear(&mut self, parameter: &[u8]) {
+        self.must_close |= self.reported.hear(parameter).is_none();
     }
 
     /// Whether a cancel now would meet a statement of the client's, or what goes ahead of one.
     pub(crate) fn can_cancel(&self) -> bool {
-        self.is_working() && !matches!(self.exchange.intake, Intake::Settling { .. })
+        self.is_working() && !matches!(self.transaction.phase(), Phase::Settling { .. })
     }
 
-    pub(crate) fn progress(&self) -> &Progress {
-        &self.exchange.progress
+    /// Replaces the error of a statement that the pooler is about to cancel.
+    pub(crate) fn explain_cancel(&mut self, reason: PgError) {
+        self.transaction.batch.explain_cancel(reason);
+    }
+
+    pub(crate) fn progress(&self) -> Progress<'_> {
+        self.transaction.progress()
     }
 
     /// Whether the input taken so far may have to be offered again.
     pub(crate) fn may_retry(&self) -> bool {
-        self.exchange.pristine
+        self.pipeline.may_retry()
     }
 
     /// Whether the server has been asked for something that it has not finished.
     pub(crate) fn is_working(&self) -> bool {
-        !self.ledger.is_empty()
+        self.pipeline.is_working()
     }
 
     /// Whether the client has had only part of a message, so that no other may be put after it.
     pub(crate) fn is_mid_reply(&self) -> bool {
-        self.exchange.downstream.forward && self.exchange.downstream.bytes > 0
+        self.reply_rest.is_clients && self.reply_rest.bytes > 0
     }
 
-    /// Whether the server waits for the client, with a statement sent in full.
+    /// Whether it waits for the client's next message, or for the rest of one.
     pub(crate) fn takes_input(&self) -> bool {
-        self.exchange.upstream > 0 || matches!(self.exchange.intake, Intake::Open | Intake::CopyIn)
+        self.pipeline.unforwarded() > 0
+            || matches!(self.transaction.phase(), Phase::Open | Phase::CopyIn { .. })
     }
 
-    /// Whether the client has only prepared statements, so that [`Link::park`] can free the server unnoticed.
-    pub(crate) fn can_park(&self) -> bool {
-        self.exchange.stage == Stage::Errands && self.exchange.intake == Intake::Open
+    /// Whether the client has only prepared statements, so that `Link::sync_unseen` can free the server.
+    pub(crate) fn is_prepare_only(&self) -> bool {
+        self.transaction.stage() == Stage::PrepareOnly && *self.transaction.phase() == Phase::Open
     }
 
     /// Whether any of the client's statements ran.
     pub(crate) fn has_run(&self) -> bool {
-        self.exchange.stage == Stage::Running
+        self.transaction.stage() == Stage::Running
     }
 
     pub(crate) fn latest_text(&self) -> &[u8] {
         &self.text
     }
 
-    /// Replaces the error of a statement that the pooler is about to cancel.
-    pub(crate) fn explain_cancel(&mut self, reason: PgError) {
-        self.exchange.cancel_reason = Some(Box::new(reason));
+    /// Runs one of the pooler's statements.
+    pub(super) fn inject(
+        &mut self,
+        statement: InternalStatement,
+        parameters: &[&[u8]],
+        portal: Portal,
+        disposition: Disposition,
+        on_reply: OnReply,
+    ) {
+        let name = self.statements.prepare(&mut self.pipeline, statement, disposition);
+        self.pipeline.run(portal.name(), &name, parameters, disposition).on_reply = on_reply;
+        self.close_portal(portal, disposition);
     }
 
-    /// A function has deallocated some statements, so all are closed and prepared anew.
-    pub(super) fn distrust_statements(&mut self) {
-        self.cache.evict_all();
-        self.cache.strays.extend(std::mem::take(&mut self.own).names().map(Box::from));
+    /// The client must not come across a portal of ours.
+    pub(super) fn close_portal(&mut self, portal: Portal, disposition: Disposition) {
+        if portal == Portal::Internal {
+            self.pipeline.close(Target::Portal(portal.name()), disposition);
+        }
     }
 
-    pub(super) fn forget_statements(&mut self) {
-        self.cache.clear();
-        self.own = OwnSet::default();
-        self.exchange.lent.clear();
+    /// Runs one that has no parameters, where the client has no unnamed portal.
+    pub(super) fn step(&mut self, statement: InternalStatement, disposition: Disposition) {
+        self.inject(statement, &[], Portal::Unnamed, disposition, OnReply::Nothing);
+    }
+
+    pub(super) fn set(
+        &mut self,
+        name: &str,
+        value: &str,
+        scope: Scope,
+        portal: Portal,
+        disposition: Disposition,
+    ) {
+        let parameters = [name.as_bytes(), value.as_bytes(), is_local(scope)];
+        self.inject(InternalStatement::Set, &parameters, portal, disposition, OnReply::Setting);
     }
 }

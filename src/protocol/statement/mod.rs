@@ -35,7 +35,6 @@ pub(crate) const MAX_EFFECTS: usize = 20_000;
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Scan {
     pub(crate) class: Class,
-    pub(crate) opening: Opening,
     /// Whether it leaves a block open, if it begins or ends one.
     pub(crate) leaves_block: Option<bool>,
     /// What a leading BEGIN or SET TRANSACTION asks for, if anything.
@@ -73,15 +72,6 @@ pub(crate) struct Part {
     pub(crate) class: Class,
     pub(crate) purpose: Purpose,
     pub(crate) span: Range<usize>,
-}
-
-/// What the first statement of a text is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Opening {
-    Nothing,
-    /// COMMIT or ROLLBACK, chained or not.
-    End,
-    Other,
 }
 
 /// How a text relates to transactions.
@@ -146,11 +136,11 @@ pub(crate) enum Effect {
         tag: &'static str,
     },
     /// Leaves state that cannot move to another server.
-    Holds(Hold),
+    Pins(PinReason),
     /// May create such state.
-    MayHold,
+    MayPin,
     /// May free such state.
-    MayFree,
+    MayUnpin,
     /// May change any setting, too.
     Opaque,
     /// Names a prepared statement in SQL.
@@ -186,9 +176,9 @@ pub(crate) enum Verb {
     Deallocate,
 }
 
-/// Session state that ties a client to its server.
+/// Why a client keeps its server between transactions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Hold {
+pub(crate) enum PinReason {
     TempTable,
     Cursor,
     AdvisoryLock,
@@ -196,9 +186,13 @@ pub(crate) enum Hold {
     Listen,
     /// The state of `random()` after `setseed`, which no SQL can read.
     Seed,
+    /// More settings than are carried from server to server.
+    Settings,
+    /// The server could not be asked what the client left.
+    Unknown,
 }
 
-impl Hold {
+impl PinReason {
     pub(crate) fn describe(self) -> &'static str {
         match self {
             Self::TempTable => "temporary table",
@@ -207,7 +201,14 @@ impl Hold {
             Self::Prepared => "SQL PREPARE",
             Self::Listen => "LISTEN",
             Self::Seed => "random seed",
+            Self::Settings => "too many settings",
+            Self::Unknown => "unknown session state",
         }
+    }
+
+    /// Whether rows may lie in the session, where row-level security no longer guards them.
+    pub(crate) fn may_hold_rows(self) -> bool {
+        matches!(self, Self::TempTable | Self::Cursor | Self::Unknown)
     }
 }
 

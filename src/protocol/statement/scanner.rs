@@ -3,7 +3,7 @@
 use super::dialect::Dialect;
 use super::lexer::{Lexer, Token};
 use super::{
-    Access, Class, Effect, Ending, Hold, LIMITS_SETTING, Located, MAX_EFFECTS, Modes, Opening, Part, Purpose,
+    Access, Class, Effect, Ending, LIMITS_SETTING, Located, MAX_EFFECTS, Modes, Part, PinReason, Purpose,
     Scan, Verb, purpose, settings,
 };
 
@@ -11,7 +11,6 @@ use super::{
 pub(crate) fn scan(text: &[u8], dialect: Dialect) -> Scan {
     let mut scan = Scan {
         class: Class::Control,
-        opening: Opening::Nothing,
         leaves_block: None,
         modes: None,
         effects: Vec::new(),
@@ -37,7 +36,6 @@ pub(crate) fn scan(text: &[u8], dialect: Dialect) -> Scan {
         }
         if index == 0 {
             (scan.class, scan.modes) = (class, found.modes);
-            scan.opening = if found.ends.is_some() { Opening::End } else { Opening::Other };
         } else if (scan.class, class) != (Class::Plain, Class::Plain) {
             scan.class = Class::Mixed;
         }
@@ -115,10 +113,10 @@ impl Found {
                 self.with(Effect::ReadsLimits, Class::Utility)
             }
             b"show" | b"savepoint" | b"release" | b"lock" | b"notify" | b"checkpoint" => Class::Control,
-            b"listen" => self.with(Effect::Holds(Hold::Listen), Class::Control),
-            b"unlisten" | b"close" => self.with(Effect::MayFree, Class::Control),
+            b"listen" => self.with(Effect::Pins(PinReason::Listen), Class::Control),
+            b"unlisten" | b"close" => self.with(Effect::MayUnpin, Class::Control),
             b"discard" if rest.eat(&["all"]) => self.with(Effect::DiscardsAll, Class::Utility),
-            b"discard" | b"drop" => self.with(Effect::MayFree, Class::Utility),
+            b"discard" | b"drop" => self.with(Effect::MayUnpin, Class::Utility),
             b"do" | b"call" => self.with(Effect::Opaque, Class::Utility),
             b"copy" => Class::Copy,
             b"prepare" => self.prepare(rest),
@@ -159,7 +157,7 @@ impl Found {
         if ahead.eat(&["transaction"]) && !ahead.eat(&["as"]) && !ahead.eat_symbol(b'(') {
             return Class::Control;
         }
-        self.marks.push(Effect::Holds(Hold::Prepared));
+        self.marks.push(Effect::Pins(PinReason::Prepared));
         self.names(Verb::Prepare, rest)
     }
 
@@ -168,7 +166,7 @@ impl Found {
         if ahead.eat(&["prepare"]) && !ahead.at_statement_end() {
             rest = ahead;
         }
-        self.marks.push(Effect::MayFree);
+        self.marks.push(Effect::MayUnpin);
         if rest.eat(&["all"]) {
             self.with(Effect::DeallocatesAll, Class::Utility)
         } else {
@@ -228,26 +226,26 @@ impl Found {
             | b"pg_advisory_lock_shared"
             | b"pg_try_advisory_lock"
             | b"pg_try_advisory_lock_shared" => {
-                Some(if runs { Effect::Holds(Hold::AdvisoryLock) } else { Effect::MayHold })
+                Some(if runs { Effect::Pins(PinReason::AdvisoryLock) } else { Effect::MayPin })
             }
             b"pg_advisory_unlock" | b"pg_advisory_unlock_shared" | b"pg_advisory_unlock_all" => {
-                Some(Effect::MayFree)
+                Some(Effect::MayUnpin)
             }
-            b"pg_temp" => Some(Effect::MayHold),
+            b"pg_temp" => Some(Effect::MayPin),
             b"pg_settings" if first.is("update") => Some(Effect::Opaque),
             b"temp" | b"temporary"
                 if ["create", "local", "global", "replace"].iter().any(|word| previous.is(word)) =>
             {
-                Some(Effect::Holds(Hold::TempTable))
+                Some(Effect::Pins(PinReason::TempTable))
             }
             // `INSERT INTO temp` names an ordinary table, so the server has the last word.
-            b"temp" | b"temporary" if previous.is("into") => Some(Effect::MayHold),
+            b"temp" | b"temporary" if previous.is("into") => Some(Effect::MayPin),
             b"drop" if previous.is("commit") => {
-                self.marks.retain(|effect| *effect != Effect::Holds(Hold::TempTable));
+                self.marks.retain(|effect| *effect != Effect::Pins(PinReason::TempTable));
                 None
             }
             b"setseed" if runs => Some(Effect::Seeds),
-            b"hold" if first.is("declare") && previous.is("with") => Some(Effect::Holds(Hold::Cursor)),
+            b"hold" if first.is("declare") && previous.is("with") => Some(Effect::Pins(PinReason::Cursor)),
             b"execute" if first.is("explain") || previous.is("as") && first.is("create") => {
                 self.names(Verb::Execute, *rest);
                 None

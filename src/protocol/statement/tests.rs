@@ -110,23 +110,23 @@ fn a_transaction_is_prepared_however_its_name_is_spelled() {
 
 #[test]
 fn state_that_cannot_move_is_noticed() {
-    assert_eq!(effects("create temp table t (temp int)"), [Effect::Holds(Hold::TempTable)]);
+    assert_eq!(effects("create temp table t (temp int)"), [Effect::Pins(PinReason::TempTable)]);
     assert_eq!(effects("create temp table t (a int) on commit drop"), []);
-    assert_eq!(effects("declare c cursor with hold for select 1"), [Effect::Holds(Hold::Cursor)]);
+    assert_eq!(effects("declare c cursor with hold for select 1"), [Effect::Pins(PinReason::Cursor)]);
     assert_eq!(
         effects("select pg_try_advisory_lock(1), pg_advisory_xact_lock(2)"),
-        [Effect::Holds(Hold::AdvisoryLock)]
+        [Effect::Pins(PinReason::AdvisoryLock)]
     );
     assert_eq!(
         effects("DEALLOCATE PREPARE \"S_1\""),
-        [Effect::MayFree, Effect::Names(Verb::Deallocate, "S_1".into())]
+        [Effect::MayUnpin, Effect::Names(Verb::Deallocate, "S_1".into())]
     );
     assert_eq!(effects("alter role app set app.tenant_id = 2"), []);
 }
 
 #[test]
 fn a_long_text_yields_a_bounded_number_of_effects() {
-    assert_eq!(effects(&"do;drop;".repeat(30_000)), [Effect::Opaque, Effect::MayFree]);
+    assert_eq!(effects(&"do;drop;".repeat(30_000)), [Effect::Opaque, Effect::MayUnpin]);
     let found = effects(&"set a = 1;".repeat(30_000));
     assert_eq!((found.len(), found.last()), (MAX_EFFECTS + 2, Some(&Effect::TooMany)));
 }

@@ -4,6 +4,7 @@
 
 mod error;
 pub(crate) mod read;
+pub(crate) mod tag;
 pub(crate) mod to_client;
 pub(crate) mod to_server;
 
@@ -59,6 +60,21 @@ impl Header {
     /// The size of the whole message.
     pub(crate) fn total(self) -> usize {
         Self::SIZE + self.body
+    }
+}
+
+/// One message, or the start of a long one.
+#[derive(Clone, Copy)]
+pub(crate) struct Message<'a> {
+    pub(crate) tag: u8,
+    pub(crate) bytes: &'a [u8],
+    /// Bytes of it still to come.
+    pub(crate) missing: usize,
+}
+
+impl<'a> Message<'a> {
+    pub(crate) fn body(&self) -> &'a [u8] {
+        &self.bytes[Header::SIZE..]
     }
 }
 

@@ -2,10 +2,11 @@
 
 use bytes::{BufMut, BytesMut};
 
+use super::tag::backend::*;
 use super::{CancelKey, Status, message, put_cstr};
 
 pub(crate) fn parameter_status(out: &mut BytesMut, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
-    message(out, b'S', |out| {
+    message(out, PARAMETER_STATUS, |out| {
         put_cstr(out, name);
         put_cstr(out, value);
     });
@@ -19,11 +20,11 @@ pub(crate) fn backend_key(out: &mut BytesMut, key: &CancelKey) {
 }
 
 pub(crate) fn ready(out: &mut BytesMut, status: Status) {
-    out.put_slice(&[b'Z', 0, 0, 0, 5, status as u8]);
+    out.put_slice(&[READY_FOR_QUERY, 0, 0, 0, 5, status as u8]);
 }
 
 pub(crate) fn command_complete(out: &mut BytesMut, tag: &str) {
-    message(out, b'C', |out| put_cstr(out, tag));
+    message(out, COMMAND_COMPLETE, |out| put_cstr(out, tag));
 }
 
 /// A message that is all tag, such as ParseComplete.
@@ -34,7 +35,7 @@ pub(crate) fn bare(out: &mut BytesMut, tag: u8) {
 /// The description and the one row of a result with one `text` column.
 pub(crate) fn text_result(out: &mut BytesMut, column: &str, value: &str) {
     const TEXT: u32 = 25;
-    message(out, b'T', |out| {
+    message(out, ROW_DESCRIPTION, |out| {
         out.put_u16(1);
         put_cstr(out, column);
         // No table, no column number; then no size, no modifier, and text format.
@@ -43,7 +44,7 @@ pub(crate) fn text_result(out: &mut BytesMut, column: &str, value: &str) {
         out.put_bytes(0xff, 6);
         out.put_u16(0);
     });
-    message(out, b'D', |out| {
+    message(out, DATA_ROW, |out| {
         out.put_u16(1);
         out.put_u32(value.len() as u32);
         out.put_slice(value.as_bytes());

@@ -6,14 +6,15 @@ use std::task::Poll;
 use std::time::Instant;
 
 use super::buffers::consume;
-use super::identity::{Destination, Obstruction};
-use super::io::{Appetite, Event, Wires};
+use super::identity::{Destination, ResolveError};
+use super::io::{ClientIo, Event, ReadInterest};
 use super::transaction::Outcome;
 use super::{Relay, fatal, killed, shutting_down};
 use crate::catalog;
 use crate::config::tenancy::Tenant;
 use crate::pool::Want;
-use crate::protocol::session::{Binding, End, Need, Pin, Session, Tenure};
+use crate::protocol::session::{Binding, Checkout, End, Need, Session};
+use crate::protocol::statement::PinReason;
 use crate::protocol::wire::{PgError, SqlState};
 use crate::proxy::clients::{Activity, Signal};
 
@@ -21,12 +22,12 @@ use crate::proxy::clients::{Activity, Signal};
 const MAX_ATTEMPTS: usize = 16;
 
 /// Why a transaction did not get its server.
-pub(super) enum Denied {
+pub(super) enum AdmitError {
     Refused(PgError),
     Closed(End),
 }
 
-impl From<PgError> for Denied {
+impl From<PgError> for AdmitError {
     fn from(refusal: PgError) -> Self {
         Self::Refused(refusal)
     }
@@ -48,35 +49,35 @@ fn cancelled() -> PgError {
 
 /// Waits for `future` while the client can still cancel, leave or be closed.
 pub(super) async fn wait<T>(
-    wires: &mut Wires,
+    io: &mut ClientIo,
     mut waiter: Waiter<'_>,
     since: Instant,
     future: impl Future<Output = T>,
-) -> Result<T, Denied> {
+) -> Result<T, AdmitError> {
     let (mut future, mut announced) = (pin!(future), false);
     poll_fn(|cx| {
         if let Poll::Ready(value) = future.as_mut().poll(cx) {
             return Poll::Ready(Ok(value));
         }
         if !std::mem::replace(&mut announced, true) {
-            wires.registration.update(|live| live.activity = Activity::Waiting { since });
+            io.registration.update(|live| live.activity = Activity::Waiting { since });
         }
         loop {
-            match std::task::ready!(wires.poll(None, Appetite::Sated, cx)) {
+            match std::task::ready!(io.poll(None, ReadInterest::ReadAhead, cx)) {
                 Event::Signal(Signal::Cancel) => {
-                    wires.registration.cancel_done();
+                    io.registration.cancel_done();
                     return Poll::Ready(Err(cancelled().into()));
                 }
-                Event::Signal(Signal::Kill) => return Poll::Ready(Err(Denied::Closed(killed()))),
+                Event::Signal(Signal::Kill) => return Poll::Ready(Err(AdmitError::Closed(killed()))),
                 Event::Signal(Signal::Drain) => match &mut waiter {
                     Waiter::Transaction { draining, .. } => **draining = true,
-                    Waiter::Login => return Poll::Ready(Err(Denied::Closed(shutting_down()))),
+                    Waiter::Login => return Poll::Ready(Err(AdmitError::Closed(shutting_down()))),
                 },
                 Event::ClientGone => match &waiter {
                     Waiter::Transaction { session, .. } => {
-                        wires.finish_writes(session, None, 0).map_err(Denied::Closed)?
+                        io.finish_writes(session, None, 0).map_err(AdmitError::Closed)?
                     }
-                    Waiter::Login => return Poll::Ready(Err(Denied::Closed(End::Terminated))),
+                    Waiter::Login => return Poll::Ready(Err(AdmitError::Closed(End::Terminated))),
                 },
                 Event::Moved | Event::Deadline | Event::ServerGone => {}
             }
@@ -95,13 +96,13 @@ impl Relay {
         for _ in 0..MAX_ATTEMPTS {
             match self.admit(&need, asked).await {
                 Ok(None) => return Ok(()),
-                Ok(Some(tenure)) => match self.relay(tenure, asked).await? {
+                Ok(Some(checkout)) => match self.relay(checkout, asked).await? {
                     Outcome::Done => return Ok(()),
                     Outcome::Unfit => {}
                     Outcome::Cancelled => return self.refuse(&cancelled()),
                 },
-                Err(Denied::Refused(refusal)) => return self.refuse(&refusal),
-                Err(Denied::Closed(end)) => return Err(end),
+                Err(AdmitError::Refused(refusal)) => return self.refuse(&refusal),
+                Err(AdmitError::Closed(end)) => return Err(end),
             }
         }
         self.refuse(&PgError::new(SqlState::CONNECTION_FAILURE, "no server connection could be prepared"))
@@ -111,23 +112,23 @@ impl Relay {
         let (user, tenant) = (self.identity.user.name.as_str(), &*self.destination.context.tenant);
         tracing::debug!(user, tenant, cause = refusal.message, "transaction refused");
         self.destination.account.refused();
-        self.publish_rest();
-        let buffers = self.wires.buffers.get();
-        let used = self.session.refuse(&buffers.from_client, refusal, &mut buffers.out.to_client)?;
+        self.publish_idle();
+        let buffers = self.io.buffers.get();
+        let used = self.session.refuse(&buffers.from_client, refusal, &mut buffers.to_client)?;
         consume(&mut buffers.from_client, used);
         Ok(())
     }
 
     /// Leaves a server in `self.lease`, charged to the transaction's tenant, unless none is needed after all.
-    async fn admit(&mut self, need: &Need, asked: Instant) -> Result<Option<Tenure>, Denied> {
+    async fn admit(&mut self, need: &Need, asked: Instant) -> Result<Option<Checkout>, AdmitError> {
         let (id, binding) = (need.tenant.as_deref(), self.identity.binding());
         loop {
             if !self.destination.is_current(&self.state, binding, id) {
                 self.reroute(id, asked).await?;
             }
-            let buffers = self.wires.buffers.get();
+            let buffers = self.io.buffers.get();
             if let Some(used) =
-                self.session.show_limits(&buffers.from_client, &*self.destination, &mut buffers.out.to_client)
+                self.session.show_limits(&buffers.from_client, &*self.destination, &mut buffers.to_client)
             {
                 consume(&mut buffers.from_client, used);
                 return Ok(None);
@@ -136,11 +137,11 @@ impl Relay {
                 catalog::check_quota(&self.state.catalog, tenant)?;
             }
             if self.lease.is_some() {
-                return self.readmit(asked).await.map(|()| Some(Tenure::Kept));
+                return self.readmit(asked).await.map(|()| Some(Checkout::Kept));
             }
             let checkout = self.destination.route.checkout(Want { read_only: need.read_only });
             let lease = wait(
-                &mut self.wires,
+                &mut self.io,
                 Waiter::Transaction { session: &self.session, draining: &mut self.draining },
                 asked,
                 checkout,
@@ -154,13 +155,13 @@ impl Relay {
                     .is_ok_and(|destination| lease.suits(&destination.route));
             if still_fits {
                 self.lease = Some(lease);
-                return Ok(Some(Tenure::Fresh));
+                return Ok(Some(Checkout::Fresh));
             }
             lease.release();
         }
     }
 
-    async fn reroute(&mut self, id: Option<&str>, asked: Instant) -> Result<(), Denied> {
+    async fn reroute(&mut self, id: Option<&str>, asked: Instant) -> Result<(), AdmitError> {
         loop {
             let seen = self.state.published.version();
             match self.identity.resolve(&self.state, id) {
@@ -170,32 +171,32 @@ impl Relay {
                             self.identity.rules(&self.state.published.config(), &destination.route);
                     }
                     self.check_kept_rows(&destination.context.id)?;
-                    self.head_for(destination);
+                    self.set_destination(destination);
                     return Ok(());
                 }
-                Err(Obstruction::Held(tenant)) => Box::pin(self.await_release(&tenant, seen, asked)).await?,
-                Err(Obstruction::Refused(refusal)) => return Err(refusal.into()),
-                Err(Obstruction::Lapsed(refusal)) => return Err(Denied::Closed(End::Fatal(refusal))),
+                Err(ResolveError::Held(tenant)) => Box::pin(self.await_release(&tenant, seen, asked)).await?,
+                Err(ResolveError::Refused(refusal)) => return Err(refusal.into()),
+                Err(ResolveError::Lapsed(refusal)) => return Err(AdmitError::Closed(End::Fatal(refusal))),
             }
         }
     }
 
     /// Changes the destination, and shows the console its tenant.
-    pub(super) fn head_for(&mut self, destination: Box<Destination>) {
+    pub(super) fn set_destination(&mut self, destination: Box<Destination>) {
         let tenant = destination.tenant.as_ref().map(|tenant| tenant.name.clone());
-        self.wires.registration.update(|live| live.tenant = tenant);
+        self.io.registration.update(|live| live.tenant = tenant);
         self.destination = destination;
     }
 
     /// Waits while a tenant is being moved, however long that takes; the client can cancel.
-    async fn await_release(&mut self, tenant: &Tenant, seen: u64, asked: Instant) -> Result<(), Denied> {
+    async fn await_release(&mut self, tenant: &Tenant, seen: u64, asked: Instant) -> Result<(), AdmitError> {
         // A move waits for every server of its tenant.
         if self.lease.is_some() && *self.destination.context.tenant == *tenant.name {
             let message = "the tenant is being moved, and this session cannot follow it";
-            return Err(Denied::Closed(fatal(SqlState::ADMIN_SHUTDOWN, message)));
+            return Err(AdmitError::Closed(fatal(SqlState::ADMIN_SHUTDOWN, message)));
         }
         wait(
-            &mut self.wires,
+            &mut self.io,
             Waiter::Transaction { session: &self.session, draining: &mut self.draining },
             asked,
             self.state.published.changed(seen),
@@ -205,7 +206,7 @@ impl Relay {
 
     /// A service login must not carry one tenant's rows into another's transaction.
     pub(super) fn check_kept_rows(&self, id: &str) -> Result<(), PgError> {
-        match self.session.pin().filter(|pin| pin.may_hold_rows()).map(Pin::describe) {
+        match self.session.pin().filter(|pin| pin.may_hold_rows()).map(PinReason::describe) {
             Some(what) if self.session.ran_as_other_than(id) => {
                 let message = format!("cannot change tenant while the session has a {what} of another");
                 Err(PgError::new(SqlState::INSUFFICIENT_PRIVILEGE, message))
@@ -215,10 +216,10 @@ impl Relay {
     }
 
     /// Admits another transaction on the server that the client has kept.
-    async fn readmit(&mut self, asked: Instant) -> Result<(), Denied> {
+    async fn readmit(&mut self, asked: Instant) -> Result<(), AdmitError> {
         let (route, Some(lease)) = (&self.destination.route, &mut self.lease) else { return Ok(()) };
         if !lease.suits(route) && self.identity.binding() != Binding::Service {
-            return Err(Denied::Closed(fatal(
+            return Err(AdmitError::Closed(fatal(
                 SqlState::ADMIN_SHUTDOWN,
                 "the server has changed, and this session cannot follow",
             )));
@@ -227,7 +228,7 @@ impl Relay {
             return Ok(lease.transfer(route)?);
         }
         Ok(wait(
-            &mut self.wires,
+            &mut self.io,
             Waiter::Transaction { session: &self.session, draining: &mut self.draining },
             asked,
             route.readmit(),

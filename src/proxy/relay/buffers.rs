@@ -1,10 +1,8 @@
-//! The four buffers of a busy client, which it gives back when it falls idle.
+//! The buffers of a busy client, which it gives back when it falls idle.
 
 use std::cell::RefCell;
 
 use bytes::{Buf, BytesMut};
-
-use crate::protocol::session::Outbox;
 
 /// Past this many unsent bytes, nothing more is read from the other side.
 pub(super) const HIGH_WATER: usize = 128 * 1024;
@@ -20,7 +18,7 @@ const SMALL_CAPACITY: usize = 16 * 1024;
 pub(super) struct Buffers {
     pub(super) from_client: BytesMut,
     pub(super) from_server: BytesMut,
-    pub(super) out: Outbox,
+    pub(super) to_client: BytesMut,
 }
 
 thread_local! {
@@ -30,9 +28,9 @@ thread_local! {
 
 /// Buffers, if the client has any at the moment.
 #[derive(Default)]
-pub(super) struct Loan(Option<Box<Buffers>>);
+pub(super) struct PooledBuffers(Option<Box<Buffers>>);
 
-impl Loan {
+impl PooledBuffers {
     pub(super) fn get(&mut self) -> &mut Buffers {
         self.0.get_or_insert_with(|| SPARES.with_borrow_mut(Vec::pop).unwrap_or_default())
     }
@@ -49,9 +47,7 @@ impl Loan {
         SPARES.with_borrow_mut(|spares| {
             let limit = if spares.len() < MAX_LARGE_SPARES { MAX_KEPT_CAPACITY } else { SMALL_CAPACITY };
             for buffer in buffers.each() {
-                if buffer.try_reclaim(limit) {
-                    *buffer = BytesMut::new();
-                }
+                free_if_over(buffer, limit);
             }
             if spares.len() < MAX_SPARES {
                 spares.push(buffers);
@@ -61,8 +57,15 @@ impl Loan {
 }
 
 impl Buffers {
-    fn each(&mut self) -> [&mut BytesMut; 4] {
-        [&mut self.from_client, &mut self.from_server, &mut self.out.to_client, &mut self.out.to_server]
+    fn each(&mut self) -> [&mut BytesMut; 3] {
+        [&mut self.from_client, &mut self.from_server, &mut self.to_client]
+    }
+}
+
+/// Frees an empty buffer that has grown to `limit`.
+pub(super) fn free_if_over(buffer: &mut BytesMut, limit: usize) {
+    if buffer.try_reclaim(limit) {
+        *buffer = BytesMut::new();
     }
 }
 

@@ -9,17 +9,17 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::errand;
 use super::identity::Destination;
+use super::internal;
 use crate::pool::Want;
 use crate::protocol::seal;
-use crate::protocol::session::{Binding, Context, End, Reported, Rules, Session, Tenure};
+use crate::protocol::session::{Binding, Checkout, Context, End, Reported, Rules, Session};
 use crate::protocol::wire::{PgError, Setting};
 
 /// How many sets of startup settings are remembered.
 const MAX_REMEMBERED: usize = 1024;
 /// How long a login waits for a server to try its settings on. After that, its first transaction tries them.
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What a client starts with. Clients that log in alike share both parts.
 #[derive(Clone)]
@@ -101,15 +101,15 @@ async fn try_out(
     rules: &Rules,
     settings: &[Setting],
 ) -> Result<Option<Reported>, PgError> {
-    let Ok(Ok(mut lease)) = timeout(PATIENCE, destination.route.checkout(Want::default())).await else {
+    let Ok(Ok(mut lease)) = timeout(TIMEOUT, destination.route.checkout(Want::default())).await else {
         return Ok(None);
     };
     destination.route.refund();
     let mut session = Session::new(rules.clone(), Binding::Free, settings.into(), Reported::default());
     let context = Arc::new(Context::default());
-    let outcome = errand::run(&mut session, &mut lease, destination, |link| {
-        link.attach(&context, Tenure::Fresh, false, |_| {});
-        link.rehearse();
+    let outcome = internal::run(&mut session, &mut lease, destination, |link| {
+        link.attach(&context, Checkout::Fresh, false, |_| {});
+        link.try_settings();
         true
     });
     match outcome.await {

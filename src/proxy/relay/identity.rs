@@ -10,7 +10,7 @@ use crate::config::tenancy::{Access, Placement, Status, Tenant, User};
 use crate::config::{Config, DatabaseName, PoolMode};
 use crate::pool::Route;
 use crate::pool::metering::Account;
-use crate::protocol::session::{Binding, Budget, Context, Host, Rules};
+use crate::protocol::session::{Binding, Budget, Context, LimitsSource, Rules};
 use crate::protocol::wire::{PgError, SqlState};
 use crate::proxy::state::State;
 
@@ -40,7 +40,7 @@ pub(super) struct Destination {
 }
 
 /// Why a transaction has nowhere to go.
-pub(super) enum Obstruction {
+pub(super) enum ResolveError {
     /// For now, as while its tenant is moved.
     Held(Arc<Tenant>),
     Refused(PgError),
@@ -58,7 +58,7 @@ struct LimitsReport<Limits, Quota> {
     quota_used_up: bool,
 }
 
-impl Host for Destination {
+impl LimitsSource for Destination {
     fn limits(&self) -> String {
         let checked =
             self.tenant.as_ref().map_or(Ok(None), |tenant| catalog::check_quota(&self.state.catalog, tenant));
@@ -77,8 +77,8 @@ impl Destination {
     }
 }
 
-fn lapsed(message: String) -> Obstruction {
-    Obstruction::Lapsed(PgError::new(SqlState::INVALID_AUTHORIZATION, message))
+fn lapsed(message: String) -> ResolveError {
+    ResolveError::Lapsed(PgError::new(SqlState::INVALID_AUTHORIZATION, message))
 }
 
 impl Identity {
@@ -101,7 +101,7 @@ impl Identity {
             },
             prepare_unnamed: config.prepare_unnamed,
             keep_text: config.slow_query.is_some(),
-            hold_begin: self.binding() == Binding::Service || route.has_replicas(),
+            defers_begin: self.binding() == Binding::Service || route.has_replicas(),
         }
     }
 
@@ -119,7 +119,7 @@ impl Identity {
         &mut self,
         state: &State,
         id: Option<&str>,
-    ) -> Result<Option<Arc<Tenant>>, Obstruction> {
+    ) -> Result<Option<Arc<Tenant>>, ResolveError> {
         let directory = &state.published.load().directory;
         if self.listed {
             let name = &self.user.name;
@@ -149,7 +149,7 @@ impl Identity {
             _ => true,
         });
         let refuse =
-            |message| Err(Obstruction::Refused(PgError::new(SqlState::INSUFFICIENT_PRIVILEGE, message)));
+            |message| Err(ResolveError::Refused(PgError::new(SqlState::INSUFFICIENT_PRIVILEGE, message)));
         match permitted {
             Some(tenant) if tenant.status == Status::Suspended && self.binding() != Binding::Free => {
                 refuse(format!("tenant \"{}\" is suspended", tenant.name))
@@ -166,12 +166,12 @@ impl Identity {
         &mut self,
         state: &Arc<State>,
         id: Option<&str>,
-    ) -> Result<Box<Destination>, Obstruction> {
+    ) -> Result<Box<Destination>, ResolveError> {
         // Read first, so that a change during the rest makes the result out of date.
         let version = state.published.version();
         match self.tenant(state, id)? {
-            Some(tenant) if tenant.status == Status::Held => Err(Obstruction::Held(tenant)),
-            tenant => self.destination(state, tenant, version).map_err(Obstruction::Refused),
+            Some(tenant) if tenant.status == Status::Held => Err(ResolveError::Held(tenant)),
+            tenant => self.destination(state, tenant, version).map_err(ResolveError::Refused),
         }
     }
 

@@ -9,7 +9,8 @@ use bytes::BytesMut;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::time::Sleep;
 
-use super::buffers::{HIGH_WATER, Loan, consume};
+use super::buffers::{HIGH_WATER, PooledBuffers, consume};
+use crate::pool::Server;
 use crate::postgres::net::Stream;
 use crate::protocol::session::{End, ServerState, Session};
 use crate::protocol::wire::to_server::TERMINATE;
@@ -18,7 +19,7 @@ use crate::proxy::clients::{Registration, Signal};
 /// The room that a read is given at least. It grows for a peer that fills it.
 const MIN_READ: usize = 4096;
 
-/// How long a read may take that was sent with a Terminate. Drivers also say goodbye to a query that they give up on.
+/// How long a read may take that was sent with a Terminate. Drivers also send one when they give up on a query.
 const GRACE: Duration = Duration::from_millis(250);
 
 pub(super) enum Event {
@@ -31,22 +32,23 @@ pub(super) enum Event {
 }
 
 /// Everything about a client that can wake its task.
-pub(super) struct Wires {
+pub(super) struct ClientIo {
     pub(super) stream: Stream,
-    pub(super) buffers: Loan,
+    pub(super) buffers: PooledBuffers,
     pub(super) registration: Registration,
     timer: Option<Pin<Box<Sleep>>>,
-    /// Runs for a client that sent its last statements and its goodbye, and did not wait for the replies.
+    /// Runs for a client that sent its last statements and a Terminate, and did not wait for the replies.
     grace: Option<Pin<Box<Sleep>>>,
     /// The client has gone, and the writes that it sent are being finished.
     has_left: bool,
 }
 
-/// Whether the session is waiting for the rest of a message, however long the buffer is already.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Appetite {
-    Hungry,
-    Sated,
+pub(super) enum ReadInterest {
+    /// The session waits for the rest of a message, however long the buffer is already.
+    Needed,
+    /// Only up to `HIGH_WATER`.
+    ReadAhead,
 }
 
 fn poll_fill(stream: &mut Stream, buffer: &mut BytesMut, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -75,9 +77,16 @@ pub(super) fn poll_drain(
     if stream.is_tls() { Pin::new(stream).poll_flush(cx) } else { Poll::Ready(Ok(())) }
 }
 
-impl Wires {
+impl ClientIo {
     pub(super) fn new(stream: Stream, registration: Registration) -> Self {
-        Self { stream, buffers: Loan::default(), registration, timer: None, grace: None, has_left: false }
+        Self {
+            stream,
+            buffers: PooledBuffers::default(),
+            registration,
+            timer: None,
+            grace: None,
+            has_left: false,
+        }
     }
 
     /// For a client that has gone: keeps the input that may still write, and ends it with a Terminate. The first
@@ -108,36 +117,40 @@ impl Wires {
 
     pub(super) fn poll(
         &mut self,
-        mut server: Option<&mut Stream>,
-        appetite: Appetite,
+        mut server: Option<&mut Server>,
+        interest: ReadInterest,
         cx: &mut Context<'_>,
     ) -> Poll<Event> {
         let buffers = self.buffers.get();
-        let out = &mut buffers.out;
-        let was_full = (out.to_client.len() >= HIGH_WATER, out.to_server.len() >= HIGH_WATER);
-        // A server that stops reading has usually said why, so a failed write waits for the read to fail too.
-        if let Some(server) = &mut server
-            && let Poll::Ready(Err(_)) = poll_drain(server, &mut out.to_server, cx)
-        {
-            out.to_server.clear();
+        let mut was_full = (buffers.to_client.len() >= HIGH_WATER, false);
+        let mut is_full = (false, false);
+        if let Some(Server { stream, session, .. }) = &mut server {
+            let unsent = session.unsent();
+            was_full.1 = unsent.len() >= HIGH_WATER;
+            // A server that stops reading has usually said why, so a failed write waits for the read to fail too.
+            if let Poll::Ready(Err(_)) = poll_drain(stream, unsent, cx) {
+                unsent.clear();
+            }
+            is_full.1 = unsent.len() >= HIGH_WATER;
         }
-        let mut gone = matches!(poll_drain(&mut self.stream, &mut out.to_client, cx), Poll::Ready(Err(_)));
+        let mut gone =
+            matches!(poll_drain(&mut self.stream, &mut buffers.to_client, cx), Poll::Ready(Err(_)));
         if gone {
-            out.to_client.clear();
+            buffers.to_client.clear();
         }
-        let is_full = (out.to_client.len() >= HIGH_WATER, out.to_server.len() >= HIGH_WATER);
+        is_full.0 = buffers.to_client.len() >= HIGH_WATER;
         let mut moved = was_full != is_full;
         if let Some(server) = server.filter(|_| !is_full.0) {
-            match poll_fill(server, &mut buffers.from_server, cx) {
+            match poll_fill(&mut server.stream, &mut buffers.from_server, cx) {
                 Poll::Ready(Ok(())) => moved = true,
                 Poll::Ready(Err(_)) => return Poll::Ready(Event::ServerGone),
                 Poll::Pending => {}
             }
         }
         // Reading ahead is also how a client that has vanished is noticed.
-        let starved = appetite == Appetite::Hungry && is_full == (false, false) && !moved;
+        let is_needed = interest == ReadInterest::Needed && is_full == (false, false) && !moved;
         let mut heard = false;
-        if !self.has_left && (starved || buffers.from_client.len() < HIGH_WATER) {
+        if !self.has_left && (is_needed || buffers.from_client.len() < HIGH_WATER) {
             match poll_fill(&mut self.stream, &mut buffers.from_client, cx) {
                 Poll::Ready(Ok(())) => heard = true,
                 Poll::Ready(Err(_)) => gone |= !moved,
@@ -145,9 +158,9 @@ impl Wires {
             }
         }
         if gone && !self.has_left {
-            let said_goodbye = buffers.from_client.ends_with(TERMINATE);
+            let sent_terminate = buffers.from_client.ends_with(TERMINATE);
             let grace = self.grace.get_or_insert_with(|| Box::pin(tokio::time::sleep(GRACE)));
-            if !said_goodbye || grace.as_mut().poll(cx).is_ready() {
+            if !sent_terminate || grace.as_mut().poll(cx).is_ready() {
                 return Poll::Ready(Event::ClientGone);
             }
         }

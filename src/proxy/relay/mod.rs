@@ -2,9 +2,9 @@
 
 mod admission;
 mod buffers;
-mod errand;
 mod greeting;
 mod identity;
+mod internal;
 mod io;
 mod opening;
 mod timeouts;
@@ -16,22 +16,22 @@ use std::time::{Duration, Instant, SystemTime};
 
 use self::buffers::{HIGH_WATER, consume};
 pub(crate) use self::greeting::Greetings;
-use self::identity::{Destination, Identity, Obstruction};
-use self::io::{Appetite, Event, Wires};
+use self::identity::{Destination, Identity, ResolveError};
+use self::io::{ClientIo, Event, ReadInterest};
 use super::clients::Signal;
 
 use crate::pool::{ClientSlot, Lease, Server};
-use crate::protocol::session::{End, Link, Need, Plan, Session};
+use crate::protocol::session::{End, Link, Need, Session};
 use crate::protocol::wire::{PgError, Severity, SqlState};
 use crate::proxy::state::State;
 use crate::util::Counted;
 
 /// How long a client that is being closed has to take its last bytes.
-const FAREWELL: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Relay {
     state: Arc<State>,
-    wires: Wires,
+    io: ClientIo,
     session: Session,
     identity: Identity,
     destination: Box<Destination>,
@@ -86,7 +86,7 @@ impl Relay {
         let mut deadline = self.idle_deadline();
         loop {
             if let Some(need) = self.plan()? {
-                self.wires.wake_at(None);
+                self.io.wake_at(None);
                 return Ok(need);
             }
             if self.draining && !self.session.in_block() {
@@ -95,11 +95,10 @@ impl Relay {
             if let Some(refusal) = self.identity.expiry().filter(|_| !self.session.in_block()) {
                 return Err(End::Fatal(refusal));
             }
-            self.wires.wake_at(deadline);
-            let mut server = self.lease.as_mut().map(|lease| &mut lease.stream);
-            match poll_fn(|cx| self.wires.poll(server.as_deref_mut(), Appetite::Hungry, cx)).await {
+            self.io.wake_at(deadline);
+            match poll_fn(|cx| self.io.poll(self.lease.as_deref_mut(), ReadInterest::Needed, cx)).await {
                 Event::Moved => deadline = self.idle_deadline(),
-                Event::Signal(Signal::Cancel) => self.wires.registration.cancel_done(),
+                Event::Signal(Signal::Cancel) => self.io.registration.cancel_done(),
                 Event::Signal(Signal::Drain) => self.draining = true,
                 Event::Signal(Signal::Kill) => return Err(killed()),
                 Event::Deadline => {
@@ -111,7 +110,7 @@ impl Relay {
                     };
                     return Err(End::Fatal(self.identity.expiry().unwrap_or_else(idle)));
                 }
-                Event::ClientGone => self.wires.finish_writes(&self.session, None, 0)?,
+                Event::ClientGone => self.io.finish_writes(&self.session, None, 0)?,
                 Event::ServerGone => return Err(server_lost()),
             }
         }
@@ -127,37 +126,33 @@ impl Relay {
         }
         let id = Some(&*self.destination.context.id).filter(|id| !id.is_empty());
         match self.identity.tenant(&self.state, id) {
-            Err(Obstruction::Refused(refusal) | Obstruction::Lapsed(refusal)) => Err(End::Fatal(refusal)),
+            Err(ResolveError::Refused(refusal) | ResolveError::Lapsed(refusal)) => Err(End::Fatal(refusal)),
             _ => Ok(()),
         }
     }
 
     fn plan(&mut self) -> Result<Option<Need>, End> {
-        if self.lease.is_some() && !self.wires.buffers.get().from_server.is_empty() {
+        if self.lease.is_some() && !self.io.buffers.get().from_server.is_empty() {
             self.check_listener()?;
         }
-        let buffers = self.wires.buffers.get();
-        // A server that is kept may send notifications, or its last words.
+        let buffers = self.io.buffers.get();
+        // A server that is kept may send notifications, or a FATAL error.
         if let Some(lease) = self.lease.as_mut().filter(|_| !buffers.from_server.is_empty()) {
             let Server { session: server, .. } = &mut **lease;
-            let mut link =
-                Link { session: &mut self.session, server, out: &mut buffers.out, host: &*self.destination };
+            let mut link = Link::new(&mut self.session, server, &mut buffers.to_client, &*self.destination);
             let used = link.server_data(&buffers.from_server)?;
             consume(&mut buffers.from_server, used);
         }
-        if buffers.from_client.is_empty() || buffers.out.to_client.len() >= HIGH_WATER {
+        if buffers.from_client.is_empty() || buffers.to_client.len() >= HIGH_WATER {
             return Ok(None);
         }
-        let before = buffers.out.to_client.len();
-        let (used, plan) = self.session.plan(&buffers.from_client, &mut buffers.out.to_client)?;
+        let before = buffers.to_client.len();
+        let (used, need) = self.session.plan(&buffers.from_client, &mut buffers.to_client)?;
         consume(&mut buffers.from_client, used);
         self.traffic.bytes_in += used as u64;
-        self.traffic.bytes_out += (buffers.out.to_client.len() - before) as u64;
-        Ok(match plan {
-            // A client that never pauses is closed between two of its transactions too.
-            Plan::Server(need) if !self.draining || self.session.in_block() => Some(need),
-            _ => None,
-        })
+        self.traffic.bytes_out += (buffers.to_client.len() - before) as u64;
+        // A client that never pauses is closed between two of its transactions too.
+        Ok(need.filter(|_| !self.draining || self.session.in_block()))
     }
 
     fn idle_deadline(&self) -> Option<Instant> {
@@ -174,10 +169,10 @@ impl Relay {
     }
 
     async fn close(self: Box<Self>, end: End) {
-        let Self { mut wires, mut session, identity, destination, lease, _places: places, .. } = *self;
-        let buffers = wires.buffers.get();
+        let Self { mut io, mut session, identity, destination, lease, _places: places, .. } = *self;
+        let buffers = io.buffers.get();
         let (user, tenant, peer) =
-            (identity.user.name.as_str(), &*destination.context.tenant, wires.registration.peer());
+            (identity.user.name.as_str(), &*destination.context.tenant, io.registration.peer());
         match &end {
             End::Fatal(refusal) | End::BadSetting(refusal) => {
                 if refusal.code == SqlState::ADMIN_SHUTDOWN {
@@ -186,32 +181,32 @@ impl Relay {
                     tracing::warn!(user, tenant, %peer, cause = refusal.message, "client closed");
                 }
                 if lease.as_ref().is_none_or(|lease| !lease.session.is_mid_reply()) {
-                    refusal.write(Severity::Fatal, &mut buffers.out.to_client);
+                    refusal.write(Severity::Fatal, &mut buffers.to_client);
                 }
             }
             End::ServerFatal => tracing::warn!(user, tenant, %peer, "client closed by its server"),
             End::Terminated => tracing::debug!(user, tenant, %peer, "client left"),
         }
-        let is_quiet =
-            buffers.from_server.is_empty() && buffers.out.to_server.is_empty() && end != End::ServerFatal;
-        let last_words = buffers.out.to_client.split();
-        let farewell = async move {
+        let is_quiet = buffers.from_server.is_empty() && end != End::ServerFatal;
+        let unsent = buffers.to_client.split();
+        let close_client = async move {
             drop(places);
-            if !last_words.is_empty() {
-                let _ = tokio::time::timeout(FAREWELL, wires.stream.send(&last_words)).await;
+            if !unsent.is_empty() {
+                let _ = tokio::time::timeout(CLOSE_TIMEOUT, io.stream.send(&unsent)).await;
             }
-            wires.buffers.discard();
-            drop(wires);
+            io.buffers.discard();
+            drop(io);
         };
         let clean_up = async {
             let Some(mut lease) = lease else { return };
-            match errand::run(&mut session, &mut lease, &*destination, |link| is_quiet && link.clean_up())
+            let is_quiet = is_quiet && lease.session.unsent().is_empty();
+            match internal::run(&mut session, &mut lease, &*destination, |link| is_quiet && link.clean_up())
                 .await
             {
                 Ok(()) => lease.release(),
                 Err(_) => lease.abandon().await,
             }
         };
-        tokio::join!(farewell, clean_up);
+        tokio::join!(close_client, clean_up);
     }
 }

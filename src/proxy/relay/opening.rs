@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::admission::{Denied, Waiter, wait};
+use super::admission::{AdmitError, Waiter, wait};
 use super::identity::{Destination, Identity};
-use super::io::Wires;
-use super::{FAREWELL, Relay, Traffic};
+use super::io::ClientIo;
+use super::{CLOSE_TIMEOUT, Relay, Traffic};
 use crate::pool::ClientSlot;
 use crate::protocol::session::{End, Session};
 use crate::protocol::wire::{PgError, Setting, Severity, Status, to_client};
@@ -14,13 +14,13 @@ use crate::proxy::handshake::{Admission, Login};
 use crate::proxy::state::State;
 
 /// What a client needs before it can be greeted.
-struct Footing {
+struct Admitted {
     destination: Box<Destination>,
     slot: ClientSlot,
     session: Session,
 }
 
-impl Footing {
+impl Admitted {
     async fn find(
         state: &Arc<State>,
         identity: &mut Identity,
@@ -45,30 +45,31 @@ impl Relay {
         let Login { stream, mut pending, early, admission, .. } = login;
         let Admission { user, listed, database, tenant, settings, expires, permit, .. } = admission;
         let mut identity = Identity { user, listed, database, tenant, expires };
-        let mut wires = Wires::new(stream, registration);
-        wires.buffers.get().from_client.extend_from_slice(&early);
-        let footing = Footing::find(&state, &mut identity, settings);
-        let Footing { destination, slot, session } =
-            match wait(&mut wires, Waiter::Login, Instant::now(), footing).await {
-                Ok(Ok(footing)) => footing,
-                Ok(Err(refusal)) | Err(Denied::Refused(refusal) | Denied::Closed(End::Fatal(refusal))) => {
+        let mut io = ClientIo::new(stream, registration);
+        io.buffers.get().from_client.extend_from_slice(&early);
+        let admitted = Admitted::find(&state, &mut identity, settings);
+        let Admitted { destination, slot, session } =
+            match wait(&mut io, Waiter::Login, Instant::now(), admitted).await {
+                Ok(Ok(admitted)) => admitted,
+                Ok(Err(refusal))
+                | Err(AdmitError::Refused(refusal) | AdmitError::Closed(End::Fatal(refusal))) => {
                     let user = identity.user.name.as_str();
                     let tenant = identity.tenant.as_ref().map(|tenant| tenant.name.as_str());
                     tracing::warn!(user, tenant, cause = refusal.message, "login refused");
                     refusal.write(Severity::Fatal, &mut pending);
-                    let _ = tokio::time::timeout(FAREWELL, wires.stream.send(&pending)).await;
+                    let _ = tokio::time::timeout(CLOSE_TIMEOUT, io.stream.send(&pending)).await;
                     return None;
                 }
-                Err(Denied::Closed(_)) => return None,
+                Err(AdmitError::Closed(_)) => return None,
             };
-        let out = &mut wires.buffers.get().out.to_client;
+        let out = &mut io.buffers.get().to_client;
         out.extend_from_slice(&pending);
         session.reported().announce_all(out);
-        to_client::backend_key(out, wires.registration.key());
+        to_client::backend_key(out, io.registration.key());
         to_client::ready(out, Status::Idle);
         let mut relay = Box::new(Self {
             state,
-            wires,
+            io,
             session,
             identity,
             destination,
@@ -77,7 +78,7 @@ impl Relay {
             draining: false,
             _places: (slot, permit),
         });
-        relay.publish_rest();
+        relay.publish_idle();
         Some(relay)
     }
 }

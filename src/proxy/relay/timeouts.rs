@@ -7,13 +7,13 @@ use crate::protocol::session::ServerState;
 use crate::protocol::wire::{PgError, SqlState};
 
 /// How long a client that has only prepared statements may keep its server without a Sync.
-const ERRAND_PATIENCE: Duration = Duration::from_millis(100);
+const PREPARE_ONLY_TIMEOUT: Duration = Duration::from_millis(100);
 /// PL/pgSQL can catch a cancel, so a statement that outlives one by this long loses its connection.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(2);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What to do when a clock runs out.
 pub(super) enum Expiry {
-    Park,
+    SyncUnseen,
     Cancel(PgError),
     Close(PgError),
 }
@@ -24,12 +24,12 @@ enum Phase {
     /// Working on the statement that follows this many.
     Working(u64),
     Waiting,
-    Errands,
+    PrepareOnly,
 }
 
 #[derive(Clone, Copy)]
 enum Clock {
-    Errand,
+    PrepareOnly,
     Statement(Duration),
     Cancelled(Duration),
     Idle(Duration),
@@ -58,8 +58,8 @@ impl Clocks {
     ) -> Option<Instant> {
         let timeouts =
             [limits.statement_timeout, limits.idle_in_transaction_timeout, limits.transaction_timeout];
-        let phase = match (server.can_park(), server.is_working()) {
-            (true, _) => Phase::Errands,
+        let phase = match (server.is_prepare_only(), server.is_working()) {
+            (true, _) => Phase::PrepareOnly,
             _ if timeouts == [None; 3] => return None,
             (_, true) => Phase::Working(statements),
             (_, false) => Phase::Waiting,
@@ -73,9 +73,9 @@ impl Clocks {
         };
         let [statement, idle, transaction] = timeouts;
         let current = match (phase, self.cancelled) {
-            (Phase::Errands, _) => Some((since + ERRAND_PATIENCE, Clock::Errand)),
+            (Phase::PrepareOnly, _) => Some((since + PREPARE_ONLY_TIMEOUT, Clock::PrepareOnly)),
             (Phase::Working(_), Some(at)) => {
-                statement.map(|limit| (at + CANCEL_PATIENCE, Clock::Cancelled(limit)))
+                statement.map(|limit| (at + CANCEL_TIMEOUT, Clock::Cancelled(limit)))
             }
             (Phase::Working(_), None) => {
                 statement.and_then(|limit| Some((since.checked_add(limit)?, Clock::Statement(limit))))
@@ -100,7 +100,7 @@ impl Clocks {
         };
         let closing = "terminating connection";
         Some(match self.next.take()? {
-            Clock::Errand => Expiry::Park,
+            Clock::PrepareOnly => Expiry::SyncUnseen,
             Clock::Statement(limit) => {
                 self.cancelled = Some(Instant::now());
                 Expiry::Cancel(over(

@@ -6,17 +6,17 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 
-use super::buffers::{HIGH_WATER, consume};
-use super::identity::Obstruction;
-use super::io::{Appetite, Event};
+use super::buffers::{HIGH_WATER, consume, free_if_over};
+use super::identity::ResolveError;
+use super::io::{Event, ReadInterest};
 use super::timeouts::{Clocks, Expiry};
 use super::{Relay, Traffic, killed, server_lost};
 use crate::config::PoolMode;
 use crate::pool::Server;
 use crate::pool::metering::Totals;
 use crate::protocol::seal::Sealer;
-use crate::protocol::session::{End, Link, Pin, Progress, Tenure};
-use crate::protocol::statement;
+use crate::protocol::session::{Checkout, End, Link, Progress};
+use crate::protocol::statement::{self, PinReason};
 use crate::protocol::wire::{PgError, SqlState};
 use crate::proxy::clients::{Activity, Signal};
 
@@ -28,8 +28,8 @@ pub(super) enum Outcome {
     Cancelled,
 }
 
-/// What the shell keeps for the length of one transaction.
-struct Flight {
+/// What the relay keeps for the length of one transaction.
+struct InFlight {
     /// How much of the client's buffer the session has taken, and may want again.
     taken: usize,
     clocks: Clocks,
@@ -48,22 +48,22 @@ impl Relay {
     /// Calls `act` with the session joined to its server, and the server's sealer.
     fn link<T>(&mut self, act: impl FnOnce(&mut Link<'_>, &Option<Sealer>) -> T) -> Result<T, End> {
         let Server { session: server, seal, .. } = &mut **self.lease.as_mut().ok_or_else(server_lost)?;
-        let out = &mut self.wires.buffers.get().out;
-        Ok(act(&mut Link { session: &mut self.session, server, out, host: &*self.destination }, seal))
+        let buffers = self.io.buffers.get();
+        Ok(act(&mut Link::new(&mut self.session, server, &mut buffers.to_client, &*self.destination), seal))
     }
 
     fn server(&mut self) -> Result<&mut Server, End> {
         self.lease.as_deref_mut().ok_or_else(server_lost)
     }
 
-    pub(super) async fn relay(&mut self, tenure: Tenure, asked: Instant) -> Result<Outcome, End> {
+    pub(super) async fn relay(&mut self, checkout: Checkout, asked: Instant) -> Result<Outcome, End> {
         let (began, context) = (Instant::now(), self.destination.context.clone());
         let &mut Server { pid, plans_leak, .. } = self.server()?;
-        self.wires.registration.update(|live| {
+        self.io.registration.update(|live| {
             (live.activity, live.last_request) = (Activity::Active { pid, since: began }, asked)
         });
-        self.link(|link, sealer| link.attach(&context, tenure, plans_leak, sealing(sealer, &context.id)))?;
-        let mut flight = Flight {
+        self.link(|link, sealer| link.attach(&context, checkout, plans_leak, sealing(sealer, &context.id)))?;
+        let mut flight = InFlight {
             taken: 0,
             clocks: Clocks::new(began),
             cancel: None,
@@ -71,29 +71,32 @@ impl Relay {
             checked: self.destination.version,
         };
         let ended = self.pump(&mut flight).await;
-        self.wires.wake_at(None);
+        self.io.wake_at(None);
         self.meter(asked, began);
         // A cancel that is still on its way must not meet the server's next client.
         if flight.cancel.is_some() && ended.is_err() {
-            self.server()?.session.condemn();
+            self.server()?.session.close_after_use();
         }
         ended?;
-        let server = &self.server()?.session;
-        let (unfit, condemned) = (*server.progress() == Progress::Retry, server.is_condemned());
-        let buffers = self.wires.buffers.get();
+        let server = &mut self.server()?.session;
+        let (unfit, must_close) = (server.progress() == Progress::Retry, server.must_close());
+        let has_unsent = !server.unsent().is_empty();
+        if !has_unsent {
+            free_if_over(server.unsent(), HIGH_WATER);
+        }
+        let buffers = self.io.buffers.get();
         let keeps = self.session.pin().is_some() || self.destination.pool_mode == PoolMode::Session;
-        let has_unread = !buffers.from_server.is_empty() || !buffers.out.to_server.is_empty();
-        if condemned && self.session.pin().is_some() {
+        let has_unread = !buffers.from_server.is_empty() || has_unsent;
+        if must_close && self.session.pin().is_some() {
             return Err(server_lost());
-        } else if condemned || !keeps && has_unread {
+        } else if must_close || !keeps && has_unread {
             buffers.from_server.clear();
-            buffers.out.to_server.clear();
             tracing::debug!(pid, tenant = &*context.tenant, "server discarded");
             self.lease = None;
         } else if !keeps && let Some(lease) = self.lease.take() {
             lease.release();
         }
-        self.publish_rest();
+        self.publish_idle();
         Ok(match (unfit, flight.cancelled) {
             (false, _) => Outcome::Done,
             (true, false) => Outcome::Unfit,
@@ -102,25 +105,25 @@ impl Relay {
     }
 
     /// Shows the console what the client does between transactions.
-    pub(super) fn publish_rest(&mut self) {
-        let reason = self.session.pin().map_or("session pooling", Pin::describe);
+    pub(super) fn publish_idle(&mut self) {
+        let reason = self.session.pin().map_or("session pooling", PinReason::describe);
         let activity =
             self.lease.as_ref().map_or(Activity::Idle, |lease| Activity::Pinned { pid: lease.pid, reason });
-        self.wires.registration.update(|live| {
+        self.io.registration.update(|live| {
             live.activity = activity;
             live.reported.clone_from(self.session.reported());
         });
     }
 
-    async fn pump(&mut self, flight: &mut Flight) -> Result<(), End> {
+    async fn pump(&mut self, flight: &mut InFlight) -> Result<(), End> {
         loop {
             self.recheck_tenant(flight)?;
             self.exchange(flight)?;
             let Some(lease) = &mut self.lease else { return Err(server_lost()) };
-            let Server { stream, session: server, .. } = &mut **lease;
+            let server = &lease.session;
             match server.progress() {
                 Progress::Wants(id) => {
-                    let id = id.clone();
+                    let id = id.to_owned();
                     self.switch_tenant(&id)?;
                     continue;
                 }
@@ -128,24 +131,24 @@ impl Relay {
                 _ => {}
             }
             let ended = self.session.tally.statements + self.session.tally.errors;
-            self.wires.wake_at(flight.clocks.deadline(server, ended, self.destination.route.terms()));
-            let appetite = if server.takes_input() && flight.cancel.is_none() {
-                Appetite::Hungry
+            self.io.wake_at(flight.clocks.deadline(server, ended, self.destination.route.terms()));
+            let interest = if server.takes_input() && flight.cancel.is_none() {
+                ReadInterest::Needed
             } else {
-                Appetite::Sated
+                ReadInterest::ReadAhead
             };
             let event = poll_fn(|cx| {
                 if let Some(Poll::Ready(arrived)) =
                     flight.cancel.as_mut().map(|cancel| cancel.as_mut().poll(cx))
                 {
                     flight.cancel = None;
-                    self.wires.registration.cancel_done();
+                    self.io.registration.cancel_done();
                     if !arrived {
-                        server.condemn();
+                        lease.session.close_after_use();
                     }
                     return Poll::Ready(Event::Moved);
                 }
-                self.wires.poll(Some(stream), appetite, cx)
+                self.io.poll(Some(lease), interest, cx)
             });
             match event.await {
                 Event::Moved => {}
@@ -155,7 +158,7 @@ impl Relay {
                 Event::Deadline => self.time_out(flight)?,
                 Event::ClientGone => {
                     let server = self.lease.as_ref().map(|lease| &lease.session);
-                    self.wires.finish_writes(&self.session, server, flight.taken)?
+                    self.io.finish_writes(&self.session, server, flight.taken)?
                 }
                 Event::ServerGone => return Err(server_lost()),
             }
@@ -163,24 +166,25 @@ impl Relay {
     }
 
     /// Gives the session what has arrived from either side.
-    fn exchange(&mut self, flight: &mut Flight) -> Result<(), End> {
+    fn exchange(&mut self, flight: &mut InFlight) -> Result<(), End> {
         let Server { session: server, .. } = &mut **self.lease.as_mut().ok_or_else(server_lost)?;
-        let buffers = self.wires.buffers.get();
-        let unsent = buffers.out.to_client.len();
-        let mut link =
-            Link { session: &mut self.session, server, out: &mut buffers.out, host: &*self.destination };
+        let buffers = self.io.buffers.get();
+        let unsent = buffers.to_client.len();
+        let (session, limits) = (&mut self.session, &*self.destination);
         if !buffers.from_server.is_empty() {
-            let used = link.server_data(&buffers.from_server)?;
+            let used = Link::new(session, server, &mut buffers.to_client, limits)
+                .server_data(&buffers.from_server)?;
             consume(&mut buffers.from_server, used);
         }
         // A cancel is meant for the statement before, so no new one is sent beside it.
         if flight.cancel.is_none()
-            && link.out.to_server.len() < HIGH_WATER
-            && link.out.to_client.len() < HIGH_WATER
+            && server.unsent().len() < HIGH_WATER
+            && buffers.to_client.len() < HIGH_WATER
         {
+            let mut link = Link::new(session, server, &mut buffers.to_client, limits);
             flight.taken += link.client_data(&buffers.from_client[flight.taken..])?;
         }
-        self.traffic.bytes_out += (link.out.to_client.len() - unsent) as u64;
+        self.traffic.bytes_out += (buffers.to_client.len() - unsent) as u64;
         if !server.may_retry() {
             self.traffic.bytes_in += flight.taken as u64;
             consume(&mut buffers.from_client, std::mem::take(&mut flight.taken));
@@ -188,21 +192,23 @@ impl Relay {
         Ok(())
     }
 
-    fn cancel(&mut self, flight: &mut Flight) -> Result<(), End> {
+    fn cancel(&mut self, flight: &mut InFlight) -> Result<(), End> {
         let server = self.server()?;
         if flight.cancel.is_none() && server.session.can_cancel() {
             let canceller = server.canceller.clone();
             flight.cancel = Some(Box::pin(async move { canceller.cancel().await.is_ok() }));
             flight.cancelled = true;
         } else if flight.cancel.is_none() {
-            self.wires.registration.cancel_done();
+            self.io.registration.cancel_done();
         }
         Ok(())
     }
 
-    fn time_out(&mut self, flight: &mut Flight) -> Result<(), End> {
+    fn time_out(&mut self, flight: &mut InFlight) -> Result<(), End> {
         match flight.clocks.expire() {
-            Some(Expiry::Park) if self.server()?.session.can_park() => self.link(|link, _| link.park()),
+            Some(Expiry::SyncUnseen) if self.server()?.session.is_prepare_only() => {
+                self.link(|link, _| link.sync_unseen())
+            }
             Some(Expiry::Cancel(reason)) => {
                 self.server()?.session.explain_cancel(reason);
                 self.cancel(flight)
@@ -213,7 +219,7 @@ impl Relay {
     }
 
     /// Fails an open transaction whose tenant has been suspended or taken from the user.
-    fn recheck_tenant(&mut self, flight: &mut Flight) -> Result<(), End> {
+    fn recheck_tenant(&mut self, flight: &mut InFlight) -> Result<(), End> {
         let version = self.state.published.version();
         if flight.checked >= version || !self.session.in_block() {
             return Ok(());
@@ -221,8 +227,8 @@ impl Relay {
         flight.checked = version;
         let id = Some(&*self.destination.context.id).filter(|id| !id.is_empty());
         match self.identity.tenant(&self.state, id) {
-            Err(Obstruction::Refused(refusal)) => self.link(|link, _| link.revoke(refusal)),
-            Err(Obstruction::Lapsed(refusal)) => Err(End::Fatal(refusal)),
+            Err(ResolveError::Refused(refusal)) => self.link(|link, _| link.revoke(refusal)),
+            Err(ResolveError::Lapsed(refusal)) => Err(End::Fatal(refusal)),
             _ => Ok(()),
         }
     }
@@ -234,18 +240,18 @@ impl Relay {
                 let transferred = self.lease.as_mut().map(|lease| lease.transfer(&destination.route));
                 transferred.transpose().map(|_| destination)
             }),
-            Err(Obstruction::Held(tenant)) => {
+            Err(ResolveError::Held(tenant)) => {
                 let message = format!("tenant \"{}\" is being moved", tenant.name);
                 let hint = "Choose the tenant in the first statement of the transaction, which then waits.";
                 Err(PgError::new(SqlState::TOO_MANY_CONNECTIONS, message).with_hint(hint))
             }
-            Err(Obstruction::Refused(refusal)) => Err(refusal),
-            Err(Obstruction::Lapsed(refusal)) => return Err(End::Fatal(refusal)),
+            Err(ResolveError::Refused(refusal)) => Err(refusal),
+            Err(ResolveError::Lapsed(refusal)) => return Err(End::Fatal(refusal)),
         };
         match switched {
             Ok(destination) => {
                 let context = destination.context.clone();
-                self.head_for(destination);
+                self.set_destination(destination);
                 self.link(|link, sealer| link.retarget(&context, sealing(sealer, &context.id)))
             }
             Err(refusal) => self.link(|link, _| link.refuse_next(refusal)),
@@ -256,7 +262,7 @@ impl Relay {
         let (now, tally) = (Instant::now(), std::mem::take(&mut self.session.tally));
         let Some(server) = self.lease.as_ref().map(|lease| &lease.session) else { return };
         let Traffic { bytes_in, bytes_out } = std::mem::take(&mut self.traffic);
-        let (server_time, ran) = (now - began, server.has_run() && *server.progress() != Progress::Retry);
+        let (server_time, ran) = (now - began, server.has_run() && server.progress() != Progress::Retry);
         if !ran && tally.errors == 0 {
             self.destination.route.refund();
         }

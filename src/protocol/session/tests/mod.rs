@@ -1,16 +1,17 @@
-//! Properties of the session core, with two tenants taking turns on one modelled server.
+//! The session core, with clients taking turns on one modelled server.
 
 mod model;
+mod relay;
 
-use std::sync::Arc;
-
-use bytes::{Buf, BytesMut};
+use bytes::BytesMut;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use self::model::Backend;
-use super::*;
-use crate::protocol::wire::to_server;
+use self::relay::{Client, Relay};
+use super::frontend::Target;
+use super::parsed::NO_TYPES;
+use crate::protocol::wire::tag::frontend::{CLOSE, COPY_DATA, COPY_DONE, COPY_FAIL};
+use crate::protocol::wire::{self, Header, to_server};
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -19,12 +20,20 @@ enum Step {
     Prepare(u8, &'static str),
     Use(u8),
     Close(u8),
+    /// A COPY FROM STDIN in a Query, its one row, and the message that ends it.
+    Copy(&'static str, u8),
+    CopyData(&'static str, u8),
     Sync,
     Flush,
 }
 
+/// `?` stands for the tenant's id.
+const READ: &str = "select as ?";
+const COPY: &str = "copy t from stdin";
+const CHOOSE: &str = "set local app.tenant_id = ?";
+
 fn steps() -> impl Strategy<Value = Vec<Step>> {
-    let sql = || prop::sample::select(&["select as ?", "select as ?", "begin", "commit", "select error"][..]);
+    let sql = || prop::sample::select(&[READ, READ, "begin", "commit", "select error", CHOOSE][..]);
     let step = prop_oneof![
         sql().prop_map(Step::Query),
         Just(Step::Query("begin;select as ?;commit;select as ?")),
@@ -32,27 +41,34 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         (0..3_u8, sql()).prop_map(|(name, sql)| Step::Prepare(name, sql)),
         (0..3_u8).prop_map(Step::Use),
         (0..3_u8).prop_map(Step::Close),
+        prop::sample::select(&[("row", COPY_DONE), ("bad", COPY_DONE), ("row", COPY_FAIL)][..])
+            .prop_map(|(row, end)| Step::Copy(row, end)),
         Just(Step::Sync),
         Just(Step::Flush),
     ];
     prop::collection::vec(step, 0..16)
 }
 
-/// The steps as tenant `id` sends them, ending outside any transaction.
 fn encode(steps: &[Step], id: &str) -> BytesMut {
     let mut out = BytesMut::new();
-    for step in steps.iter().chain(&[Step::Sync, Step::Query("commit")]) {
+    let parse = |out: &mut _, name: &[u8], sql: &str| {
+        to_server::parse(out, name, sql.replace('?', id).as_bytes(), NO_TYPES)
+    };
+    for step in steps {
         match *step {
             Step::Query(sql) => to_server::query(&mut out, sql.replace('?', id)),
             Step::Unnamed(sql) => {
-                to_server::parse_text(&mut out, b"", &sql.replace('?', id));
+                parse(&mut out, b"", sql);
                 to_server::run(&mut out, b"", b"", &[]);
             }
-            Step::Prepare(name, sql) => {
-                to_server::parse_text(&mut out, &[b'a' + name], &sql.replace('?', id))
-            }
+            Step::Prepare(name, sql) => parse(&mut out, &[b'a' + name], sql),
             Step::Use(name) => to_server::run(&mut out, b"", &[b'a' + name], &[]),
-            Step::Close(name) => to_server::about(&mut out, b'C', b'S', &[b'a' + name]),
+            Step::Close(name) => Target::Statement(&[b'a' + name]).write(CLOSE, &mut out),
+            Step::Copy(row, end) => out.extend(encode(&[Step::Query(COPY), Step::CopyData(row, end)], id)),
+            Step::CopyData(row, end) => {
+                wire::message(&mut out, COPY_DATA, |out| out.extend_from_slice(row.as_bytes()));
+                wire::message(&mut out, end, |_| {});
+            }
             Step::Sync => out.extend_from_slice(to_server::SYNC),
             Step::Flush => out.extend_from_slice(to_server::FLUSH),
         }
@@ -60,112 +76,21 @@ fn encode(steps: &[Step], id: &str) -> BytesMut {
     out
 }
 
-struct NoLimits;
-
-impl Host for NoLimits {
-    fn limits(&self) -> String {
-        String::new()
-    }
-}
-
-/// The shell, with every read cut to the next of `cuts`.
-struct World {
-    server: ServerState,
-    backend: Backend,
-    cuts: Box<dyn Iterator<Item = usize>>,
-    out: Outbox,
-}
-
-impl World {
-    fn new(cuts: Vec<usize>, fails_in: Option<usize>) -> Self {
-        let (server, mut backend, out) = <(ServerState, Backend, Outbox)>::default();
-        backend.fails_in = fails_in;
-        Self { server, backend, cuts: Box::new(cuts.into_iter().cycle()), out }
-    }
-
-    fn read(&mut self, from: &mut BytesMut, into: &mut BytesMut) -> bool {
-        let count = self.cuts.next().unwrap().min(from.len());
-        into.extend_from_slice(&from.split_to(count));
-        count > 0
-    }
-
-    fn replace_server(&mut self) {
-        let ran = std::mem::take(&mut self.backend.ran);
-        (self.server, self.backend, self.out.to_server) = Default::default();
-        self.backend.ran = ran;
-    }
-
-    /// Plays all that one client sends, unless its connection is closed first.
-    fn play(&mut self, session: &mut Session, id: &str, mut unread: BytesMut) -> Result<(), End> {
-        let context = Arc::new(Context { tenant: id.into(), id: id.into(), ..Context::default() });
-        let mut input = BytesMut::new();
-        loop {
-            let (used, plan) = session.plan(&input, &mut self.out.to_client)?;
-            input.advance(used);
-            if matches!(plan, Plan::Server(_)) {
-                let outcome = self.transact(session, &context, &mut unread, &mut input);
-                if outcome.is_err() || self.server.is_condemned() {
-                    self.replace_server();
-                }
-                outcome?;
-            } else if !self.read(&mut unread, &mut input) {
-                return Ok(());
-            }
-        }
-    }
-
-    fn transact(
-        &mut self,
-        session: &mut Session,
-        context: &Arc<Context>,
-        unread: &mut BytesMut,
-        input: &mut BytesMut,
-    ) -> Result<(), End> {
-        let (mut in_transit, mut replies, mut taken) = (BytesMut::new(), BytesMut::new(), 0);
-        Link { session, server: &mut self.server, out: &mut self.out, host: &NoLimits }.attach(
-            context,
-            Tenure::Fresh,
-            false,
-            |_| {},
-        );
-        loop {
-            let mut link = Link { session, server: &mut self.server, out: &mut self.out, host: &NoLimits };
-            replies.advance(link.server_data(&replies)?);
-            taken += link.client_data(&input[taken..])?;
-            if !self.server.may_retry() {
-                input.advance(std::mem::take(&mut taken));
-            }
-            if *self.server.progress() != Progress::Open {
-                return Ok(());
-            }
-            self.backend.receive(&self.out.to_server.split(), &mut in_transit);
-            assert!(self.read(&mut in_transit, &mut replies) | self.read(unread, input), "both sides wait");
-        }
-    }
-}
-
-/// Gives all that the clients received, and all that ran.
+/// Two tenants' own logins and a service login take turns. Gives all that they received, and all that ran.
 fn play(turns: &[Vec<Step>], cuts: Vec<usize>, fails_in: Option<usize>) -> (BytesMut, Vec<(String, String)>) {
-    let budget = |count| Budget { count, bytes: 1 << 20 };
-    let rules = Rules {
-        tenant_setting: "app.tenant_id".into(),
-        max_query_size: 1 << 20,
-        client_statements: budget(10),
-        server_statements: budget(2),
-        prepare_unnamed: false,
-        keep_text: false,
-        hold_begin: false,
-    };
-    let session = || Session::new(rules.clone(), Binding::Fixed, [].into(), Reported::default());
-    let (mut world, mut sessions) = (World::new(cuts, fails_in), [session(), session()]);
+    let logins = [Some("1"), Some("2"), None];
+    let (mut relay, mut clients) = (Relay::new(cuts, fails_in), logins.map(Client::new));
     for (turn, steps) in turns.iter().enumerate() {
-        let id = ["1", "2"][turn % 2];
-        if world.play(&mut sessions[turn % 2], id, encode(steps, id)).is_err() {
+        let (login, id) = (turn % 3, ["1", "2"][turn % 3 % 2]);
+        let steps =
+            [&[Step::Query("set app.tenant_id = ?")], &steps[..], &[Step::Sync, Step::Query("commit")]]
+                .concat();
+        if relay.play(&mut clients[login], encode(&steps, id)).is_err() {
             assert!(fails_in.is_some(), "a client was closed for no reason");
-            sessions[turn % 2] = session();
+            clients[login] = Client::new(logins[login]);
         }
     }
-    (world.out.to_client, world.backend.ran)
+    (relay.to_client, relay.backend.ran)
 }
 
 proptest! {
@@ -173,7 +98,7 @@ proptest! {
 
     #[test]
     fn any_split_of_the_byte_streams_gives_the_same_result(
-        turns in prop::collection::vec(steps(), 1..5),
+        turns in prop::collection::vec(steps(), 1..7),
         cuts in prop::collection::vec(1..40_usize, 1..8),
     ) {
         prop_assert_eq!(play(&turns, cuts, None), play(&turns, vec![usize::MAX], None));
@@ -181,9 +106,9 @@ proptest! {
 
     #[test]
     fn no_statement_runs_before_its_context_even_if_the_poolers_own_fail(
-        turns in prop::collection::vec(steps(), 1..5),
+        turns in prop::collection::vec(steps(), 1..7),
         cuts in prop::collection::vec(1..400_usize, 1..8),
-        fails_in in prop::option::of(0..40_usize),
+        fails_in in prop::option::of(0..60_usize),
     ) {
         for (statement, tenant) in play(&turns, cuts, fails_in).1 {
             prop_assert_eq!(statement, format!("select as {tenant}"));
@@ -193,10 +118,78 @@ proptest! {
 
 #[test]
 fn a_failed_reset_is_retried_on_another_server_and_runs_the_statement_once() {
-    let turns = [vec![Step::Query("select as ?")], vec![Step::Unnamed("select as ?")]];
+    let turns = [vec![Step::Query(READ)], vec![Step::Unnamed(READ)]];
     let expected = play(&turns, vec![usize::MAX], None);
     assert_eq!(expected.1.len(), 2);
     for fails_in in 0..16 {
         assert_eq!(play(&turns, vec![usize::MAX], Some(fails_in)), expected, "statement {fails_in} failed");
+    }
+}
+
+/// The tags of one client's replies, with the status after each `Z`; whose transactions took the server; and as
+/// whom each read ran.
+fn converse(tenant: Option<&'static str>, steps: &[Step]) -> (String, Vec<String>, Vec<String>) {
+    let mut relay = Relay::new(vec![3, 50], None);
+    relay.play(&mut Client::new(tenant), encode(steps, "2")).unwrap();
+    let (mut tags, mut rest) = (String::new(), &relay.to_client[..]);
+    while let Some(header) = Header::peek(rest).unwrap() {
+        tags.push(header.tag.into());
+        if header.tag == b'Z' {
+            tags.extend([char::from(rest[Header::SIZE]).to_ascii_lowercase(), ' ']);
+        }
+        rest = &rest[header.total()..];
+    }
+    (tags.trim_end().into(), relay.checkouts, relay.backend.ran.into_iter().map(|ran| ran.1).collect())
+}
+
+#[test]
+fn a_deferred_begin_takes_no_server_until_the_choice_and_then_that_tenants() {
+    let empty = converse(None, &["begin", "set local a.b = 1", "commit"].map(Step::Query));
+    assert_eq!(empty, ("CZt CZt CZi".into(), vec![], vec![]));
+    let (tags, checkouts, ran) = converse(None, &["begin", CHOOSE, READ, "commit", READ].map(Step::Query));
+    assert_eq!(
+        (&*tags, checkouts, ran),
+        ("CZt CZt DCZt CZi DCZi", vec!["2".into(), "".into()], vec!["2".into(), "".into()])
+    );
+}
+
+#[test]
+fn a_late_choice_keeps_its_server_and_a_second_one_is_refused() {
+    let steps = ["begin", READ, CHOOSE, READ, "set local app.tenant_id = 1", "commit"].map(Step::Query);
+    let (tags, checkouts, ran) = converse(None, &steps);
+    assert_eq!(
+        (&*tags, checkouts, ran),
+        ("CZt DCZt CZt DCZt EZe CZi", vec!["".into()], vec!["".into(), "2".into()])
+    );
+}
+
+#[test]
+fn a_batch_changes_tenant_after_each_commit() {
+    let transaction = |choice| ["begin", choice, READ, "commit"].map(Step::Unnamed);
+    let batch =
+        [&transaction(CHOOSE)[..], &transaction("set local app.tenant_id = 1"), &[Step::Sync]].concat();
+    let (tags, _, ran) = converse(None, &batch);
+    assert_eq!((tags, ran), ("12C12C12DC12C".repeat(2) + "Zi", vec!["2".into(), "1".into()]));
+}
+
+#[test]
+fn a_refused_choice_stops_all_work_until_the_next() {
+    let steps = ["set app.tenant_id = 1", "set app.tenant_id = 9", READ, "set app.tenant_id = 2", READ];
+    let (tags, _, ran) = converse(None, &steps.map(Step::Query));
+    assert_eq!((&*tags, ran), ("CZi EZi EZi CZi DCZi", vec!["2".into()]));
+}
+
+#[test]
+fn a_copy_ends_with_one_ready_for_query_however_it_is_sent() {
+    let extended = |row| vec![Step::Unnamed(COPY), Step::Sync, Step::CopyData(row, COPY_DONE), Step::Sync];
+    for (copy, expected) in [
+        (vec![Step::Copy("row", COPY_DONE)], "GCZi"),
+        (vec![Step::Copy("bad", COPY_DONE)], "GEZi"),
+        (vec![Step::Copy("row", COPY_FAIL)], "GEZi"),
+        (extended("row"), "12GCZi"),
+        (extended("bad"), "12GEZi"),
+    ] {
+        let (tags, ..) = converse(Some("2"), &[&copy[..], &[Step::Query(READ)]].concat());
+        assert_eq!(tags, format!("{expected} DCZi"), "{copy:?}");
     }
 }

@@ -1,9 +1,9 @@
-//! A model of a PostgreSQL backend that knows only what the properties need: who the tenant is, and that an
-//! error skips everything up to the next Sync.
+//! A model of a PostgreSQL backend that knows only what the properties need: who the tenant is, COPY, and that
+//! an error skips everything up to the next Sync.
 
 use std::collections::HashMap;
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 
 use crate::protocol::wire::read::{self, Reader};
 use crate::protocol::wire::{self, Header, PgError, Severity, SqlState, Status, to_client};
@@ -18,6 +18,8 @@ pub(super) struct Backend {
     local: Option<String>,
     block: Option<Status>,
     skipping: bool,
+    /// The tag of the message that began the COPY in progress.
+    copying: Option<u8>,
     input: BytesMut,
     /// Which of the pooler's own statements fails, counted from now.
     pub(super) fails_in: Option<usize>,
@@ -36,15 +38,19 @@ impl Backend {
             Header::peek(&self.input).unwrap().filter(|header| header.total() <= self.input.len())
         {
             let message = self.input.split_to(header.total());
-            if (!self.skipping || header.tag == b'S')
-                && self.answer(header.tag, Reader(&message[Header::SIZE..]), out).is_none()
-            {
+            let (body, request) = (Reader(&message[Header::SIZE..]), self.copying.unwrap_or(header.tag));
+            let outcome = match header.tag {
+                tag if self.copying.is_some() => self.copy(tag, body.0, out),
+                tag if self.skipping && tag != b'S' => Some(()),
+                tag => self.answer(tag, body, out),
+            };
+            if outcome.is_none() {
                 PgError::new(SqlState::INTERNAL_ERROR, "failed").write(Severity::Error, out);
-                (self.session, self.local) = (self.committed.clone(), None);
+                (self.session, self.local, self.copying) = (self.committed.clone(), None, None);
                 self.block = self.block.and(Some(Status::Failed));
-                self.skipping = header.tag != b'Q';
+                self.skipping = request != b'Q';
             }
-            if header.tag == b'S' || header.tag == b'Q' && !self.skipping {
+            if self.copying.is_none() && (request == b'S' || request == b'Q' && !self.skipping) {
                 if self.block.is_none() {
                     self.commit();
                 }
@@ -52,6 +58,14 @@ impl Backend {
                 to_client::ready(out, self.block.unwrap_or(Status::Idle));
             }
         }
+    }
+
+    fn copy(&mut self, tag: u8, body: &[u8], out: &mut BytesMut) -> Option<()> {
+        if tag == b'c' {
+            self.copying = None;
+            to_client::command_complete(out, "COPY 1");
+        }
+        (b"cdHS".contains(&tag) && body != b"bad").then_some(())
     }
 
     fn commit(&mut self) {
@@ -62,7 +76,7 @@ impl Backend {
         match tag {
             b'Q' => {
                 self.statements.remove(&b""[..]);
-                text(body.cstr()).split(';').try_for_each(|sql| self.execute(sql, &[], out))?;
+                text(body.cstr()).split(';').try_for_each(|sql| self.execute(tag, sql, &[], out))?;
             }
             b'P' => {
                 self.statements.insert(body.cstr()?.into(), text(body.cstr()));
@@ -80,7 +94,7 @@ impl Backend {
             }
             b'E' => {
                 let (sql, bound) = self.portals.get(body.cstr()?)?.clone();
-                self.execute(&sql, &bound, out)?;
+                self.execute(tag, &sql, &bound, out)?;
             }
             b'C' => {
                 if body.u8()? == b'S' {
@@ -93,7 +107,7 @@ impl Backend {
         Some(())
     }
 
-    fn execute(&mut self, sql: &str, bound: &[u8], out: &mut BytesMut) -> Option<()> {
+    fn execute(&mut self, tag: u8, sql: &str, bound: &[u8], out: &mut BytesMut) -> Option<()> {
         // The pooler writes in capitals, and the tests' clients do not.
         if sql.starts_with(|letter: char| letter.is_ascii_uppercase()) {
             let fails = self.fails_in == Some(0);
@@ -104,7 +118,25 @@ impl Backend {
         match sql.to_ascii_lowercase().as_str() {
             "commit" => self.commit(),
             _ if self.block == Some(Status::Failed) => return None,
-            "select error" => return None,
+            "select error" | "show refused_by_landlord" => return None,
+            "copy t from stdin" => {
+                self.copying = Some(tag);
+                wire::message(out, b'G', |out| out.extend_from_slice(&[0; 3]));
+                return Some(());
+            }
+            sql if sql.starts_with("set local app.tenant_id") => {
+                self.local = Some(sql[sql.len() - 1..].into())
+            }
+            sql if sql.starts_with("set app.tenant_id") => {
+                (self.session, self.local) = (sql[sql.len() - 1..].into(), None)
+            }
+            sql if sql.starts_with("select $1::pg_catalog.bytea") => wire::message(out, b'D', |out| {
+                out.put_u16(2);
+                for cell in [parameter(1), self.session.clone()] {
+                    out.put_u32(cell.len() as u32);
+                    out.put_slice(cell.as_bytes());
+                }
+            }),
             "reset all" => (self.session, self.local) = (String::new(), None),
             sql if sql.starts_with("begin") => self.block = Some(Status::InBlock),
             sql if sql.contains("end, $4, false)") => self.session = parameter(4),

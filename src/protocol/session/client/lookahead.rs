@@ -1,0 +1,197 @@
+//! Reads ahead in a client's input, without taking any of it, to see what its statements would do.
+
+use std::borrow::Cow;
+
+use super::choice::Choice;
+use super::session::Session;
+use crate::protocol::session::frontend::{self, Frame, Request, STREAM_HEAD, Target};
+use crate::protocol::session::parsed::{Arguments, text_of};
+use crate::protocol::session::rules::Binding;
+use crate::protocol::session::server::ServerState;
+use crate::protocol::session::transaction::Progress;
+use crate::protocol::statement::{self, Access, Effect, Scan, Scope};
+use crate::protocol::wire::Status;
+use crate::protocol::wire::tag::frontend::{BIND, FUNCTION_CALL, PARSE, QUERY};
+
+/// What kind of server the next message needs.
+pub(crate) struct Need {
+    /// The tenant's id, as a service login gave it. It has not been checked.
+    pub(crate) tenant: Option<Box<str>>,
+    pub(crate) read_only: bool,
+}
+
+/// The names and definitions of Parse messages that are further ahead in the input, and so not yet in effect.
+type Parsed<'a> = Vec<(&'a [u8], &'a [u8])>;
+
+impl Session {
+    /// Calls `look` with the statement that a Query or Bind would run.
+    fn inspect<T>(
+        &self,
+        request: Request<'_>,
+        parsed: &Parsed<'_>,
+        look: impl FnOnce(&Scan, Arguments<'_>) -> T,
+    ) -> Option<T> {
+        let (name, bound) = match request {
+            Request::Query(text) => {
+                return Some(look(&statement::scan(text, self.dialect()), Arguments::default()));
+            }
+            Request::Bind(bind) => (bind.statement, bind.rest),
+            _ => return None,
+        };
+        if let Some((_, definition)) = parsed.iter().rfind(|parse| parse.0 == name) {
+            let text = text_of(definition);
+            let arguments = Arguments { bound, types: &definition[text.len() + 1..] };
+            return Some(look(&statement::scan(text, self.dialect()), arguments));
+        }
+        self.statements.get(name).map(|statement| look(&statement.scan, statement.arguments(bound)))
+    }
+
+    /// Whether the first batch leaves a transaction block open, and another is behind it already.
+    pub(super) fn opens_block_for_more(&self, input: &[u8]) -> bool {
+        let (mut at, mut parsed, mut open) = (0, Parsed::new(), false);
+        while let Ok(Some(frame)) = frontend::next(&input[at..], self.rules.max_query_size) {
+            at += frame.bytes.len();
+            open =
+                self.inspect(frame.request, &parsed, |scan, _| scan.leaves_block).flatten().unwrap_or(open);
+            match frame.request {
+                // Only the latest is kept, which is what drivers bind.
+                Request::Parse { name, definition } => parsed = vec![(name, definition)],
+                Request::Query(_) | Request::Sync => {
+                    return open && matches!(input.get(at), Some(&(QUERY | PARSE | BIND | FUNCTION_CALL)));
+                }
+                _ => {}
+            }
+        }
+        false
+    }
+
+    /// For a client that has gone: how much of the input that it left must still run, so that every whole batch
+    /// which may write is finished. `None` if nothing must, not even what `server` is working on.
+    pub(crate) fn unfinished_writes(&self, server: Option<&ServerState>, input: &[u8]) -> Option<usize> {
+        let server = server.filter(|server| server.progress() != Progress::Done);
+        let mut at = self.dropping + server.map_or(0, |server| server.pipeline.unforwarded());
+        let batch = server.map(|server| &server.transaction.batch);
+        let mut in_block = self.in_block() || batch.is_some_and(|batch| batch.in_block());
+        let mut writes = batch.is_some_and(|batch| batch.may_commit_write());
+        let (mut needed, mut parsed) = (writes.then_some(at), Parsed::new());
+        while let Ok(Some(frame @ Frame { missing: 0, .. })) =
+            frontend::next(input.get(at..)?, self.rules.max_query_size)
+        {
+            at += frame.bytes.len();
+            let look = |scan: &Scan, _: Arguments<'_>| (scan.may_commit_write(in_block), scan.leaves_block);
+            // A statement that was not parsed just before, and is not known, counts as a write.
+            let unknown =
+                (!in_block && matches!(frame.request, Request::Bind(_) | Request::FunctionCall), None);
+            let (commits, leaves_block) = self.inspect(frame.request, &parsed, look).unwrap_or(unknown);
+            (writes, in_block) = (writes || commits, leaves_block.unwrap_or(in_block));
+            match frame.request {
+                Request::Parse { name, definition } => parsed = vec![(name, definition)],
+                Request::Terminate => break,
+                // The data of a COPY, and then a Sync, may follow the message that started it.
+                Request::CopyEnd if needed.is_some() => (needed, writes) = (Some(at), true),
+                Request::Query(_) | Request::FunctionCall | Request::Sync if writes => {
+                    (needed, writes) = (Some(at), false)
+                }
+                _ => {}
+            }
+        }
+        needed
+    }
+
+    /// Goes by the first statement that would run, or gives `None` if that has yet to arrive.
+    pub(super) fn need(&self, input: &[u8]) -> Option<Need> {
+        if !self.rules.defers_begin {
+            return Some(Need { tenant: None, read_only: false });
+        }
+        let (mut at, mut parsed) = (0, Parsed::new());
+        let found = loop {
+            let frame = match frontend::next(&input[at..], self.rules.max_query_size) {
+                Ok(Some(frame)) => frame,
+                Ok(None) if at < STREAM_HEAD => return None,
+                _ => break None,
+            };
+            at += frame.bytes.len();
+            match frame.request {
+                Request::Parse { name, definition } => parsed.push((name, definition)),
+                Request::Describe(Target::Statement(_)) | Request::Close(_) => {}
+                request => {
+                    break self
+                        .inspect(request, &parsed, |scan, arguments| self.need_of(Some(scan), arguments));
+                }
+            }
+        };
+        Some(found.unwrap_or_else(|| self.need_of(None, Arguments::default())))
+    }
+
+    fn need_of(&self, scan: Option<&Scan>, arguments: Arguments<'_>) -> Need {
+        let chosen = scan
+            .filter(|_| self.binding == Binding::Service)
+            .and_then(|scan| self.first_choice(scan, arguments));
+        let tenant =
+            chosen.map(|id| String::from_utf8_lossy(&id).into()).or_else(|| self.choice.id().map(Box::from));
+        let asked = scan
+            .and_then(|scan| scan.modes?.access)
+            .or_else(|| self.deferred.iter().rev().find_map(|deferred| deferred.scan.modes?.access));
+        let by_default = || self.settings.get("default_transaction_read_only") == Some("on");
+        // What a replica would pin, such as a held cursor, would keep the client's writes there too.
+        let pins = scan
+            .is_some_and(|scan| scan.effects.iter().any(|located| matches!(located.effect, Effect::Pins(_))));
+        Need {
+            tenant,
+            read_only: !pins && asked.map_or_else(by_default, |access| access == Access::ReadOnly),
+        }
+    }
+
+    fn first_choice<'a>(&self, scan: &'a Scan, arguments: Arguments<'a>) -> Option<Cow<'a, [u8]>> {
+        scan.effects.iter().find_map(|located| match &located.effect {
+            Effect::Set { name, value, .. } if self.is_tenant_setting(&arguments.resolve(name)?) => {
+                arguments.resolve(value).filter(|id| !id.is_empty())
+            }
+            _ => None,
+        })
+    }
+
+    /// For how long the statements from byte `from` on would change the tenant, if they may.
+    fn change_of_tenant(&self, scan: &Scan, arguments: Arguments<'_>, from: usize) -> Option<Scope> {
+        let is_tenant = |name: &[u8]| self.is_tenant_setting(name);
+        let change = |effect: &Effect| match effect {
+            Effect::Set { name, scope, .. } => {
+                arguments.resolve(name).is_none_or(|name| is_tenant(&name)).then_some(*scope)
+            }
+            Effect::Reset { name, scope, .. } => {
+                name.as_ref().is_none_or(|name| is_tenant(name.as_bytes())).then_some(*scope)
+            }
+            Effect::DiscardsAll => Some(Scope::Session),
+            _ => None,
+        };
+        let effects = scan.effects.iter().filter(|located| located.span.start >= from);
+        let scope = effects.filter_map(|located| change(&located.effect)).max()?;
+        // The client may go on as if its block were open, and we cannot tell where it means that to end.
+        let opens_block = self.status == Status::Idle && scan.leaves_block == Some(true);
+        Some(if opens_block { Scope::Session } else { scope })
+    }
+
+    /// Takes note that the pooler refused this message, or a Query from byte `from` on. If that would have
+    /// changed the tenant, says for how long.
+    pub(in crate::protocol::session) fn note_refused(
+        &mut self,
+        request: Request<'_>,
+        from: usize,
+    ) -> Option<Scope> {
+        let look = |scan: &Scan, arguments: Arguments<'_>| self.change_of_tenant(scan, arguments, from);
+        let scope = match request {
+            _ if self.binding != Binding::Service => None,
+            Request::Parse { definition, .. } => {
+                self.inspect(Request::Query(text_of(definition)), &Vec::new(), look)?
+            }
+            Request::Describe(Target::Statement(name)) => {
+                look(&self.statements.get(name)?.scan, Arguments::default())
+            }
+            request => self.inspect(request, &Vec::new(), look)?,
+        }?;
+        if scope == Scope::Session {
+            self.choice = Choice::Refused;
+        }
+        Some(scope)
+    }
+}

@@ -1,0 +1,146 @@
+//! The state of one client's session.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::BytesMut;
+
+use super::choice::Choice;
+use super::settings::Settings;
+use crate::protocol::session::frontend::{Frame, Request};
+use crate::protocol::session::parsed::Statement;
+use crate::protocol::session::prepared::ClientStatements;
+use crate::protocol::session::reported::Reported;
+use crate::protocol::session::rules::{Binding, Context, Rules};
+use crate::protocol::session::setup::Turn;
+use crate::protocol::statement::{Dialect, PinReason};
+use crate::protocol::wire::{PgError, Setting, Severity, Status, to_client};
+
+/// What the client's statements have come to since the relay last took it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) statements: u64,
+    pub(crate) rows: u64,
+    pub(crate) errors: u64,
+}
+
+pub(crate) struct Session {
+    pub(crate) rules: Rules,
+    pub(crate) tally: Tally,
+    pub(in crate::protocol::session) binding: Binding,
+    pub(in crate::protocol::session) choice: Choice,
+    pub(in crate::protocol::session) settings: Settings,
+    pub(in crate::protocol::session) statements: ClientStatements,
+    /// The transaction status that the client was last told.
+    pub(in crate::protocol::session) status: Status,
+    /// The opening statements of a transaction, which were answered and which no server has seen yet.
+    pub(in crate::protocol::session) deferred: Vec<Arc<Statement>>,
+    /// An extended-protocol message failed, so all up to the next Sync is dropped.
+    pub(in crate::protocol::session) is_skipping: bool,
+    /// Bytes still to come of a message that is being dropped.
+    pub(in crate::protocol::session) dropping: usize,
+    pub(in crate::protocol::session) pin: Option<PinReason>,
+    /// It has seeded `random()`, and so keeps its server until DISCARD ALL.
+    pub(in crate::protocol::session) is_seeded: bool,
+    pub(in crate::protocol::session) turn: Turn,
+    reported: Reported,
+    dialect: Dialect,
+    /// The context of the latest transaction, and of the latest that had a tenant.
+    latest: Option<Arc<Context>>,
+    last_tenant: Option<Arc<Context>>,
+}
+
+impl Session {
+    /// `reported` is what the client was told of its parameters at login.
+    pub(crate) fn new(rules: Rules, binding: Binding, startup: Arc<[Setting]>, reported: Reported) -> Self {
+        static SESSIONS: AtomicU64 = AtomicU64::new(0);
+        Self {
+            rules,
+            tally: Tally::default(),
+            binding,
+            choice: Choice::Nobody,
+            settings: Settings::new(binding, startup),
+            statements: ClientStatements::default(),
+            status: Status::Idle,
+            deferred: Vec::new(),
+            is_skipping: false,
+            dropping: 0,
+            pin: None,
+            is_seeded: false,
+            turn: Turn(SESSIONS.fetch_add(1, Ordering::Relaxed), 0),
+            dialect: reported.dialect(),
+            reported,
+            latest: None,
+            last_tenant: None,
+        }
+    }
+
+    pub(crate) fn pin(&self) -> Option<PinReason> {
+        self.pin
+    }
+
+    /// Whether `id` is a tenant's, and the client last ran as another.
+    pub(crate) fn ran_as_other_than(&self, id: &str) -> bool {
+        !id.is_empty() && self.last_tenant.as_ref().is_some_and(|last| *last.id != *id)
+    }
+
+    /// Whether the client believes that it is inside a transaction block.
+    pub(crate) fn in_block(&self) -> bool {
+        self.status != Status::Idle
+    }
+
+    pub(crate) fn reported(&self) -> &Reported {
+        &self.reported
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
+    pub(in crate::protocol::session) fn is_tenant_setting(&self, name: &[u8]) -> bool {
+        name.eq_ignore_ascii_case(self.rules.tenant_setting.as_bytes())
+    }
+
+    /// Notes the context of a transaction that has ended, and tells whether the one before had the same.
+    pub(in crate::protocol::session) fn note_context(&mut self, context: &Arc<Context>) -> bool {
+        let is_same = self.latest.as_ref().is_some_and(|latest| Arc::ptr_eq(latest, context));
+        if !is_same {
+            self.latest = Some(context.clone());
+            if !context.id.is_empty() {
+                self.last_tenant = Some(context.clone());
+            }
+        }
+        is_same
+    }
+
+    /// Tells the client of the parameters that differ from what it knows.
+    pub(in crate::protocol::session) fn announce(&mut self, reported: &Reported, out: &mut BytesMut) {
+        if *reported != self.reported {
+            reported.announce(&self.reported, out);
+            (self.reported, self.dialect) = (reported.clone(), reported.dialect());
+        }
+    }
+
+    /// Drops what `input` has of a message that is being dropped, and returns how many bytes.
+    pub(in crate::protocol::session) fn drop_rest(&mut self, input: &[u8]) -> usize {
+        let count = self.dropping.min(input.len());
+        self.dropping -= count;
+        count
+    }
+
+    /// Answers a message with an error, as PostgreSQL would, while there is no server.
+    pub(super) fn fail(&mut self, frame: &Frame<'_>, refusal: &PgError, out: &mut BytesMut) {
+        refusal.write(Severity::Error, out);
+        self.dropping = frame.missing;
+        if self.status == Status::InBlock {
+            self.status = Status::Failed;
+        }
+        if matches!(frame.request, Request::Query(_) | Request::Parse { name: [], .. }) {
+            self.statements.remove(b"");
+        }
+        match frame.request {
+            Request::Query(_) | Request::FunctionCall => to_client::ready(out, self.status),
+            _ => self.is_skipping = true,
+        }
+    }
+}

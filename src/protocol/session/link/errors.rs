@@ -1,0 +1,168 @@
+//! Decides what an error from the server means: whose it is, what the server now skips, and whether to retry.
+
+use memchr::memmem;
+
+use super::joined::Link;
+use crate::protocol::session::pipeline::{Disposition, OnReply, PendingReply, Reply, SkipEnd, Undo};
+use crate::protocol::session::rules::End;
+use crate::protocol::session::transaction::Phase;
+use crate::protocol::wire::tag::backend::PARSE_COMPLETE;
+use crate::protocol::wire::{Message, PgError, Severity, SqlState, Status, read, to_client};
+
+fn has_code(error: &[u8], code: SqlState) -> bool {
+    read::field(error, b'C') == code.0.as_bytes()
+}
+
+/// Whether a setting was rejected that any other server would reject too.
+fn is_bad_setting(failed: &PendingReply, error: &[u8]) -> bool {
+    // No reset lets a server that has had temporary tables take another `temp_buffers`.
+    let is_this_servers_fault = memmem::find(read::field(error, b'D'), b"temp_buffers").is_some();
+    matches!((failed.disposition, &failed.on_reply), (Disposition::Handover, OnReply::Setting))
+        && !is_this_servers_fault
+        && !has_code(error, SqlState::QUERY_CANCELED)
+}
+
+/// The server's objection to a setting, as PostgreSQL would raise it at login.
+fn bad_setting(error: &[u8]) -> PgError {
+    let known = [
+        SqlState::UNDEFINED_OBJECT,
+        SqlState::INSUFFICIENT_PRIVILEGE,
+        SqlState("55P02"),
+        SqlState::FEATURE_NOT_SUPPORTED,
+    ];
+    let code =
+        known.into_iter().find(|code| has_code(error, *code)).unwrap_or(SqlState::INVALID_PARAMETER_VALUE);
+    PgError::new(code, String::from_utf8_lossy(read::field(error, b'M')))
+}
+
+/// Whether the server lacks a statement that the pooler thought it had. A function can raise the same code, but
+/// then the error says where.
+fn is_lost(failed: &PendingReply, error: &[u8]) -> bool {
+    has_code(error, SqlState::INVALID_STATEMENT_NAME)
+        && read::field(error, b'W').is_empty()
+        && failed.reply != Reply::Result
+        && (failed.disposition != Disposition::Forward
+            || matches!(failed.on_reply, OnReply::UsesCached | OnReply::SkippedParse(_)))
+}
+
+/// Whether a statement that was used in place of a Parse no longer fits its tables.
+fn is_stale(failed: &PendingReply, error: &[u8]) -> bool {
+    matches!(failed.on_reply, OnReply::SkippedParse(_))
+        && has_code(error, SqlState::FEATURE_NOT_SUPPORTED)
+        && read::field(error, b'R') == b"RevalidateCachedQuery"
+}
+
+impl Link<'_> {
+    pub(super) fn error(&mut self, message: Message<'_>) -> Result<(), End> {
+        let error = message.body();
+        let is_fatal = read::field(error, b'V') != b"ERROR";
+        let Some(failed) = self.oldest() else { return self.unprompted_error(message, is_fatal) };
+        if !is_fatal && is_bad_setting(failed, error) {
+            return Err(End::BadSetting(bad_setting(error)));
+        }
+        let (disposition, is_stale, is_lost) =
+            (failed.disposition, is_stale(failed, error), is_lost(failed, error));
+        let is_unfit = matches!(disposition, Disposition::Handover | Disposition::Context);
+        let nothing_ran = !matches!(failed.reply, Reply::Result | Reply::SimpleQuery | Reply::Ready);
+        self.server.must_close |= is_fatal || is_unfit;
+        if self.server.may_retry() && (is_unfit || is_stale || is_lost || is_fatal && nothing_ran) {
+            self.start_over(is_stale);
+            return Ok(());
+        }
+        if is_fatal {
+            self.pass(message);
+            return Err(End::ServerFatal);
+        }
+        // The pooler's own transaction has failed, and would pass for the client's.
+        if disposition == Disposition::Handover
+            || is_unfit && self.server.transaction.batch.has_injected_block()
+        {
+            return Err(End::Fatal(PgError::new(
+                SqlState::CONNECTION_FAILURE,
+                "the server connection could not be prepared",
+            )));
+        }
+        if disposition == Disposition::Probe {
+            self.server.transaction.probe.fail()
+        } else {
+            self.report(message)
+        }
+        self.skip(has_code(error, SqlState::QUERY_CANCELED));
+        if is_lost {
+            self.server.statements.distrust();
+            self.server.transaction.probe.ask_again();
+        }
+        Ok(())
+    }
+
+    fn start_over(&mut self, met_stale_statement: bool) {
+        let (drained, owed) = self.server.pipeline.abandon();
+        self.preparer().undo(owed);
+        if met_stale_statement {
+            self.preparer().distrust_cache();
+        }
+        self.server.must_close = true;
+        self.server.transaction.enter(Phase::Retry(drained));
+    }
+
+    fn unprompted_error(&mut self, message: Message<'_>, is_fatal: bool) -> Result<(), End> {
+        self.pass(message);
+        // A statement timeout can strike between two messages of a batch.
+        self.session.is_skipping = true;
+        if is_fatal || *self.server.transaction.phase() != Phase::Open {
+            Err(End::ServerFatal)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Gives the client the error, or the refusal that it stands for.
+    fn report(&mut self, message: Message<'_>) {
+        self.session.tally.errors += 1;
+        self.server.transaction.probe.statement_failed();
+        let error = message.body();
+        let refusal = match self.oldest().map(|failed| &failed.on_reply) {
+            Some(OnReply::Refuses(refusal)) => Some(refusal.clone()),
+            Some(OnReply::Rewritten(rewrite)) => rewrite.refusal(error).cloned().map(Box::new),
+            Some(&OnReply::SkippedParse(key)) => {
+                to_client::bare(self.reply(), PARSE_COMPLETE);
+                if has_code(error, SqlState::FEATURE_NOT_SUPPORTED) {
+                    self.server.statements.evict(key);
+                }
+                None
+            }
+            _ => None,
+        };
+        let is_cancel = has_code(error, SqlState::QUERY_CANCELED);
+        match refusal.or_else(|| is_cancel.then(|| self.server.transaction.batch.take_cancel_reason())?) {
+            Some(refusal) => refusal.write(Severity::Error, self.reply()),
+            None => self.pass_report(message),
+        }
+    }
+
+    /// Follows the server as it skips what was sent after the request that failed, up to the next Sync.
+    fn skip(&mut self, was_cancelled: bool) {
+        let transaction = &mut self.server.transaction;
+        // A cancel or a timeout finds a COPY waiting for more, and so past the Sync.
+        let swallowed_sync = *transaction.phase() == Phase::CopyIn { after_sync: true } && !was_cancelled;
+        if matches!(transaction.phase(), Phase::CopyIn { .. }) {
+            transaction.await_replies();
+        }
+        transaction.take_refusal();
+        transaction.batch.take_boundary();
+        if !self.server.has_run() && !self.session.deferred.is_empty() {
+            self.session.status = Status::Failed;
+        }
+        let Some((end, mut skipped)) = self.server.pipeline.fail() else { return };
+        let end = if swallowed_sync { SkipEnd::OwedSync } else { end };
+        if end == SkipEnd::OwedSync {
+            self.server.transaction.enter(Phase::AwaitingReplies { then_sync: true });
+        }
+        self.session.is_skipping = end == SkipEnd::ClientsSync;
+        // A Parse that fails takes the unnamed statement with it.
+        if let Some(PendingReply { undo: Undo::Unnamed(previous), .. }) = skipped.first_mut() {
+            *previous = None;
+        }
+        self.preparer().undo(skipped);
+    }
+}

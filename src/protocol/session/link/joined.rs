@@ -1,0 +1,169 @@
+//! The link itself, and what the relay can make it do besides relaying.
+
+use std::sync::Arc;
+
+use bytes::BytesMut;
+
+use crate::protocol::session::client::Session;
+use crate::protocol::session::frontend::Target;
+use crate::protocol::session::pipeline::{Disposition, OnReply};
+use crate::protocol::session::prepared::Preparer;
+use crate::protocol::session::rules::{Binding, Checkout, Context, LimitsSource};
+use crate::protocol::session::server::ServerState;
+use crate::protocol::session::setup::{Arrival, Profile, ServerSetup};
+use crate::protocol::session::transaction::{ContextState, Intended, Phase, Probe, Transaction};
+use crate::protocol::wire::{PgError, Status};
+
+pub(crate) struct Link<'a> {
+    pub(super) session: &'a mut Session,
+    pub(super) server: &'a mut ServerState,
+    pub(super) limits: &'a dyn LimitsSource,
+    to_client: &'a mut BytesMut,
+}
+
+/// Whether a message was dealt with, or must be offered again.
+#[derive(PartialEq, Eq)]
+pub(super) enum Taken {
+    Yes,
+    NotYet,
+}
+
+impl<'a> Link<'a> {
+    pub(crate) fn new(
+        session: &'a mut Session,
+        server: &'a mut ServerState,
+        to_client: &'a mut BytesMut,
+        limits: &'a dyn LimitsSource,
+    ) -> Self {
+        Self { session, server, limits, to_client }
+    }
+
+    /// Starts a transaction. `seal` makes the seal for the context's tenant, and is called only if the server
+    /// has to be set up.
+    pub(crate) fn attach(
+        &mut self,
+        context: &Arc<Context>,
+        checkout: Checkout,
+        plans_leak: bool,
+        seal: impl FnOnce(&mut String),
+    ) {
+        let session = &mut *self.session;
+        let intended = match session.binding {
+            Binding::Service => session.choice.intended(&context.id),
+            Binding::Fixed | Binding::Free => Intended::ServersTenant,
+        };
+        let (settings, names_tenant) = (session.settings.under(context), intended == Intended::ServersTenant);
+        let profile = Profile { context: context.clone(), settings, names_tenant };
+        let changes_tenant = session.ran_as_other_than(&context.id);
+        let arrival = Arrival { profile, checkout, previous: session.turn, changes_tenant, plans_leak };
+        session.turn.1 += 1;
+        self.server.setup.receive(arrival, session.turn, seal);
+        self.server.pipeline.begin(checkout == Checkout::Fresh);
+        self.server.transaction =
+            Transaction::new(checkout, intended, Probe::new(session.reported().clone()));
+    }
+
+    /// Gives a transaction that began without a tenant the one that it has now chosen.
+    pub(crate) fn retarget(&mut self, context: &Arc<Context>, seal: impl FnOnce(&mut String)) {
+        let settings = self.session.settings.under(context);
+        self.server.setup.retarget(Profile { context: context.clone(), settings, names_tenant: false }, seal);
+        self.server.transaction.set_context(ContextState::ChosenLate);
+        self.server.transaction.enter(Phase::Open);
+    }
+
+    /// Fails the client's next message.
+    pub(crate) fn refuse_next(&mut self, refusal: PgError) {
+        self.server.transaction.refuse_next(refusal);
+        if matches!(self.server.transaction.phase(), Phase::Choosing(_)) {
+            self.server.transaction.enter(Phase::Open);
+        }
+    }
+
+    /// Fails every further statement of this transaction, except those that roll it back.
+    pub(crate) fn revoke(&mut self, refusal: PgError) {
+        self.server.transaction.revoke(refusal);
+    }
+
+    /// Ends the batch with a Sync that the client knows nothing of.
+    pub(crate) fn sync_unseen(&mut self) {
+        self.sync(Disposition::Swallow);
+    }
+
+    /// Sets the server up and runs nothing, to learn whether it takes the client's settings.
+    pub(crate) fn try_settings(&mut self) {
+        self.reset_server();
+        self.sync_unseen();
+    }
+
+    /// Ends an open transaction and clears all session state, for a client that has gone. Returns false, and
+    /// does nothing, where the server is in the middle of something.
+    pub(crate) fn clean_up(&mut self) -> bool {
+        let server = &mut *self.server;
+        let is_between_batches =
+            matches!(server.transaction.phase(), Phase::Done(_)) || self.session.in_block();
+        if !is_between_batches || server.pipeline.drained().is_none() || self.session.is_skipping {
+            return false;
+        }
+        server.pipeline.begin(false);
+        if self.session.status != Status::Idle {
+            server.pipeline.query(b"ROLLBACK", Disposition::Handover);
+        }
+        server.pipeline.query(b"DISCARD ALL", Disposition::Handover);
+        server.transaction = Transaction::new(Checkout::Fresh, Intended::Nobody, Probe::default());
+        server.transaction.await_replies();
+        server.statements.forget_named();
+        (server.setup, server.reply_rest.is_clients) = (ServerSetup::default(), false);
+        true
+    }
+
+    /// Where replies to the client go. Once it has had one, the transaction cannot start again elsewhere.
+    pub(super) fn reply(&mut self) -> &mut BytesMut {
+        self.server.pipeline.forbid_retry();
+        self.to_client
+    }
+
+    pub(super) fn tell_ready(&mut self) {
+        // A server that was never set up for this client has another's parameters.
+        if !self.server.setup.is_pending() {
+            self.session.announce(&self.server.reported, self.to_client);
+        }
+        let status = self.session.status;
+        crate::protocol::wire::to_client::ready(self.reply(), status);
+    }
+
+    pub(super) fn context(&self) -> Option<&Context> {
+        self.server.setup.context()
+    }
+
+    pub(super) fn preparer(&mut self) -> Preparer<'_> {
+        Preparer {
+            dialect: self.session.dialect(),
+            client: &mut self.session.statements,
+            server: &mut self.server.statements,
+            pipeline: &mut self.server.pipeline,
+            setup: &self.server.setup,
+            rules: &self.session.rules,
+            status: self.session.status,
+            settings_in_flux: self.server.transaction.probe.settings_in_flux(),
+        }
+    }
+
+    pub(super) fn sync(&mut self, disposition: Disposition) {
+        self.server.pipeline.sync(disposition);
+        self.server.transaction.await_replies();
+    }
+
+    /// Takes no more messages until all that was sent has been answered.
+    pub(super) fn barrier(&mut self) {
+        self.server.pipeline.flush();
+        self.server.transaction.await_replies();
+    }
+
+    /// Fails the batch at this point on the server too, so that its transaction fails with it.
+    pub(super) fn refuse(&mut self, refusal: PgError) {
+        let doomed =
+            self.server.pipeline.describe(Target::Portal(b"refused by landlord"), Disposition::Swallow);
+        doomed.on_reply = OnReply::Refuses(Box::new(refusal));
+        self.barrier();
+    }
+}

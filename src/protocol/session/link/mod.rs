@@ -1,0 +1,14 @@
+//! Joins a client to a server for one transaction. Each file here adds the methods for one kind of event.
+
+mod context;
+mod errors;
+mod joined;
+mod portals;
+mod queries;
+mod replies;
+mod requests;
+mod resets;
+mod settling;
+mod vetting;
+
+pub(crate) use self::joined::Link;

@@ -1,0 +1,111 @@
+//! Bind and Execute: puts the context ahead of a statement, and notices what a portal does when it runs.
+
+use std::sync::Arc;
+
+use super::joined::{Link, Taken};
+use super::vetting::Verdict;
+use crate::protocol::session::frontend::{Bind, Frame};
+use crate::protocol::session::parsed::Statement;
+use crate::protocol::session::rules::Binding;
+use crate::protocol::session::server::Portal;
+use crate::protocol::session::transaction::ContextState;
+use crate::protocol::statement::{Class, Effect, Verb};
+use crate::protocol::wire::tag::frontend::{FLUSH, SYNC};
+use crate::protocol::wire::{PgError, Status};
+
+impl Link<'_> {
+    pub(super) fn bind(&mut self, frame: &Frame<'_>, bind: Bind<'_>) -> Taken {
+        let statement = self.session.statements.get(bind.statement).cloned();
+        let verdict = match &statement {
+            Some(statement) => self.vet(&statement.scan, statement.arguments(bind.rest)),
+            None => self.vet_unseen(),
+        };
+        match verdict {
+            Verdict::Pass => return self.bind_vetted(frame, bind, statement.as_ref()),
+            Verdict::Switch(id) => self.switch(id),
+            Verdict::Refuse(_, refusal) => self.refuse_next(refusal),
+        }
+        Taken::NotYet
+    }
+
+    fn bind_vetted(
+        &mut self,
+        frame: &Frame<'_>,
+        bind: Bind<'_>,
+        statement: Option<&Arc<Statement>>,
+    ) -> Taken {
+        if !self.session.deferred.is_empty() {
+            self.start_running(|_| {});
+        }
+        let Some(location) = self.locate(bind.statement) else { return Taken::NotYet };
+        if let Err(refusal) = self.watch(bind.portal, statement) {
+            self.refuse_next(refusal);
+            return Taken::NotYet;
+        }
+        let portal = if bind.portal.is_empty() { Portal::Unnamed } else { Portal::Internal };
+        self.start_running(|link| match statement {
+            Some(statement) => {
+                link.remember(statement.text(), &statement.scan);
+                link.provide(&statement.scan, Some(portal));
+            }
+            None => link.provide_for_unseen(portal),
+        });
+        self.preparer().bind(frame, bind, &location);
+        Taken::Yes
+    }
+
+    /// For a statement that no Parse made. SQL's PREPARE may have, and its text was not scanned as it now runs.
+    fn provide_for_unseen(&mut self, portal: Portal) {
+        self.enter_context(Class::Plain, Some(portal));
+        self.server.transaction.batch.note_writes(None);
+        if self.session.pin.is_some() {
+            self.server.transaction.probe.suspect_settings();
+        }
+    }
+
+    fn watch(&mut self, portal: &[u8], statement: Option<&Arc<Statement>>) -> Result<(), PgError> {
+        let transaction = &mut self.server.transaction;
+        if transaction.portals.remove(portal).is_some() {
+            transaction.probe.doubt();
+        }
+        let watched = statement.filter(|statement| statement.scan.class != Class::Plain);
+        watched.map_or(Ok(()), |statement| transaction.portals.insert(portal, statement))
+    }
+
+    pub(super) fn execute(&mut self, frame: &Frame<'_>, portal: &[u8], following: &[u8]) {
+        self.start_running(|_| {});
+        let statement = self.server.transaction.portals.remove(portal);
+        let (class, effects) = statement
+            .as_ref()
+            .map_or((Class::Plain, &[][..]), |bound| (bound.scan.class, &bound.scan.effects));
+        for located in effects {
+            if let Effect::Names(verb @ (Verb::Deallocate | Verb::Prepare), name) = &located.effect {
+                self.preparer().lend(*verb, name);
+            }
+        }
+        self.server.pipeline.forward(frame);
+        // The server would keep this statement's end to itself until the batch's.
+        let is_timed = self.context().is_some_and(|context| context.times_statements);
+        if is_timed && !matches!(following.first(), Some(&(SYNC | FLUSH))) {
+            self.server.pipeline.flush();
+        }
+        let mut must_wait = class == Class::Copy;
+        for located in effects {
+            match &located.effect {
+                Effect::Reset { name, scope, .. } => self.restore(name.as_deref(), *scope),
+                Effect::Names(Verb::Deallocate, _) | Effect::DeallocatesAll | Effect::DiscardsAll => {
+                    must_wait = true
+                }
+                _ => {}
+            }
+        }
+        let splits = self.session.binding == Binding::Service || self.session.status == Status::Failed;
+        self.server.transaction.batch.executed(class, splits);
+        if matches!(class, Class::End(_)) {
+            self.server.transaction.set_context(ContextState::Due);
+        }
+        if must_wait {
+            self.barrier();
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! Judges what a statement would do to the session, and notes what to ask the server afterwards.
+
+use super::joined::Link;
+use crate::protocol::seal;
+use crate::protocol::session::client::{Choice, selects_data};
+use crate::protocol::session::frontend::Request;
+use crate::protocol::session::parsed::Arguments;
+use crate::protocol::session::pipeline::Disposition;
+use crate::protocol::session::rules::{Binding, Checkout, lookup};
+use crate::protocol::session::server::Portal;
+use crate::protocol::session::transaction::{ContextState, Intended, TenantChange, TenantTracker};
+use crate::protocol::statement::{
+    Class, Effect, LIMITS_SETTING, Located, MAX_EFFECTS, Operand, Purpose, Scan, Scope, Verb,
+};
+use crate::protocol::wire::{PgError, SqlState};
+
+/// Each may grow into a block that puts back all startup settings.
+const MAX_RESETS: usize = 256;
+
+pub(super) enum Verdict {
+    Pass,
+    /// The statement that starts at this byte is refused.
+    Refuse(usize, PgError),
+    /// A service login chose a tenant that is not this server's.
+    Switch(Box<str>),
+}
+
+/// The tenant to switch to, if there is one.
+type Vetted = Result<Option<Box<str>>, PgError>;
+
+fn denied(message: impl Into<String>) -> PgError {
+    PgError::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
+}
+
+fn too_many(limit: usize, what: &str) -> PgError {
+    PgError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, format!("one query may have at most {limit} {what}"))
+}
+
+impl Link<'_> {
+    /// Judges a text before it is sent. What it notes only makes the pooler ask more, so it does no harm if
+    /// the statement never runs.
+    pub(super) fn vet(&mut self, scan: &Scan, arguments: Arguments<'_>) -> Verdict {
+        let (mut tenant, mut effects, mut resets) =
+            (self.server.transaction.tenant, scan.effects.iter().peekable(), 0);
+        for (index, part) in scan.parts().enumerate() {
+            while let Some(Located { effect, .. }) = effects.next_if(|located| located.index == index) {
+                resets += usize::from(matches!(effect, Effect::Reset { .. }));
+                match self.vet_effect(effect, arguments, &mut tenant) {
+                    _ if resets > MAX_RESETS => {
+                        return Verdict::Refuse(part.span.start, too_many(MAX_RESETS, "RESET statements"));
+                    }
+                    Ok(None) => {}
+                    Ok(Some(id)) => return Verdict::Switch(id),
+                    Err(refusal) => return Verdict::Refuse(part.span.start, refusal),
+                }
+                // A `set_config` in a query runs once for each row, and there may be none.
+                if matches!(effect, Effect::Set { .. }) && part.purpose != Purpose::Setup {
+                    self.server.transaction.probe.doubt();
+                }
+            }
+            match part.purpose {
+                Purpose::Setup => {}
+                Purpose::End(ending) => tenant.end(ending),
+                Purpose::Read | Purpose::Write => {
+                    if let Err(refusal) = self.vet_work(tenant.now()) {
+                        return Verdict::Refuse(part.span.start, refusal);
+                    }
+                }
+            }
+        }
+        self.server.transaction.tenant = tenant;
+        Verdict::Pass
+    }
+
+    /// Judges work whose text we do not have: a FunctionCall, or a statement that SQL's PREPARE made.
+    pub(super) fn vet_unseen(&self) -> Verdict {
+        self.vet_work(self.server.transaction.tenant.now())
+            .map_or_else(|refusal| Verdict::Refuse(0, refusal), |()| Verdict::Pass)
+    }
+
+    /// Refuses work that would run as, or in the schema of, a tenant that the client does not mean.
+    fn vet_work(&self, intended: Intended) -> Result<(), PgError> {
+        match intended {
+            Intended::ServersTenant => Ok(()),
+            Intended::Nobody if self.context().is_none_or(|context| context.is_like_no_tenant) => Ok(()),
+            Intended::Nobody | Intended::AnotherTenant => Err(self.outside_choice()),
+            Intended::Refused => {
+                Err(denied("the last change of tenant was refused, so this statement has no tenant")
+                    .with_hint(format!("Set {} again, or RESET it.", self.session.rules.tenant_setting)))
+            }
+        }
+    }
+
+    fn outside_choice(&self) -> PgError {
+        let setting = &self.session.rules.tenant_setting;
+        denied("this statement was sent with a choice of tenant that does not apply to it")
+            .with_hint(format!("Set {setting} first, and send work for another tenant separately."))
+    }
+
+    pub(super) fn note_refused(&mut self, request: Request<'_>, from: usize) {
+        match self.session.note_refused(request, from) {
+            Some(Scope::Session) => self.server.transaction.tenant.force(Intended::Refused),
+            Some(Scope::Transaction) => {
+                self.server.transaction.tenant.set(Intended::Refused, Scope::Transaction)
+            }
+            None => {}
+        }
+    }
+
+    fn vet_effect(
+        &mut self,
+        effect: &Effect,
+        arguments: Arguments<'_>,
+        tenant: &mut TenantTracker,
+    ) -> Vetted {
+        let (session, probe) = (&*self.session, &mut self.server.transaction.probe);
+        match effect {
+            Effect::Set { name, value, scope } => match arguments.resolve(name) {
+                Some(name) if session.is_tenant_setting(&name) && session.binding != Binding::Free => {
+                    return self.vet_choice(arguments.resolve(value).as_deref(), *scope, tenant);
+                }
+                Some(name) => self.vet_setting(
+                    &String::from_utf8_lossy(&name).to_ascii_lowercase(),
+                    *scope,
+                    tenant.now(),
+                )?,
+                None => probe.suspect_everything(),
+            },
+            Effect::Reset { name, scope, .. } => {
+                probe.reset(name.as_deref(), *scope);
+                let clears_tenant =
+                    name.as_ref().is_none_or(|name| session.is_tenant_setting(name.as_bytes()));
+                if clears_tenant && session.binding == Binding::Service {
+                    self.accept_choice(Intended::Nobody, *scope, tenant);
+                }
+            }
+            Effect::Pins(reason) => {
+                probe.suspect_pins();
+                if self.context().is_some_and(|context| !context.may_pin) {
+                    let message =
+                        format!("your tier does not allow session state such as this: {}", reason.describe());
+                    return Err(PgError::new(SqlState::FEATURE_NOT_SUPPORTED, message));
+                }
+            }
+            Effect::Seeds => probe.seed(),
+            Effect::MayPin => probe.suspect_pins(),
+            Effect::MayUnpin if session.pin.is_some() => probe.suspect_pins(),
+            // What SQL's PREPARE made was not scanned as it now runs.
+            Effect::Names(Verb::Execute, _) if session.pin.is_some() => probe.suspect_settings(),
+            Effect::TooMany => return Err(too_many(MAX_EFFECTS, "settings and statement names")),
+            Effect::Opaque => probe.suspect_everything(),
+            Effect::MayUnpin
+            | Effect::Names(..)
+            | Effect::DeallocatesAll
+            | Effect::DiscardsAll
+            | Effect::ReadsLimits => {}
+        }
+        Ok(None)
+    }
+
+    fn vet_setting(&mut self, name: &str, scope: Scope, intended: Intended) -> Result<(), PgError> {
+        let is_tenants = || self.context().is_some_and(|context| lookup(&context.settings, name).is_some());
+        match name {
+            seal::SETTING => return Err(denied(format!("only the pooler sets {name}"))),
+            "seed" => self.server.transaction.probe.seed(),
+            // The server has the chosen tenant's value already, and the choice would not put it back.
+            _ if selects_data(name)
+                && scope == Scope::Session
+                && intended != Intended::ServersTenant
+                && is_tenants() =>
+            {
+                return Err(self.outside_choice());
+            }
+            _ => self.server.transaction.probe.touch(name, scope),
+        }
+        Ok(())
+    }
+
+    fn vet_choice(&mut self, id: Option<&[u8]>, scope: Scope, tenant: &mut TenantTracker) -> Vetted {
+        let setting = &self.session.rules.tenant_setting;
+        let id = id.ok_or_else(|| {
+            denied(format!("{setting} must be set to a constant or a parameter, so that it can be checked"))
+        })?;
+        let servers = self.context().map_or("", |context| &context.id);
+        match self.session.binding {
+            Binding::Fixed if id == servers.as_bytes() => {}
+            Binding::Fixed => {
+                return Err(denied(format!("this login cannot set {setting} to another tenant")));
+            }
+            _ if id.is_empty() => self.accept_choice(Intended::Nobody, scope, tenant),
+            _ if id == servers.as_bytes() => {
+                tenant.settle();
+                self.accept_choice(Intended::ServersTenant, scope, tenant);
+            }
+            _ => {
+                // A server that has been some tenant's goes to another only by way of a reset.
+                let id = String::from_utf8_lossy(id);
+                let was_anothers = self.server.transaction.checkout() == Checkout::Kept
+                    && self.session.ran_as_other_than(&id);
+                if tenant.is_settled() || self.server.has_run() && (!servers.is_empty() || was_anothers) {
+                    return Err(denied("a transaction has one tenant, and this one has chosen already"));
+                }
+                return Ok(Some(id.into()));
+            }
+        }
+        Ok(None)
+    }
+
+    fn accept_choice(&mut self, intended: Intended, scope: Scope, tenant: &mut TenantTracker) {
+        tenant.set(intended, scope);
+        if scope == Scope::Session {
+            let change =
+                if intended == Intended::Nobody { TenantChange::Cleared } else { TenantChange::Chosen };
+            self.server.transaction.probe.touch_tenant(change);
+        }
+        if self.session.choice == Choice::Refused {
+            self.session.choice = Choice::Nobody;
+        }
+    }
+
+    /// Sends what a vetted text needs ahead of it. `portal` is given for a Bind.
+    pub(super) fn provide(&mut self, scan: &Scan, portal: Option<Portal>) {
+        self.enter_context(scan.class, portal);
+        let sets_tenant = |located: &Located| match &located.effect {
+            Effect::Set { name: Operand::Constant(name), .. } => self.session.is_tenant_setting(name),
+            effect => matches!(effect, Effect::Set { .. }),
+        };
+        if self.server.transaction.context() == ContextState::ChosenLate
+            && scan.effects.iter().any(sets_tenant)
+        {
+            self.back_late_choice();
+        }
+        let transaction = &mut self.server.transaction;
+        transaction.batch.note_writes(Some(scan));
+        // The client's own choice stands from here on.
+        if transaction.tenant.is_settled() {
+            transaction.set_context(ContextState::InPlace);
+        }
+        let reads = !matches!(scan.class, Class::Begin(_) | Class::SetLocal | Class::End(_) | Class::Control);
+        if reads && self.server.setup.profile().is_some_and(|profile| !profile.id().is_empty()) {
+            transaction.tenant.settle();
+        }
+        for located in &scan.effects {
+            match &located.effect {
+                Effect::ReadsLimits => self.provide_limits(scan.class, portal),
+                // DEALLOCATE and PREPARE look the name up when they are executed, and EXECUTE when it is bound.
+                Effect::Names(verb, name) if portal.is_none() || *verb == Verb::Execute => {
+                    self.preparer().lend(*verb, name)
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn provide_limits(&mut self, class: Class, portal: Option<Portal>) {
+        let limits = self.limits.limits();
+        let class = if class == Class::Mixed && self.server.transaction.batch.in_block() {
+            Class::Utility
+        } else {
+            class
+        };
+        self.ahead_of(class, portal, |link, scope, portal| {
+            link.server.set(LIMITS_SETTING, &limits, scope, portal, Disposition::Swallow)
+        });
+    }
+}

@@ -1,0 +1,127 @@
+//! All that one server has prepared: the cache, the pooler's own statements and the unnamed one.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::{Arc, Weak};
+
+use super::cache::Cache;
+use crate::protocol::session::frontend::Target;
+use crate::protocol::session::internal::{InternalSet, InternalStatement, StatementListSource, guard_text};
+use crate::protocol::session::parsed::{NO_TYPES, Statement};
+use crate::protocol::session::pipeline::{Disposition, Pipeline, Undo};
+
+#[derive(Default)]
+pub(in crate::protocol::session) struct ServerStatements {
+    pub(super) cache: Cache,
+    pub(super) internal: InternalSet,
+    pub(super) unnamed: Unnamed,
+    source: StatementListSource,
+    pub(super) batch: InBatch,
+}
+
+/// What a server's unnamed statement is.
+#[derive(Default)]
+pub(super) enum Unnamed {
+    #[default]
+    Unknown,
+    /// With room for this many settings besides the context.
+    Guard {
+        extras: usize,
+    },
+    Client(Weak<Statement>),
+}
+
+impl Unnamed {
+    pub(super) fn is(&self, statement: &Arc<Statement>) -> bool {
+        matches!(self, Self::Client(held) if held.as_ptr() == Arc::as_ptr(statement))
+    }
+}
+
+/// What holds until the batch ends.
+#[derive(Default)]
+pub(super) struct InBatch {
+    /// The names of the client's that the server has too, because SQL mentions them.
+    pub lent: BTreeSet<Box<[u8]>>,
+    /// The names in the DEALLOCATE statements that are on their way.
+    pub deallocating: VecDeque<Box<[u8]>>,
+    /// The client's Parse was not sent, and its Bind comes next.
+    pub skipped_parse: bool,
+    /// The body of the latest ParameterDescription that we asked for.
+    pub described_types: Box<[u8]>,
+    /// Something was parsed, which may have taken a snapshot.
+    pub has_snapshot: bool,
+}
+
+impl ServerStatements {
+    pub fn new(source: StatementListSource) -> Self {
+        Self { source, ..Self::default() }
+    }
+
+    /// How many named statements the server should have once the pending ones are closed.
+    pub fn count(&self) -> usize {
+        self.internal.len() + self.cache.len()
+    }
+
+    /// Sends the Parse of one of the pooler's statements if the server lacks it, and returns its name.
+    pub fn prepare(
+        &mut self,
+        pipeline: &mut Pipeline,
+        statement: InternalStatement,
+        disposition: Disposition,
+    ) -> [u8; 10] {
+        if self.internal.insert(statement) {
+            let text = self.source.fill(statement.text());
+            pipeline.parse(&statement.name(), text.as_bytes(), NO_TYPES, disposition).undo =
+                Undo::Internal(statement);
+        }
+        statement.name()
+    }
+
+    /// Makes the guard the unnamed statement, and returns how many extras it takes. A spare one costs far less
+    /// than a Parse.
+    pub fn prepare_guard(&mut self, pipeline: &mut Pipeline, needed: usize) -> usize {
+        match self.unnamed {
+            Unnamed::Guard { extras } if extras >= needed => extras,
+            _ => {
+                let text = guard_text(self.source, needed);
+                pipeline.parse(b"", text.as_bytes(), NO_TYPES, Disposition::Handover).undo =
+                    Undo::ServerUnnamed;
+                self.unnamed = Unnamed::Guard { extras: needed };
+                needed
+            }
+        }
+    }
+
+    pub fn close_pending(&mut self, pipeline: &mut Pipeline, disposition: Disposition) {
+        while let Some(name) = self.cache.pending_close.pop() {
+            let pending = pipeline.close(Target::Statement(&name), disposition);
+            pending.undo = Undo::ClosedOnServer(name);
+        }
+    }
+
+    /// Whether something was parsed since the batch began or this was last asked.
+    pub fn take_snapshot(&mut self) -> bool {
+        std::mem::take(&mut self.batch.has_snapshot)
+    }
+
+    /// A Query has run, which destroys the unnamed statement.
+    pub fn forget_unnamed(&mut self) {
+        self.unnamed = Unnamed::Unknown;
+    }
+
+    /// The server has dropped all its named statements.
+    pub fn forget_named(&mut self) {
+        self.cache.clear();
+        self.internal = InternalSet::default();
+        self.batch.lent.clear();
+    }
+
+    /// A function has deallocated some statements, so all are closed and prepared anew.
+    pub fn distrust(&mut self) {
+        self.cache.evict_all();
+        self.cache.pending_close.extend(std::mem::take(&mut self.internal).names().map(Box::from));
+    }
+
+    pub fn evict(&mut self, key: u64) {
+        self.cache.evict(key);
+    }
+}

@@ -1,0 +1,95 @@
+//! What the core is told by the relay that drives it, and how it tells the relay that a connection must end.
+
+use crate::protocol::wire::{Malformed, PgError, Setting, SqlState};
+
+/// The configuration that the core obeys.
+#[derive(Clone, Debug)]
+pub(crate) struct Rules {
+    /// The PostgreSQL setting that carries the tenant's id.
+    pub(crate) tenant_setting: Box<str>,
+    pub(crate) max_query_size: usize,
+    pub(crate) client_statements: Budget,
+    pub(crate) server_statements: Budget,
+    pub(crate) prepare_unnamed: bool,
+    /// Whether to remember each transaction's latest statement, for the slow-query log.
+    pub(crate) keep_text: bool,
+    /// Whether BEGIN is answered by the pooler, and sent only when it is known where the transaction should run.
+    pub(crate) defers_begin: bool,
+}
+
+/// A bound on a collection of prepared statements.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget {
+    pub(crate) count: usize,
+    pub(crate) bytes: usize,
+}
+
+/// How a login comes by its tenant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Binding {
+    /// It has one, for good.
+    Fixed,
+    /// It chooses one by setting the tenant's id.
+    Service,
+    /// It has none and is not held to one, as a maintenance login.
+    Free,
+}
+
+/// Whose transaction this is.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Context {
+    /// The tenant's name, or nothing for work without one.
+    pub(crate) tenant: Box<str>,
+    pub(crate) login: Box<str>,
+    /// The tenant's id, or nothing.
+    pub(crate) id: Box<str>,
+    /// Settings that the operator gave the tenant.
+    pub(crate) settings: Vec<Setting>,
+    /// Whether the tenant's prepared statements must stay its own.
+    pub(crate) own_plans: bool,
+    pub(crate) may_pin: bool,
+    /// Whether the tenant has the server, role and settings that work with no tenant has.
+    pub(crate) is_like_no_tenant: bool,
+    /// Whether the pooler times each statement, and so must hear at once when one ends.
+    pub(crate) times_statements: bool,
+}
+
+/// How a client came by the server for its transaction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Checkout {
+    /// From the pool.
+    #[default]
+    Fresh,
+    /// It has had it since its previous transaction, because it is pinned or in session mode.
+    Kept,
+}
+
+/// Supplies the value of `landlord.limits` when a statement reads it.
+pub(crate) trait LimitsSource {
+    /// The tenant's limits and what remains of them, as JSON.
+    fn limits(&self) -> String;
+}
+
+/// Why a client's connection must end.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum End {
+    /// The client sent Terminate, or has gone.
+    Terminated,
+    /// The client is to be told this.
+    Fatal(PgError),
+    /// The server rejects a setting of the client's or the tenant's.
+    BadSetting(PgError),
+    /// The server's own FATAL error is on its way to the client already.
+    ServerFatal,
+}
+
+impl From<Malformed> for End {
+    fn from(malformed: Malformed) -> Self {
+        Self::Fatal(PgError::new(SqlState::PROTOCOL_VIOLATION, malformed.0))
+    }
+}
+
+/// The value of a setting in a list, where a later entry overrides an earlier one.
+pub(super) fn lookup<'a>(settings: &'a [Setting], name: &str) -> Option<&'a str> {
+    settings.iter().rfind(|setting| setting.0 == name).map(|setting| setting.1.as_str())
+}

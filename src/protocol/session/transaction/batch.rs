@@ -1,0 +1,92 @@
+//! What holds from one ReadyForQuery to the next.
+
+use crate::protocol::statement::{Class, Scan};
+use crate::protocol::wire::{PgError, Status};
+
+#[derive(Default)]
+pub(in crate::protocol::session) struct Batch {
+    block: Block,
+    /// It has a transaction block of the pooler's own in it.
+    has_injected_block: bool,
+    /// The batch before it was a Query or FunctionCall.
+    follows_query: bool,
+    may_commit_write: bool,
+    /// Statements of its Query that have completed.
+    completed: usize,
+    /// What the client is told if its statement ends as cancelled.
+    cancel_reason: Option<Box<PgError>>,
+}
+
+/// Where the server stands if all that was sent succeeds.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Block {
+    #[default]
+    Outside,
+    Inside,
+    /// A COMMIT or ROLLBACK was executed, and what follows it is to be admitted as a transaction of its own.
+    AtBoundary,
+}
+
+impl Batch {
+    pub(super) fn after(status: Status, follows_query: bool) -> Self {
+        let block = if status == Status::Idle { Block::Outside } else { Block::Inside };
+        Self { block, follows_query, ..Self::default() }
+    }
+
+    pub fn in_block(&self) -> bool {
+        self.block == Block::Inside
+    }
+
+    /// `splits` says whether the end of a block is a boundary.
+    pub fn executed(&mut self, class: Class, splits: bool) {
+        match class {
+            Class::Begin(_) => self.block = Block::Inside,
+            Class::End(_) => self.block = if splits { Block::AtBoundary } else { Block::Outside },
+            _ => {}
+        }
+    }
+
+    /// Whether it is at a boundary, which this leaves.
+    pub fn take_boundary(&mut self) -> bool {
+        let is_there = self.block == Block::AtBoundary;
+        if is_there {
+            self.block = Block::Outside;
+        }
+        is_there
+    }
+
+    pub fn inject_block(&mut self) {
+        self.has_injected_block = true;
+    }
+
+    pub fn has_injected_block(&self) -> bool {
+        self.has_injected_block
+    }
+
+    pub fn follows_query(&self) -> bool {
+        self.follows_query
+    }
+
+    /// Notes a text that is being sent. `None` stands for one that we have not seen.
+    pub fn note_writes(&mut self, scan: Option<&Scan>) {
+        self.may_commit_write |= scan.map_or(!self.in_block(), |scan| scan.may_commit_write(self.in_block()));
+    }
+
+    pub fn may_commit_write(&self) -> bool {
+        self.may_commit_write
+    }
+
+    /// Counts a statement of its Query as complete, and returns that statement's index.
+    pub fn complete_statement(&mut self) -> usize {
+        self.completed += 1;
+        self.completed - 1
+    }
+
+    pub fn explain_cancel(&mut self, reason: PgError) {
+        self.cancel_reason = Some(Box::new(reason));
+    }
+
+    pub fn take_cancel_reason(&mut self) -> Option<Box<PgError>> {
+        self.cancel_reason.take()
+    }
+}

@@ -1,0 +1,212 @@
+//! What to ask the server, when a transaction is over, about what it left in the session.
+//!
+//! Asking is exact where tracking is not: rollbacks, savepoints and the spelling of values are the server's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::protocol::session::reported::Reported;
+use crate::protocol::statement::{PinReason, Scope};
+use crate::protocol::wire::read;
+
+/// How many settings, and how many bytes of their values, are kept track of.
+const MAX_TRACKED: usize = 4096;
+const MAX_TRACKED_BYTES: usize = 1024 * 1024;
+const MAX_NAME: usize = 255;
+
+/// In the order of the columns of `InternalStatement::ShowPins`, those that can hold rows first.
+const PINS: [PinReason; 5] = [
+    PinReason::TempTable,
+    PinReason::Cursor,
+    PinReason::AdvisoryLock,
+    PinReason::Prepared,
+    PinReason::Listen,
+];
+
+#[derive(Default)]
+pub(in crate::protocol::session) struct Probe {
+    findings: Findings,
+    progress: Attempt,
+    /// A setting was changed for this transaction.
+    has_local: bool,
+    /// A statement may not have run, or was rolled back, so a setting that it names may not be the client's.
+    is_doubtful: bool,
+    /// A statement that seeds `random()` is on its way.
+    is_seeding: bool,
+    /// The parameters as the client knew them when the transaction began, until they have been compared.
+    reported_before: Option<Reported>,
+    found_bytes: usize,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Attempt {
+    #[default]
+    NotSent,
+    First,
+    /// The first met a statement that the server had lost.
+    SecondDue,
+    Second,
+}
+
+/// The questions, and the answers so far.
+#[derive(Default)]
+pub(in crate::protocol::session) struct Findings {
+    /// Settings that were set by name.
+    pub named: BTreeSet<String>,
+    pub extent: Extent,
+    pub has_reset: bool,
+    pub asks_pins: bool,
+    /// A service login set its tenant for the session.
+    pub tenant: Option<TenantChange>,
+    pub values: BTreeMap<String, String>,
+    /// A value was too long to keep, and is given as empty.
+    pub is_oversized: bool,
+    pub pin: Option<PinReason>,
+    pub has_failed: bool,
+}
+
+/// Which settings may have changed.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::protocol::session) enum Extent {
+    #[default]
+    Named,
+    /// Any that PostgreSQL lists.
+    Listed,
+    /// Custom ones too, whose names we do not know.
+    Unknown,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::protocol::session) enum TenantChange {
+    Chosen,
+    Cleared,
+}
+
+impl Findings {
+    pub fn covers_all(&self) -> bool {
+        self.extent >= Extent::Listed
+    }
+
+    pub fn is_opaque(&self) -> bool {
+        self.extent == Extent::Unknown
+    }
+}
+
+impl Probe {
+    pub fn new(reported: Reported) -> Self {
+        Self { reported_before: Some(reported), ..Self::default() }
+    }
+
+    pub fn take_reported_before(&mut self) -> Option<Reported> {
+        self.reported_before.take()
+    }
+
+    pub fn touch(&mut self, name: &str, scope: Scope) {
+        if scope == Scope::Transaction {
+            self.has_local |= !name.contains('.') && !name.ends_with("_timeout");
+        } else if self.findings.named.len() < MAX_TRACKED && name.len() <= MAX_NAME {
+            self.findings.named.insert(name.to_owned());
+        } else {
+            self.suspect_everything();
+        }
+    }
+
+    pub fn touch_tenant(&mut self, change: TenantChange) {
+        self.findings.tenant = self.findings.tenant.max(Some(change));
+    }
+
+    /// No name means all.
+    pub fn reset(&mut self, name: Option<&str>, scope: Scope) {
+        self.has_local |= scope == Scope::Transaction;
+        if scope == Scope::Session {
+            self.findings.has_reset = true;
+            self.suspect_settings();
+        }
+        name.filter(|name| name.contains('.')).inspect(|name| self.touch(name, scope));
+    }
+
+    pub fn doubt(&mut self) {
+        self.is_doubtful = true;
+    }
+
+    pub fn statement_failed(&mut self) {
+        (self.is_doubtful, self.is_seeding) = (true, false);
+    }
+
+    pub fn seed(&mut self) {
+        (self.is_seeding, self.findings.asks_pins) = (true, true);
+    }
+
+    /// Whether a statement that has just succeeded may have seeded `random()`.
+    pub fn has_seeded(&self) -> bool {
+        self.is_seeding
+    }
+
+    pub fn suspect_pins(&mut self) {
+        self.findings.asks_pins = true;
+    }
+
+    pub fn suspect_settings(&mut self) {
+        self.findings.extent = self.findings.extent.max(Extent::Listed);
+    }
+
+    pub fn suspect_everything(&mut self) {
+        (self.findings.extent, self.findings.asks_pins) = (Extent::Unknown, true);
+    }
+
+    pub fn settings_in_flux(&self) -> bool {
+        self.has_local || self.findings.covers_all() || !self.findings.named.is_empty()
+    }
+
+    /// The questions, if there are any that have not been sent. The caller must send them.
+    /// `recounts` widens any questions to all that could end a pin for too many settings.
+    pub fn take_due(&mut self, recounts: bool) -> Option<&Findings> {
+        let Findings { named, asks_pins, tenant, .. } = &self.findings;
+        let has_questions = self.findings.covers_all() || *asks_pins || tenant.is_some() || !named.is_empty();
+        self.progress = match self.progress {
+            Attempt::NotSent if has_questions => Attempt::First,
+            Attempt::SecondDue => Attempt::Second,
+            _ => return None,
+        };
+        if recounts || self.is_doubtful && !named.is_empty() {
+            self.suspect_settings();
+        }
+        self.findings.asks_pins |= recounts;
+        Some(&self.findings)
+    }
+
+    /// The answers, if questions were sent.
+    pub fn take_findings(&mut self) -> Option<Findings> {
+        (self.progress != Attempt::NotSent).then(|| std::mem::take(self).findings)
+    }
+
+    pub fn fail(&mut self) {
+        self.findings.has_failed = true;
+    }
+
+    /// Has the questions sent a second time, but no third.
+    pub fn ask_again(&mut self) {
+        if self.progress == Attempt::First {
+            (self.progress, self.findings.has_failed) = (Attempt::SecondDue, false);
+        }
+    }
+
+    pub fn take_pins(&mut self, row: &[u8]) {
+        let mut answers = PINS.into_iter().zip(read::columns(row));
+        self.findings.pin = answers.find(|(_, is_held)| *is_held == Some(&[1])).map(|(pin, _)| pin);
+    }
+
+    pub fn take_setting(&mut self, row: &[u8]) {
+        let mut columns = read::columns(row);
+        let Some(Some(name)) = columns.next() else { return };
+        let name = String::from_utf8_lossy(name).to_ascii_lowercase();
+        let value = match columns.next() {
+            Some(None) => return drop(self.findings.values.remove(&name)),
+            // A long row arrives without its end.
+            value => value.flatten().filter(|value| self.found_bytes + value.len() <= MAX_TRACKED_BYTES),
+        };
+        self.findings.is_oversized |= value.is_none();
+        let value = String::from_utf8_lossy(value.unwrap_or_default()).into_owned();
+        self.found_bytes += value.len();
+        self.findings.values.insert(name, value);
+    }
+}

@@ -1,0 +1,59 @@
+//! Follows the tenant setting through a transaction's statements, as PostgreSQL would.
+
+use crate::protocol::statement::{Ending, Scope};
+
+/// Whom the client means a statement to run as.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(in crate::protocol::session) enum Intended {
+    /// The tenant that the server is set up for.
+    #[default]
+    ServersTenant,
+    Nobody,
+    /// The session's tenant, while the server is set up for one that this transaction chooses.
+    AnotherTenant,
+    /// A tenant that was refused.
+    Refused,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::protocol::session) struct TenantTracker {
+    now: Intended,
+    after_commit: Intended,
+    after_rollback: Intended,
+    /// The transaction has named its tenant, or has read as one, and so cannot have another.
+    is_settled: bool,
+}
+
+impl TenantTracker {
+    pub fn new(intended: Intended) -> Self {
+        Self { now: intended, after_commit: intended, after_rollback: intended, is_settled: false }
+    }
+
+    pub fn now(self) -> Intended {
+        self.now
+    }
+
+    pub fn set(&mut self, intended: Intended, scope: Scope) {
+        self.now = intended;
+        if scope == Scope::Session {
+            self.after_commit = intended;
+        }
+    }
+
+    /// A change that no rollback undoes.
+    pub fn force(&mut self, intended: Intended) {
+        *self = Self { is_settled: self.is_settled, ..Self::new(intended) };
+    }
+
+    pub fn end(&mut self, ending: Ending) {
+        self.force(if ending == Ending::Commit { self.after_commit } else { self.after_rollback });
+    }
+
+    pub fn settle(&mut self) {
+        self.is_settled = true;
+    }
+
+    pub fn is_settled(self) -> bool {
+        self.is_settled
+    }
+}
