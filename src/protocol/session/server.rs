@@ -133,6 +133,11 @@ impl ServerState {
         self.reply_rest.is_clients && self.reply_rest.bytes > 0
     }
 
+    /// Whether a few replies should wait in the pooler, because the client has not yet asked for them.
+    pub(crate) fn withholds_replies(&self) -> bool {
+        self.transaction.batch.withholds_replies()
+    }
+
     /// Whether it waits for the client's next message, or for the rest of one.
     pub(crate) fn takes_input(&self) -> bool {
         self.pipeline.unforwarded() > 0

@@ -8,6 +8,7 @@ use super::{Class, Ending};
 pub(crate) enum Purpose {
     /// Opens a transaction, sets up the session or clears it. No tenant's data can matter to it.
     Setup,
+    Savepoint,
     /// COMMIT or ROLLBACK, chained or not.
     End(Ending),
     Read,
@@ -35,8 +36,9 @@ fn is_harmless(word: Token<'_>) -> bool {
 pub(super) fn of(first: Token<'_>, class: Class, rest: Lexer<'_>) -> Purpose {
     match folded(first, &mut [0; 32]) {
         b"commit" if { rest }.eat(&["prepared"]) => Purpose::Write,
-        b"begin" | b"start" | b"savepoint" | b"release" | b"rollback" | b"set" | b"reset" | b"discard"
-        | b"close" | b"unlisten" | b"deallocate" => Purpose::Setup,
+        b"begin" | b"start" | b"release" | b"rollback" | b"set" | b"reset" | b"discard" | b"close"
+        | b"unlisten" | b"deallocate" => Purpose::Setup,
+        b"savepoint" => Purpose::Savepoint,
         b"select" if only_sets(rest) => Purpose::Setup,
         b"show" | b"lock" | b"listen" | b"fetch" | b"move" => Purpose::Read,
         b"insert" | b"update" | b"delete" | b"merge" => Purpose::Write,
@@ -46,19 +48,28 @@ pub(super) fn of(first: Token<'_>, class: Class, rest: Lexer<'_>) -> Purpose {
     }
 }
 
-/// Whether a SELECT calls `set_config` or `pg_advisory_unlock_all`, and reaches nothing else.
+/// Whether a SELECT is certain to call `set_config` or `pg_advisory_unlock_all`, and reaches no table.
 fn only_sets(rest: Lexer<'_>) -> bool {
-    let (mut previous, mut sets) = (Token::Symbol(b';'), false);
+    const CLAUSES: [&str; 9] = ["into", "where", "having", "limit", "offset", "fetch", "case", "and", "or"];
+    let (mut previous, mut sets, mut depth) = (Token::Symbol(b';'), false, 0_usize);
     for token in rest.take_while(|token| *token != Token::Symbol(b';')) {
-        if ["from", "table", "into", "where"].iter().any(|word| token.is(word)) {
-            return false;
-        }
-        if token == Token::Symbol(b'(') && matches!(previous, Token::Word(_) | Token::Name(_)) {
-            let is_setter = previous.is("set_config") || previous.is("pg_advisory_unlock_all");
-            if !is_setter && !previous.is("cast") {
+        match token {
+            Token::Symbol(b'(') => {
+                let is_setter = previous.is("set_config") || previous.is("pg_advisory_unlock_all");
+                let is_call = matches!(previous, Token::Word(_) | Token::Name(_));
+                if if is_setter { depth > 0 } else { is_call && !is_harmless(previous) } {
+                    return false;
+                }
+                (sets, depth) = (sets || is_setter, depth + 1);
+            }
+            Token::Symbol(b')') => depth = depth.saturating_sub(1),
+            _ if token.is("from")
+                || token.is("table")
+                || depth == 0 && CLAUSES.iter().any(|word| token.is(word)) =>
+            {
                 return false;
             }
-            sets |= is_setter;
+            _ => {}
         }
         previous = token;
     }

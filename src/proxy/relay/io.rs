@@ -18,6 +18,8 @@ use crate::proxy::clients::{Registration, Signal};
 
 /// The room that a read is given at least. It grows for a peer that fills it.
 const MIN_READ: usize = 4096;
+/// The size of PostgreSQL's own send buffer.
+const MAX_WITHHELD: usize = 8192;
 
 /// How long a read may take that was sent with a Terminate. Drivers also send one when they give up on a query.
 const GRACE: Duration = Duration::from_millis(250);
@@ -133,8 +135,9 @@ impl ClientIo {
             }
             is_full.1 = unsent.len() >= HIGH_WATER;
         }
-        let mut gone =
-            matches!(poll_drain(&mut self.stream, &mut buffers.to_client, cx), Poll::Ready(Err(_)));
+        let withholds = server.as_ref().is_some_and(|server| server.session.withholds_replies());
+        let mut gone = (!withholds || buffers.to_client.len() >= MAX_WITHHELD)
+            && matches!(poll_drain(&mut self.stream, &mut buffers.to_client, cx), Poll::Ready(Err(_)));
         if gone {
             buffers.to_client.clear();
         }

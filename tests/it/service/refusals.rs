@@ -29,6 +29,7 @@ async fn nothing_runs_until_a_choice_or_a_reset_succeeds() {
         vec![query("select count(*) from orders; set app.tenant_id = 404")],
         vec![unnamed(choose, &["app.tenant_id", "2"]), sync()],
         vec![unnamed(COUNT, &[]), unnamed(choose, &["app.tenant_id", "2"]), sync()],
+        vec![unnamed(COUNT, &[]), unnamed(CHOOSE, &["2"]), unnamed("set app.tenant_id = 2", &[]), sync()],
     ] {
         for remedy in
             ["select", "reset app.tenant_id", "select pg_advisory_unlock_all(); reset all", "discard all"]

@@ -53,6 +53,10 @@ async fn a_search_path_from_before_the_choice_gives_way_to_the_tenants() {
             web.rows(late).await;
         }
         assert_eq!(web.value(&format!("{READ}; commit")).await, "of globex");
+        for deferred in ["begin", "set local search_path = acme", "set local app.tenant_id = 2"] {
+            web.rows(deferred).await;
+        }
+        assert_eq!(web.value(&format!("{READ}; commit")).await, "of globex");
         assert_eq!(web.value("show search_path").await, "acme");
         web.rows("set app.tenant_id = 2").await;
         assert_eq!(web.value(&format!("reset search_path; {READ}")).await, "of globex");
@@ -70,6 +74,10 @@ async fn work_outside_a_choice_is_refused_and_does_not_run_in_that_tenants_schem
             "begin; set local app.tenant_id = 2; commit and chain; delete from memos",
             "set app.tenant_id = 2; reset app.tenant_id; delete from memos",
             "set search_path = acme; set app.tenant_id = 2; delete from memos",
+            "begin; set local search_path = acme; set local app.tenant_id = 2; delete from memos",
+            "set app.plan = 'free'; set app.tenant_id = 2",
+            "begin; savepoint a; set local app.tenant_id = 2",
+            "begin; select set_config('app.tenant_id', '2', true) where false",
         ] {
             let mut web = pooler.wire("web").await;
             web.rows(before).await;
@@ -77,6 +85,9 @@ async fn work_outside_a_choice_is_refused_and_does_not_run_in_that_tenants_schem
         }
     }
     let mut web = pooler.wire("web").await;
+    web.rows("set app.tenant_id = 1").await;
+    assert_eq!(web.error("set search_path = acme; set app.tenant_id = 3").await.code, "42501");
+    web.rows("reset app.tenant_id").await;
     web.rows("begin; select 1").await;
     assert_eq!(web.error("delete from memos; set local app.tenant_id = 2").await.code, "42501");
     web.rows("rollback").await;

@@ -31,6 +31,18 @@ async fn a_whole_unit_that_may_write_runs_to_its_end() {
                 query("insert into notes values (1)"),
                 query("select pg_sleep(50)"),
             ],
+            vec![query("begin"), unnamed(SLOW_INSERT, &[]), unnamed("commit", &[])],
+            vec![
+                parse("c", "commit"),
+                parse("i", SLOW_INSERT),
+                query("begin"),
+                bind("", "i", &[]),
+                execute("", 0),
+                bind("", "c", &[]),
+                execute("", 0),
+                sync(),
+            ],
+            vec![unnamed("insert into notes select length($1)", &[&"x".repeat(2_000_000)]), sync()],
             vec![query(copy), copy_data("1\n"), copy_done()],
             vec![unnamed(copy, &[]), sync(), copy_data("1\n"), copy_done(), sync()],
         ] {

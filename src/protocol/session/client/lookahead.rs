@@ -1,11 +1,13 @@
 //! Reads ahead in a client's input, without taking any of it, to see what its statements would do.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-use super::choice::Choice;
-use super::session::Session;
+use foldhash::HashMap;
+
+use super::session::{Choice, Session};
 use crate::protocol::session::frontend::{self, Frame, Request, STREAM_HEAD, Target};
-use crate::protocol::session::parsed::{Arguments, text_of};
+use crate::protocol::session::parsed::{Arguments, Home, Statement, text_of};
 use crate::protocol::session::rules::Binding;
 use crate::protocol::session::server::ServerState;
 use crate::protocol::session::transaction::Progress;
@@ -20,46 +22,42 @@ pub(crate) struct Need {
     pub(crate) read_only: bool,
 }
 
-/// The names and definitions of Parse messages that are further ahead in the input, and so not yet in effect.
-type Parsed<'a> = Vec<(&'a [u8], &'a [u8])>;
+/// The statements of Parse messages that are further ahead in the input, and so not yet in effect, by name.
+type Parsed<'a> = HashMap<&'a [u8], Arc<Statement>>;
 
 impl Session {
-    /// Calls `look` with the statement that a Query or Bind would run.
-    fn inspect<T>(
+    /// Calls `look` with the statement that a Query or Bind would run. A Parse is noted in `parsed`.
+    fn inspect<'a, T>(
         &self,
-        request: Request<'_>,
-        parsed: &Parsed<'_>,
+        request: Request<'a>,
+        parsed: &mut Parsed<'a>,
         look: impl FnOnce(&Scan, Arguments<'_>) -> T,
     ) -> Option<T> {
-        let (name, bound) = match request {
-            Request::Query(text) => {
-                return Some(look(&statement::scan(text, self.dialect()), Arguments::default()));
+        match request {
+            Request::Query(text) => Some(look(&statement::scan(text, self.dialect()), Arguments::default())),
+            Request::Bind(bind) => {
+                let statement = parsed.get(bind.statement).or_else(|| self.statements.get(bind.statement))?;
+                Some(look(&statement.scan, statement.arguments(bind.rest)))
             }
-            Request::Bind(bind) => (bind.statement, bind.rest),
-            _ => return None,
-        };
-        if let Some((_, definition)) = parsed.iter().rfind(|parse| parse.0 == name) {
-            let text = text_of(definition);
-            let arguments = Arguments { bound, types: &definition[text.len() + 1..] };
-            return Some(look(&statement::scan(text, self.dialect()), arguments));
+            Request::Parse { name, definition } => {
+                parsed.insert(name, Statement::new(definition, Home::Unnamed, self.dialect()));
+                None
+            }
+            _ => None,
         }
-        self.statements.get(name).map(|statement| look(&statement.scan, statement.arguments(bound)))
     }
 
     /// Whether the first batch leaves a transaction block open, and another is behind it already.
     pub(super) fn opens_block_for_more(&self, input: &[u8]) -> bool {
-        let (mut at, mut parsed, mut open) = (0, Parsed::new(), false);
+        let (mut at, mut parsed, mut open) = (0, Parsed::default(), false);
         while let Ok(Some(frame)) = frontend::next(&input[at..], self.rules.max_query_size) {
             at += frame.bytes.len();
-            open =
-                self.inspect(frame.request, &parsed, |scan, _| scan.leaves_block).flatten().unwrap_or(open);
-            match frame.request {
-                // Only the latest is kept, which is what drivers bind.
-                Request::Parse { name, definition } => parsed = vec![(name, definition)],
-                Request::Query(_) | Request::Sync => {
-                    return open && matches!(input.get(at), Some(&(QUERY | PARSE | BIND | FUNCTION_CALL)));
-                }
-                _ => {}
+            open = self
+                .inspect(frame.request, &mut parsed, |scan, _| scan.leaves_block)
+                .flatten()
+                .unwrap_or(open);
+            if matches!(frame.request, Request::Query(_) | Request::Sync) {
+                return open && matches!(input.get(at), Some(&(QUERY | PARSE | BIND | FUNCTION_CALL)));
             }
         }
         false
@@ -73,20 +71,21 @@ impl Session {
         let batch = server.map(|server| &server.transaction.batch);
         let mut in_block = self.in_block() || batch.is_some_and(|batch| batch.in_block());
         let mut writes = batch.is_some_and(|batch| batch.may_commit_write());
-        let (mut needed, mut parsed) = (writes.then_some(at), Parsed::new());
+        let (mut needed, mut parsed) = (writes.then_some(at), Parsed::default());
         while let Ok(Some(frame @ Frame { missing: 0, .. })) =
             frontend::next(input.get(at..)?, self.rules.max_query_size)
         {
             at += frame.bytes.len();
             let look = |scan: &Scan, _: Arguments<'_>| (scan.may_commit_write(in_block), scan.leaves_block);
-            // A statement that was not parsed just before, and is not known, counts as a write.
+            // A statement that is not known counts as a write.
             let unknown =
                 (!in_block && matches!(frame.request, Request::Bind(_) | Request::FunctionCall), None);
-            let (commits, leaves_block) = self.inspect(frame.request, &parsed, look).unwrap_or(unknown);
+            let (commits, leaves_block) = self.inspect(frame.request, &mut parsed, look).unwrap_or(unknown);
             (writes, in_block) = (writes || commits, leaves_block.unwrap_or(in_block));
             match frame.request {
-                Request::Parse { name, definition } => parsed = vec![(name, definition)],
                 Request::Terminate => break,
+                // A COMMIT needs no Sync.
+                Request::Execute { .. } if writes => needed = Some(at),
                 // The data of a COPY, and then a Sync, may follow the message that started it.
                 Request::CopyEnd if needed.is_some() => (needed, writes) = (Some(at), true),
                 Request::Query(_) | Request::FunctionCall | Request::Sync if writes => {
@@ -103,7 +102,7 @@ impl Session {
         if !self.rules.defers_begin {
             return Some(Need { tenant: None, read_only: false });
         }
-        let (mut at, mut parsed) = (0, Parsed::new());
+        let (mut at, mut parsed) = (0, Parsed::default());
         let found = loop {
             let frame = match frontend::next(&input[at..], self.rules.max_query_size) {
                 Ok(Some(frame)) => frame,
@@ -112,11 +111,14 @@ impl Session {
             };
             at += frame.bytes.len();
             match frame.request {
-                Request::Parse { name, definition } => parsed.push((name, definition)),
+                Request::Parse { .. } => {
+                    self.inspect(frame.request, &mut parsed, |_, _| ()).unwrap_or_default()
+                }
                 Request::Describe(Target::Statement(_)) | Request::Close(_) => {}
                 request => {
-                    break self
-                        .inspect(request, &parsed, |scan, arguments| self.need_of(Some(scan), arguments));
+                    break self.inspect(request, &mut parsed, |scan, arguments| {
+                        self.need_of(Some(scan), arguments)
+                    });
                 }
             }
         };
@@ -182,12 +184,12 @@ impl Session {
         let scope = match request {
             _ if self.binding != Binding::Service => None,
             Request::Parse { definition, .. } => {
-                self.inspect(Request::Query(text_of(definition)), &Vec::new(), look)?
+                self.inspect(Request::Query(text_of(definition)), &mut Parsed::default(), look)?
             }
             Request::Describe(Target::Statement(name)) => {
                 look(&self.statements.get(name)?.scan, Arguments::default())
             }
-            request => self.inspect(request, &Vec::new(), look)?,
+            request => self.inspect(request, &mut Parsed::default(), look)?,
         }?;
         if scope == Scope::Session {
             self.choice = Choice::Refused;

@@ -1,13 +1,12 @@
 //! What one client has built up, which follows it from server to server, and what it can be answered without one.
 
-mod choice;
 mod deferred;
 mod lookahead;
 mod plan;
 mod session;
 mod settings;
 
-pub(super) use self::choice::Choice;
 pub(crate) use self::lookahead::Need;
+pub(super) use self::session::Choice;
 pub(crate) use self::session::Session;
 pub(super) use self::settings::selects_data;

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::BytesMut;
 
-use super::choice::Choice;
 use super::settings::Settings;
 use crate::protocol::session::frontend::{Frame, Request};
 use crate::protocol::session::parsed::Statement;
@@ -13,6 +12,7 @@ use crate::protocol::session::prepared::ClientStatements;
 use crate::protocol::session::reported::Reported;
 use crate::protocol::session::rules::{Binding, Context, Rules};
 use crate::protocol::session::setup::Turn;
+use crate::protocol::session::transaction::Intended;
 use crate::protocol::statement::{Dialect, PinReason};
 use crate::protocol::wire::{PgError, Setting, Severity, Status, to_client};
 
@@ -22,6 +22,21 @@ pub(crate) struct Tally {
     pub(crate) statements: u64,
     pub(crate) rows: u64,
     pub(crate) errors: u64,
+}
+
+/// What a service login has chosen for its session.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Choice {
+    Nobody,
+    Tenant(Box<str>),
+    /// The latest choice was refused, so nothing runs until another succeeds.
+    Refused,
+}
+
+impl Choice {
+    pub fn id(&self) -> Option<&str> {
+        if let Self::Tenant(id) = self { Some(id) } else { None }
+    }
 }
 
 pub(crate) struct Session {
@@ -77,6 +92,21 @@ impl Session {
 
     pub(crate) fn pin(&self) -> Option<PinReason> {
         self.pin
+    }
+
+    pub(in crate::protocol::session) fn last_tenant(&self) -> Option<&Context> {
+        self.last_tenant.as_deref()
+    }
+
+    /// Whom a transaction starts as, on a server that is set up for the tenant with this id.
+    pub(in crate::protocol::session) fn intended(&self, servers_id: &str) -> Intended {
+        match &self.choice {
+            _ if self.binding != Binding::Service => Intended::ServersTenant,
+            Choice::Tenant(id) if **id == *servers_id => Intended::ServersTenant,
+            Choice::Tenant(_) => Intended::AnotherTenant,
+            Choice::Nobody => Intended::Nobody,
+            Choice::Refused => Intended::Refused,
+        }
     }
 
     /// Whether `id` is a tenant's, and the client last ran as another.

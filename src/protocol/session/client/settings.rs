@@ -33,7 +33,7 @@ fn can_follow(settings: &[Setting]) -> bool {
     settings.len() <= MAX_SETTINGS && bytes <= MAX_SETTINGS_BYTES
 }
 
-pub(in crate::protocol::session) struct Settings {
+pub struct Settings {
     binding: Binding,
     /// What the client asked for at login, which RESET returns to.
     startup: Arc<[Setting]>,
@@ -43,9 +43,9 @@ pub(in crate::protocol::session) struct Settings {
     overrides: Option<Box<(Arc<Context>, Vec<Setting>)>>,
 }
 
-/// Whether a setting decides whose data a statement reaches.
-pub(in crate::protocol::session) fn selects_data(name: &str) -> bool {
-    name == "search_path" || name == "role"
+/// Whether a setting may decide whose data a statement reaches. Policies read custom ones.
+pub fn selects_data(name: &str) -> bool {
+    name == "search_path" || name == "role" || name.contains('.')
 }
 
 impl Settings {
@@ -63,7 +63,7 @@ impl Settings {
 
     /// Drivers depend on the formats that they ask for at login, so a tenant's settings do not replace those.
     fn outranks_tenant(&self, setting: &Setting) -> bool {
-        !selects_data(&setting.0) && !setting.0.contains('.') && self.startup.contains(setting)
+        !selects_data(&setting.0) && self.startup.contains(setting)
     }
 
     /// The startup settings that are laid over this tenant's.

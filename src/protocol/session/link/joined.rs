@@ -8,7 +8,7 @@ use crate::protocol::session::client::Session;
 use crate::protocol::session::frontend::Target;
 use crate::protocol::session::pipeline::{Disposition, OnReply};
 use crate::protocol::session::prepared::Preparer;
-use crate::protocol::session::rules::{Binding, Checkout, Context, LimitsSource};
+use crate::protocol::session::rules::{Checkout, Context, LimitsSource};
 use crate::protocol::session::server::ServerState;
 use crate::protocol::session::setup::{Arrival, Profile, ServerSetup};
 use crate::protocol::session::transaction::{ContextState, Intended, Phase, Probe, Transaction};
@@ -48,10 +48,7 @@ impl<'a> Link<'a> {
         seal: impl FnOnce(&mut String),
     ) {
         let session = &mut *self.session;
-        let intended = match session.binding {
-            Binding::Service => session.choice.intended(&context.id),
-            Binding::Fixed | Binding::Free => Intended::ServersTenant,
-        };
+        let intended = session.intended(&context.id);
         let (settings, names_tenant) = (session.settings.under(context), intended == Intended::ServersTenant);
         let profile = Profile { context: context.clone(), settings, names_tenant };
         let changes_tenant = session.ran_as_other_than(&context.id);
@@ -122,6 +119,12 @@ impl<'a> Link<'a> {
         self.to_client
     }
 
+    pub(super) fn withhold_replies(&mut self) {
+        if self.to_client.is_empty() {
+            self.server.transaction.batch.withhold_replies();
+        }
+    }
+
     pub(super) fn tell_ready(&mut self) {
         // A server that was never set up for this client has another's parameters.
         if !self.server.setup.is_pending() {
@@ -149,6 +152,7 @@ impl<'a> Link<'a> {
     }
 
     pub(super) fn sync(&mut self, disposition: Disposition) {
+        self.server.transaction.batch.release_replies();
         self.server.pipeline.sync(disposition);
         self.server.transaction.await_replies();
     }
@@ -164,6 +168,7 @@ impl<'a> Link<'a> {
         let doomed =
             self.server.pipeline.describe(Target::Portal(b"refused by landlord"), Disposition::Swallow);
         doomed.on_reply = OnReply::Refuses(Box::new(refusal));
+        self.server.transaction.batch.refuse();
         self.barrier();
     }
 }

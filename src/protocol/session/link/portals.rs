@@ -86,7 +86,11 @@ impl Link<'_> {
         self.server.pipeline.forward(frame);
         // The server would keep this statement's end to itself until the batch's.
         let is_timed = self.context().is_some_and(|context| context.times_statements);
-        if is_timed && !matches!(following.first(), Some(&(SYNC | FLUSH))) {
+        let is_slow_to_end = match following.first() {
+            Some(&SYNC) => self.server.transaction.batch.may_commit_write(),
+            next => next != Some(&FLUSH),
+        };
+        if is_timed && is_slow_to_end {
             self.server.pipeline.flush();
         }
         let mut must_wait = class == Class::Copy;

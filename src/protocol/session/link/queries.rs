@@ -11,6 +11,7 @@ use crate::protocol::wire::PgError;
 
 impl Link<'_> {
     pub(super) fn query(&mut self, frame: &Frame<'_>, text: &[u8], refusal: Option<PgError>) -> Taken {
+        self.server.transaction.batch.release_replies();
         let scan = statement::scan(text, self.session.dialect());
         let refused = match refusal
             .map_or_else(|| self.vet(&scan, Arguments::default()), |refusal| Verdict::Refuse(0, refusal))
@@ -39,6 +40,7 @@ impl Link<'_> {
     }
 
     pub(super) fn call_function(&mut self, frame: &Frame<'_>, refusal: Option<PgError>) {
+        self.server.transaction.batch.release_replies();
         self.start_running(|link| link.enter_context(Class::Utility, None));
         if let Verdict::Refuse(_, refusal) =
             refusal.map_or_else(|| self.vet_unseen(), |refusal| Verdict::Refuse(0, refusal))

@@ -109,6 +109,9 @@ impl Link<'_> {
     }
 
     fn receive(&mut self, message: Message<'_>) -> Result<(), End> {
+        if matches!(message.tag, ERROR_RESPONSE | NOTICE_RESPONSE | COPY_IN_RESPONSE | COPY_OUT_RESPONSE) {
+            self.server.transaction.batch.release_replies();
+        }
         match message.tag {
             ERROR_RESPONSE => return self.error(message),
             READY_FOR_QUERY => return self.ready(message),

@@ -1,6 +1,7 @@
 //! Takes a client's messages in turn, as fast as its server can have them, and passes each to its handler.
 
 use super::joined::{Link, Taken};
+use super::vetting::Verdict;
 use crate::protocol::session::frontend::{self, Frame, Request, Target};
 use crate::protocol::session::internal::InternalStatement;
 use crate::protocol::session::parsed::{Arguments, Home, text_of};
@@ -8,7 +9,7 @@ use crate::protocol::session::pipeline::{Disposition, Reply};
 use crate::protocol::session::prepared::Location;
 use crate::protocol::session::rules::{Binding, End};
 use crate::protocol::session::server::Portal;
-use crate::protocol::session::transaction::{ContextState, Phase, Stage};
+use crate::protocol::session::transaction::{ContextState, Phase, Stage, TenantTracker};
 use crate::protocol::statement::{self, Class, Effect, Ending, PinReason, Scan};
 use crate::protocol::wire::{Malformed, Status};
 
@@ -46,17 +47,37 @@ impl Link<'_> {
 
     fn take(&mut self, frame: &Frame<'_>, following: &[u8]) -> Result<Taken, End> {
         match frame.request {
+            // A COMMIT needs no Sync, so it may be on its way.
+            Request::Terminate if self.is_committing() => {
+                self.barrier();
+                return Ok(Taken::NotYet);
+            }
             Request::Terminate => return Err(End::Terminated),
             _ if matches!(self.server.transaction.phase(), Phase::CopyIn { .. }) => {
                 self.take_during_copy(frame)?
             }
             Request::Sync => self.take_sync(),
             Request::CopyData | Request::CopyEnd => self.session.dropping = frame.missing,
-            _ if self.session.is_skipping => self.session.dropping = frame.missing,
-            Request::Flush => self.server.pipeline.flush(),
+            request if self.session.is_skipping => {
+                self.session.dropping = frame.missing;
+                if self.server.transaction.batch.was_refused() {
+                    self.note_refused(request, 0);
+                }
+            }
+            Request::Flush => {
+                self.server.transaction.batch.release_replies();
+                self.server.pipeline.flush();
+            }
             _ => return Ok(self.take_statement(frame, following)),
         }
         Ok(Taken::Yes)
+    }
+
+    fn is_committing(&self) -> bool {
+        let transaction = &self.server.transaction;
+        *transaction.phase() == Phase::Open
+            && transaction.batch.may_commit_write()
+            && self.server.is_working()
     }
 
     fn take_sync(&mut self) {
@@ -99,6 +120,9 @@ impl Link<'_> {
         self.preparer().drop_others();
         self.reset_server();
         self.server.statements.close_pending(&mut self.server.pipeline, Disposition::Swallow);
+        if !matches!(frame.request, Request::Query(_) | Request::FunctionCall) {
+            self.withhold_replies();
+        }
         // A streamed message cannot be sent twice, so it waits until the server has proved fit.
         if frame.missing > 0 && self.server.may_retry() && self.server.is_working() {
             self.barrier();
@@ -219,16 +243,24 @@ impl Link<'_> {
             // Parsing takes a snapshot, after which the transaction's modes could not be set.
             self.in_own_block(|_| {});
         }
+        // These come before the statement that has just been vetted, and so before its choice of tenant.
+        let before =
+            TenantTracker::new(self.session.intended(self.context().map_or("", |context| &context.id)));
+        let after = std::mem::replace(&mut self.server.transaction.tenant, before);
         for index in 0..self.session.deferred.len() {
             let statement = self.session.deferred[index].clone();
+            // Only a SET LOCAL that the choice of tenant replaces can fail this.
+            if !matches!(self.vet(&statement.scan, Arguments::default()), Verdict::Pass) {
+                continue;
+            }
             let name = self.preparer().cached_name(&statement);
-            let _ = self.vet(&statement.scan, Arguments::default());
             // A Query leaves no portal behind.
             let portal = if statement.home == Home::Query { Portal::Internal } else { Portal::Unnamed };
             self.server.pipeline.run(portal.name(), name.as_bytes(), &[], Disposition::Swallow);
             self.server.close_portal(portal, Disposition::Swallow);
             self.server.transaction.batch.executed(statement.scan.class, false);
         }
+        self.server.transaction.tenant = after;
     }
 
     /// Moves the transaction to the tenant that it chose: by starting it afresh, if nothing has run yet.

@@ -6,7 +6,7 @@ use crate::protocol::session::client::{Choice, selects_data};
 use crate::protocol::session::frontend::Request;
 use crate::protocol::session::parsed::Arguments;
 use crate::protocol::session::pipeline::Disposition;
-use crate::protocol::session::rules::{Binding, Checkout, lookup};
+use crate::protocol::session::rules::{Binding, Checkout, Context, lookup};
 use crate::protocol::session::server::Portal;
 use crate::protocol::session::transaction::{ContextState, Intended, TenantChange, TenantTracker};
 use crate::protocol::statement::{
@@ -43,6 +43,16 @@ impl Link<'_> {
         let (mut tenant, mut effects, mut resets) =
             (self.server.transaction.tenant, scan.effects.iter().peekable(), 0);
         for (index, part) in scan.parts().enumerate() {
+            // Work is judged before its own choice of tenant, which runs once for each row, and so perhaps never.
+            let vetted = match part.purpose {
+                Purpose::Setup | Purpose::End(_) => Ok(()),
+                Purpose::Savepoint if tenant.now() == Intended::Refused => Ok(()),
+                // A rollback to a savepoint would undo a later choice, and not what the handover has set for it.
+                Purpose::Savepoint | Purpose::Read | Purpose::Write => self.vet_work(tenant.now()),
+            };
+            if let Err(refusal) = vetted {
+                return Verdict::Refuse(part.span.start, refusal);
+            }
             while let Some(Located { effect, .. }) = effects.next_if(|located| located.index == index) {
                 resets += usize::from(matches!(effect, Effect::Reset { .. }));
                 match self.vet_effect(effect, arguments, &mut tenant) {
@@ -53,19 +63,12 @@ impl Link<'_> {
                     Ok(Some(id)) => return Verdict::Switch(id),
                     Err(refusal) => return Verdict::Refuse(part.span.start, refusal),
                 }
-                // A `set_config` in a query runs once for each row, and there may be none.
                 if matches!(effect, Effect::Set { .. }) && part.purpose != Purpose::Setup {
                     self.server.transaction.probe.doubt();
                 }
             }
-            match part.purpose {
-                Purpose::Setup => {}
-                Purpose::End(ending) => tenant.end(ending),
-                Purpose::Read | Purpose::Write => {
-                    if let Err(refusal) = self.vet_work(tenant.now()) {
-                        return Verdict::Refuse(part.span.start, refusal);
-                    }
-                }
+            if let Purpose::End(ending) = part.purpose {
+                tenant.end(ending);
             }
         }
         self.server.transaction.tenant = tenant;
@@ -159,18 +162,19 @@ impl Link<'_> {
     }
 
     fn vet_setting(&mut self, name: &str, scope: Scope, intended: Intended) -> Result<(), PgError> {
-        let is_tenants = || self.context().is_some_and(|context| lookup(&context.settings, name).is_some());
+        let gives = |context: Option<&Context>| {
+            context.is_some_and(|context| lookup(&context.settings, name).is_some())
+        };
+        // The server has the settings of the coming choice already, so that choice would not replace this one.
+        let outlasts_choice = || match intended {
+            Intended::ServersTenant => false,
+            Intended::AnotherTenant => gives(self.context()) || gives(self.session.last_tenant()),
+            Intended::Nobody | Intended::Refused => gives(self.context()),
+        };
         match name {
             seal::SETTING => return Err(denied(format!("only the pooler sets {name}"))),
             "seed" => self.server.transaction.probe.seed(),
-            // The server has the chosen tenant's value already, and the choice would not put it back.
-            _ if selects_data(name)
-                && scope == Scope::Session
-                && intended != Intended::ServersTenant
-                && is_tenants() =>
-            {
-                return Err(self.outside_choice());
-            }
+            _ if selects_data(name) && outlasts_choice() => return Err(self.outside_choice()),
             _ => self.server.transaction.probe.touch(name, scope),
         }
         Ok(())

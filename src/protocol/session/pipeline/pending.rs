@@ -8,7 +8,7 @@ use crate::protocol::session::rewrite::Rewrite;
 use crate::protocol::wire::PgError;
 use crate::protocol::wire::tag::backend::*;
 
-pub(in crate::protocol::session) struct PendingReply {
+pub struct PendingReply {
     pub reply: Reply,
     pub disposition: Disposition,
     pub undo: Undo,
@@ -17,7 +17,7 @@ pub(in crate::protocol::session) struct PendingReply {
 
 /// The messages that answer one request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::protocol::session) enum Reply {
+pub enum Reply {
     /// ParseComplete, BindComplete or CloseComplete.
     Ack,
     /// RowDescription or NoData.
@@ -34,7 +34,7 @@ pub(in crate::protocol::session) enum Reply {
 
 impl Reply {
     /// Whether a message with this tag is the last of the reply. `None` if it cannot be part of it.
-    pub(in crate::protocol::session) fn ends_with(self, tag: u8) -> Option<bool> {
+    pub fn ends_with(self, tag: u8) -> Option<bool> {
         match (self, tag) {
             (Self::Ack, PARSE_COMPLETE | BIND_COMPLETE | CLOSE_COMPLETE)
             | (Self::Description, ROW_DESCRIPTION | NO_DATA)
@@ -55,7 +55,7 @@ impl Reply {
 
 /// Whose request it was, which decides who gets the reply and what an error means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::protocol::session) enum Disposition {
+pub enum Disposition {
     /// The client's.
     Forward,
     /// We injected this. Drop its reply, and report its error against the client's next message.
@@ -69,7 +69,7 @@ pub(in crate::protocol::session) enum Disposition {
 }
 
 /// What we recorded when we sent the request, and must take back if it fails or is skipped.
-pub(in crate::protocol::session) enum Undo {
+pub enum Undo {
     Nothing,
     /// The client gave a statement this name.
     Named(Box<[u8]>),
@@ -87,7 +87,7 @@ pub(in crate::protocol::session) enum Undo {
 }
 
 /// What else the reply, or an error in its place, means.
-pub(in crate::protocol::session) enum OnReply {
+pub enum OnReply {
     Nothing,
     /// The description is the shape of this statement, whose key in the cache is given.
     Shape(Arc<Statement>, u64),

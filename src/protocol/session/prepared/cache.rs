@@ -14,7 +14,7 @@ const MAX_SEEN: usize = 1024;
 
 /// The prefix and a serial number in hex.
 #[derive(Clone, Copy)]
-pub(in crate::protocol::session) struct ServerName([u8; PREFIX.len() + 12]);
+pub struct ServerName([u8; PREFIX.len() + 12]);
 
 impl ServerName {
     pub fn as_bytes(&self) -> &[u8] {

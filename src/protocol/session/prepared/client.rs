@@ -9,7 +9,7 @@ use crate::protocol::session::rules::Budget;
 use crate::protocol::wire::{PgError, SqlState};
 
 #[derive(Default)]
-pub(in crate::protocol::session) struct ClientStatements {
+pub struct ClientStatements {
     named: HashMap<Box<[u8]>, Arc<Statement>>,
     bytes: usize,
     unnamed: Option<Arc<Statement>>,

@@ -23,6 +23,8 @@ use crate::protocol::wire::{PgError, SqlState, Status};
 
 /// Longer unnamed statements are mostly data, and seldom repeat.
 const MAX_REUSED: usize = 16 * 1024;
+/// Bounds the recursion through statements that execute one another.
+const MAX_NESTED_EXECUTE: usize = 64;
 
 /// A client's statements and a server's, with what deciding between them takes.
 pub(super) struct Preparer<'a> {
@@ -135,8 +137,14 @@ impl Preparer<'_> {
     fn before_parse(&mut self, statement: &Statement) {
         self.server.batch.has_snapshot |=
             matches!(statement.scan.class, Class::Plain | Class::Utility | Class::Mixed);
-        // PostgreSQL learns the result of `EXECUTE name` when it parses that.
-        if let Some(name) = statement.executed_name() {
+        self.lend_executed(statement);
+    }
+
+    /// PostgreSQL looks up the statement behind `EXECUTE name` when it parses or describes that.
+    fn lend_executed(&mut self, statement: &Statement) {
+        if let Some(name) =
+            statement.executed_name().filter(|_| self.server.batch.lent.len() < MAX_NESTED_EXECUTE)
+        {
             self.lend(Verb::Execute, name);
         }
     }
@@ -198,6 +206,7 @@ impl Preparer<'_> {
     pub(super) fn describe(&mut self, frame: &Frame<'_>, name: &[u8], location: &Location) {
         // A statement whose table has changed is parsed again to be described.
         self.server.batch.has_snapshot = true;
+        self.client.get(name).cloned().inspect(|statement| self.lend_executed(statement));
         if let Location::Cached(name) = location {
             self.pipeline.describe(Target::Statement(name.as_bytes()), Forward).on_reply =
                 OnReply::UsesCached;
@@ -235,7 +244,7 @@ impl Preparer<'_> {
         }
         self.pipeline.close(Target::Statement(name), Swallow);
         if verb == Verb::Execute && self.status != Status::Failed {
-            self.server.batch.has_snapshot = true;
+            self.before_parse(&statement);
             self.parse_again(name, &statement);
         } else {
             // An empty statement parses even in a failed transaction.

@@ -10,7 +10,7 @@ use crate::protocol::session::parsed::{NO_TYPES, Statement};
 use crate::protocol::session::pipeline::{Disposition, Pipeline, Undo};
 
 #[derive(Default)]
-pub(in crate::protocol::session) struct ServerStatements {
+pub struct ServerStatements {
     pub(super) cache: Cache,
     pub(super) internal: InternalSet,
     pub(super) unnamed: Unnamed,

@@ -8,7 +8,7 @@ use crate::protocol::wire::Setting;
 
 /// A context together with one client's own settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(in crate::protocol::session) struct Profile {
+pub struct Profile {
     pub context: Arc<Context>,
     pub settings: Arc<[Setting]>,
     /// False where a service login sets the id itself, for one transaction.
@@ -17,10 +17,7 @@ pub(in crate::protocol::session) struct Profile {
 
 /// The tenant's settings with the client's laid over them. The role comes last, for it may lack the right to
 /// set the others.
-pub(in crate::protocol::session) fn layered<'a>(
-    tenant: &'a [Setting],
-    client: &'a [Setting],
-) -> impl Iterator<Item = &'a Setting> {
+pub fn layered<'a>(tenant: &'a [Setting], client: &'a [Setting]) -> impl Iterator<Item = &'a Setting> {
     let all = move || tenant.iter().filter(move |setting| lookup(client, &setting.0).is_none()).chain(client);
     all().filter(|setting| setting.0 != "role").chain(all().filter(|setting| setting.0 == "role"))
 }
@@ -57,7 +54,7 @@ impl Profile {
 
 /// The clients that may share a server's prepared statement. Most are in the default scope.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(in crate::protocol::session) struct PlanScope(Option<(u64, Arc<[u8]>)>);
+pub struct PlanScope(Option<(u64, Arc<[u8]>)>);
 
 impl PlanScope {
     pub fn hash(&self) -> u64 {

@@ -4,13 +4,16 @@ use crate::protocol::statement::{Class, Scan};
 use crate::protocol::wire::{PgError, Status};
 
 #[derive(Default)]
-pub(in crate::protocol::session) struct Batch {
+pub struct Batch {
     block: Block,
     /// It has a transaction block of the pooler's own in it.
     has_injected_block: bool,
     /// The batch before it was a Query or FunctionCall.
     follows_query: bool,
     may_commit_write: bool,
+    /// The pooler has refused one of its messages.
+    was_refused: bool,
+    delivery: Delivery,
     /// Statements of its Query that have completed.
     completed: usize,
     /// What the client is told if its statement ends as cancelled.
@@ -25,6 +28,16 @@ enum Block {
     Inside,
     /// A COMMIT or ROLLBACK was executed, and what follows it is to be admitted as a transaction of its own.
     AtBoundary,
+}
+
+/// PostgreSQL sends little before a Sync or Flush. A client that closes without reading depends on that: a reply
+/// makes its system drop whatever it has yet to send.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Delivery {
+    #[default]
+    Undecided,
+    Withheld,
+    Released,
 }
 
 impl Batch {
@@ -53,6 +66,28 @@ impl Batch {
             self.block = Block::Outside;
         }
         is_there
+    }
+
+    pub fn withhold_replies(&mut self) {
+        if self.delivery == Delivery::Undecided {
+            self.delivery = Delivery::Withheld;
+        }
+    }
+
+    pub fn release_replies(&mut self) {
+        self.delivery = Delivery::Released;
+    }
+
+    pub fn withholds_replies(&self) -> bool {
+        self.delivery == Delivery::Withheld
+    }
+
+    pub fn refuse(&mut self) {
+        self.was_refused = true;
+    }
+
+    pub fn was_refused(&self) -> bool {
+        self.was_refused
     }
 
     pub fn inject_block(&mut self) {

@@ -10,7 +10,7 @@ const MAX_COUNT: usize = 256;
 const MAX_BYTES: usize = 1024 * 1024;
 
 #[derive(Default)]
-pub(in crate::protocol::session) struct Portals(Vec<(Box<[u8]>, Arc<Statement>)>);
+pub struct Portals(Vec<(Box<[u8]>, Arc<Statement>)>);
 
 impl Portals {
     pub fn is_empty(&self) -> bool {

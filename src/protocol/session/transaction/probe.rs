@@ -23,7 +23,7 @@ const PINS: [PinReason; 5] = [
 ];
 
 #[derive(Default)]
-pub(in crate::protocol::session) struct Probe {
+pub struct Probe {
     findings: Findings,
     progress: Attempt,
     /// A setting was changed for this transaction.
@@ -49,7 +49,7 @@ enum Attempt {
 
 /// The questions, and the answers so far.
 #[derive(Default)]
-pub(in crate::protocol::session) struct Findings {
+pub struct Findings {
     /// Settings that were set by name.
     pub named: BTreeSet<String>,
     pub extent: Extent,
@@ -66,7 +66,7 @@ pub(in crate::protocol::session) struct Findings {
 
 /// Which settings may have changed.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::protocol::session) enum Extent {
+pub enum Extent {
     #[default]
     Named,
     /// Any that PostgreSQL lists.
@@ -76,7 +76,7 @@ pub(in crate::protocol::session) enum Extent {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::protocol::session) enum TenantChange {
+pub enum TenantChange {
     Chosen,
     Cleared,
 }

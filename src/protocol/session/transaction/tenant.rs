@@ -4,7 +4,7 @@ use crate::protocol::statement::{Ending, Scope};
 
 /// Whom the client means a statement to run as.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(in crate::protocol::session) enum Intended {
+pub enum Intended {
     /// The tenant that the server is set up for.
     #[default]
     ServersTenant,
@@ -16,7 +16,7 @@ pub(in crate::protocol::session) enum Intended {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(in crate::protocol::session) struct TenantTracker {
+pub struct TenantTracker {
     now: Intended,
     after_commit: Intended,
     after_rollback: Intended,
