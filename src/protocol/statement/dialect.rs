@@ -10,7 +10,7 @@ pub(crate) struct Dialect {
 
 /// What a backslash means inside `'…'`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Backslash {
+pub(crate) enum Backslash {
     #[default]
     Literal,
     Escapes,

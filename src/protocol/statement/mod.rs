@@ -19,10 +19,10 @@ use std::ops::Range;
 pub(crate) use assignment::session_assignment;
 pub(crate) use constants::{has_fragile_constant, names_a_moment};
 pub(crate) use dialect::Dialect;
-pub(crate) use lexer::NAME_LENGTH;
-use lexer::{Lexer, Token};
+pub(crate) use lexer::{Lexer, NAME_LENGTH, Token};
 pub(crate) use purpose::Purpose;
 pub(crate) use scanner::scan;
+pub(crate) use settings::name as setting_name;
 pub(crate) use sql_file::{FileStatement, FileStatementKind, split_file};
 
 /// The setting through which a tenant reads its own limits.

@@ -23,7 +23,7 @@ const DEFAULTS: [&[&str]; 4] = [
 ];
 
 /// A setting's name, in lower case.
-pub(super) fn name(rest: &mut Lexer<'_>) -> Option<String> {
+pub(crate) fn name(rest: &mut Lexer<'_>) -> Option<String> {
     if let Some((_, name)) = SPELLINGS.into_iter().find(|(words, _)| rest.eat_undotted(words)) {
         return Some(name.to_owned());
     }

@@ -1,0 +1,1 @@
+SELECT conrelid, confrelid, conkey, confkey, confupdtype, confdeltype FROM pg_constraint WHERE contype = 'f'

@@ -1,0 +1,98 @@
+//! Noticing changes, and reading under hard conditions.
+
+use std::sync::Arc;
+
+use super::super::{Fingerprint, fingerprint, read};
+use super::server::within;
+use super::{ClientExt, Cluster, Database, connect, policy};
+use crate::protocol::model::{Model, Viewer};
+use crate::protocol::statement::Dialect;
+
+const SCHEMA: &str = "
+    create table t (tenant_id bigint default 1 + 1, n int check (n > 0));
+    alter table t enable row level security;
+    create policy own on t using (tenant_id = current_setting('app.tenant_id')::bigint);
+    create view v as select * from t;
+    create function f() returns bigint language sql return (select count(*) from t);
+    grant select on t to app";
+
+const CHANGES: [&str; 17] = [
+    "alter table t disable row level security",
+    "alter policy own on t using (true)",
+    "comment on table t is 'landlord:ignore'",
+    "comment on table t is null",
+    "grant select (n) on v to app",
+    "grant insert on t to app",
+    "alter table t rename tenant_id to other",
+    "alter table t alter other set default random()",
+    "alter table t drop constraint t_n_check",
+    "create index on t (abs(n))",
+    "create or replace view v as select other as tenant_id, n from t where n > 1",
+    "alter function f immutable",
+    "create domain d as int",
+    "revoke usage on schema public from public",
+    "alter role app bypassrls",
+    "grant migrator to app",
+    "alter role app set search_path = elsewhere",
+];
+
+#[tokio::test]
+async fn the_fingerprint_changes_with_the_schema_alone() {
+    let cluster = Cluster::new().await;
+    let mut db = Database::new(&cluster, "watched", SCHEMA).await;
+    let mut catalog = read(&mut db.app, None).await.unwrap();
+    let mut last = Fingerprint::of(&catalog);
+    let temporary =
+        "create temp table scratch (id serial primary key, n int default random() check (n > 0), body text);
+        create temp view seen as table scratch; create function pg_temp.g() returns int return 1";
+    for work in ["insert into t values (1, 1)", temporary, "vacuum freeze", "analyze", "discard temp"] {
+        db.root.run(work).await;
+        assert_eq!(fingerprint(&db.app, Some(&last)).await.unwrap(), last, "after {work}");
+    }
+    for change in CHANGES {
+        db.root.run(change).await;
+        let next = fingerprint(&db.app, Some(&last)).await.unwrap();
+        assert_ne!(next, last, "after {change}");
+        catalog = read(&mut db.app, Some(&catalog)).await.unwrap();
+        assert_eq!(Fingerprint::of(&catalog), next, "after {change}");
+        last = next;
+    }
+    assert_eq!(catalog.search_path, "elsewhere");
+}
+
+#[tokio::test]
+async fn a_reading_keeps_what_did_not_change() {
+    let cluster = Cluster::shared().await;
+    let mut db = Database::new(&cluster, "kept", SCHEMA).await;
+    let first = read(&mut db.app, None).await.unwrap();
+    db.root.run("alter table t disable row level security").await;
+    let second = read(&mut db.app, Some(&first)).await.unwrap();
+    assert!(Arc::ptr_eq(&first.functions, &second.functions) && Arc::ptr_eq(&first.rules, &second.rules));
+    let exposures = |catalog| Model::new(catalog, &policy()).exposures("app").len();
+    assert_eq!((exposures(&first), exposures(&second)), (0, 1));
+}
+
+#[tokio::test]
+async fn neither_a_migration_nor_the_roles_settings_stop_a_reading_on_a_primary_or_a_standby() {
+    let primary = Cluster::new().await;
+    let db = Database::new(&primary, "busy", SCHEMA).await;
+    let hostile = "create table public.pg_class (); alter role app set search_path = public, pg_catalog;
+        alter role app set default_transaction_isolation = serializable; alter role app set statement_timeout = 500";
+    db.root.run(hostile).await;
+    let standby = primary.replica().await;
+    db.root.run("begin; lock table t, v; alter table t disable row level security").await;
+    let mut watchers = Vec::new();
+    for cluster in [&primary, &standby] {
+        let mut app = connect(&cluster.url("app", "busy")).await;
+        let model = Model::new(&read(&mut app, None).await.unwrap(), &policy());
+        let reach =
+            model.classify(b"select f()", Dialect::default(), &Viewer { role: "app", search_path: None });
+        assert_eq!(reach.needs_tenant(), Some("public.t"));
+        watchers.push((fingerprint(&app, None).await.unwrap(), app));
+    }
+    db.root.run("commit").await;
+    for (before, app) in watchers {
+        within("the change", async { while fingerprint(&app, Some(&before)).await.unwrap() == before {} })
+            .await;
+    }
+}

@@ -1,0 +1,200 @@
+//! What a stored expression or query refers to, and what it says when it is a policy's condition.
+
+use super::catalog::{Command, FIRST_USER_OID, Oid};
+use super::effects::Effects;
+use super::node_tree::Tree;
+use super::settings::{Assignment, Duration};
+
+/// A longer tree is not read.
+const MAX_LENGTH: usize = 8 << 20;
+
+const CURRENT_SETTING: [Oid; 2] = [2077, 3294];
+pub(super) const SET_CONFIG: Oid = 2078;
+
+/// The `=` of `name`, the integers in every pairing, `text`, `char`, `numeric` and `uuid`.
+const EQUALITIES: [Oid; 16] =
+    [93, 94, 96, 410, 15, 416, 532, 533, 1862, 1868, 98, 254, 260, 1054, 1752, 2972];
+
+#[derive(Default)]
+pub(crate) struct Expression {
+    pub(super) effects: Effects,
+    pub(super) functions: Vec<Oid>,
+    pub(super) relations: Vec<(Oid, Command)>,
+    pub(super) domains: Vec<Oid>,
+    pub(super) reads: Vec<String>,
+    pub(super) assignments: Vec<Assignment>,
+    /// Whether it has a CASE or a COALESCE.
+    pub(super) has_branches: bool,
+    pub(super) predicate: Predicate,
+}
+
+#[derive(Default)]
+pub(super) enum Predicate {
+    Constant(bool),
+    And(Vec<Predicate>),
+    Or(Vec<Predicate>),
+    /// The column of this number equals a value that does not depend on the row.
+    Equals(i16, Value),
+    #[default]
+    Other,
+}
+
+pub(super) enum Value {
+    Setting(String),
+    Call(Oid),
+    /// Something else, made from these settings and functions.
+    Computed(Box<Expression>),
+}
+
+impl Expression {
+    /// From the text of a `pg_node_tree`. One that cannot be read may do anything.
+    pub(crate) fn parse(text: &str) -> Self {
+        match Some(text).filter(|text| text.len() <= MAX_LENGTH).and_then(Tree::parse) {
+            Some(tree) => Self { predicate: predicate(&tree), ..Self::of(&tree) },
+            None => Self { effects: Effects::UNKNOWN, ..Self::default() },
+        }
+    }
+
+    fn of(tree: &Tree<'_>) -> Self {
+        let (mut found, mut pending) = (Self::default(), vec![tree]);
+        while let Some(tree) = pending.pop() {
+            found.note(tree);
+            let children = tree.items().iter().chain(tree.fields().iter().map(|(_, value)| value));
+            pending.extend(children.filter(|child| !matches!(child, Tree::Atom(_))));
+        }
+        found.functions.sort_unstable();
+        found.functions.dedup();
+        found.relations.sort_unstable();
+        found.relations.dedup();
+        found
+    }
+
+    fn note(&mut self, node: &Tree<'_>) {
+        match node.tag() {
+            "FUNCEXPR" => self.call(node),
+            "OPEXPR" | "DISTINCTEXPR" | "NULLIFEXPR" | "SCALARARRAYOPEXPR" => {
+                self.functions.extend(node.number("opfuncid").filter(|oid| *oid != 0));
+            }
+            "AGGREF" => self.functions.extend(node.number("aggfnoid")),
+            "WINDOWFUNC" => self.functions.extend(node.number("winfnoid")),
+            "COERCETODOMAIN" => self.domains.extend(node.number("resulttype")),
+            "NEXTVALUEEXPR" => self.effects |= Effects::USES_SEQUENCES | Effects::WRITES,
+            "SQLVALUEFUNCTION" => self.effects |= Effects::VARIES,
+            "NOTIFY" | "NOTIFYSTMT" => self.effects |= Effects::NOTIFIES | Effects::WRITES,
+            "ROWMARKCLAUSE" => self.effects |= Effects::WRITES,
+            "CASE" | "CASEEXPR" | "COALESCE" | "COALESCEEXPR" => self.has_branches = true,
+            "QUERY" => self.query(node),
+            _ => {}
+        }
+    }
+
+    fn call(&mut self, node: &Tree<'_>) {
+        let (oid, arguments) = (node.number("funcid").unwrap_or(0), node.field("args").items());
+        if oid == SET_CONFIG {
+            let is_local = arguments.get(2).and_then(boolean) == Some(true);
+            let duration = if is_local { Duration::Transaction } else { Duration::Session };
+            return self.assignments.push(Assignment { name: setting_name(node), duration });
+        }
+        if CURRENT_SETTING.contains(&oid) {
+            self.effects |= Effects::READS_SETTING;
+            self.reads.extend(setting_name(node));
+        }
+        self.functions.push(oid);
+    }
+
+    fn query(&mut self, query: &Tree<'_>) {
+        use Command::{Delete, Insert, Select, Update};
+        let assigns_default = || query.field("targetList").items().iter().any(is_default);
+        let written: &[Command] = match query.number("commandType") {
+            Some(2) if !assigns_default() => &[Update],
+            Some(3) if query.field("onConflict").is_absent() => &[Insert],
+            Some(2 | 3) => &[Insert, Update],
+            Some(4) => &[Delete],
+            _ => &[Insert, Update, Delete],
+        };
+        for (entry, position) in query.field("rtable").items().iter().zip(1..) {
+            let Some(oid) = entry.number("relid").filter(|_| entry.number("rtekind") == Some(0)) else {
+                continue;
+            };
+            if query.number("resultRelation") == Some(position) {
+                self.relations.extend(written.iter().map(|command| (oid, *command)));
+            } else if entry.field("inFromCl").atom() == "true" {
+                // The other entries stand for a rule's OLD and NEW, and for EXCLUDED.
+                self.relations.push((oid, Select));
+            }
+        }
+    }
+}
+
+fn is_default(target: &Tree<'_>) -> bool {
+    target.field("expr").tag() == "SETTODEFAULT"
+}
+
+fn boolean(node: &Tree<'_>) -> Option<bool> {
+    Some(node.datum()?.iter().any(|byte| *byte != 0))
+}
+
+/// The first argument of a call, if it is a constant text. Its first four bytes hold its length.
+fn setting_name(call: &Tree<'_>) -> Option<String> {
+    let datum = uncast(call.field("args").items().first()?).datum()?;
+    Some(String::from_utf8_lossy(datum.get(4..)?).to_ascii_lowercase())
+}
+
+fn predicate(node: &Tree<'_>) -> Predicate {
+    let operands = node.field("args").items();
+    match (node.tag(), node.field("boolop").atom(), operands) {
+        ("CONST", ..) => Predicate::Constant(boolean(node) == Some(true)),
+        ("BOOLEXPR", "and", _) => Predicate::And(operands.iter().map(predicate).collect()),
+        ("BOOLEXPR", "or", _) => Predicate::Or(operands.iter().map(predicate).collect()),
+        ("OPEXPR", _, [left, right]) if node.number("opno").is_some_and(|oid| EQUALITIES.contains(&oid)) => {
+            equality(uncast(left), uncast(right))
+        }
+        _ => Predicate::Other,
+    }
+}
+
+fn equality(left: &Tree<'_>, right: &Tree<'_>) -> Predicate {
+    match (column(left), column(right)) {
+        (Some(one), Some(other)) if one == other => Predicate::Constant(true),
+        (Some(column), None) if !uses_a_column(right) => Predicate::Equals(column, value(right)),
+        (None, Some(column)) if !uses_a_column(left) => Predicate::Equals(column, value(left)),
+        _ if left.datum().is_some() && left.datum() == right.datum() => Predicate::Constant(true),
+        _ => Predicate::Other,
+    }
+}
+
+fn column(node: &Tree<'_>) -> Option<i16> {
+    node.field("varattno").atom().parse().ok().filter(|_| node.tag() == "VAR")
+}
+
+fn uses_a_column(node: &Tree<'_>) -> bool {
+    node.tag() == "VAR"
+        || node.items().iter().any(uses_a_column)
+        || node.fields().iter().any(|(_, value)| uses_a_column(value))
+}
+
+fn value(node: &Tree<'_>) -> Value {
+    let inner = match node.tag() {
+        "NULLIFEXPR" => node.field("args").items().first(),
+        "SUBLINK" => {
+            node.field("subselect").field("targetList").items().first().map(|only| only.field("expr"))
+        }
+        _ => None,
+    };
+    let function = node.number("funcid").unwrap_or(0);
+    match (inner, setting_name(node)) {
+        (Some(inner), _) => value(uncast(inner)),
+        (_, Some(name)) if CURRENT_SETTING.contains(&function) => Value::Setting(name),
+        _ if function >= FIRST_USER_OID && node.field("args").is_absent() => Value::Call(function),
+        _ => Value::Computed(Box::new(Expression::of(node))),
+    }
+}
+
+fn uncast<'t, 'a>(node: &'t Tree<'a>) -> &'t Tree<'a> {
+    match (node.tag(), node.field("args").items()) {
+        ("RELABELTYPE" | "COERCEVIAIO" | "COERCETODOMAIN", _) => uncast(node.field("arg")),
+        // The formats of an explicit and an implicit cast.
+        ("FUNCEXPR", [inner, ..]) if matches!(node.number("funcformat"), Some(1 | 2)) => uncast(inner),
+        _ => node,
+    }
+}

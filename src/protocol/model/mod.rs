@@ -1,0 +1,206 @@
+//! The schema model: what a statement can reach in one database, and so what it may do.
+//!
+//! A statement's text does not say what it does: a function, trigger, view, default or policy acts for it. The
+//! model is an allow-list, so a name that it lacks and code that it cannot read are suspect. A refusal is the other
+//! way round, and needs certainty.
+
+mod access;
+pub(crate) mod catalog;
+mod code;
+mod compiled;
+mod effects;
+mod exposure;
+mod expression;
+mod graph;
+mod identifier;
+mod links;
+mod names;
+mod node_tree;
+mod reach;
+mod roles;
+mod scan;
+mod settings;
+mod snapshot;
+mod tenancy;
+mod tenant_source;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use self::access::Access;
+pub(crate) use self::catalog::Catalog;
+use self::catalog::{Object, Oid, RelationKind};
+use self::code::Code;
+use self::effects::Effects;
+pub(crate) use self::exposure::{Cause, Exposure};
+pub(crate) use self::expression::Expression;
+use self::graph::Closure;
+use self::names::{Names, Target, Use};
+pub(crate) use self::reach::Reach;
+use self::roles::Roles;
+use self::scan::{Language, Scanner};
+use self::settings::Findings;
+pub(crate) use self::snapshot::Snapshot;
+use self::tenancy::Tenancy;
+use crate::protocol::statement::Dialect;
+
+/// Landlord's own schemas, whose code is known to leave nothing behind and whose tables are no tenant's.
+const OWN_SCHEMAS: [&str; 3] = ["landlord", "landlord_catalog", "landlord_fence"];
+
+/// What the configuration says of a database.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Policy {
+    pub tenant_setting: String,
+    pub tenant_column: String,
+    /// Each holds one tenant's rows.
+    pub private_schemas: Vec<String>,
+    /// Whether the whole database is one tenant's.
+    pub is_dedicated: bool,
+    pub unprotected_tables: UnprotectedTables,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum UnprotectedTables {
+    #[default]
+    Refuse,
+    /// No statement has an exposure, though the model still lists them.
+    Allow,
+}
+
+/// The state of a session that decides what a statement's names mean and which rows it sees.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Viewer<'a> {
+    pub role: &'a str,
+    /// The text of the setting. None for the role's default.
+    pub search_path: Option<&'a str>,
+}
+
+/// A table that holds tenants' rows. Its names are not quoted.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct TenantTable<'a> {
+    pub oid: Oid,
+    pub schema: &'a str,
+    pub name: &'a str,
+    pub column: &'a str,
+    pub column_type: Oid,
+    /// Whether its schema or database is one tenant's alone.
+    pub is_private: bool,
+}
+
+pub(crate) struct Model {
+    catalog: Catalog,
+    names: Names,
+    ignored: HashSet<Object>,
+    roles: Roles,
+    code: Code,
+    closure: Closure,
+    tenancy: Tenancy,
+    unprotected_tables: UnprotectedTables,
+}
+
+impl Model {
+    /// This computes for as long as the database is large, so keep it off the threads that serve clients.
+    pub(crate) fn new(catalog: &Catalog, policy: &Policy) -> Self {
+        let names = Names::new(catalog, &policy.tenant_setting);
+        let ignored = catalog.ignored.iter().copied().collect();
+        let (code, graph) = Code::read(catalog, &names);
+        let mut closure = graph.close(catalog, &names);
+        let tenancy = Tenancy::new(catalog, &names, (&code, &closure), &ignored, policy);
+        // Reading a materialized view runs nothing, so no edge leads from it to the tables that it copies.
+        let is_copy = |at: &usize| catalog.relations[*at].kind == RelationKind::MaterializedView;
+        closure.mark_tenant_rows(
+            &names,
+            tenancy.tables.keys().copied().chain(code.views.keys().copied().filter(is_copy)),
+        );
+        Self {
+            catalog: catalog.clone(),
+            roles: Roles::new(catalog),
+            unprotected_tables: policy.unprotected_tables,
+            names,
+            ignored,
+            code,
+            closure,
+            tenancy,
+        }
+    }
+
+    /// The model of a database that has not been read: everything is suspect, and nothing is refused.
+    pub(crate) fn unread() -> Self {
+        Self::new(&Catalog::default(), &Policy::default())
+    }
+
+    /// The same, still telling the tenant's setting from others.
+    pub(crate) fn unread_with(policy: &Policy) -> Self {
+        Self::new(&Catalog::default(), policy)
+    }
+
+    pub(crate) fn is_read(&self) -> bool {
+        self.catalog.is_complete
+    }
+
+    /// What one statement may do.
+    pub(crate) fn classify(&self, statement: &[u8], dialect: Dialect, viewer: &Viewer<'_>) -> Reach {
+        let (mut own, mut reached) = (Findings::default(), graph::Summary::default());
+        let (mut access, mut called) = (Access::new(self, viewer), Effects::NONE);
+        let mut visit = |Use { target, is_certain }| {
+            let summary = self.closure.of(&self.names, target);
+            reached.add(summary);
+            called |= summary.effects.when(matches!(target, Target::Function(_)));
+            if is_certain && summary.effects.has(Effects::TENANT_ROWS) {
+                access.visit(target);
+            }
+        };
+        Scanner::new(&self.names, (statement, dialect, Language::Statement), &mut own, &mut visit).run();
+
+        let mut effects = own.effects | reached.effects | Effects::UNKNOWN.when(!self.is_read());
+        effects |= self.closure.within_dynamic_sql.when(effects.has(Effects::DYNAMIC_SQL));
+        // With `pg_temp` first on the path, a plain CREATE makes a temporary object.
+        let is_temporary = |path: &str| path.trim_start_matches([' ', '"']).starts_with("pg_temp");
+        if effects.has(Effects::CHANGES_SCHEMA) && viewer.search_path.is_some_and(is_temporary) {
+            effects |= Effects::TEMP_OBJECT;
+        }
+        let mut reach = Reach { effects, ..Reach::default() };
+        let settings = self.closure.settings(reached).cloned();
+        settings.chain(own.sets.into_iter().map(Arc::from)).for_each(|name| reach.add_setting(name));
+
+        let verdict = access.verdict;
+        let refuses = self.unprotected_tables == UnprotectedTables::Refuse;
+        let fault = verdict.fault.filter(|fault| refuses && fault.cause.is_certain());
+        reach.exposure = fault.map(|fault| Arc::new(self.describe(fault)));
+        // Dynamic SQL in a function may well choose the tenant. In a trigger it comes too late for that.
+        let may_choose = effects.has(Effects::SETS_TENANT | Effects::SETS_TENANT_LOCALLY)
+            || (own.effects | called).has(Effects::MAY_CHOOSE_TENANT);
+        if !own.is_deferred && !may_choose {
+            reach.needs_tenant = verdict.needs_tenant.cloned();
+        }
+        reach
+    }
+
+    /// Every custom setting but the tenant's that some code in the database reads or sets. In lower case.
+    pub(crate) fn custom_settings(&self) -> impl Iterator<Item = &str> {
+        self.code.settings.iter().map(String::as_str)
+    }
+
+    /// The one definition of a tenant table. Views, and tables marked `landlord:ignore`, are left out.
+    pub(crate) fn tenant_tables(&self) -> impl Iterator<Item = TenantTable<'_>> {
+        self.catalog.relations.iter().enumerate().filter_map(|(position, relation)| {
+            let table = self.tenancy.tables.get(&position).filter(|table| !table.is_ignored)?;
+            let column = &self.tenancy.columns(&self.catalog, position)[table.column?];
+            Some(TenantTable {
+                oid: relation.oid,
+                schema: self.schema_name(relation.schema),
+                name: &relation.name,
+                column: &column.name,
+                column_type: column.type_oid,
+                is_private: table.is_private,
+            })
+        })
+    }
+
+    fn schema_name(&self, oid: Oid) -> &str {
+        self.roles.schema(&self.catalog, oid).map_or("", |schema| &schema.name)
+    }
+}
