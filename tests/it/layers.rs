@@ -21,7 +21,7 @@ const LAYERS: [&str; 12] = [
 ];
 const WITHOUT_IO: [&str; 2] = ["protocol", "scheduler"];
 /// Folders whose files and sub-folders must not import each other in a circle.
-const WITHOUT_CIRCLES: &[&str] = &["protocol", "pool"];
+const WITHOUT_CIRCLES: &[&str] = &["protocol", "protocol/session", "pool"];
 
 /// A module or an item by its full path, such as `["crate", "pool", "Lease"]`.
 type ItemPath = Vec<String>;
