@@ -1,12 +1,12 @@
-//! What the console's changing commands do.
+//! The console commands that change something, from PAUSE to TENANT.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::command::{Change, Target};
-use super::operator::Reply;
+use super::command::{Change, ScopeName};
+use super::executor::Reply;
 use super::reload::{self, ChangeError};
-use super::table::{Field, Kind, Value};
+use super::table::{Field, SqlType, Value};
 use crate::config::DatabaseName;
 use crate::pool::Scope;
 use crate::protocol::wire::{PgError, SqlState};
@@ -16,7 +16,7 @@ const POLL: Duration = Duration::from_millis(10);
 
 pub(super) fn fields(change: &Change) -> Result<Vec<Field>, PgError> {
     let Change::Tenant(words) = change else { return Ok(Vec::new()) };
-    Ok(super::tenant::columns(words)?.into_iter().map(|name| Field { name, kind: Kind::Text }).collect())
+    Ok(super::tenant::columns(words)?.into_iter().map(|name| Field { name, kind: SqlType::Text }).collect())
 }
 
 pub(super) async fn apply(state: &Arc<State>, change: &Change) -> Result<Reply, PgError> {
@@ -95,11 +95,11 @@ async fn tenant(state: Arc<State>, words: Vec<String>) -> Result<Vec<Vec<String>
     Ok(report?.rows)
 }
 
-fn scope(state: &State, target: &Target) -> Result<Scope, PgError> {
+fn scope(state: &State, target: &ScopeName) -> Result<Scope, PgError> {
     match target {
-        Target::All => Ok(Scope::All),
-        Target::Database(name) => database(state, name).map(Scope::Database),
-        Target::Tenant(name) => match state.published.directory().tenant(name) {
+        ScopeName::All => Ok(Scope::All),
+        ScopeName::Database(name) => database(state, name).map(Scope::Database),
+        ScopeName::Tenant(name) => match state.published.directory().tenant(name) {
             Some(tenant) => Ok(Scope::Tenant(tenant.name.clone())),
             None => Err(PgError::new(SqlState::UNDEFINED_OBJECT, format!("there is no tenant {name:?}"))),
         },
@@ -126,9 +126,9 @@ pub(super) fn redacted(change: &Change) -> String {
         | Change::Kill(target)
         | Change::Reconnect(target)
         | Change::WaitClose(target) => match target {
-            Target::All => String::new(),
-            Target::Database(name) => name.clone(),
-            Target::Tenant(name) => format!("TENANT {name}"),
+            ScopeName::All => String::new(),
+            ScopeName::Database(name) => name.clone(),
+            ScopeName::Tenant(name) => format!("TENANT {name}"),
         },
         Change::KillClient(id) => id.to_string(),
         Change::Disable(name) | Change::Enable(name) => name.clone(),

@@ -55,13 +55,13 @@ pub(super) enum Command {
     },
     /// `SELECT 1`, with which client pools test a connection.
     Ping,
-    Courtesy(Courtesy),
+    Driver(DriverCommand),
     Change(Change),
 }
 
-/// What drivers send unasked. It is acknowledged, and has no effect on the pooler.
+/// A statement that drivers send by themselves. It is acknowledged, and has no effect on the pooler.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Courtesy {
+pub(super) enum DriverCommand {
     Begin,
     /// COMMIT or ROLLBACK, by its command tag.
     End(&'static str),
@@ -73,14 +73,14 @@ pub(super) enum Courtesy {
 /// A command that only an admin may give.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Change {
-    Pause(Target),
-    Resume(Target),
-    Kill(Target),
+    Pause(ScopeName),
+    Resume(ScopeName),
+    Kill(ScopeName),
     KillClient(u64),
     Disable(String),
     Enable(String),
-    Reconnect(Target),
-    WaitClose(Target),
+    Reconnect(ScopeName),
+    WaitClose(ScopeName),
     Reload,
     Set {
         key: String,
@@ -91,8 +91,9 @@ pub(super) enum Change {
     Tenant(Vec<String>),
 }
 
+/// What a command applies to, as it was typed. It is looked up when the command runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Target {
+pub(super) enum ScopeName {
     All,
     Database(String),
     Tenant(String),
@@ -102,34 +103,34 @@ impl Command {
     pub(super) fn parse(words: &[String]) -> Result<Self, PgError> {
         let Some((verb, rest)) = words.split_first() else { return Err(unknown("")) };
         let verb = verb.to_ascii_uppercase();
-        let courtesy = match (verb.as_str(), rest) {
+        let driver_command = match (verb.as_str(), rest) {
             ("SHOW", [view, tenant @ ..]) if tenant.len() < 2 => {
                 return Ok(Self::Show { view: view.to_ascii_uppercase(), tenant: tenant.first().cloned() });
             }
-            ("SHOW", _) => return Err(misused("SHOW view [tenant]")),
+            ("SHOW", _) => return Err(usage_error("SHOW view [tenant]")),
             ("SELECT", [one]) if one == "1" => return Ok(Self::Ping),
             // With the next two, what asyncpg's pool sends as it takes a connection back.
-            ("SELECT", [call]) if call == "pg_advisory_unlock_all()" => Courtesy::Other("SELECT 0"),
-            ("CLOSE", [_]) => Courtesy::Other("CLOSE CURSOR ALL"),
-            ("UNLISTEN", [_]) => Courtesy::Other("UNLISTEN"),
+            ("SELECT", [call]) if call == "pg_advisory_unlock_all()" => DriverCommand::Other("SELECT 0"),
+            ("CLOSE", [_]) => DriverCommand::Other("CLOSE CURSOR ALL"),
+            ("UNLISTEN", [_]) => DriverCommand::Other("UNLISTEN"),
             ("SET", _) => return set(rest),
-            ("BEGIN" | "START", _) => Courtesy::Begin,
-            ("COMMIT" | "END", _) => Courtesy::End("COMMIT"),
-            ("ROLLBACK" | "ABORT", _) => Courtesy::End("ROLLBACK"),
-            ("RESET", [name]) if name.eq_ignore_ascii_case("all") || is_drivers(name) => {
-                Courtesy::Other("RESET")
+            ("BEGIN" | "START", _) => DriverCommand::Begin,
+            ("COMMIT" | "END", _) => DriverCommand::End("COMMIT"),
+            ("ROLLBACK" | "ABORT", _) => DriverCommand::End("ROLLBACK"),
+            ("RESET", [name]) if name.eq_ignore_ascii_case("all") || is_driver_setting(name) => {
+                DriverCommand::Other("RESET")
             }
-            ("DISCARD", [_]) => Courtesy::Other("DISCARD ALL"),
+            ("DISCARD", [_]) => DriverCommand::Other("DISCARD ALL"),
             ("DEALLOCATE", [.., name]) => {
-                Courtesy::Deallocate(Some(name.clone()).filter(|name| !name.eq_ignore_ascii_case("all")))
+                DriverCommand::Deallocate(Some(name.clone()).filter(|name| !name.eq_ignore_ascii_case("all")))
             }
             _ => return Change::parse(&verb, rest).map(Self::Change).ok_or_else(|| unknown(&verb)),
         };
-        Ok(Self::Courtesy(courtesy))
+        Ok(Self::Driver(driver_command))
     }
 }
 
-impl Courtesy {
+impl DriverCommand {
     pub(super) fn tag(&self) -> &'static str {
         match self {
             Self::Begin => "BEGIN",
@@ -142,14 +143,14 @@ impl Courtesy {
 impl Change {
     fn parse(verb: &str, rest: &[String]) -> Option<Self> {
         Some(match (verb, rest) {
-            ("PAUSE", _) => Self::Pause(Target::parse(rest)?),
-            ("RESUME", _) => Self::Resume(Target::parse(rest)?),
-            ("KILL", _) => Self::Kill(Target::parse(rest)?),
+            ("PAUSE", _) => Self::Pause(ScopeName::parse(rest)?),
+            ("RESUME", _) => Self::Resume(ScopeName::parse(rest)?),
+            ("KILL", _) => Self::Kill(ScopeName::parse(rest)?),
             ("KILL_CLIENT", [id]) => Self::KillClient(id.parse().ok()?),
             ("DISABLE", [database]) => Self::Disable(database.clone()),
             ("ENABLE", [database]) => Self::Enable(database.clone()),
-            ("RECONNECT", _) => Self::Reconnect(Target::parse(rest)?),
-            ("WAIT_CLOSE", _) => Self::WaitClose(Target::parse(rest)?),
+            ("RECONNECT", _) => Self::Reconnect(ScopeName::parse(rest)?),
+            ("WAIT_CLOSE", _) => Self::WaitClose(ScopeName::parse(rest)?),
             ("RELOAD", []) => Self::Reload,
             ("SHUTDOWN", []) => Self::Shutdown(Shutdown::Now),
             ("SHUTDOWN", [mode]) => Self::Shutdown(match mode.to_ascii_uppercase().as_str() {
@@ -181,7 +182,7 @@ impl Change {
     }
 }
 
-impl Target {
+impl ScopeName {
     fn parse(words: &[String]) -> Option<Self> {
         match words {
             [] => Some(Self::All),
@@ -192,7 +193,7 @@ impl Target {
     }
 }
 
-fn is_drivers(setting: &str) -> bool {
+fn is_driver_setting(setting: &str) -> bool {
     DRIVER_SETTINGS.iter().any(|known| known.eq_ignore_ascii_case(setting))
 }
 
@@ -202,23 +203,23 @@ fn set(words: &[String]) -> Result<Command, PgError> {
         |word: &&String| word.eq_ignore_ascii_case("session") || word.eq_ignore_ascii_case("local");
     let text = words.iter().skip_while(is_scope).cloned().collect::<Vec<_>>().join(" ");
     let (key, rest) = text.split_at(text.find([' ', '=']).unwrap_or(text.len()));
-    if is_drivers(key) {
-        return Ok(Command::Courtesy(Courtesy::Other("SET")));
+    if is_driver_setting(key) {
+        return Ok(Command::Driver(DriverCommand::Other("SET")));
     }
     let rest = rest.trim_start();
     let after_to =
         || rest.split_once(' ').filter(|(to, _)| to.eq_ignore_ascii_case("to")).map(|(_, value)| value);
-    let value = rest.strip_prefix('=').or_else(after_to).ok_or_else(|| misused("SET key = value"))?;
+    let value = rest.strip_prefix('=').or_else(after_to).ok_or_else(|| usage_error("SET key = value"))?;
     Ok(Command::Change(Change::Set { key: key.to_owned(), value: value.trim_start().to_owned() }))
 }
 
-fn misused(usage: &str) -> PgError {
+fn usage_error(usage: &str) -> PgError {
     PgError::new(SqlState::SYNTAX_ERROR, format!("usage: {usage}"))
 }
 
 fn unknown(verb: &str) -> PgError {
     match HELP.iter().find(|(usage, _)| usage.split(' ').next() == Some(verb)) {
-        Some((usage, _)) => misused(usage),
+        Some((usage, _)) => usage_error(usage),
         None => PgError::new(SqlState::SYNTAX_ERROR, format!("the console has no command {verb:.64}"))
             .with_hint("SHOW HELP lists the commands."),
     }
@@ -239,9 +240,9 @@ mod tests {
     #[test]
     fn keywords_ignore_case_and_names_keep_it() {
         let pause = |target| Ok(Command::Change(Change::Pause(target)));
-        assert_eq!(parse("pause App"), pause(Target::Database("App".into())));
-        assert_eq!(parse("Pause Tenant acme;"), pause(Target::Tenant("acme".into())));
-        assert_eq!(parse("PAUSE tenant"), pause(Target::Database("tenant".into())));
+        assert_eq!(parse("pause App"), pause(ScopeName::Database("App".into())));
+        assert_eq!(parse("Pause Tenant acme;"), pause(ScopeName::Tenant("acme".into())));
+        assert_eq!(parse("PAUSE tenant"), pause(ScopeName::Database("tenant".into())));
     }
 
     #[test]
@@ -264,7 +265,7 @@ mod tests {
             "SELECT pg_advisory_unlock_all()",
             "UNLISTEN *",
         ] {
-            assert!(matches!(parse(text), Ok(Command::Courtesy(_))), "{text}");
+            assert!(matches!(parse(text), Ok(Command::Driver(_))), "{text}");
         }
     }
 

@@ -2,9 +2,9 @@
 
 mod change;
 mod command;
+mod executor;
 pub(crate) mod http;
 pub(crate) mod logs;
-mod operator;
 mod protocol;
 pub(crate) mod reload;
 pub(crate) mod sampling;
@@ -17,14 +17,14 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
-use self::operator::Operator;
-use self::protocol::Conversation;
+use self::executor::Executor;
+use self::protocol::Connection;
 use crate::protocol::wire::{Severity, to_client};
 use crate::proxy::handshake::{Admission, Login};
 use crate::proxy::state::State;
 use crate::util::VERSION;
 
-/// What drivers need to hear before they send anything.
+/// The ParameterStatus values that drivers require at login.
 const PARAMETERS: [(&str, &str); 6] = [
     ("client_encoding", "UTF8"),
     ("server_encoding", "UTF8"),
@@ -34,8 +34,8 @@ const PARAMETERS: [(&str, &str); 6] = [
     ("standard_conforming_strings", "on"),
 ];
 
-/// Drivers pick their dialect by the number, and several refuse one as low as Landlord's own.
-const DIALECT: &str = "15.0";
+/// Drivers choose their SQL by this number, and several refuse one as low as Landlord's own version.
+const PG_VERSION: &str = "15.0";
 
 /// Greets a console client and answers it until it leaves.
 pub(crate) async fn serve(state: Arc<State>, login: Login) {
@@ -49,12 +49,12 @@ pub(crate) async fn serve(state: Arc<State>, login: Login) {
             return;
         }
     };
-    to_client::parameter_status(&mut pending, "server_version", format!("{DIALECT} (Landlord {VERSION})"));
+    to_client::parameter_status(&mut pending, "server_version", format!("{PG_VERSION} (Landlord {VERSION})"));
     for (name, value) in PARAMETERS {
         to_client::parameter_status(&mut pending, name, value);
     }
     to_client::backend_key(&mut pending, &key);
-    let operator = Operator { state: state.clone(), user: user.name.clone(), peer, cancel };
-    Conversation::new(stream, early, pending, operator).run().await;
+    let executor = Executor { state: state.clone(), user: user.name.clone(), peer, cancel };
+    Connection::new(stream, early, pending, executor).run().await;
     state.consoles.close(&key);
 }

@@ -1,7 +1,6 @@
 //! The console's side of the simple and extended query protocols.
 
 use std::collections::HashMap;
-use std::io;
 
 use bytes::{Buf, BytesMut};
 use pgwire::messages::extendedquery::{self as extended, Bind, Close, Describe, Execute, Parse};
@@ -9,9 +8,9 @@ use pgwire::messages::response::{self, TransactionStatus};
 use pgwire::messages::{Message, data, simplequery::Query};
 use tokio::io::AsyncReadExt;
 
-use super::command::{Command, Courtesy};
-use super::operator::{Operator, Prepared, Reply};
-use super::table::Layout;
+use super::command::{Command, DriverCommand};
+use super::executor::{Executor, Prepared, Reply};
+use super::table::RowFormat;
 use super::words;
 use crate::postgres::net::Stream;
 use crate::protocol::wire::{Header, PgError, Severity, SqlState};
@@ -24,25 +23,21 @@ const MAX_NAMED: usize = 256;
 const CHUNK: usize = 64 * 1024;
 
 /// Why handling a message stopped short.
-enum Stop {
+enum Failure {
     /// The statement failed, and the connection goes on.
     Refused(PgError),
     /// The connection ends with this error.
     Fatal(PgError),
-    Gone,
+    Closed,
 }
 
-impl From<PgError> for Stop {
+impl From<PgError> for Failure {
     fn from(refusal: PgError) -> Self {
         Self::Refused(refusal)
     }
 }
 
-impl From<io::Error> for Stop {
-    fn from(_: io::Error) -> Self {
-        Self::Gone
-    }
-}
+type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
 /// Prepared statements or portals by name. `None` is the unnamed one.
 type Named<T> = HashMap<Option<String>, T>;
@@ -50,26 +45,26 @@ type Named<T> = HashMap<Option<String>, T>;
 struct Portal {
     /// `None` for an empty query.
     command: Option<Command>,
-    layout: Layout,
+    format: RowFormat,
     /// Present once the command has run, so that a second Execute only fetches more rows.
     reply: Option<Reply>,
 }
 
-pub(super) struct Conversation {
+pub(super) struct Connection {
     stream: Stream,
     input: BytesMut,
     output: BytesMut,
-    operator: Operator,
+    executor: Executor,
     /// `None` for an empty query.
     statements: Named<Option<Prepared>>,
     portals: Named<Portal>,
     status: TransactionStatus,
 }
 
-impl Conversation {
-    pub(super) fn new(stream: Stream, input: BytesMut, output: BytesMut, operator: Operator) -> Self {
+impl Connection {
+    pub(super) fn new(stream: Stream, input: BytesMut, output: BytesMut, executor: Executor) -> Self {
         let (statements, portals) = Default::default();
-        Self { stream, input, output, operator, statements, portals, status: TransactionStatus::Idle }
+        Self { stream, input, output, executor, statements, portals, status: TransactionStatus::Idle }
     }
 
     pub(super) async fn run(mut self) {
@@ -77,12 +72,12 @@ impl Conversation {
         loop {
             match handled {
                 Ok(()) => {}
-                Err(Stop::Refused(refusal)) => {
+                Err(Failure::Refused(refusal)) => {
                     refusal.write(Severity::Error, &mut self.output);
                     failed_batch = true;
                 }
-                Err(Stop::Fatal(refusal)) => break refusal.write(Severity::Fatal, &mut self.output),
-                Err(Stop::Gone) => break,
+                Err(Failure::Fatal(refusal)) => break refusal.write(Severity::Fatal, &mut self.output),
+                Err(Failure::Closed) => break,
             }
             handled = match self.receive().await {
                 Ok((b'X', _)) => break,
@@ -92,19 +87,19 @@ impl Conversation {
                 }
                 Ok(_) if failed_batch => Ok(()),
                 Ok((tag, body)) => self.handle(tag, &body).await,
-                Err(stop) => Err(stop),
+                Err(failure) => Err(failure),
             };
         }
         let _ = self.flush().await;
     }
 
     /// The next message. Pending output is sent before every wait, so Flush needs no handling.
-    async fn receive(&mut self) -> Result<(u8, BytesMut), Stop> {
+    async fn receive(&mut self) -> Result<(u8, BytesMut)> {
         loop {
             if let Some(header) = Header::peek(&self.input).map_err(|_| malformed())? {
                 if header.body > MAX_MESSAGE {
                     let message = format!("a console message may have at most {MAX_MESSAGE} bytes");
-                    return Err(Stop::Fatal(PgError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)));
+                    return Err(Failure::Fatal(PgError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)));
                 }
                 if self.input.len() >= header.total() {
                     self.input.advance(Header::SIZE);
@@ -113,34 +108,34 @@ impl Conversation {
             }
             self.flush().await?;
             self.input.reserve(1024);
-            if self.stream.read_buf(&mut self.input).await? == 0 {
-                return Err(Stop::Gone);
+            if !matches!(self.stream.read_buf(&mut self.input).await, Ok(1..)) {
+                return Err(Failure::Closed);
             }
         }
     }
 
-    async fn flush(&mut self) -> io::Result<()> {
-        self.stream.send(&self.output).await?;
+    async fn flush(&mut self) -> Result {
+        self.stream.send(&self.output).await.map_err(|_| Failure::Closed)?;
         self.output.clear();
         Ok(())
     }
 
-    fn put(&mut self, message: impl Message) -> Result<(), Stop> {
-        message.encode(&mut self.output).map_err(|_| Stop::Gone)
+    fn put(&mut self, message: impl Message) -> Result {
+        message.encode(&mut self.output).map_err(|_| Failure::Closed)
     }
 
-    fn ready(&mut self) -> Result<(), Stop> {
+    fn ready(&mut self) -> Result {
         if self.status == TransactionStatus::Idle {
             self.portals.clear();
         }
         self.put(response::ReadyForQuery::new(self.status))
     }
 
-    async fn handle(&mut self, tag: u8, body: &[u8]) -> Result<(), Stop> {
+    async fn handle(&mut self, tag: u8, body: &[u8]) -> Result {
         match tag {
             b'Q' => {
                 match self.query(body).await {
-                    Err(Stop::Refused(refusal)) => refusal.write(Severity::Error, &mut self.output),
+                    Err(Failure::Refused(refusal)) => refusal.write(Severity::Error, &mut self.output),
                     other => other?,
                 }
                 self.ready()
@@ -157,39 +152,39 @@ impl Conversation {
 
     /// Every statement is checked before the first runs, so that a typo cannot leave a script half done.
     fn prepare(&self, text: &str) -> Result<Vec<Prepared>, PgError> {
-        words::split(text)?.iter().map(|words| self.operator.prepare(Command::parse(words)?)).collect()
+        words::split(text)?.iter().map(|words| self.executor.prepare(Command::parse(words)?)).collect()
     }
 
-    async fn query(&mut self, body: &[u8]) -> Result<(), Stop> {
+    async fn query(&mut self, body: &[u8]) -> Result {
         let statements = self.prepare(&decode::<Query>(body)?.query)?;
         if statements.is_empty() {
             self.put(response::EmptyQueryResponse::new())?;
         }
         for statement in statements {
             let mut reply = self.perform(&statement.command).await?;
-            let layout = Layout::new(&statement.fields, &[])?;
-            layout.description().map(|columns| self.put(columns)).transpose()?;
-            self.send_rows(&mut reply, &layout, usize::MAX).await?;
+            let format = RowFormat::new(&statement.fields, &[])?;
+            format.description().map(|columns| self.put(columns)).transpose()?;
+            self.send_rows(&mut reply, &format, usize::MAX).await?;
         }
         Ok(())
     }
 
-    fn parse(&mut self, Parse { name, query, .. }: Parse) -> Result<(), Stop> {
+    fn parse(&mut self, Parse { name, query, .. }: Parse) -> Result {
         let mut statements = self.prepare(&query)?;
         if statements.len() > 1 {
             return Err(PgError::new(SqlState::SYNTAX_ERROR, "a prepared statement takes one command").into());
         }
-        keep(&mut self.statements, name, statements.pop(), "prepared statements")?;
+        insert_named(&mut self.statements, name, statements.pop(), "prepared statements")?;
         self.put(extended::ParseComplete::new())
     }
 
-    fn bind(&mut self, bind: Bind) -> Result<(), Stop> {
+    fn bind(&mut self, bind: Bind) -> Result {
         if !bind.parameters.is_empty() {
             let message = "console commands take no parameters";
             return Err(PgError::new(SqlState::FEATURE_NOT_SUPPORTED, message).into());
         }
         let portal = self.new_portal(&bind.statement_name, &bind.result_column_format_codes)?;
-        keep(&mut self.portals, bind.portal_name, portal, "portals")?;
+        insert_named(&mut self.portals, bind.portal_name, portal, "portals")?;
         self.put(extended::BindComplete::new())
     }
 
@@ -197,24 +192,24 @@ impl Conversation {
         let missing =
             || PgError::new(SqlState::INVALID_STATEMENT_NAME, "the prepared statement does not exist");
         let prepared = self.statements.get(statement).ok_or_else(missing)?.as_ref();
-        let layout = Layout::new(prepared.map_or(&[], |prepared| &prepared.fields), formats)?;
-        Ok(Portal { command: prepared.map(|prepared| prepared.command.clone()), layout, reply: None })
+        let format = RowFormat::new(prepared.map_or(&[], |prepared| &prepared.fields), formats)?;
+        Ok(Portal { command: prepared.map(|prepared| prepared.command.clone()), format, reply: None })
     }
 
-    fn describe(&mut self, Describe { target_type, name, .. }: Describe) -> Result<(), Stop> {
+    fn describe(&mut self, Describe { target_type, name, .. }: Describe) -> Result {
         let columns = match target_type {
             b'S' => {
                 let portal = self.new_portal(&name, &[])?;
                 self.put(data::ParameterDescription::new(Vec::new()))?;
-                portal.layout.description()
+                portal.format.description()
             }
-            b'P' => self.portals.get(&name).ok_or_else(no_portal)?.layout.description(),
+            b'P' => self.portals.get(&name).ok_or_else(no_portal)?.format.description(),
             _ => return Err(malformed()),
         };
         if let Some(columns) = columns { self.put(columns) } else { self.put(data::NoData::new()) }
     }
 
-    async fn execute(&mut self, Execute { name, max_rows, .. }: Execute) -> Result<(), Stop> {
+    async fn execute(&mut self, Execute { name, max_rows, .. }: Execute) -> Result {
         let limit = usize::try_from(max_rows).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX);
         let mut portal = self.portals.remove(&name).ok_or_else(no_portal)?;
         if let Some(command) = &portal.command {
@@ -222,7 +217,7 @@ impl Conversation {
                 Some(reply) => reply,
                 not_run => not_run.insert(self.perform(command).await?),
             };
-            self.send_rows(reply, &portal.layout, limit).await?;
+            self.send_rows(reply, &portal.format, limit).await?;
         } else {
             self.put(response::EmptyQueryResponse::new())?;
         }
@@ -230,7 +225,7 @@ impl Conversation {
         Ok(())
     }
 
-    fn close(&mut self, Close { target_type, name, .. }: Close) -> Result<(), Stop> {
+    fn close(&mut self, Close { target_type, name, .. }: Close) -> Result {
         match target_type {
             b'S' => drop(self.statements.remove(&name)),
             b'P' => drop(self.portals.remove(&name)),
@@ -240,17 +235,17 @@ impl Conversation {
     }
 
     /// Runs a command, and gives up waiting for it if the client leaves.
-    async fn perform(&mut self, command: &Command) -> Result<Reply, Stop> {
+    async fn perform(&mut self, command: &Command) -> Result<Reply> {
         let mut reply = tokio::select! {
             biased;
-            reply = self.operator.run(command) => reply?,
-            () = departure(&mut self.stream, &mut self.input) => return Err(Stop::Gone),
+            reply = self.executor.run(command) => reply?,
+            () = client_closed(&mut self.stream, &mut self.input) => return Err(Failure::Closed),
         };
         match command {
-            Command::Courtesy(Courtesy::Begin) => self.status = TransactionStatus::Transaction,
-            Command::Courtesy(Courtesy::End(_)) => self.status = TransactionStatus::Idle,
-            Command::Courtesy(Courtesy::Deallocate(None)) => self.statements.clear(),
-            Command::Courtesy(Courtesy::Deallocate(name)) => drop(self.statements.remove(name)),
+            Command::Driver(DriverCommand::Begin) => self.status = TransactionStatus::Transaction,
+            Command::Driver(DriverCommand::End(_)) => self.status = TransactionStatus::Idle,
+            Command::Driver(DriverCommand::Deallocate(None)) => self.statements.clear(),
+            Command::Driver(DriverCommand::Deallocate(name)) => drop(self.statements.remove(name)),
             _ => {}
         }
         for warning in reply.warnings.drain(..) {
@@ -260,7 +255,7 @@ impl Conversation {
         Ok(reply)
     }
 
-    async fn send_rows(&mut self, reply: &mut Reply, layout: &Layout, limit: usize) -> Result<(), Stop> {
+    async fn send_rows(&mut self, reply: &mut Reply, format: &RowFormat, limit: usize) -> Result {
         for _ in 0..limit {
             if self.output.len() >= CHUNK {
                 self.flush().await?;
@@ -270,14 +265,14 @@ impl Conversation {
             let Some(row) = reply.rows.next() else {
                 return self.put(response::CommandComplete::new(reply.tag.into()));
             };
-            self.put(layout.row(row).map_err(|_| Stop::Gone)?)?;
+            self.put(format.row(row).map_err(|_| Failure::Closed)?)?;
         }
         self.put(extended::PortalSuspended::new())
     }
 }
 
 /// Resolves when the client closes its socket, keeping what it sends meanwhile.
-async fn departure(stream: &mut Stream, input: &mut BytesMut) {
+async fn client_closed(stream: &mut Stream, input: &mut BytesMut) {
     while input.len() < MAX_MESSAGE {
         if !matches!(stream.read_buf(input).await, Ok(1..)) {
             return;
@@ -288,7 +283,7 @@ async fn departure(stream: &mut Stream, input: &mut BytesMut) {
 
 /// pgwire reads an unterminated string as empty, and replaces bytes that are not UTF-8. Encoding the message
 /// again shows whether it did either.
-fn decode<M: Message>(body: &[u8]) -> Result<M, Stop> {
+fn decode<M: Message>(body: &[u8]) -> Result<M> {
     let message =
         M::decode_body(&mut body.into(), body.len() + 4, &Default::default()).map_err(|_| malformed())?;
     let mut encoded = BytesMut::new();
@@ -299,7 +294,7 @@ fn decode<M: Message>(body: &[u8]) -> Result<M, Stop> {
     if encoded == body { Ok(message) } else { Err(malformed()) }
 }
 
-fn keep<T>(named: &mut Named<T>, name: Option<String>, item: T, plural: &str) -> Result<(), PgError> {
+fn insert_named<T>(named: &mut Named<T>, name: Option<String>, item: T, plural: &str) -> Result<(), PgError> {
     if named.len() >= MAX_NAMED && !named.contains_key(&name) {
         let message = format!("a console connection may keep at most {MAX_NAMED} {plural}");
         return Err(PgError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
@@ -312,12 +307,12 @@ fn no_portal() -> PgError {
     PgError::new(SqlState("34000"), "the portal does not exist")
 }
 
-fn malformed() -> Stop {
+fn malformed() -> Failure {
     protocol_violation("invalid message format")
 }
 
-fn protocol_violation(message: &str) -> Stop {
-    Stop::Fatal(PgError::new(SqlState::PROTOCOL_VIOLATION, message))
+fn protocol_violation(message: &str) -> Failure {
+    Failure::Fatal(PgError::new(SqlState::PROTOCOL_VIOLATION, message))
 }
 
 #[cfg(test)]
@@ -331,9 +326,9 @@ mod tests {
     fn text_is_read_exactly_or_refused() {
         let text = "show \u{fffd}";
         assert!(decode::<Query>(format!("{text}\0").as_bytes()).is_ok_and(|it| it.query == text));
-        assert!(matches!(decode::<Query>(b"show \xe9\0"), Err(Stop::Refused(it)) if it.code.0 == "22021"));
-        assert!(matches!(decode::<Query>(b"show pools"), Err(Stop::Fatal(_))));
-        assert!(matches!(decode::<Close>(b"Sname"), Err(Stop::Fatal(_))));
+        assert!(matches!(decode::<Query>(b"show \xe9\0"), Err(Failure::Refused(it)) if it.code.0 == "22021"));
+        assert!(matches!(decode::<Query>(b"show pools"), Err(Failure::Fatal(_))));
+        assert!(matches!(decode::<Close>(b"Sname"), Err(Failure::Fatal(_))));
     }
 
     /// Whether `body` is refused, or else read to its last byte.

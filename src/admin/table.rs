@@ -12,7 +12,7 @@ use crate::protocol::wire::{PgError, SqlState};
 
 /// The SQL type of a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum SqlType {
     Text,
     Int4,
     Int8,
@@ -24,15 +24,15 @@ pub(super) enum Kind {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Field {
     pub(super) name: &'static str,
-    pub(super) kind: Kind,
+    pub(super) kind: SqlType,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Value {
     Null,
     Text(String),
-    Whole(u64),
-    Fraction(f64),
+    Int(u64),
+    Float(f64),
 }
 
 impl Value {
@@ -44,12 +44,12 @@ impl Value {
         text.map_or(Self::Null, Self::text)
     }
 
-    pub(super) fn whole(number: impl TryInto<u64>) -> Self {
-        number.try_into().map_or(Self::Null, Self::Whole)
+    pub(super) fn int(number: impl TryInto<u64>) -> Self {
+        number.try_into().map_or(Self::Null, Self::Int)
     }
 
-    pub(super) fn maybe_whole(number: Option<impl TryInto<u64>>) -> Self {
-        number.map_or(Self::Null, Self::whole)
+    pub(super) fn maybe_int(number: Option<impl TryInto<u64>>) -> Self {
+        number.map_or(Self::Null, Self::int)
     }
 
     pub(super) fn yes_no(yes: bool) -> Self {
@@ -57,19 +57,19 @@ impl Value {
     }
 
     pub(super) fn rounded(number: f64) -> Self {
-        Self::Fraction((number * 1000.0).round() / 1000.0)
+        Self::Float((number * 1000.0).round() / 1000.0)
     }
 
     pub(super) fn millis(time: impl Into<Option<Duration>>) -> Self {
         time.into().map_or(Self::Null, |time| Self::rounded(time.as_secs_f64() * 1000.0))
     }
 
-    pub(super) fn span(time: impl Into<Option<Duration>>) -> Self {
+    pub(super) fn duration(time: impl Into<Option<Duration>>) -> Self {
         Self::maybe(time.into().map(humantime::format_duration))
     }
 
     /// A moment as PgBouncer writes it: `2025-01-31 12:00:00 UTC`.
-    pub(super) fn moment(time: SystemTime) -> Self {
+    pub(super) fn timestamp(time: SystemTime) -> Self {
         Self::text(chrono::DateTime::<chrono::Utc>::from(time).format("%F %T UTC"))
     }
 }
@@ -78,20 +78,20 @@ impl Value {
 pub(super) type Rows = Box<dyn Iterator<Item = Vec<Value>> + Send>;
 
 /// The columns of a result, each with the format that the client asked for.
-pub(super) struct Layout(Arc<Vec<FieldInfo>>);
+pub(super) struct RowFormat(Arc<Vec<FieldInfo>>);
 
-impl Layout {
+impl RowFormat {
     /// `codes` are a Bind's result formats: none for text, one for every column, or one each.
     pub(super) fn new(fields: &[Field], codes: &[i16]) -> Result<Self, PgError> {
         let column = |(index, field): (usize, &Field)| {
             let code = codes.get(index).or(codes.first()).copied().unwrap_or(0);
             let fits = matches!(code, 0 | 1) && (codes.len() <= 1 || codes.len() == fields.len());
             let (sql_type, size) = match field.kind {
-                Kind::Text => (Type::TEXT, -1),
-                Kind::Int4 => (Type::INT4, 4),
-                Kind::Int8 => (Type::INT8, 8),
-                Kind::Numeric => (Type::NUMERIC, -1),
-                Kind::Float8 => (Type::FLOAT8, 8),
+                SqlType::Text => (Type::TEXT, -1),
+                SqlType::Int4 => (Type::INT4, 4),
+                SqlType::Int8 => (Type::INT8, 8),
+                SqlType::Numeric => (Type::NUMERIC, -1),
+                SqlType::Float8 => (Type::FLOAT8, 8),
             };
             let column = FieldInfo::new(field.name.into(), None, None, sql_type, FieldFormat::from(code));
             fits.then(|| column.with_type_size(size))
@@ -113,14 +113,12 @@ impl Layout {
             match (values.next().unwrap_or(Value::Null), column.datatype(), column.format()) {
                 (Value::Null, ..) => row.encode_field(&None::<&str>),
                 (Value::Text(text), ..) => row.encode_field(&text),
-                (Value::Whole(n), &Type::INT4, _) => row.encode_field(&i32::try_from(n).unwrap_or(i32::MAX)),
-                (Value::Whole(n), &Type::INT8, _) => row.encode_field(&i64::try_from(n).unwrap_or(i64::MAX)),
-                (Value::Whole(n), &Type::NUMERIC, FieldFormat::Binary) => {
-                    row.encode_field(&binary_numeric(n))
-                }
-                (Value::Whole(n), ..) => row.encode_field(&n.to_string()),
-                (Value::Fraction(n), &Type::FLOAT8, FieldFormat::Binary) => row.encode_field(&n),
-                (Value::Fraction(n), ..) => row.encode_field(&n.to_string()),
+                (Value::Int(n), &Type::INT4, _) => row.encode_field(&i32::try_from(n).unwrap_or(i32::MAX)),
+                (Value::Int(n), &Type::INT8, _) => row.encode_field(&i64::try_from(n).unwrap_or(i64::MAX)),
+                (Value::Int(n), &Type::NUMERIC, FieldFormat::Binary) => row.encode_field(&binary_numeric(n)),
+                (Value::Int(n), ..) => row.encode_field(&n.to_string()),
+                (Value::Float(n), &Type::FLOAT8, FieldFormat::Binary) => row.encode_field(&n),
+                (Value::Float(n), ..) => row.encode_field(&n.to_string()),
             }?;
         }
         Ok(row.take_row())
@@ -152,9 +150,9 @@ mod tests {
 
     #[test]
     fn formats_must_fit_the_columns() {
-        let fields = [Field { name: "n", kind: Kind::Int4 }; 3];
-        assert!(Layout::new(&fields, &[0, 1, 0]).is_ok());
-        assert!(Layout::new(&fields, &[0, 1]).is_err());
-        assert!(Layout::new(&fields, &[2]).is_err());
+        let fields = [Field { name: "n", kind: SqlType::Int4 }; 3];
+        assert!(RowFormat::new(&fields, &[0, 1, 0]).is_ok());
+        assert!(RowFormat::new(&fields, &[0, 1]).is_err());
+        assert!(RowFormat::new(&fields, &[2]).is_err());
     }
 }

@@ -1,12 +1,12 @@
-//! The round made at each `usage_interval`: flush usage, learn what other poolers have counted, and tidy.
+//! The work of each `usage_interval`: flush usage, read what other poolers have counted, and delete old rows.
 
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio_postgres::Client;
 
 use super::calendar::{Day, Month};
-use super::ledger::Ledger;
-use super::poolers::{self, Run};
+use super::flush::UsageBuffer;
+use super::poolers::{self, RunId};
 use super::quotas::{Spending, has_quota};
 use super::store::{self, within};
 use super::{Catalog, Error};
@@ -15,7 +15,7 @@ use crate::config::{Config, ServerUrl};
 use crate::util::{run_blocking, with_causes};
 
 const ROUND_TIMEOUT: Duration = Duration::from_secs(30);
-const TIDY_EVERY: Duration = Duration::from_secs(600);
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(600);
 
 /// This month's totals of the tenants with usage written since `$2`, or of all if that is null. The margin
 /// covers flushes that began before `$2` and committed after it.
@@ -29,51 +29,39 @@ const SPENT: &str = "
             AND day >= $2::date - 2 AND updated_at > $2 - interval '1 minute'))
     GROUP BY tenant";
 
-const TIDY: &str = "
+const DELETE_OLD_ROWS: &str = "
     DELETE FROM landlord_catalog.changes WHERE changed_at < now() - interval '1 hour';
     DELETE FROM landlord_catalog.poolers WHERE heard_at < now() - interval '1 hour';
     DELETE FROM landlord_catalog.usage_batches WHERE flushed_at < now() - interval '90 days'";
 
+#[derive(Default)]
 pub(super) struct Billing {
-    ledger: Ledger,
-    month: Month,
+    usage: UsageBuffer,
+    /// The month of the last round.
+    month: Option<Month>,
     /// The catalog's clock when spending was last read.
     read_at: Option<SystemTime>,
-    tidy_at: Instant,
+    cleanup_at: Option<Instant>,
     connection: Option<(ServerUrl, Client)>,
     failing: bool,
-}
-
-impl Default for Billing {
-    fn default() -> Self {
-        Self {
-            ledger: Ledger::default(),
-            month: Month::current(),
-            read_at: None,
-            tidy_at: Instant::now(),
-            connection: None,
-            failing: false,
-        }
-    }
 }
 
 impl Billing {
     /// Usage that cannot be flushed is kept for the next round.
     pub(super) async fn round(&mut self, catalog: &Catalog) {
         let today = Day::of(SystemTime::now());
-        if self.month != today.month() {
-            self.month = today.month();
-            catalog.offsets.restart(self.ledger.counted_by_tenant());
+        if self.month.replace(today.month()).is_some_and(|last| last != today.month()) {
+            catalog.offsets.restart(self.usage.counted_by_tenant());
             self.read_at = None;
         }
-        self.ledger.collect(&catalog.meter, today).await;
+        self.usage.collect(&catalog.meter, today).await;
         let config = catalog.published.config();
         if config.catalog.is_none() {
-            return self.ledger.discard();
+            return self.usage.discard();
         }
-        let outcome = within(ROUND_TIMEOUT, self.exchange(catalog, &config)).await;
+        let outcome = within(ROUND_TIMEOUT, self.sync(catalog, &config)).await;
         match (std::mem::replace(&mut self.failing, outcome.is_err()), outcome) {
-            (_, Err(Error::CannotInstall)) => self.ledger.discard(),
+            (_, Err(Error::CannotInstall)) => self.usage.discard(),
             (false, Err(error)) => {
                 tracing::warn!(cause = with_causes(&error), "cannot flush usage; keeping it")
             }
@@ -83,43 +71,43 @@ impl Billing {
     }
 
     /// Takes this pooler off the catalog's list, so that no operation waits for it.
-    pub(super) async fn leave(&mut self, run: &Run) {
+    pub(super) async fn leave(&mut self, run: &RunId) {
         if let Some((_, client)) = &self.connection {
             // If this fails the pooler counts as silent, as after a crash.
             let _ = poolers::leave(client, run).await;
         }
     }
 
-    async fn exchange(&mut self, catalog: &Catalog, config: &Config) -> Result<(), Error> {
+    async fn sync(&mut self, catalog: &Catalog, config: &Config) -> Result<(), Error> {
         let url = &config.catalog.as_ref().ok_or(Error::NotConfigured)?.url;
         // Taken out while in use, so that a failure or a timeout drops it.
         let client = match self.connection.take().filter(|(old, client)| old == url && !client.is_closed()) {
             Some((_, client)) => client,
             None => store::connect(config).await?,
         };
-        self.ledger.flush(&client, &catalog.run).await?;
+        self.usage.flush(&client, &catalog.run).await?;
         let directory = catalog.published.directory();
         let any_quota = run_blocking(move || directory.tenants().any(|tenant| has_quota(&tenant.limits)));
         if any_quota.await == Some(true) {
             self.read_spending(catalog, &client).await?;
         }
-        if Instant::now() >= self.tidy_at {
-            self.tidy_at = Instant::now() + TIDY_EVERY;
-            client.batch_execute(TIDY).await?;
+        if self.cleanup_at.is_none_or(|due| Instant::now() >= due) {
+            self.cleanup_at = Some(Instant::now() + CLEANUP_INTERVAL);
+            client.batch_execute(DELETE_OLD_ROWS).await?;
         }
         self.connection = Some((url.clone(), client));
         Ok(())
     }
 
-    /// Runs straight after a flush, when the catalog holds exactly what the ledger has counted.
+    /// Runs straight after a flush, when the catalog holds exactly what this pooler has collected.
     async fn read_spending(&mut self, catalog: &Catalog, client: &Client) -> Result<(), Error> {
         let now = client.query_one("SELECT now()", &[]).await?.try_get(0)?;
-        let own = self.ledger.counted_by_tenant();
+        let own = self.usage.counted_by_tenant();
         let mut offsets = Vec::new();
-        for row in client.query(SPENT, &[&self.month.to_string(), &self.read_at]).await? {
+        for row in client.query(SPENT, &[&self.month.map(|month| month.to_string()), &self.read_at]).await? {
             let Ok(tenant) = row.try_get::<_, &str>(0)?.parse::<TenantName>() else { continue };
             let everywhere = Spending { transactions: row.try_get(1)?, server_us: row.try_get(2)? };
-            let offset = own.get(&tenant).map_or(everywhere, |own| everywhere.less(own));
+            let offset = own.get(&tenant).map_or(everywhere, |own| everywhere.minus(own));
             offsets.push((tenant, offset));
         }
         catalog.offsets.update(offsets);

@@ -1,6 +1,6 @@
 //! The entries last read from the catalog, and how they join the file's in a directory.
 //!
-//! Each entry is judged alone, so a bad one costs no other its place.
+//! Each entry is validated on its own, so a bad one does not affect the others.
 
 use std::collections::BTreeMap;
 
@@ -11,18 +11,19 @@ use crate::config::tenancy::Directory;
 use crate::config::{Config, ConfigError, Problem};
 
 /// Who a tenant is, whether it may work, and where. `overrides` cannot set these.
-const VITAL_KEYS: [&str; 8] = ["id", "status", "stamp", "url", "database", "schema", "role", "role_password"];
+const IDENTITY_KEYS: [&str; 8] =
+    ["id", "status", "stamp", "url", "database", "schema", "role", "role_password"];
 
 /// So that one missing tier does not log a line for each of its tenants.
-const MOST_LOGGED: usize = 20;
+const MAX_LOGGED: usize = 20;
 
 pub(super) struct Entries {
     /// In the order of [`Kind::ALL`].
-    shelves: [Shelf; 3],
+    sets: [EntrySet; 3],
 }
 
 /// The entries of one kind.
-struct Shelf {
+struct EntrySet {
     kind: Kind,
     rows: Rows,
     rejected: BTreeMap<Box<str>, Rejection>,
@@ -59,7 +60,7 @@ pub(super) struct Invalid<'a> {
     pub(super) reason: &'a str,
 }
 
-/// Which entries of a shelf are to be judged anew.
+/// Which entries of one kind must be validated again.
 #[derive(Default)]
 struct Changes {
     all: bool,
@@ -69,12 +70,12 @@ struct Changes {
 
 impl Default for Entries {
     fn default() -> Self {
-        Self { shelves: Kind::ALL.map(|kind| Shelf { kind, rows: Rows::new(), rejected: BTreeMap::new() }) }
+        Self { sets: Kind::ALL.map(|kind| EntrySet { kind, rows: Rows::new(), rejected: BTreeMap::new() }) }
     }
 }
 
 impl Entries {
-    /// Takes in what was read, and returns `current` with the changes, if there are any.
+    /// Stores what was read, and returns `current` with the changes, if there are any.
     pub(super) fn apply(
         &mut self,
         updates: Vec<Update>,
@@ -84,18 +85,18 @@ impl Entries {
         let mut changes: [Changes; 3] = Default::default();
         for update in updates {
             let place = update.kind as usize;
-            self.shelves[place].take(update, &mut changes[place]);
+            self.sets[place].take(update, &mut changes[place]);
         }
         if changes.iter().all(|changes| !changes.all && changes.earlier.is_empty()) {
             return None;
         }
-        let [tiers, tenants, users] = &mut self.shelves;
+        let [tiers, tenants, users] = &mut self.sets;
         let [changed_tiers, changed_tenants, changed_users] = &changes;
-        // A directory cannot forget a tier.
+        // A directory has no way to remove a tier, so it is rebuilt without it.
         if changed_tiers.earlier.keys().any(|name| !tiers.rows.contains_key(name)) {
             return Some(self.rebuild_with(changes, config));
         }
-        // Tenants hold their tier's limits, so they are made anew with it.
+        // Tenants hold a copy of their tier's limits, so they are rebuilt when it changes.
         let mut retiered = Vec::new();
         if !changed_tiers.earlier.is_empty() {
             let has_changed = |tier: &str| changed_tiers.earlier.contains_key(tier);
@@ -103,9 +104,9 @@ impl Entries {
             retiered.extend(on_changed_tiers.map(|tenant| tenant.name.as_str()));
         }
         let mut directory = current.clone();
-        tiers.judge(changed_tiers, Vec::new(), config, &mut directory);
-        tenants.judge(changed_tenants, retiered, config, &mut directory);
-        users.judge(changed_users, Vec::new(), config, &mut directory);
+        tiers.validate(changed_tiers, Vec::new(), config, &mut directory);
+        tenants.validate(changed_tenants, retiered, config, &mut directory);
+        users.validate(changed_users, Vec::new(), config, &mut directory);
         Some(directory)
     }
 
@@ -115,7 +116,7 @@ impl Entries {
     }
 
     pub(super) fn invalid(&self) -> impl Iterator<Item = Invalid<'_>> {
-        self.shelves.iter().flat_map(|Shelf { kind, rows, rejected }| {
+        self.sets.iter().flat_map(|EntrySet { kind, rows, rejected }| {
             rejected.iter().filter_map(|(name, Rejection { reason, .. })| {
                 Some(Invalid { kind: *kind, name, json: rows.get(name)?, reason })
             })
@@ -124,14 +125,14 @@ impl Entries {
 
     fn rebuild_with(&mut self, changes: [Changes; 3], config: &Config) -> Directory {
         let mut directory = Directory::clone(&config.directory);
-        for (shelf, changes) in self.shelves.iter_mut().zip(changes) {
-            shelf.judge(&Changes { all: true, ..changes }, Vec::new(), config, &mut directory);
+        for (set, changes) in self.sets.iter_mut().zip(changes) {
+            set.validate(&Changes { all: true, ..changes }, Vec::new(), config, &mut directory);
         }
         directory
     }
 }
 
-impl Shelf {
+impl EntrySet {
     fn take(&mut self, Update { names, rows, .. }: Update, changes: &mut Changes) {
         // Listing every name of a first load would take as much memory again.
         if self.rows.is_empty() {
@@ -157,7 +158,7 @@ impl Shelf {
     }
 
     /// Puts the changed entries and those named in `more` in the directory, and tries the rejected ones again.
-    fn judge(&mut self, changes: &Changes, more: Vec<&str>, config: &Config, directory: &mut Directory) {
+    fn validate(&mut self, changes: &Changes, more: Vec<&str>, config: &Config, directory: &mut Directory) {
         let (kind, before) = (self.kind, std::mem::take(&mut self.rejected));
         let mut names = more;
         names.extend(changes.earlier.keys().chain(before.keys()).map(AsRef::<str>::as_ref));
@@ -166,9 +167,9 @@ impl Shelf {
         }
         names.sort_unstable();
         names.dedup();
-        // Of two that want one id, the one that had it goes first.
+        // If two tenants claim one id, the one that already had it is added first, and keeps it.
         names.sort_by_cached_key(|&name| (before.contains_key(name), !has(directory, kind, name)));
-        // All go before any comes back, so that two tenants can swap ids.
+        // Remove them all before adding any back, so that two tenants can swap ids.
         for name in names.iter().filter(|name| !has(&config.directory, kind, name)) {
             match kind {
                 Kind::Tier => {}
@@ -182,7 +183,7 @@ impl Shelf {
             let Err(error) = put(directory, config, kind, name, json) else { continue };
             let last_good = before.get(name).map(|rejection| &rejection.last_good);
             let last_good = last_good.or(changes.earlier.get(name)).cloned().flatten();
-            if let Some(good) = last_good.as_deref().filter(|good| may_stand_in(kind, good, json)) {
+            if let Some(good) = last_good.as_deref().filter(|good| may_keep_earlier(kind, good, json)) {
                 // If this fails as well, the entry is left out.
                 let _ = put(directory, config, kind, name, good);
             }
@@ -194,8 +195,8 @@ impl Shelf {
     fn log_rejections(&self, before: &BTreeMap<Box<str>, Rejection>) {
         let is_new = |name: &str, reason: &str| before.get(name).is_none_or(|old| old.reason != reason);
         let mut new = self.rejected.iter().filter(|(name, rejection)| is_new(name, &rejection.reason));
-        for (name, Rejection { reason, .. }) in new.by_ref().take(MOST_LOGGED) {
-            tracing::warn!(kind = self.kind.word(), ?name, ?reason, "catalog entry rejected");
+        for (name, Rejection { reason, .. }) in new.by_ref().take(MAX_LOGGED) {
+            tracing::warn!(kind = self.kind.as_str(), ?name, ?reason, "catalog entry rejected");
         }
         if let more @ 1.. = new.count() {
             tracing::warn!(more, "more catalog entries rejected; `landlord tenant list` names them");
@@ -233,7 +234,7 @@ fn flatten(json: &str) -> Result<Map<String, Value>, EntryError> {
     match row.remove("overrides") {
         None => {}
         Some(Value::Object(overrides)) => {
-            let mut reserved = VITAL_KEYS.into_iter().chain(["tier", "settings"]);
+            let mut reserved = IDENTITY_KEYS.into_iter().chain(["tier", "settings"]);
             if let Some(key) = reserved.find(|key| overrides.contains_key(*key)) {
                 return Err(EntryError::NotALimit(key));
             }
@@ -246,12 +247,12 @@ fn flatten(json: &str) -> Result<Map<String, Value>, EntryError> {
 
 /// A typo in a limit should not lock a tenant out. A bad entry that also suspends or moves a tenant, or
 /// that is a login, must not leave the old one in force.
-fn may_stand_in(kind: Kind, earlier: &str, now: &str) -> bool {
+fn may_keep_earlier(kind: Kind, earlier: &str, now: &str) -> bool {
     let parse = |json| serde_json::from_str::<Map<String, Value>>(json).ok();
     match (kind, parse(earlier).zip(parse(now))) {
         (Kind::Tier, _) => true,
         (Kind::Tenant, Some((earlier, now))) => {
-            VITAL_KEYS.iter().all(|key| earlier.get(*key) == now.get(*key))
+            IDENTITY_KEYS.iter().all(|key| earlier.get(*key) == now.get(*key))
         }
         _ => false,
     }

@@ -3,8 +3,8 @@
 mod billing;
 mod calendar;
 mod entries;
+mod flush;
 mod history;
-mod ledger;
 mod poolers;
 mod quotas;
 mod source;
@@ -27,7 +27,7 @@ pub(crate) use survey::{Resident, Survey, Wanted};
 
 use self::billing::Billing;
 use self::entries::Entries;
-use self::poolers::Run;
+use self::poolers::RunId;
 use crate::config::tenancy::{Directory, Tenant};
 use crate::config::{Config, Published};
 use crate::pool::Pools;
@@ -36,8 +36,8 @@ use crate::protocol::wire::PgError;
 use crate::util::run_blocking;
 
 /// How long starting and stopping wait for a catalog that does not answer.
-const START_PATIENCE: Duration = Duration::from_secs(15);
-const STOP_PATIENCE: Duration = Duration::from_secs(5);
+const START_TIMEOUT: Duration = Duration::from_secs(15);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 /// With no catalog, rounds only notice that a new month has begun.
 const IDLE_ROUND: Duration = Duration::from_secs(10);
 
@@ -46,11 +46,11 @@ pub(crate) struct Catalog {
     published: Arc<Published>,
     pools: Arc<Pools>,
     meter: Arc<Meter>,
-    run: Run,
+    run: RunId,
     /// Held while a directory is made and swapped in, so that a reload and a change cannot undo each other.
     entries: Mutex<Entries>,
     rejected: AtomicUsize,
-    link: tokio::sync::watch::Sender<Link>,
+    health: tokio::sync::watch::Sender<Health>,
     loaded: AtomicBool,
     /// Set at shutdown, after which the pooler must not report itself again.
     leaving: AtomicBool,
@@ -61,7 +61,7 @@ pub(crate) struct Catalog {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-enum Link {
+enum Health {
     #[default]
     Untried,
     Up,
@@ -79,7 +79,7 @@ pub(crate) struct Status {
 
 impl Catalog {
     pub(crate) fn new(published: Arc<Published>, pools: Arc<Pools>, meter: Arc<Meter>) -> Self {
-        let (run, entries, rejected, link, loaded, leaving, operations, billing, offsets) =
+        let (run, entries, rejected, health, loaded, leaving, operations, billing, offsets) =
             Default::default();
         Self {
             published,
@@ -88,7 +88,7 @@ impl Catalog {
             run,
             entries,
             rejected,
-            link,
+            health,
             loaded,
             leaving,
             operations,
@@ -99,7 +99,7 @@ impl Catalog {
 
     pub(crate) fn status(&self) -> Status {
         Status {
-            connected: *self.link.borrow() == Link::Up,
+            connected: *self.health.borrow() == Health::Up,
             loaded: self.loaded.load(Ordering::Relaxed),
             rejected: self.rejected.load(Ordering::Relaxed),
         }
@@ -114,14 +114,18 @@ impl Catalog {
 pub(crate) async fn start(catalog: &Arc<Catalog>) {
     tokio::spawn(watch::watch(catalog.clone()));
     if catalog.published.config().catalog.is_some() {
-        let mut link = catalog.link.subscribe();
+        let mut health = catalog.health.subscribe();
         let first = async {
-            if link.wait_for(|link| *link != Link::Untried).await.is_ok_and(|link| *link == Link::Up) {
+            if health
+                .wait_for(|health| *health != Health::Untried)
+                .await
+                .is_ok_and(|health| *health == Health::Up)
+            {
                 // So that a restart gives no tenant its quota anew.
                 catalog.billing.lock().await.round(catalog).await;
             }
         };
-        let _ = tokio::time::timeout(START_PATIENCE, first).await;
+        let _ = tokio::time::timeout(START_TIMEOUT, first).await;
     }
     let catalog = catalog.clone();
     tokio::spawn(async move {
@@ -141,7 +145,7 @@ pub(crate) async fn finish(catalog: &Catalog) {
         billing.round(catalog).await;
         billing.leave(&catalog.run).await;
     };
-    if tokio::time::timeout(STOP_PATIENCE, last).await.is_err() {
+    if tokio::time::timeout(STOP_TIMEOUT, last).await.is_err() {
         tracing::warn!("the catalog did not answer; the last usage may be lost");
     }
 }
@@ -157,7 +161,7 @@ pub(crate) fn apply_config(catalog: &Catalog, config: Arc<Config>) {
 }
 
 /// Off the runtime's threads, since a large catalog takes longer than clients should wait.
-async fn absorb(catalog: &Arc<Catalog>, updates: Vec<source::Update>) {
+async fn apply_updates(catalog: &Arc<Catalog>, updates: Vec<source::Update>) {
     let catalog = catalog.clone();
     run_blocking(move || {
         let mut entries = catalog.entries.lock();

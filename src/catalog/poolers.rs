@@ -1,4 +1,4 @@
-//! What poolers tell the catalog about themselves, and waiting until all have taken in a change.
+//! What poolers tell the catalog about themselves, and waiting until all have applied a change.
 
 use std::time::{Duration, Instant};
 
@@ -10,9 +10,9 @@ use super::Error;
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(5);
 
 /// Tells this process apart from every other, past or present.
-pub(super) struct Run(pub(super) String);
+pub(super) struct RunId(pub(super) String);
 
-impl Default for Run {
+impl Default for RunId {
     fn default() -> Self {
         Self(hex::encode(rand::random::<[u8; 16]>()))
     }
@@ -20,7 +20,7 @@ impl Default for Run {
 
 /// What one pooler reports.
 pub(super) struct Heartbeat<'a> {
-    pub(super) run: &'a Run,
+    pub(super) run: &'a RunId,
     /// The snapshot whose changes it has applied.
     pub(super) seen: &'a str,
     /// Tenants under an operation for which it still runs a transaction.
@@ -43,7 +43,7 @@ impl Heartbeat<'_> {
     }
 }
 
-pub(super) async fn leave(client: &Client, run: &Run) -> Result<(), Error> {
+pub(super) async fn leave(client: &Client, run: &RunId) -> Result<(), Error> {
     client.execute("DELETE FROM landlord_catalog.poolers WHERE run = $1", &[&run.0]).await?;
     Ok(())
 }
@@ -52,7 +52,7 @@ pub(super) async fn leave(client: &Client, run: &Run) -> Result<(), Error> {
 pub(crate) struct Mark(String);
 
 impl Mark {
-    /// Marks the open transaction, and has poolers look once it commits.
+    /// Marks the open transaction, and has poolers read the catalog once it commits.
     pub(crate) async fn of(work: &impl GenericClient) -> Result<Self, Error> {
         const MARK: &str = "
             INSERT INTO landlord_catalog.changes (kind) VALUES ('mark')
@@ -64,7 +64,7 @@ impl Mark {
 /// The poolers that have not confirmed a change, by name.
 #[derive(Default)]
 pub(crate) struct Laggards {
-    /// In touch with the catalog, but behind, or still running a transaction of the tenant.
+    /// Connected to the catalog, but behind, or still running a transaction of the tenant.
     pub(crate) behind: Vec<String>,
     /// Dead, or cut off from the catalog and carrying on with what they last knew.
     pub(crate) silent: Vec<String>,
@@ -76,12 +76,12 @@ impl Laggards {
     }
 }
 
-/// Waits until every pooler that is in touch has seen `mark` and is done with `tenant`.
+/// Waits until every connected pooler has seen `mark` and is done with `tenant`.
 pub(crate) async fn await_poolers(
     client: &Client,
     mark: &Mark,
     tenant: &str,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<Laggards, Error> {
     const LAGGARDS: &str = "
         SELECT name, heard_at > now() - make_interval(secs => $3)
@@ -90,7 +90,7 @@ pub(crate) async fn await_poolers(
         WHERE heard_at > now() - interval '1 hour'
           AND (NOT pg_visible_in_snapshot($1::text::xid8, seen) OR $2 = ANY (busy))
         ORDER BY name";
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + timeout;
     loop {
         let mut laggards = Laggards::default();
         for row in client.query(LAGGARDS, &[&mark.0, &tenant, &(3 * HEARTBEAT).as_secs_f64()]).await? {

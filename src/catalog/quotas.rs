@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 
-use super::ledger::micros;
+use super::flush::micros;
 use crate::config::tenancy::{Limits, Tenant, TenantName};
 use crate::pool::metering::Totals;
 use crate::protocol::wire::{PgError, SqlState};
@@ -19,7 +19,7 @@ pub(super) struct Spending {
 }
 
 impl Spending {
-    pub(super) fn less(self, metered: &Totals) -> Self {
+    pub(super) fn minus(self, metered: &Totals) -> Self {
         Self {
             transactions: self.transactions.saturating_sub_unsigned(metered.transactions),
             server_us: self.server_us.saturating_sub(micros(metered.server_time)),
@@ -63,7 +63,8 @@ impl Offsets {
 
     /// Starts a month: all that has been `metered` so far no longer counts.
     pub(super) fn restart(&self, metered: HashMap<TenantName, Totals>) {
-        let offsets = metered.into_iter().map(|(tenant, totals)| (tenant, Spending::default().less(&totals)));
+        let offsets =
+            metered.into_iter().map(|(tenant, totals)| (tenant, Spending::default().minus(&totals)));
         *self.0.write() = offsets.collect();
     }
 }
@@ -111,7 +112,7 @@ mod tests {
     fn spending_counts_other_poolers_and_starts_again_with_the_month() {
         let (offsets, acme) = (Offsets::default(), "acme".parse::<TenantName>().unwrap());
         let everywhere = Spending { transactions: 100, server_us: 100_000 };
-        offsets.update([(acme.clone(), everywhere.less(&metered(30)))]);
+        offsets.update([(acme.clone(), everywhere.minus(&metered(30)))]);
         let spent = |transactions| Spent { transactions, server_time: Duration::from_millis(transactions) };
         assert_eq!(offsets.spent(&acme, &metered(35)), spent(105));
 

@@ -40,7 +40,7 @@ impl Kind {
     pub(super) const ALL: [Self; 3] = [Self::Tier, Self::Tenant, Self::User];
 
     /// As in `landlord_catalog.changes`.
-    pub(super) fn word(self) -> &'static str {
+    pub(super) fn as_str(self) -> &'static str {
         match self {
             Self::Tier => "tier",
             Self::Tenant => "tenant",
@@ -48,8 +48,8 @@ impl Kind {
         }
     }
 
-    /// The query that stands in for this kind's table, with its key in the configuration.
-    pub(super) fn own_query(self, catalog: &config::Catalog) -> Option<(&'static str, &str)> {
+    /// The configured query that replaces this kind's table, with its key in the configuration.
+    pub(super) fn custom_query(self, catalog: &config::Catalog) -> Option<(&'static str, &str)> {
         match self {
             Self::Tier => Some(("tiers_query", catalog.tiers_query.as_deref()?)),
             Self::Tenant => Some(("tenants_query", catalog.tenants_query.as_deref()?)),
@@ -111,7 +111,7 @@ pub(super) async fn read_all(
     catalog: &config::Catalog,
     kind: Kind,
 ) -> Result<Update, Error> {
-    let Some((key, query)) = kind.own_query(catalog) else { return read_table(client, kind, None).await };
+    let Some((key, query)) = kind.custom_query(catalog) else { return read_table(client, kind, None).await };
     let query = query.trim_end().trim_end_matches(';');
     let sql = format!(
         "SELECT coalesce(entry.name::text, ''), jsonb_strip_nulls(to_jsonb(entry.*) - 'name')::text
@@ -119,7 +119,9 @@ pub(super) async fn read_all(
     );
     match collect(client, &sql, &[]).await {
         Ok(rows) => Ok(Update { kind, names: None, rows }),
-        Err(Error::Query(source)) if source.as_db_error().is_some() => Err(Error::OwnQuery { key, source }),
+        Err(Error::Query(source)) if source.as_db_error().is_some() => {
+            Err(Error::CustomQuery { key, source })
+        }
         Err(error) => Err(error),
     }
 }

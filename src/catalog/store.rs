@@ -9,7 +9,7 @@ use crate::config::{self, Config};
 use crate::postgres::dial::{self, DialError};
 
 /// Step N takes the tables from version N to N + 1. A released step is never edited.
-const STEPS: [&str; 1] = [include_str!("../../sql/catalog_1.sql")];
+const MIGRATIONS: [&str; 1] = [include_str!("../../sql/catalog_1.sql")];
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -31,9 +31,9 @@ pub(crate) enum Error {
         "the server role {0} can reach the catalog, and so could any tenant's SQL; give [catalog] url a \
          role of its own, and revoke USAGE on schema landlord_catalog from {0}"
     )]
-    InReach(String),
+    ReadableByTenants(String),
     #[error("{key} failed")]
-    OwnQuery { key: &'static str, source: tokio_postgres::Error },
+    CustomQuery { key: &'static str, source: tokio_postgres::Error },
     #[error("the catalog has more than {0} entries of one kind")]
     TooLarge(usize),
 }
@@ -61,7 +61,7 @@ pub(super) async fn prepare_if_needed(
 async fn prepare(client: &mut Client, config: &Config, catalog: &config::Catalog) -> Result<(), Error> {
     // Checked before installing too, so that a wrong URL leaves no schema under the wrong owner.
     ensure_out_of_reach(client, config, catalog).await?;
-    if version(client).await? == STEPS.len() {
+    if version(client).await? == MIGRATIONS.len() {
         return Ok(());
     }
     let unable = [SqlState::INSUFFICIENT_PRIVILEGE, SqlState::READ_ONLY_SQL_TRANSACTION];
@@ -82,7 +82,7 @@ async fn version(client: &impl GenericClient) -> Result<usize, Error> {
     let version: i32 =
         client.query_one("SELECT version FROM landlord_catalog.version", &[]).await?.try_get(0)?;
     match version.unsigned_abs() as usize {
-        newer if newer > STEPS.len() => Err(Error::TooNew(newer)),
+        newer if newer > MIGRATIONS.len() => Err(Error::TooNew(newer)),
         version => Ok(version),
     }
 }
@@ -91,7 +91,7 @@ async fn upgrade(client: &mut Client) -> Result<(), Error> {
     let work = client.transaction().await?;
     // Poolers that start together take turns, and the later ones find nothing to do.
     work.batch_execute("SELECT pg_advisory_xact_lock(hashtext('landlord_catalog'))").await?;
-    for step in &STEPS[version(&work).await?..] {
+    for step in &MIGRATIONS[version(&work).await?..] {
         work.batch_execute(step).await?;
         work.batch_execute("UPDATE landlord_catalog.version SET version = version + 1").await?;
     }
@@ -121,12 +121,12 @@ async fn ensure_out_of_reach(
         .map(|server| server.url.user.as_str())
         .collect();
     match client.query_opt(WITHIN_REACH, &[&roles]).await? {
-        Some(role) => Err(Error::InReach(role.try_get(0)?)),
+        Some(role) => Err(Error::ReadableByTenants(role.try_get(0)?)),
         None => Ok(()),
     }
 }
 
-/// A connection that has gone silent never fails by itself.
+/// Needed because a query on a connection that has gone silent would wait for ever.
 pub(super) async fn within<T>(
     limit: Duration,
     work: impl Future<Output = Result<T, Error>>,

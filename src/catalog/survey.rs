@@ -51,7 +51,7 @@ impl Rejected {
             schema: text("schema"),
             role: text("role").map(|name| Role { name, password: None }.into()),
         });
-        Self { kind: kind.word(), name: name.to_owned(), reason: reason.to_owned(), placement }
+        Self { kind: kind.as_str(), name: name.to_owned(), reason: reason.to_owned(), placement }
     }
 }
 
@@ -84,7 +84,7 @@ impl Survey {
         let settings = config.catalog.as_ref().ok_or(Error::NotConfigured)?;
         let mut updates = Vec::new();
         for kind in Kind::ALL {
-            let in_table = kind.own_query(settings).is_none();
+            let in_table = kind.custom_query(settings).is_none();
             updates.push(match (kind, wanted) {
                 _ if in_table && !has_tables => continue,
                 (Kind::User, Wanted::Tenant(_) | Wanted::AllTenants) => continue,
@@ -95,13 +95,13 @@ impl Survey {
             });
         }
         let config = config.clone();
-        let judged = tokio::task::spawn_blocking(move || {
+        let validated = tokio::task::spawn_blocking(move || {
             let mut entries = Entries::default();
             let directory = entries.apply(updates, &config, &config.directory);
             let directory = directory.unwrap_or_else(|| Directory::clone(&config.directory));
             Self { directory, rejected: entries.invalid().map(Rejected::new).collect() }
         });
-        Ok(judged.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())))
+        Ok(validated.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())))
     }
 
     /// Includes tenants whose entry is not valid, since a typo in a limit does not take their rows away.
@@ -120,7 +120,7 @@ impl Survey {
 
     /// Why the tenant's entry is not valid.
     pub(crate) fn rejection(&self, tenant: &str) -> Option<&str> {
-        let is_it = |entry: &&Rejected| entry.kind == Kind::Tenant.word() && entry.name == tenant;
+        let is_it = |entry: &&Rejected| entry.kind == Kind::Tenant.as_str() && entry.name == tenant;
         self.rejected.iter().find(is_it).map(|entry| entry.reason.as_str())
     }
 }

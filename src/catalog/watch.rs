@@ -1,4 +1,4 @@
-//! Following the catalog: woken by LISTEN, polling behind it, and reconnecting for as long as it takes.
+//! Following the catalog's changes by LISTEN, with polling as a fallback. It reconnects without end.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -14,7 +14,7 @@ use tokio_postgres::Client;
 use super::poolers::{HEARTBEAT, Heartbeat};
 use super::source::{self, Kind, Update};
 use super::store::{self, within};
-use super::{Catalog, Error, Link};
+use super::{Catalog, Error, Health};
 use crate::config::{self, Config};
 use crate::pool::Scope;
 use crate::postgres::dial;
@@ -23,16 +23,16 @@ use crate::util::with_causes;
 const RECONNECT_AFTER: Duration = Duration::from_millis(500);
 const POLL_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
-/// The least time between two looks, however many notifications come.
-const REST: Duration = Duration::from_millis(10);
+/// The least time between two reads, however many notifications come.
+const MIN_GAP: Duration = Duration::from_millis(10);
 /// Well inside the hour for which the catalog keeps its list of changes.
 const READ_ALL_EVERY: Duration = Duration::from_secs(30 * 60);
 /// Beyond this many changes, reading everything is as quick.
-const MOST_CHANGES: i64 = 20_000;
-/// A user's own query is polled for at most one part in this many of the time.
-const QUERY_DUTY: u32 = 20;
+const MAX_CHANGES: i64 = 20_000;
+/// A custom query is polled at intervals of at least this many times its own duration.
+const QUERY_INTERVAL_FACTOR: u32 = 20;
 
-/// The snapshot of now, what has been committed since the snapshot `$1`, and who is under an operation.
+/// The current snapshot, the changes committed since snapshot `$1`, and the tenants under an operation.
 const CHANGES: &str = "
     SELECT pg_current_snapshot()::text, coalesce(array_agg(kind), '{}'), coalesce(array_agg(name), '{}'),
            ARRAY(SELECT tenant FROM landlord_catalog.operations JOIN landlord_catalog.tenants ON name = tenant
@@ -52,7 +52,7 @@ pub(super) async fn watch(catalog: Arc<Catalog>) {
         };
         if let Err(error) = follow(&catalog, &config, settings).await {
             let cause = with_causes(&error);
-            if catalog.link.send_replace(Link::Down(cause.clone())) != Link::Down(cause.clone()) {
+            if catalog.health.send_replace(Health::Down(cause.clone())) != Health::Down(cause.clone()) {
                 tracing::warn!(cause, "the catalog is unavailable; carrying on with what was last read");
             }
             tokio::time::sleep(RECONNECT_AFTER).await;
@@ -85,13 +85,24 @@ async fn follow(
         }
     });
     let has_tables = within(READ_TIMEOUT, open(&mut client, config, settings)).await?;
-    let mut reader = Reader::new(catalog, settings, client, has_tables);
-    let (mut prompted, mut current) = (false, config.clone());
+    let now = Instant::now();
+    let mut reader = Reader {
+        catalog,
+        settings,
+        client,
+        has_tables,
+        seen: None,
+        read_all_at: now,
+        query_at: now,
+        report_at: now,
+        query_failure: None,
+    };
+    let (mut woken, mut current) = (false, config.clone());
     while current.catalog.as_ref() == Some(settings) {
-        let draining = reader.look(prompted).await?;
-        tokio::time::sleep(REST).await;
-        let pause = if draining { REST } else { settings.poll_interval.min(HEARTBEAT) };
-        prompted = tokio::select! {
+        let draining = reader.refresh(woken).await?;
+        tokio::time::sleep(MIN_GAP).await;
+        let pause = if draining { MIN_GAP } else { settings.poll_interval.min(HEARTBEAT) };
+        woken = tokio::select! {
             () = notified.notified() => true,
             next = catalog.published.reloaded(&current) => {
                 current = next;
@@ -135,41 +146,21 @@ struct Reader<'a> {
 /// For each kind that changed, the names, or `None` for all.
 type Changes = BTreeMap<Kind, Option<Vec<String>>>;
 
-impl<'a> Reader<'a> {
-    fn new(
-        catalog: &'a Arc<Catalog>,
-        settings: &'a config::Catalog,
-        client: Client,
-        has_tables: bool,
-    ) -> Self {
-        let now = Instant::now();
-        Self {
-            catalog,
-            settings,
-            client,
-            has_tables,
-            seen: None,
-            read_all_at: now,
-            query_at: now,
-            report_at: now,
-            query_failure: None,
-        }
-    }
-
+impl Reader<'_> {
     /// Applies what has changed. Returns whether an operation waits for this pooler's transactions.
-    async fn look(&mut self, prompted: bool) -> Result<bool, Error> {
-        let (changes, operations) = within(POLL_TIMEOUT, self.poll(prompted)).await?;
+    async fn refresh(&mut self, woken: bool) -> Result<bool, Error> {
+        let (changes, operations) = within(POLL_TIMEOUT, self.poll(woken)).await?;
         let mut updates = within(READ_TIMEOUT, self.read_tables(changes)).await?;
-        if prompted || Instant::now() >= self.query_at {
-            updates.extend(within(READ_TIMEOUT, self.run_own_queries()).await?);
+        if woken || Instant::now() >= self.query_at {
+            updates.extend(within(READ_TIMEOUT, self.run_custom_queries()).await?);
         }
         if !updates.is_empty() {
-            super::absorb(self.catalog, updates).await;
+            super::apply_updates(self.catalog, updates).await;
         }
-        let link = self.query_failure.clone().map_or(Link::Up, Link::Down);
-        if self.catalog.link.send_replace(link.clone()) != link {
-            match link {
-                Link::Down(cause) => tracing::warn!(cause, "carrying on with what the query last returned"),
+        let health = self.query_failure.clone().map_or(Health::Up, Health::Down);
+        if self.catalog.health.send_replace(health.clone()) != health {
+            match health {
+                Health::Down(cause) => tracing::warn!(cause, "carrying on with what the query last returned"),
                 _ => tracing::info!(
                     tenants = self.catalog.published.directory().tenants().len(),
                     "following the catalog"
@@ -182,23 +173,23 @@ impl<'a> Reader<'a> {
     }
 
     /// What has changed in the tables, and the tenants that are under an operation.
-    async fn poll(&mut self, prompted: bool) -> Result<(Changes, Vec<String>), Error> {
+    async fn poll(&mut self, woken: bool) -> Result<(Changes, Vec<String>), Error> {
         if !self.has_tables {
             return Ok(Default::default());
         }
-        let row = self.client.query_one(CHANGES, &[&self.seen, &MOST_CHANGES]).await?;
+        let row = self.client.query_one(CHANGES, &[&self.seen, &MAX_CHANGES]).await?;
         let (kinds, names): (Vec<&str>, Vec<Option<String>>) = (row.try_get(1)?, row.try_get(2)?);
         self.seen = Some(row.try_get(0)?);
-        if prompted || !kinds.is_empty() {
+        if woken || !kinds.is_empty() {
             self.report_at = Instant::now();
         }
         let mut changes = Changes::new();
-        if kinds.len() as i64 == MOST_CHANGES || Instant::now() >= self.read_all_at {
+        if kinds.len() as i64 == MAX_CHANGES || Instant::now() >= self.read_all_at {
             self.read_all_at = Instant::now() + READ_ALL_EVERY;
             changes.extend(Kind::ALL.map(|kind| (kind, None)));
         }
         for (word, name) in kinds.into_iter().zip(names) {
-            let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.word() == word) else { continue };
+            let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.as_str() == word) else { continue };
             match (changes.entry(kind).or_insert(Some(Vec::new())), name) {
                 (Some(names), Some(name)) => names.push(name),
                 (names, _) => *names = None,
@@ -209,24 +200,26 @@ impl<'a> Reader<'a> {
 
     async fn read_tables(&self, changes: Changes) -> Result<Vec<Update>, Error> {
         let mut updates = Vec::new();
-        for (kind, names) in changes.into_iter().filter(|(kind, _)| kind.own_query(self.settings).is_none()) {
+        for (kind, names) in
+            changes.into_iter().filter(|(kind, _)| kind.custom_query(self.settings).is_none())
+        {
             updates.push(source::read_table(&self.client, kind, names).await?);
         }
         Ok(updates)
     }
 
-    async fn run_own_queries(&mut self) -> Result<Vec<Update>, Error> {
+    async fn run_custom_queries(&mut self) -> Result<Vec<Update>, Error> {
         let started = Instant::now();
         let mut updates = Vec::new();
         self.query_failure = None;
-        for kind in Kind::ALL.into_iter().filter(|kind| kind.own_query(self.settings).is_some()) {
+        for kind in Kind::ALL.into_iter().filter(|kind| kind.custom_query(self.settings).is_some()) {
             match source::read_all(&self.client, self.settings, kind).await {
                 Ok(update) => updates.push(update),
-                Err(error @ Error::OwnQuery { .. }) => self.query_failure = Some(with_causes(&error)),
+                Err(error @ Error::CustomQuery { .. }) => self.query_failure = Some(with_causes(&error)),
                 Err(error) => return Err(error),
             }
         }
-        self.query_at = started + started.elapsed() * QUERY_DUTY;
+        self.query_at = started + started.elapsed() * QUERY_INTERVAL_FACTOR;
         Ok(updates)
     }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::exposition::{Labels, Page};
+use super::labelled::LabelledTenants;
 use super::readiness;
-use super::roster::Roster;
 use crate::pool::metering::{Tally, Totals};
 use crate::pool::{FleetMode, PoolView};
 use crate::proxy::state::State;
@@ -69,10 +69,10 @@ struct Series {
 
 type Family = BTreeMap<Labels, Series>;
 
-pub(super) fn render(state: &State, roster: &Mutex<Roster>) -> String {
+pub(super) fn render(state: &State, labelled: &Mutex<LabelledTenants>) -> String {
     let mut page = Page::default();
     process(&mut page, state);
-    let (databases, tenants) = gather(state, roster);
+    let (databases, tenants) = gather(state, labelled);
     for (name, help, read) in GAUGES {
         page.gauge(name, help, databases.iter().map(|(labels, series)| (labels, read(&series.load))));
     }
@@ -110,14 +110,14 @@ fn process(page: &mut Page, state: &State) {
     page.gauge("redis_up", "1 while limits are leased through Redis. Absent without it.", redis);
 }
 
-/// The series of each database, and of each tenant on the roster.
-fn gather(state: &State, roster: &Mutex<Roster>) -> (Family, Family) {
+/// The series of each database, and of each tenant that has a label of its own.
+fn gather(state: &State, labelled: &Mutex<LabelledTenants>) -> (Family, Family) {
     let accounts = state.meter.accounts();
     let size = state.published.config().http.as_ref().map_or(0, |http| http.max_tenant_labels);
     let busiest: Vec<_> =
         state.recent.window().top().into_iter().filter_map(|ranked| ranked.tenant).collect();
     let named =
-        roster.lock().update(size, &busiest, accounts.iter().filter_map(|account| account.tenant.clone()));
+        labelled.lock().update(size, &busiest, accounts.iter().filter_map(|account| account.tenant.clone()));
 
     let (mut databases, mut tenants) = (Family::new(), Family::new());
     for pool in state.pools.pools() {

@@ -1,9 +1,9 @@
 //! The HTTP listener: probes and metrics for anyone who can reach it, the status page for console users.
 
 mod exposition;
+mod labelled;
 mod metrics;
 mod readiness;
-mod roster;
 mod status;
 
 use std::convert::Infallible;
@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
-use self::roster::Roster;
+use self::labelled::LabelledTenants;
 use crate::postgres::net::Peer;
 use crate::proxy::auth::LoginLimiter;
 use crate::proxy::state::State;
@@ -34,32 +34,33 @@ const MAX_CONNECTIONS: usize = 128;
 /// For a whole connection, which carries one request.
 const TIME_LIMIT: Duration = Duration::from_secs(15);
 const MAX_REQUEST: usize = 32 * 1024;
-/// How many pages of metrics or status may be in the making at once.
+/// How many pages of metrics or status may be rendered at once.
 const MAX_RENDERS: usize = 2;
 
 const TEXT: &str = "text/plain; charset=utf-8";
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-struct Site {
+struct HttpService {
     state: Arc<State>,
-    roster: Mutex<Roster>,
+    labelled: Mutex<LabelledTenants>,
     connections: LoginLimiter,
     renders: Arc<Semaphore>,
 }
 
 pub(crate) async fn serve(state: Arc<State>, listener: TcpListener) {
-    let (roster, connections) = Default::default();
-    let site = Arc::new(Site { state, roster, connections, renders: Semaphore::new(MAX_RENDERS).into() });
+    let (labelled, connections) = Default::default();
+    let service =
+        Arc::new(HttpService { state, labelled, connections, renders: Semaphore::new(MAX_RENDERS).into() });
     loop {
         match listener.accept().await {
-            Ok((stream, from)) => drop(tokio::spawn(site.clone().converse(stream, Peer::Tcp(from)))),
+            Ok((stream, from)) => drop(tokio::spawn(service.clone().converse(stream, Peer::Tcp(from)))),
             // Most likely there is no descriptor to spare just now.
             Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
         }
     }
 }
 
-impl Site {
+impl HttpService {
     async fn converse(self: Arc<Self>, stream: TcpStream, peer: Peer) {
         let mut ticket = self.connections.enter(MAX_CONNECTIONS);
         let service = service_fn(|request| async { Ok::<_, Infallible>(self.answer(request, peer).await) });
@@ -84,7 +85,10 @@ impl Site {
                 Err(reason) => plain(StatusCode::SERVICE_UNAVAILABLE, &reason.to_string()),
             },
             "/metrics" => {
-                self.render(exposition::CONTENT_TYPE, |site| metrics::render(&site.state, &site.roster)).await
+                self.render(exposition::CONTENT_TYPE, |service| {
+                    metrics::render(&service.state, &service.labelled)
+                })
+                .await
             }
             "/status.css" => page("text/css; charset=utf-8", include_str!("status.css")),
             "/status.js" => page("text/javascript; charset=utf-8", include_str!("status.js")),
@@ -93,7 +97,7 @@ impl Site {
                 with_header(refusal, header::WWW_AUTHENTICATE, "Basic realm=\"Landlord\", charset=\"UTF-8\"")
             }
             "/" => page("text/html; charset=utf-8", include_str!("status.html")),
-            "/status.json" => self.render("application/json", |site| status::render(&site.state)).await,
+            "/status.json" => self.render("application/json", |service| status::render(&service.state)).await,
             _ => plain(StatusCode::NOT_FOUND, "try /, /healthz, /readyz or /metrics"),
         }
     }
@@ -110,8 +114,8 @@ impl Site {
     }
 
     async fn render(self: &Arc<Self>, content_type: &'static str, make: fn(&Self) -> String) -> Response {
-        let site = self.clone();
-        match run_blocking_limited(&self.renders, move || make(&site)).await {
+        let service = self.clone();
+        match run_blocking_limited(&self.renders, move || make(&service)).await {
             Some(body) => page(content_type, body),
             None => plain(StatusCode::SERVICE_UNAVAILABLE, "shutting down"),
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::{View, null, zero};
-use crate::admin::table::Kind::{Float8, Int4, Text};
+use crate::admin::table::SqlType::{Float8, Int4, Text};
 use crate::admin::table::Value;
 use crate::config::Host;
 use crate::config::tenancy::Status;
@@ -20,7 +20,7 @@ pub(super) fn host_and_port(host: &Host) -> (String, u16) {
     }
 }
 
-/// The server that a client holds.
+/// The process id of the server connection that a client holds.
 pub(super) fn backend_pid(client: &ClientView) -> Option<i32> {
     match client.activity {
         Activity::Active { pid, .. } | Activity::Pinned { pid, .. } => Some(pid),
@@ -34,7 +34,7 @@ fn tls(encrypted: bool) -> Value {
 
 pub(super) struct Client {
     view: ClientView,
-    /// What holds up the queue that it would wait in.
+    /// Why its queue is blocked, if it is.
     wait_reason: Option<WaitReason>,
 }
 
@@ -65,7 +65,7 @@ impl Client {
     }
 
     fn port(&self) -> Value {
-        Value::whole(if let Peer::Tcp(address) = self.view.peer { address.port() } else { 0 })
+        Value::int(if let Peer::Tcp(address) = self.view.peer { address.port() } else { 0 })
     }
 }
 
@@ -87,7 +87,7 @@ fn clients(state: &State) -> Vec<Client> {
 }
 
 pub(super) const CLIENTS: View<Client> = View {
-    gather: clients,
+    collect_rows: clients,
     columns: &[
         ("type", Text, |_| Value::text("C")),
         ("user", Text, |client| Value::text(&client.view.user)),
@@ -98,10 +98,10 @@ pub(super) const CLIENTS: View<Client> = View {
         ("port", Int4, Client::port),
         ("local_addr", Text, null),
         ("local_port", Int4, null),
-        ("connect_time", Text, |client| Value::moment(client.view.connected)),
-        ("request_time", Text, |client| Value::moment(client.view.last_request)),
-        ("wait", Int4, |client| Value::whole(client.wait().unwrap_or_default().as_secs())),
-        ("wait_us", Int4, |client| Value::whole(client.wait().unwrap_or_default().subsec_micros())),
+        ("connect_time", Text, |client| Value::timestamp(client.view.connected)),
+        ("request_time", Text, |client| Value::timestamp(client.view.last_request)),
+        ("wait", Int4, |client| Value::int(client.wait().unwrap_or_default().as_secs())),
+        ("wait_us", Int4, |client| Value::int(client.wait().unwrap_or_default().subsec_micros())),
         ("close_needed", Int4, zero),
         ("ptr", Text, |client| Value::Text(format!("c{}", client.view.id))),
         ("link", Text, |client| {
@@ -111,24 +111,24 @@ pub(super) const CLIENTS: View<Client> = View {
         ("tls", Text, |client| tls(client.view.tls)),
         ("application_name", Text, |client| Value::text(&client.view.application_name)),
         ("prepared_statements", Int4, null),
-        ("id", Int4, |client| Value::whole(client.view.id)),
+        ("id", Int4, |client| Value::int(client.view.id)),
         ("tenant", Text, |client| Value::maybe(client.view.tenant.as_ref())),
-        ("backend_pid", Int4, |client| Value::maybe_whole(backend_pid(&client.view))),
+        ("backend_pid", Int4, |client| Value::maybe_int(backend_pid(&client.view))),
         ("reason", Text, Client::reason),
     ],
 };
 
 pub(super) const ACTIVITY: View<Client> = View {
-    gather: |state| {
+    collect_rows: |state| {
         clients(state).into_iter().filter(|it| !matches!(it.view.activity, Activity::Idle)).collect()
     },
     columns: &[
-        ("id", Int4, |client| Value::whole(client.view.id)),
+        ("id", Int4, |client| Value::int(client.view.id)),
         ("database", Text, |client| Value::text(&client.view.database)),
         ("user", Text, |client| Value::text(&client.view.user)),
         ("tenant", Text, |client| Value::maybe(client.view.tenant.as_ref())),
         ("state", Text, |client| Value::text(client.activity())),
-        ("backend_pid", Int4, |client| Value::maybe_whole(backend_pid(&client.view))),
+        ("backend_pid", Int4, |client| Value::maybe_int(backend_pid(&client.view))),
         ("reason", Text, Client::reason),
         ("wait_ms", Float8, |client| Value::millis(client.wait())),
         ("addr", Text, Client::address),
@@ -162,7 +162,7 @@ fn servers(state: &State) -> Vec<Server> {
 }
 
 pub(super) const SERVERS: View<Server> = View {
-    gather: servers,
+    collect_rows: servers,
     columns: &[
         ("type", Text, |_| Value::text("S")),
         ("user", Text, |server| Value::text(&server.view.role)),
@@ -170,23 +170,23 @@ pub(super) const SERVERS: View<Server> = View {
         ("replication", Text, |_| Value::text("none")),
         ("state", Text, |server| Value::text(if server.view.active { "active" } else { "idle" })),
         ("addr", Text, |server| Value::Text(host_and_port(&server.view.host).0)),
-        ("port", Int4, |server| Value::whole(host_and_port(&server.view.host).1)),
+        ("port", Int4, |server| Value::int(host_and_port(&server.view.host).1)),
         ("local_addr", Text, null),
         ("local_port", Int4, null),
-        ("connect_time", Text, |server| Value::moment(server.view.connected)),
+        ("connect_time", Text, |server| Value::timestamp(server.view.connected)),
         ("request_time", Text, |server| {
-            server.holder.as_ref().map_or(Value::Null, |it| Value::moment(it.last_request))
+            server.holder.as_ref().map_or(Value::Null, |it| Value::timestamp(it.last_request))
         }),
         ("wait", Int4, zero),
         ("wait_us", Int4, zero),
-        ("close_needed", Int4, |server| Value::whole(server.view.close_needed)),
+        ("close_needed", Int4, |server| Value::int(server.view.close_needed)),
         ("ptr", Text, |server| Value::Text(format!("s{}", server.view.pid))),
         ("link", Text, |server| server.of_holder(|client| format!("c{}", client.id))),
-        ("remote_pid", Int4, |server| Value::whole(server.view.pid)),
+        ("remote_pid", Int4, |server| Value::int(server.view.pid)),
         ("tls", Text, |server| tls(server.view.tls)),
         ("application_name", Text, |server| server.of_holder(|client| client.application_name.to_string())),
         ("prepared_statements", Int4, null),
-        ("id", Int4, |server| Value::whole(server.view.pid)),
+        ("id", Int4, |server| Value::int(server.view.pid)),
         ("tenant", Text, |server| Value::maybe(server.view.tenant.as_ref())),
     ],
 };

@@ -1,4 +1,4 @@
-//! The views that SHOW offers. Each column stands with its name, its type and its value in one line.
+//! The views that SHOW offers. One line defines a column: its name, its type and its value.
 
 mod connections;
 mod pools;
@@ -9,13 +9,13 @@ mod tenants;
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use super::table::{Field, Kind, Rows, Value};
+use super::table::{Field, Rows, SqlType, Value};
 use crate::config::suggest;
 use crate::protocol::wire::{PgError, SqlState};
 use crate::proxy::state::State;
 
 /// Each view's name and what it shows.
-const VIEWS: &[(&str, &str, &dyn Shown)] = &[
+const VIEWS: &[(&str, &str, &dyn AnyView)] = &[
     ("TENANTS", "Each tenant's limits, clients, servers and queue", &tenants::TENANTS),
     ("TIERS", "Each tier's limits and load", &tenants::TIERS),
     ("TOP", "Who used the most server time in the last minute", &tenants::TOP),
@@ -38,15 +38,15 @@ const VIEWS: &[(&str, &str, &dyn Shown)] = &[
 ];
 
 /// A column's name, its type, and how to read it from a row's source.
-type Column<T> = (&'static str, Kind, fn(&T) -> Value);
+type Column<T> = (&'static str, SqlType, fn(&T) -> Value);
 
 struct View<T: 'static> {
-    gather: fn(&State) -> Vec<T>,
+    collect_rows: fn(&State) -> Vec<T>,
     columns: &'static [Column<T>],
 }
 
-/// A view, whatever its rows are made from.
-pub(super) trait Shown: Sync {
+/// A [`View`] with its row type erased, so that all views fit in one list.
+pub(super) trait AnyView: Sync {
     fn fields(&self) -> Vec<Field>;
 
     /// A snapshot of all rows, or of one tenant's.
@@ -57,13 +57,13 @@ pub(super) trait Shown: Sync {
     }
 }
 
-impl<T: Send> Shown for View<T> {
+impl<T: Send> AnyView for View<T> {
     fn fields(&self) -> Vec<Field> {
         self.columns.iter().map(|&(name, kind, _)| Field { name, kind }).collect()
     }
 
     fn rows(&self, state: &State, tenant: Option<&str>) -> Rows {
-        let (mut sources, columns) = ((self.gather)(state), self.columns);
+        let (mut sources, columns) = ((self.collect_rows)(state), self.columns);
         if let Some((tenant, (.., read))) =
             tenant.map(Value::text).zip(columns.iter().find(|it| it.0 == "tenant"))
         {
@@ -76,7 +76,7 @@ impl<T: Send> Shown for View<T> {
 }
 
 /// The view of this upper-case name, if it can be narrowed to `tenant`.
-pub(super) fn find(name: &str, tenant: Option<&str>) -> Result<&'static dyn Shown, PgError> {
+pub(super) fn find(name: &str, tenant: Option<&str>) -> Result<&'static dyn AnyView, PgError> {
     let Some(&(.., view)) = VIEWS.iter().find(|view| view.0 == name) else {
         let hint = suggest(name, VIEWS.iter().map(|view| view.0));
         let refusal = PgError::new(SqlState::UNDEFINED_OBJECT, format!("the console has no view {name:.64}"));
@@ -93,7 +93,7 @@ pub(super) fn find(name: &str, tenant: Option<&str>) -> Result<&'static dyn Show
 
 /// For a count that PgBouncer has and that is always zero here.
 fn zero<T>(_: &T) -> Value {
-    Value::Whole(0)
+    Value::Int(0)
 }
 
 /// For something that PgBouncer reports and Landlord does not track.

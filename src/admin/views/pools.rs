@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::connections::{backend_pid, host_and_port};
 use super::{View, count_by, null, zero};
-use crate::admin::table::Kind::{Float8, Int4, Text};
+use crate::admin::table::SqlType::{Float8, Int4, Text};
 use crate::admin::table::Value;
 use crate::config::tenancy::{Access, Membership, User};
 use crate::config::{Database, DatabaseName};
@@ -37,53 +37,53 @@ fn pools(state: &State) -> Vec<Pool> {
 }
 
 pub(super) const POOLS: View<Pool> = View {
-    gather: pools,
+    collect_rows: pools,
     columns: &[
         ("database", Text, |pool| Value::text(&pool.view.name)),
         ("user", Text, |pool| Value::text(&pool.view.role)),
-        ("cl_active", Int4, |pool| Value::whole(pool.clients.saturating_sub(pool.waiting_in_database))),
-        ("cl_waiting", Int4, |pool| Value::whole(pool.view.waiting)),
+        ("cl_active", Int4, |pool| Value::int(pool.clients.saturating_sub(pool.waiting_in_database))),
+        ("cl_waiting", Int4, |pool| Value::int(pool.view.waiting)),
         ("cl_active_cancel_req", Int4, zero),
         ("cl_waiting_cancel_req", Int4, zero),
-        ("sv_active", Int4, |pool| Value::whole(pool.view.active)),
+        ("sv_active", Int4, |pool| Value::int(pool.view.active)),
         ("sv_active_cancel", Int4, zero),
         ("sv_being_canceled", Int4, zero),
-        ("sv_idle", Int4, |pool| Value::whole(pool.view.idle)),
+        ("sv_idle", Int4, |pool| Value::int(pool.view.idle)),
         ("sv_used", Int4, zero),
         ("sv_tested", Int4, zero),
-        ("sv_login", Int4, |pool| Value::whole(pool.view.dialing)),
-        ("maxwait", Int4, |pool| Value::whole(pool.view.oldest_wait.as_secs())),
-        ("maxwait_us", Int4, |pool| Value::whole(pool.view.oldest_wait.subsec_micros())),
+        ("sv_login", Int4, |pool| Value::int(pool.view.dialing)),
+        ("maxwait", Int4, |pool| Value::int(pool.view.oldest_wait.as_secs())),
+        ("maxwait_us", Int4, |pool| Value::int(pool.view.oldest_wait.subsec_micros())),
         ("pool_mode", Text, |pool| Value::text(pool.config.pool_mode)),
         ("load_balance_hosts", Text, null),
-        ("max_connections", Int4, |pool| Value::whole(pool.view.max)),
+        ("max_connections", Int4, |pool| Value::int(pool.view.max)),
     ],
 };
 
 pub(super) const DATABASES: View<Pool> = View {
-    gather: pools,
+    collect_rows: pools,
     columns: &[
         ("name", Text, |pool| Value::text(&pool.view.name)),
         ("host", Text, |pool| Value::maybe(pool.view.host.as_ref().map(|host| host_and_port(host).0))),
-        ("port", Int4, |pool| Value::maybe_whole(pool.view.host.as_ref().map(|host| host_and_port(host).1))),
+        ("port", Int4, |pool| Value::maybe_int(pool.view.host.as_ref().map(|host| host_and_port(host).1))),
         ("database", Text, |pool| Value::text(&pool.view.server_database)),
         ("force_user", Text, |pool| Value::maybe(Some(&pool.view.role).filter(|role| !role.is_empty()))),
-        ("pool_size", Int4, |pool| Value::whole(pool.view.max)),
-        ("min_pool_size", Int4, |pool| Value::whole(pool.view.min)),
+        ("pool_size", Int4, |pool| Value::int(pool.view.max)),
+        ("min_pool_size", Int4, |pool| Value::int(pool.view.min)),
         ("reserve_pool_size", Int4, zero),
         ("server_lifetime", Int4, |pool| {
-            Value::whole(pool.config.server_lifetime.unwrap_or_default().as_secs())
+            Value::int(pool.config.server_lifetime.unwrap_or_default().as_secs())
         }),
         ("pool_mode", Text, |pool| Value::text(pool.config.pool_mode)),
         ("load_balance_hosts", Text, null),
-        ("max_connections", Int4, |pool| Value::whole(pool.view.max)),
+        ("max_connections", Int4, |pool| Value::int(pool.view.max)),
         ("current_connections", Int4, |pool| {
-            Value::whole(pool.view.active + pool.view.idle + pool.view.dialing)
+            Value::int(pool.view.active + pool.view.idle + pool.view.dialing)
         }),
         ("max_client_connections", Int4, zero),
-        ("current_client_connections", Int4, |pool| Value::whole(pool.clients)),
-        ("paused", Int4, |pool| Value::whole(pool.view.paused)),
-        ("disabled", Int4, |pool| Value::whole(pool.view.disabled)),
+        ("current_client_connections", Int4, |pool| Value::int(pool.clients)),
+        ("paused", Int4, |pool| Value::int(pool.view.paused)),
+        ("disabled", Int4, |pool| Value::int(pool.view.disabled)),
         ("reachable", Text, |pool| pool.view.reachable.map_or(Value::Null, Value::yes_no)),
         ("replica_lag_ms", Float8, |pool| Value::millis(pool.view.lag)),
         ("sealed", Text, |pool| Value::yes_no(pool.config.seal.is_some())),
@@ -132,7 +132,7 @@ fn logins(state: &State) -> Vec<Login> {
 }
 
 pub(super) const USERS: View<Login> = View {
-    gather: logins,
+    collect_rows: logins,
     columns: &[
         ("name", Text, |login| Value::text(&login.user.name)),
         ("pool_size", Text, |login| {
@@ -140,10 +140,10 @@ pub(super) const USERS: View<Login> = View {
         }),
         ("reserve_pool_size", Text, |_| Value::text("")),
         ("pool_mode", Text, |login| Value::maybe(login.user.pool_mode)),
-        ("max_user_connections", Int4, |login| Value::whole(login.own_cap().unwrap_or(0))),
-        ("current_connections", Int4, |login| Value::whole(login.servers)),
+        ("max_user_connections", Int4, |login| Value::int(login.own_cap().unwrap_or(0))),
+        ("current_connections", Int4, |login| Value::int(login.servers)),
         ("max_user_client_connections", Int4, zero),
-        ("current_client_connections", Int4, |login| Value::whole(login.clients)),
+        ("current_client_connections", Int4, |login| Value::int(login.clients)),
         ("access", Text, |login| Value::Text(login.access())),
         ("tenant", Text, |login| match &login.user.access {
             Access::Tenant(tenant) => Value::text(tenant),

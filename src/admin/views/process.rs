@@ -2,7 +2,7 @@
 
 use super::{VIEWS, View};
 use crate::admin::command;
-use crate::admin::table::Kind::{Int4, Text};
+use crate::admin::table::SqlType::{Int4, Text};
 use crate::admin::table::Value;
 use crate::config::KeyValue;
 use crate::pool::{FleetMode, Scope};
@@ -10,12 +10,12 @@ use crate::proxy::state::State;
 use crate::util;
 
 pub(super) const VERSION: View<()> = View {
-    gather: |_| vec![()],
+    collect_rows: |_| vec![()],
     columns: &[("version", Text, |()| Value::Text(format!("Landlord {}", util::VERSION)))],
 };
 
 pub(super) const HELP: View<(String, &str)> = View {
-    gather: |_| {
+    collect_rows: |_| {
         let views = VIEWS.iter().map(|(name, summary, view)| {
             (format!("SHOW {name}{}", if view.has_tenant() { " [tenant]" } else { "" }), *summary)
         });
@@ -25,7 +25,7 @@ pub(super) const HELP: View<(String, &str)> = View {
 };
 
 pub(super) const CONFIG: View<KeyValue> = View {
-    gather: |state| {
+    collect_rows: |state| {
         let mut entries = state.published.config().entries().to_vec();
         entries.sort_by(|a, b| a.key.cmp(&b.key));
         entries
@@ -39,12 +39,12 @@ pub(super) const CONFIG: View<KeyValue> = View {
 };
 
 pub(super) const LISTS: View<(&str, usize)> = View {
-    gather: lists,
-    columns: &[("list", Text, |row| Value::text(row.0)), ("items", Int4, |row| Value::whole(row.1))],
+    collect_rows: lists,
+    columns: &[("list", Text, |row| Value::text(row.0)), ("items", Int4, |row| Value::int(row.1))],
 };
 
 pub(super) const STATE: View<(&str, Value)> = View {
-    gather: condition,
+    collect_rows: condition,
     columns: &[("key", Text, |row| Value::text(row.0)), ("value", Text, |row| row.1.clone())],
 };
 

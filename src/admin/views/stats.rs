@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use super::{View, null};
-use crate::admin::table::Kind::{Numeric, Text};
+use crate::admin::table::SqlType::{Numeric, Text};
 use crate::admin::table::Value;
 use crate::pool::metering::Tally;
 use crate::proxy::state::State;
 
 pub(super) struct Stats {
     database: String,
-    total: Figures,
-    average: Figures,
+    total: Counters,
+    average: Counters,
 }
 
 /// As totals these are sums. As averages the counts are per second, and the times per event.
-struct Figures {
+struct Counters {
     assignments: u64,
     transactions: u64,
     statements: u64,
@@ -27,7 +27,7 @@ struct Figures {
     logins: u64,
 }
 
-impl Figures {
+impl Counters {
     fn total(tally: &Tally) -> Self {
         let totals = &tally.totals;
         Self {
@@ -44,9 +44,9 @@ impl Figures {
         }
     }
 
-    fn average(tally: &Tally, span: Duration) -> Self {
+    fn average(tally: &Tally, duration: Duration) -> Self {
         let sum = Self::total(tally);
-        let per_second = |count: u64| (count as f64 / span.as_secs_f64()).round() as u64;
+        let per_second = |count: u64| (count as f64 / duration.as_secs_f64()).round() as u64;
         Self {
             assignments: per_second(sum.assignments),
             transactions: per_second(sum.transactions),
@@ -82,8 +82,8 @@ fn by_database(state: &State) -> Vec<Stats> {
     let (mut totals, mut recent) = (state.meter.by_database(), window.by_database());
     let stats = |name: &crate::config::DatabaseName| Stats {
         database: name.to_string(),
-        total: Figures::total(&totals.remove(name).unwrap_or_default()),
-        average: Figures::average(&recent.remove(name).unwrap_or_default(), window.span()),
+        total: Counters::total(&totals.remove(name).unwrap_or_default()),
+        average: Counters::average(&recent.remove(name).unwrap_or_default(), window.span()),
     };
     state.published.config().databases.keys().map(stats).collect()
 }
@@ -93,84 +93,84 @@ fn together(state: &State) -> Vec<(String, u64)> {
     let (mut total, mut recent) = (Tally::default(), Tally::default());
     state.meter.by_database().values().for_each(|tally| total.merge(tally));
     window.by_database().values().for_each(|tally| recent.merge(tally));
-    Figures::total(&total)
+    Counters::total(&total)
         .named("total")
-        .chain(Figures::average(&recent, window.span()).named("avg"))
+        .chain(Counters::average(&recent, window.span()).named("avg"))
         .collect()
 }
 
 pub(super) const TOTALS: View<(String, u64)> = View {
-    gather: together,
-    columns: &[("name", Text, |row| Value::text(&row.0)), ("value", Numeric, |row| Value::Whole(row.1))],
+    collect_rows: together,
+    columns: &[("name", Text, |row| Value::text(&row.0)), ("value", Numeric, |row| Value::Int(row.1))],
 };
 
 pub(super) const STATS: View<Stats> = View {
-    gather: by_database,
+    collect_rows: by_database,
     columns: &[
         ("database", Text, |row| Value::text(&row.database)),
-        ("total_server_assignment_count", Numeric, |row| Value::Whole(row.total.assignments)),
-        ("total_xact_count", Numeric, |row| Value::Whole(row.total.transactions)),
-        ("total_query_count", Numeric, |row| Value::Whole(row.total.statements)),
-        ("total_received", Numeric, |row| Value::Whole(row.total.received)),
-        ("total_sent", Numeric, |row| Value::Whole(row.total.sent)),
-        ("total_xact_time", Numeric, |row| Value::Whole(row.total.transaction_time)),
-        ("total_query_time", Numeric, |row| Value::Whole(row.total.statement_time)),
-        ("total_wait_time", Numeric, |row| Value::Whole(row.total.wait_time)),
+        ("total_server_assignment_count", Numeric, |row| Value::Int(row.total.assignments)),
+        ("total_xact_count", Numeric, |row| Value::Int(row.total.transactions)),
+        ("total_query_count", Numeric, |row| Value::Int(row.total.statements)),
+        ("total_received", Numeric, |row| Value::Int(row.total.received)),
+        ("total_sent", Numeric, |row| Value::Int(row.total.sent)),
+        ("total_xact_time", Numeric, |row| Value::Int(row.total.transaction_time)),
+        ("total_query_time", Numeric, |row| Value::Int(row.total.statement_time)),
+        ("total_wait_time", Numeric, |row| Value::Int(row.total.wait_time)),
         ("total_client_parse_count", Numeric, null),
         ("total_server_parse_count", Numeric, null),
         ("total_bind_count", Numeric, null),
-        ("avg_server_assignment_count", Numeric, |row| Value::Whole(row.average.assignments)),
-        ("avg_xact_count", Numeric, |row| Value::Whole(row.average.transactions)),
-        ("avg_query_count", Numeric, |row| Value::Whole(row.average.statements)),
-        ("avg_recv", Numeric, |row| Value::Whole(row.average.received)),
-        ("avg_sent", Numeric, |row| Value::Whole(row.average.sent)),
-        ("avg_xact_time", Numeric, |row| Value::Whole(row.average.transaction_time)),
-        ("avg_query_time", Numeric, |row| Value::Whole(row.average.statement_time)),
-        ("avg_wait_time", Numeric, |row| Value::Whole(row.average.wait_time)),
+        ("avg_server_assignment_count", Numeric, |row| Value::Int(row.average.assignments)),
+        ("avg_xact_count", Numeric, |row| Value::Int(row.average.transactions)),
+        ("avg_query_count", Numeric, |row| Value::Int(row.average.statements)),
+        ("avg_recv", Numeric, |row| Value::Int(row.average.received)),
+        ("avg_sent", Numeric, |row| Value::Int(row.average.sent)),
+        ("avg_xact_time", Numeric, |row| Value::Int(row.average.transaction_time)),
+        ("avg_query_time", Numeric, |row| Value::Int(row.average.statement_time)),
+        ("avg_wait_time", Numeric, |row| Value::Int(row.average.wait_time)),
         ("avg_client_parse_count", Numeric, null),
         ("avg_server_parse_count", Numeric, null),
         ("avg_bind_count", Numeric, null),
-        ("total_client_login_count", Numeric, |row| Value::Whole(row.total.logins)),
-        ("avg_client_login_count", Numeric, |row| Value::Whole(row.average.logins)),
+        ("total_client_login_count", Numeric, |row| Value::Int(row.total.logins)),
+        ("avg_client_login_count", Numeric, |row| Value::Int(row.average.logins)),
         // PgBouncer's old name for total_query_count, which Debian's exporter still reads.
-        ("total_requests", Numeric, |row| Value::Whole(row.total.statements)),
+        ("total_requests", Numeric, |row| Value::Int(row.total.statements)),
     ],
 };
 
 pub(super) const STATS_TOTALS: View<Stats> = View {
-    gather: by_database,
+    collect_rows: by_database,
     columns: &[
         ("database", Text, |row| Value::text(&row.database)),
-        ("server_assignment_count", Numeric, |row| Value::Whole(row.total.assignments)),
-        ("xact_count", Numeric, |row| Value::Whole(row.total.transactions)),
-        ("query_count", Numeric, |row| Value::Whole(row.total.statements)),
-        ("bytes_received", Numeric, |row| Value::Whole(row.total.received)),
-        ("bytes_sent", Numeric, |row| Value::Whole(row.total.sent)),
-        ("xact_time", Numeric, |row| Value::Whole(row.total.transaction_time)),
-        ("query_time", Numeric, |row| Value::Whole(row.total.statement_time)),
-        ("wait_time", Numeric, |row| Value::Whole(row.total.wait_time)),
+        ("server_assignment_count", Numeric, |row| Value::Int(row.total.assignments)),
+        ("xact_count", Numeric, |row| Value::Int(row.total.transactions)),
+        ("query_count", Numeric, |row| Value::Int(row.total.statements)),
+        ("bytes_received", Numeric, |row| Value::Int(row.total.received)),
+        ("bytes_sent", Numeric, |row| Value::Int(row.total.sent)),
+        ("xact_time", Numeric, |row| Value::Int(row.total.transaction_time)),
+        ("query_time", Numeric, |row| Value::Int(row.total.statement_time)),
+        ("wait_time", Numeric, |row| Value::Int(row.total.wait_time)),
         ("client_parse_count", Numeric, null),
         ("server_parse_count", Numeric, null),
         ("bind_count", Numeric, null),
-        ("client_login_count", Numeric, |row| Value::Whole(row.total.logins)),
+        ("client_login_count", Numeric, |row| Value::Int(row.total.logins)),
     ],
 };
 
 pub(super) const STATS_AVERAGES: View<Stats> = View {
-    gather: by_database,
+    collect_rows: by_database,
     columns: &[
         ("database", Text, |row| Value::text(&row.database)),
-        ("server_assignment_count", Numeric, |row| Value::Whole(row.average.assignments)),
-        ("xact_count", Numeric, |row| Value::Whole(row.average.transactions)),
-        ("query_count", Numeric, |row| Value::Whole(row.average.statements)),
-        ("bytes_received", Numeric, |row| Value::Whole(row.average.received)),
-        ("bytes_sent", Numeric, |row| Value::Whole(row.average.sent)),
-        ("xact_time", Numeric, |row| Value::Whole(row.average.transaction_time)),
-        ("query_time", Numeric, |row| Value::Whole(row.average.statement_time)),
-        ("wait_time", Numeric, |row| Value::Whole(row.average.wait_time)),
+        ("server_assignment_count", Numeric, |row| Value::Int(row.average.assignments)),
+        ("xact_count", Numeric, |row| Value::Int(row.average.transactions)),
+        ("query_count", Numeric, |row| Value::Int(row.average.statements)),
+        ("bytes_received", Numeric, |row| Value::Int(row.average.received)),
+        ("bytes_sent", Numeric, |row| Value::Int(row.average.sent)),
+        ("xact_time", Numeric, |row| Value::Int(row.average.transaction_time)),
+        ("query_time", Numeric, |row| Value::Int(row.average.statement_time)),
+        ("wait_time", Numeric, |row| Value::Int(row.average.wait_time)),
         ("avg_client_parse_count", Numeric, null),
         ("avg_server_parse_count", Numeric, null),
         ("avg_bind_count", Numeric, null),
-        ("avg_client_login_count", Numeric, |row| Value::Whole(row.average.logins)),
+        ("avg_client_login_count", Numeric, |row| Value::Int(row.average.logins)),
     ],
 };

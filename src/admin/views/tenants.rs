@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{View, count_by};
-use crate::admin::table::Kind::{Float8, Int4, Int8, Text};
+use crate::admin::table::SqlType::{Float8, Int4, Int8, Text};
 use crate::admin::table::Value;
 use crate::config::tenancy::{Tenant, TenantName, Tier, TierName};
 use crate::pool::metering::{Account, Ranked, Tally};
@@ -60,25 +60,23 @@ fn tenants(state: &State) -> Vec<TenantRow> {
 }
 
 pub(super) const TENANTS: View<TenantRow> = View {
-    gather: tenants,
+    collect_rows: tenants,
     columns: &[
         ("tenant", Text, |row| Value::text(&row.tenant.name)),
         ("id", Text, |row| Value::text(&row.tenant.id)),
         ("tier", Text, |row| Value::text(&row.tenant.tier.name)),
         ("status", Text, |row| Value::text(row.tenant.status)),
-        ("paused", Int4, |row| Value::whole(row.paused)),
-        ("clients", Int4, |row| Value::whole(row.clients)),
-        ("sv_active", Int4, |row| Value::whole(row.load.active)),
-        ("max_connections", Int4, |row| Value::whole(row.tenant.limits.max_connections)),
-        ("cl_waiting", Int4, |row| Value::whole(row.load.waiting)),
-        ("max_queue", Int4, |row| Value::whole(row.tenant.limits.max_queue)),
+        ("paused", Int4, |row| Value::int(row.paused)),
+        ("clients", Int4, |row| Value::int(row.clients)),
+        ("sv_active", Int4, |row| Value::int(row.load.active)),
+        ("max_connections", Int4, |row| Value::int(row.tenant.limits.max_connections)),
+        ("cl_waiting", Int4, |row| Value::int(row.load.waiting)),
+        ("max_queue", Int4, |row| Value::int(row.tenant.limits.max_queue)),
         ("maxwait_ms", Float8, |row| Value::millis(row.load.oldest_wait)),
         ("wait_reason", Text, |row| Value::maybe(row.load.wait_reason)),
-        ("weight", Int4, |row| Value::whole(row.tenant.limits.weight)),
+        ("weight", Int4, |row| Value::int(row.tenant.limits.weight)),
         ("rate", Text, |row| Value::maybe(row.tenant.limits.rate)),
-        ("burst", Int4, |row| {
-            Value::maybe_whole(row.tenant.limits.rate.and(Some(row.tenant.limits.burst())))
-        }),
+        ("burst", Int4, |row| Value::maybe_int(row.tenant.limits.rate.and(Some(row.tenant.limits.burst())))),
         ("stamp", Text, |row| Value::maybe(row.tenant.placement.stamp.as_ref())),
     ],
 };
@@ -107,27 +105,29 @@ fn tiers(state: &State) -> Vec<TierRow> {
 }
 
 pub(super) const TIERS: View<TierRow> = View {
-    gather: tiers,
+    collect_rows: tiers,
     columns: &[
         ("tier", Text, |row| Value::text(&row.tier.name)),
-        ("tenants", Int4, |row| Value::whole(row.tenants)),
-        ("sv_active", Int4, |row| Value::whole(row.load.active)),
-        ("cl_waiting", Int4, |row| Value::whole(row.load.waiting)),
-        ("max_connections", Int4, |row| Value::whole(row.tier.limits.max_connections)),
-        ("total_connections", Int4, |row| Value::maybe_whole(row.tier.total_connections)),
-        ("reserve", Int4, |row| Value::whole(row.tier.reserve)),
-        ("weight", Int4, |row| Value::whole(row.tier.limits.weight)),
-        ("max_clients", Int4, |row| Value::maybe_whole(row.tier.limits.max_clients)),
-        ("max_queue", Int4, |row| Value::whole(row.tier.limits.max_queue)),
-        ("queue_timeout", Text, |row| Value::span(row.tier.limits.queue_timeout)),
+        ("tenants", Int4, |row| Value::int(row.tenants)),
+        ("sv_active", Int4, |row| Value::int(row.load.active)),
+        ("cl_waiting", Int4, |row| Value::int(row.load.waiting)),
+        ("max_connections", Int4, |row| Value::int(row.tier.limits.max_connections)),
+        ("total_connections", Int4, |row| Value::maybe_int(row.tier.total_connections)),
+        ("reserve", Int4, |row| Value::int(row.tier.reserve)),
+        ("weight", Int4, |row| Value::int(row.tier.limits.weight)),
+        ("max_clients", Int4, |row| Value::maybe_int(row.tier.limits.max_clients)),
+        ("max_queue", Int4, |row| Value::int(row.tier.limits.max_queue)),
+        ("queue_timeout", Text, |row| Value::duration(row.tier.limits.queue_timeout)),
         ("rate", Text, |row| Value::maybe(row.tier.limits.rate)),
-        ("burst", Int4, |row| Value::maybe_whole(row.tier.limits.rate.and(Some(row.tier.limits.burst())))),
+        ("burst", Int4, |row| Value::maybe_int(row.tier.limits.rate.and(Some(row.tier.limits.burst())))),
         ("on_rate", Text, |row| Value::text(row.tier.limits.on_rate)),
-        ("statement_timeout", Text, |row| Value::span(row.tier.limits.statement_timeout)),
-        ("transaction_timeout", Text, |row| Value::span(row.tier.limits.transaction_timeout)),
-        ("idle_in_transaction_timeout", Text, |row| Value::span(row.tier.limits.idle_in_transaction_timeout)),
-        ("monthly_transactions", Int8, |row| Value::maybe_whole(row.tier.limits.monthly_transactions)),
-        ("monthly_server_time", Text, |row| Value::span(row.tier.limits.monthly_server_time)),
+        ("statement_timeout", Text, |row| Value::duration(row.tier.limits.statement_timeout)),
+        ("transaction_timeout", Text, |row| Value::duration(row.tier.limits.transaction_timeout)),
+        ("idle_in_transaction_timeout", Text, |row| {
+            Value::duration(row.tier.limits.idle_in_transaction_timeout)
+        }),
+        ("monthly_transactions", Int8, |row| Value::maybe_int(row.tier.limits.monthly_transactions)),
+        ("monthly_server_time", Text, |row| Value::duration(row.tier.limits.monthly_server_time)),
     ],
 };
 
@@ -143,38 +143,38 @@ fn usage(state: &State) -> Vec<UsageRow> {
 }
 
 pub(super) const USAGE: View<UsageRow> = View {
-    gather: usage,
+    collect_rows: usage,
     columns: &[
         ("database", Text, |row| Value::text(&row.account.database)),
         ("tenant", Text, |row| Value::maybe(row.account.tenant.as_ref())),
-        ("transactions", Int8, |row| Value::Whole(row.tally.totals.transactions)),
-        ("statements", Int8, |row| Value::Whole(row.tally.totals.statements)),
+        ("transactions", Int8, |row| Value::Int(row.tally.totals.transactions)),
+        ("statements", Int8, |row| Value::Int(row.tally.totals.statements)),
         ("server_ms", Float8, |row| Value::millis(row.tally.totals.server_time)),
         ("wait_ms", Float8, |row| Value::millis(row.tally.totals.wait_time)),
-        ("rows", Int8, |row| Value::Whole(row.tally.totals.rows)),
-        ("bytes_in", Int8, |row| Value::Whole(row.tally.totals.bytes_in)),
-        ("bytes_out", Int8, |row| Value::Whole(row.tally.totals.bytes_out)),
-        ("errors", Int8, |row| Value::Whole(row.tally.totals.errors)),
-        ("refusals", Int8, |row| Value::Whole(row.tally.totals.refusals)),
+        ("rows", Int8, |row| Value::Int(row.tally.totals.rows)),
+        ("bytes_in", Int8, |row| Value::Int(row.tally.totals.bytes_in)),
+        ("bytes_out", Int8, |row| Value::Int(row.tally.totals.bytes_out)),
+        ("errors", Int8, |row| Value::Int(row.tally.totals.errors)),
+        ("refusals", Int8, |row| Value::Int(row.tally.totals.refusals)),
         ("p50_ms", Float8, |row| Value::millis(row.tally.latency.quantile(0.5))),
         ("p99_ms", Float8, |row| Value::millis(row.tally.latency.quantile(0.99))),
     ],
 };
 
 pub(super) const TOP: View<Ranked> = View {
-    gather: |state| state.recent.window().top(),
+    collect_rows: |state| state.recent.window().top(),
     columns: &[
         ("tenant", Text, |row| Value::maybe(row.tenant.as_ref())),
-        ("share_percent", Float8, |row| Value::Fraction((row.share * 1000.0).round() / 10.0)),
+        ("share_percent", Float8, |row| Value::Float((row.share * 1000.0).round() / 10.0)),
         ("noisy", Text, |row| Value::yes_no(row.is_noisy())),
         ("tps", Float8, |row| Value::rounded(row.rate)),
         ("server_ms", Float8, |row| Value::millis(row.sample.tally.totals.server_time)),
         ("wait_ms", Float8, |row| Value::millis(row.sample.tally.totals.wait_time)),
         ("p50_ms", Float8, |row| Value::millis(row.sample.tally.latency.quantile(0.5))),
         ("p99_ms", Float8, |row| Value::millis(row.sample.tally.latency.quantile(0.99))),
-        ("errors", Int8, |row| Value::Whole(row.sample.tally.totals.errors)),
-        ("refusals", Int8, |row| Value::Whole(row.sample.tally.totals.refusals)),
-        ("sv_active", Int4, |row| Value::whole(row.sample.demand.active)),
-        ("cl_waiting", Int4, |row| Value::whole(row.sample.demand.waiting)),
+        ("errors", Int8, |row| Value::Int(row.sample.tally.totals.errors)),
+        ("refusals", Int8, |row| Value::Int(row.sample.tally.totals.refusals)),
+        ("sv_active", Int4, |row| Value::int(row.sample.demand.active)),
+        ("cl_waiting", Int4, |row| Value::int(row.sample.demand.waiting)),
     ],
 };

@@ -6,9 +6,9 @@ use crate::config::tenancy::TenantName;
 
 /// A bounded set that changes seldom, since each new label starts new series in Prometheus.
 #[derive(Default)]
-pub(super) struct Roster(BTreeSet<TenantName>);
+pub(super) struct LabelledTenants(BTreeSet<TenantName>);
 
-impl Roster {
+impl LabelledTenants {
     /// Fills free places from `busiest`, and then from `known`. Once full, only a tenant that ranks in the
     /// top tenth of `size` gets in, in place of the quietest member.
     pub(super) fn update(
@@ -39,17 +39,17 @@ impl Roster {
 mod tests {
     use super::*;
 
-    fn update(roster: &mut Roster, size: usize, busiest: &str) -> String {
+    fn update(labelled: &mut LabelledTenants, size: usize, busiest: &str) -> String {
         let busiest: Vec<TenantName> = busiest.split(' ').map(|name| name.parse().unwrap()).collect();
-        roster.update(size, &busiest, std::iter::empty()).iter().map(TenantName::as_str).collect()
+        labelled.update(size, &busiest, std::iter::empty()).iter().map(TenantName::as_str).collect()
     }
 
     #[test]
     fn only_the_busiest_newcomer_displaces_a_member() {
-        let mut roster = Roster::default();
-        assert_eq!(update(&mut roster, 3, "a b c d"), "abc");
-        assert_eq!(update(&mut roster, 3, "a d e b c"), "abc");
-        assert_eq!(update(&mut roster, 3, "e d c a"), "ace");
-        assert_eq!(update(&mut roster, 0, "e d c a"), "");
+        let mut labelled = LabelledTenants::default();
+        assert_eq!(update(&mut labelled, 3, "a b c d"), "abc");
+        assert_eq!(update(&mut labelled, 3, "a d e b c"), "abc");
+        assert_eq!(update(&mut labelled, 3, "e d c a"), "ace");
+        assert_eq!(update(&mut labelled, 0, "e d c a"), "");
     }
 }

@@ -6,7 +6,7 @@ use tokio::sync::Notify;
 
 use super::change;
 use super::command::{Change, Command};
-use super::table::{Field, Kind, Rows, Value};
+use super::table::{Field, Rows, SqlType, Value};
 use super::views;
 use crate::admin::logs::CHANGES;
 use crate::config::tenancy::{ConsoleRights, UserName};
@@ -15,7 +15,7 @@ use crate::protocol::wire::{PgError, SqlState};
 use crate::proxy::state::State;
 use crate::util::run_blocking;
 
-pub(super) struct Operator {
+pub(super) struct Executor {
     pub(super) state: Arc<State>,
     pub(super) user: UserName,
     pub(super) peer: Peer,
@@ -40,13 +40,13 @@ impl Reply {
     }
 }
 
-impl Operator {
-    /// Goes by the user's rights now, not at login, so that a reload revokes them on open connections.
+impl Executor {
+    /// Checks the user's current rights, not those at login, so that a reload revokes them on open connections.
     fn authorize(&self, command: &Command) -> Result<(), PgError> {
         let directory = self.state.published.directory();
         let reason = match (directory.user(&self.user).and_then(|user| user.console_access()), command) {
             (Some(ConsoleRights::Full), _) => return Ok(()),
-            (Some(ConsoleRights::ReadOnly), Command::Show { .. } | Command::Ping | Command::Courtesy(_)) => {
+            (Some(ConsoleRights::ReadOnly), Command::Show { .. } | Command::Ping | Command::Driver(_)) => {
                 return Ok(());
             }
             (Some(ConsoleRights::ReadOnly), _) => "only an admin may change anything",
@@ -63,8 +63,8 @@ impl Operator {
         self.authorize(&command)?;
         let fields = match &command {
             Command::Show { view, tenant } => views::find(view, tenant.as_deref())?.fields(),
-            Command::Ping => vec![Field { name: "?column?", kind: Kind::Int4 }],
-            Command::Courtesy(_) => Vec::new(),
+            Command::Ping => vec![Field { name: "?column?", kind: SqlType::Int4 }],
+            Command::Driver(_) => Vec::new(),
             Command::Change(change) => change::fields(change)?,
         };
         Ok(Prepared { command, fields })
@@ -81,11 +81,10 @@ impl Operator {
                     rows.ok_or_else(|| PgError::new(SqlState::ADMIN_SHUTDOWN, "the pooler is stopping"))?;
                 Ok(Reply { rows, ..Reply::done("SHOW") })
             }
-            Command::Ping => Ok(Reply {
-                rows: Box::new(std::iter::once(vec![Value::Whole(1)])),
-                ..Reply::done("SELECT 1")
-            }),
-            Command::Courtesy(courtesy) => Ok(Reply::done(courtesy.tag())),
+            Command::Ping => {
+                Ok(Reply { rows: Box::new(std::iter::once(vec![Value::Int(1)])), ..Reply::done("SELECT 1") })
+            }
+            Command::Driver(driver_command) => Ok(Reply::done(driver_command.tag())),
             Command::Change(change) => self.change(change).await,
         }
     }

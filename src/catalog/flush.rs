@@ -1,7 +1,7 @@
 //! Carrying usage from the meter to the catalog exactly once.
 //!
-//! A batch is frozen with a number before it is first sent, and sent unchanged until the catalog
-//! confirms it. The catalog keeps each run's last number, and adds nothing for a number it has had.
+//! A batch gets a number before it is first sent, and is sent unchanged until the catalog confirms it. The
+//! catalog keeps the last number of each pooler process, and ignores a batch that it has already added.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use tokio_postgres::Client;
 
 use super::Error;
 use super::calendar::Day;
-use super::poolers::Run;
+use super::poolers::RunId;
 use crate::config::DatabaseName;
 use crate::config::tenancy::TenantName;
 use crate::pool::metering::{Meter, Totals};
@@ -44,17 +44,17 @@ const ADD: &str = "
         updated_at = now()";
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct UsageBuffer {
     /// Each account as it stood when last collected.
     counted: HashMap<AccountKey, Totals>,
     unsent: Batch,
     /// Sent, perhaps, but not confirmed.
-    frozen: Batch,
+    unconfirmed: Batch,
     number: i64,
 }
 
-impl Ledger {
-    /// Books to `day` what the meter has added since the last call.
+impl UsageBuffer {
+    /// Records under `day` what the meter has counted since the last call.
     pub(super) async fn collect(&mut self, meter: &Meter, day: Day) {
         for account in meter.accounts() {
             // There may be 100,000 of them, and this thread also serves queries.
@@ -75,17 +75,17 @@ impl Ledger {
     }
 
     /// May be dropped or fail at any point, and called again.
-    pub(super) async fn flush(&mut self, client: &Client, run: &Run) -> Result<(), Error> {
+    pub(super) async fn flush(&mut self, client: &Client, run: &RunId) -> Result<(), Error> {
         loop {
-            if self.frozen.is_empty() {
+            if self.unconfirmed.is_empty() {
                 if self.unsent.is_empty() {
                     return Ok(());
                 }
-                self.frozen = std::mem::take(&mut self.unsent);
+                self.unconfirmed = std::mem::take(&mut self.unsent);
                 self.number += 1;
             }
-            client.execute(ADD, &[&run.0, &self.number, &encode(&self.frozen)]).await?;
-            self.frozen = Batch::new();
+            client.execute(ADD, &[&run.0, &self.number, &encode(&self.unconfirmed)]).await?;
+            self.unconfirmed = Batch::new();
         }
     }
 
