@@ -2,7 +2,7 @@
 # make test    every test; ONLY='login:: tls::' picks some, PG=18 another PostgreSQL
 # make drivers the driver matrix alone
 # make lint    rustfmt, clippy, rustdoc, unused dependencies, ruff and mypy
-# make bench   direct, PgBouncer and Landlord side by side; BENCH='--quick' passes options
+# make bench   Landlord against PgBouncer; BENCH='headline --quick' picks rows and passes options
 # make bench-NAME     another benchmark, bench/NAME.py
 # make check-image    builds the container image with podman and runs queries through it
 # make check-install  the slow checks of packaging and installation

@@ -1,4 +1,4 @@
-"""Runs PostgreSQL directly, through PgBouncer and through Landlord, and prints Markdown tables.
+"""Runs PostgreSQL through PgBouncer and through Landlord, and prints Markdown tables.
 
 PgBouncer 1.25 or later comes from PATH or the variable PGBOUNCER. LANDLORD_BIN and PG_BIN choose the rest.
 """
@@ -8,8 +8,10 @@ import os
 import sys
 from statistics import median
 
+from headline import comparisons
 from rows import ROWS
-from servers import LANDLORD, PGBOUNCER, PgBouncer, output, pg_tool, throwaway_site
+from servers import LANDLORD, PGBOUNCER, SERVERS, PgBouncer, output, pg_tool, throwaway_site
+from summary import measured_lines, print_as_they_come, print_table, spread
 
 
 def measure(site, row, rounds, seconds):
@@ -23,10 +25,6 @@ def measure(site, row, rounds, seconds):
             with server.start(site) as endpoint:
                 samples[label].append(work.run(endpoint, seconds))
     return samples
-
-
-def spread(values, digits):
-    return "{:,.{d}f} ({:,.{d}f} to {:,.{d}f})".format(median(values), min(values), max(values), d=digits)
 
 
 def report(name, row, samples):
@@ -61,24 +59,28 @@ def describe(rounds, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; all by default")
+    known = ["headline", *comparisons(SERVERS), *ROWS]
+    parser.add_argument("rows", nargs="*", metavar="ROW",
+                        help=f"any of {', '.join(known)}; `headline` is the ten after it; all by default")
     parser.add_argument("--rounds", type=int, help="runs of each contender; 5 by default")
-    parser.add_argument("--seconds", type=float, help="length of a run; 4 by default")
+    parser.add_argument("--seconds", type=float, help="length of a run; 2 by default")
     parser.add_argument("--quick", action="store_true", help="3 rounds of 1 s")
-    parser.add_argument("--pair", action="store_true", help="only the two contenders that the target is about")
+    parser.add_argument("--clients", type=int, default=SERVERS, help="requests in flight in the headline; 16 by default")
     options = parser.parse_args()
-    if unknown := set(options.rows) - set(ROWS):
-        parser.error(f"no such row: {', '.join(unknown)}. There are: {', '.join(ROWS)}")
-    rounds, seconds = options.rounds or (3 if options.quick else 5), options.seconds or (1 if options.quick else 4)
+    if unknown := set(options.rows) - set(known):
+        parser.error(f"no such row: {', '.join(unknown)}. There are: {', '.join(known)}")
+    rounds, seconds = options.rounds or (3 if options.quick else 5), options.seconds or (1 if options.quick else 2)
+
+    names = options.rows or known
+    headline = {name: row for name, row in comparisons(options.clients).items() if {name, "headline"} & set(names)}
 
     describe(rounds, seconds)
     with throwaway_site() as site:
         site.load_schema()
-        for name in options.rows or ROWS:
-            row = ROWS[name]
-            if options.pair:
-                row.contenders = dict(list(row.contenders.items())[:2])
-            report(name, row, measure(site, row, rounds, seconds))
+        lines = print_as_they_come(measured_lines(site, headline, rounds, seconds))
+        for name in filter(ROWS.get, names):
+            report(name, ROWS[name], measure(site, ROWS[name], rounds, seconds))
+    print_table(lines)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,4 @@
--- The same rows three times: unprotected, under a plain policy, and to be put under the seal.
--- Tenants 1 to 1,000 have 100 rows each, and the rest up to 100,000 have one.
+-- The same rows twice: unprotected, and under a plain policy. Tenant 1 has the ids below 200, and tenant 2 the rest.
 create role app login;
 create role migrator login;
 grant create on database app to migrator;
@@ -8,17 +7,14 @@ set role migrator;
 
 create table unprotected (id bigint primary key, tenant_id bigint not null, total int not null);
 insert into unprotected
-select 100 * tenant + n, tenant, n
-from generate_series(1, 100000) tenant, generate_series(0, case when tenant <= 1000 then 99 else 0 end) n;
+select id, id / 200 + 1, id % 100 from generate_series(1, 299) id;
+comment on table unprotected is 'landlord:ignore';
 
 create table protected (like unprotected including all);
 insert into protected table unprotected;
 alter table protected enable row level security;
 alter table protected force row level security;
 create policy own_rows on protected using (tenant_id = current_setting('app.tenant_id')::bigint);
-
-create table sealed (like unprotected including all);
-insert into sealed table unprotected;
 
 -- 10 MB to read, and a table that discards what is copied in, so that the disk plays no part.
 create table wide as select repeat('x', 999) as line from generate_series(1, 10000);

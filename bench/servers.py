@@ -80,7 +80,7 @@ class Site:
         self._as_server("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
                         "-nodes", "-subj", "/CN=localhost", "-keyout", "key.pem", "-out", "cert.pem")
         self._as_server(pg_tool("initdb"), "-D", "data", "-N", "-A", "trust", "-U", "postgres", "--no-locale")
-        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -F -c autovacuum=off -c shared_buffers=256MB"
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -F -c autovacuum=off -c shared_buffers=512MB"
         self._as_server(pg_tool("pg_ctl"), "-D", "data", "-w", "-l", "postgres.log", "-o", options, "start")
         return self
 
@@ -138,12 +138,6 @@ def throwaway_site():
 
 
 @dataclass(frozen=True)
-class Direct:
-    def start(self, site):
-        return contextlib.nullcontext(Endpoint(site, site.port))
-
-
-@dataclass(frozen=True)
 class PgBouncer:
     reset: bool = False
 
@@ -179,8 +173,6 @@ class Landlord:
     """Tenant N has the login tN, up to 1,000, and `web` is a service login for all."""
 
     tenants: int = 1
-    sealed: bool = False
-    prepare_unnamed: bool = False
     workers: int = 1
 
     def start(self, site):
@@ -189,17 +181,12 @@ class Landlord:
         config = site.folder / f"{port}.toml"
         config.write_text("\n".join([
             f'listen = "127.0.0.1:{port}"\nworkers = {self.workers}\nlog_level = "warn"',
-            f"prepare_unnamed = {str(self.prepare_unnamed).lower()}",
             '[tls]\ncert = "cert.pem"\nkey = "key.pem"',
             f'[databases.app]\nurl = "{site.url("app")}"\nmax_connections = {SERVERS}',
             f'no_tenant_connections = {SERVERS}',
-            f'seal_key = "{"5e" * 32}"' if self.sealed else "",
             f"[tiers.all]\nmax_connections = {SERVERS}\nmax_queue = 20000",
             f'[users.web]\npassword = "{password}"\ntenants = ["*"]',
             *(f'[tenants.t{n}]\nid = "{n}"\ntier = "all"' for n in numbers),
             *(f'[users.t{n}]\npassword = "{password}"\ntenant = "t{n}"' for n in numbers[:1000]),
         ]))
-        if self.sealed:
-            output(LANDLORD, "install", "--config", config, "--database", "app", "--url", site.url("migrator"))
-            site.sql("select landlord.protect('sealed', 'tenant_id')", role="migrator")
         return site.serving(port, LANDLORD, "serve", "--config", config)

@@ -1,32 +1,12 @@
 """The kinds of load. Each is run once against an endpoint, and gives one Sample."""
 
-import functools
-import json
 import os
 import re
-import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
-from servers import HERE, PASSWORD, output, pg_tool
-
-
-@dataclass
-class Sample:
-    rate: float  # units of work a second
-    cpu: float  # the pooler's microseconds a unit
-    memory: float = 0  # the pooler's KiB a client
-    server_cpu: float = 0  # PostgreSQL's microseconds a unit
-
-
-@functools.cache
-def load_program():
-    if "LOAD_BIN" in os.environ:
-        return os.environ["LOAD_BIN"]
-    crate = HERE / "load"
-    output("cargo", "build", "--release", "--locked", "--target-dir", crate / "target", cwd=crate)
-    return crate / "target/release/load"
+from servers import PASSWORD, output, pg_tool
+from traffic import Sample, Traffic
 
 
 def libpq(endpoint, user, sslmode="disable", **more):
@@ -49,30 +29,16 @@ def metered(endpoint, work):
 
 @dataclass(frozen=True)
 class OneRow:
-    """Transactions that read one row by its key, from bench/load, whose Plan explains the fields."""
+    """One tenant's transactions that read one row by its key, 64 at a time, from bench/load."""
 
     user: str
     table: str
-    context: str = "login"
-    tenants: int = 1
     clients: int = 64
-    active: int = 64
-    rows: int = 100
-    prepared: bool = True
 
     def run(self, endpoint, seconds):
-        plan = {**asdict(self), "port": endpoint.port, "password": PASSWORD, "seconds": seconds}
-        command = [load_program(), *(f"{name}={str(value).lower()}" for name, value in plan.items())]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as load:
-            load.stdout.readline()
-            before, server_before = endpoint.cpu_seconds(), endpoint.site.cpu_seconds()
-            result = json.loads(load.stdout.readline() or "null")
-            if not result:
-                raise SystemExit(f"the load failed: {self}")
-            each = 1e6 / max(1, result["count"])
-            cpu, server_cpu = endpoint.cpu_seconds() - before, endpoint.site.cpu_seconds() - server_before
-            rate = result["count"] / result["seconds"]
-            return Sample(rate, cpu * each, endpoint.resident_bytes() / 1024, server_cpu * each)
+        traffic = Traffic(self.user, tenants=1, records=100, clients=self.clients, active=64)
+        with traffic.warmed_up(endpoint, [f"1 select tenant_id, total from {self.table} where id = $1"]) as run:
+            return run(seconds)
 
 
 @dataclass(frozen=True)
@@ -86,35 +52,6 @@ class IdleClients:
         few = OneRow(self.user, self.table)
         before, after = few.run(endpoint, 0.5), replace(few, clients=10_064).run(endpoint, 0.5)
         return replace(after, memory=(after.memory - before.memory) / 10_000)
-
-
-@dataclass(frozen=True)
-class Pgbench:
-    """One pgbench for each of four tenants. `user` has `{}` for the tenant."""
-
-    user: str
-    mode: str
-    clients: int
-    by_hand: bool = False
-    in_options: bool = False
-
-    def run(self, endpoint, seconds):
-        # \gset fails unless there is exactly one row.
-        query = "select tenant_id, total from protected where id = :id \\gset\n"
-        if self.by_hand:
-            query = f"begin;\nselect set_config('app.tenant_id', :tenant, true);\n{query}commit;\n"
-        script = f"\\set id 100 * :tenant + random(0, 99)\n{query}"
-        each = self.clients // 4
-
-        def one(tenant):
-            options = {"PGOPTIONS": f"-c app.tenant_id={tenant}"} if self.in_options else {}
-            env = libpq(endpoint, self.user.format(tenant), **options)
-            # pgbench blocks its thread while it prepares, which deadlocks if that thread holds the servers.
-            threads = each if self.mode == "prepared" else 1
-            return pgbench(script, seconds, env, "-M", self.mode, "-c", each, "-j", threads, "-D", f"tenant={tenant}")
-
-        with ThreadPoolExecutor(4) as threads:
-            return metered(endpoint, lambda: map(sum, zip(*threads.map(one, range(1, 5)))))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
-//! One connection: a blocking login, then transactions driven by readiness.
+//! One connection: it logs in, sends its script a round trip at a time, and checks every reply.
 
 use std::io::{ErrorKind, Read, Write};
-use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
 use mio::net::TcpStream;
@@ -9,122 +8,98 @@ use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, Scr
 use postgres_protocol::message::frontend;
 
 use crate::Result;
-use crate::plan::{Context, Plan};
+use crate::plan::Plan;
+use crate::script::{Encoder, Script};
 
 pub struct Client {
     pub socket: TcpStream,
-    received: BytesMut,
-    unsent: BytesMut,
-    tenant: usize,
-    id: usize,
-    round_trip: usize,
-    first_transaction: bool,
-    saw_row: bool,
-    begun: Instant,
+    pub script: Script,
+    scram: ScramSha256,
+    /// The start of a message whose end has not come yet.
+    partial: Vec<u8>,
+    rows_owed: usize,
 }
 
-/// Takes one whole message off `received`. An ErrorResponse ends the benchmark.
-fn next_message(received: &mut BytesMut) -> Result<Option<BytesMut>> {
-    let size = received.get(1..5).map(|mut length| length.get_u32() as usize + 1);
-    match size.filter(|size| *size <= received.len()).map(|size| received.split_to(size)) {
-        Some(message) if message[0] == b'E' => {
-            Err(String::from_utf8_lossy(&message[5..]).replace('\0', " ").into())
-        }
-        message => Ok(message),
-    }
-}
-
-fn log_in(plan: &Plan, user: &str) -> Result<std::net::TcpStream> {
-    let mut socket = std::net::TcpStream::connect(("127.0.0.1", plan.port))?;
-    socket.set_nodelay(true)?;
-    socket.set_read_timeout(Some(Duration::from_secs(30)))?;
-    let mut scram = ScramSha256::new(plan.password.as_bytes(), ChannelBinding::unsupported());
-    let (mut received, mut out, mut buffer) = (BytesMut::new(), BytesMut::new(), [0; 1024]);
-    frontend::startup_message([("user", user), ("database", "app")], &mut out)?;
-    loop {
-        socket.write_all(&out.split())?;
-        match next_message(&mut received)?.as_deref() {
-            Some([b'Z', ..]) => return Ok(socket),
-            Some([b'R', _, _, _, _, 0, 0, 0, 10, ..]) => {
-                frontend::sasl_initial_response(SCRAM_SHA_256, scram.message(), &mut out)?;
-            }
-            Some([b'R', _, _, _, _, 0, 0, 0, 11, challenge @ ..]) => {
-                scram.update(challenge)?;
-                frontend::sasl_response(scram.message(), &mut out)?;
-            }
-            Some(_) => {}
-            None => match socket.read(&mut buffer)? {
-                0 => return Err("closed during login".into()),
-                count => received.extend_from_slice(&buffer[..count]),
-            },
-        }
-    }
+fn whole_message(bytes: &[u8]) -> Option<&[u8]> {
+    bytes.get(..bytes.get(1..5)?.get_u32() as usize + 1)
 }
 
 impl Client {
-    pub fn connect(plan: &Plan, index: usize) -> Result<Client> {
-        let tenant = index % plan.tenants + 1;
-        let socket = log_in(plan, &plan.user.replace("{}", &tenant.to_string()))?;
+    /// Starts the login. The script, which may be filled until then, begins when that is done.
+    pub fn connect(plan: &Plan, tenant: usize) -> Result<Client> {
+        let mut socket = std::net::TcpStream::connect(("127.0.0.1", plan.port))?;
+        let (user, mut startup) = (plan.user.replace("{}", &tenant.to_string()), BytesMut::new());
+        frontend::startup_message([("user", &user[..]), ("database", "app")], &mut startup)?;
+        socket.set_nodelay(true)?;
+        socket.write_all(&startup)?;
         socket.set_nonblocking(true)?;
         Ok(Client {
             socket: TcpStream::from_std(socket),
-            received: BytesMut::new(),
-            unsent: BytesMut::new(),
-            tenant,
-            id: 0,
-            round_trip: 0,
-            first_transaction: true,
-            saw_row: false,
-            begun: Instant::now(),
+            script: Script { tenant, ..Script::default() },
+            scram: ScramSha256::new(plan.password.as_bytes(), ChannelBinding::unsupported()),
+            partial: Vec::new(),
+            rows_owed: 0,
         })
     }
 
-    /// Starts the run's transaction with this `number`.
-    pub fn begin(&mut self, plan: &Plan, number: usize) -> Result<()> {
-        if plan.context != Context::Login {
-            self.tenant = number % plan.tenants + 1;
-        }
-        self.id = 100 * self.tenant + number / plan.tenants % plan.rows;
-        (self.round_trip, self.saw_row, self.begun) = (0, false, Instant::now());
-        self.send(plan)
+    pub fn terminate(mut self) -> Result<()> {
+        Ok(self.socket.write_all(b"X\0\0\0\x04")?)
     }
 
-    fn send(&mut self, plan: &Plan) -> Result<()> {
-        let (tenant, id) = (self.tenant.to_string(), self.id.to_string());
-        self.unsent.clear();
-        for &statement in plan.round_trips()[self.round_trip] {
-            plan.write(statement, &tenant, &id, self.first_transaction, &mut self.unsent)?;
-        }
-        frontend::sync(&mut self.unsent);
-        Ok(self.socket.write_all(&self.unsent)?)
+    pub fn send(&mut self, plan: &Plan, encoder: &mut Encoder) -> Result<()> {
+        self.rows_owed = encoder.round_trip(plan, &mut self.script)?;
+        Ok(self.socket.write_all(&encoder.out)?)
     }
 
-    /// Reads what has come, and returns the transaction's latency if that completed it.
-    pub fn advance(&mut self, plan: &Plan, buffer: &mut [u8]) -> Result<Option<Duration>> {
+    /// Reads what has come, and says whether that completed the script.
+    pub fn advance(&mut self, plan: &Plan, encoder: &mut Encoder, buffer: &mut [u8]) -> Result<bool> {
         // One read is enough: a round trip's replies are far smaller than the buffer.
-        match self.socket.read(buffer) {
+        let kept = self.partial.len();
+        let count = match self.socket.read(&mut buffer[kept..]) {
             Ok(0) => return Err("the connection was closed".into()),
-            Ok(count) => self.received.extend_from_slice(&buffer[..count]),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Ok(count) => count,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
             Err(error) => return Err(error.into()),
+        };
+        buffer[..kept].copy_from_slice(&self.partial);
+        let (mut unread, mut complete) = (&buffer[..kept + count], false);
+        while let Some(message) = whole_message(unread) {
+            complete |= self.receive(plan, encoder, message[0], &message[5..])?;
+            unread = &unread[message.len()..];
         }
-        while let Some(message) = next_message(&mut self.received)? {
-            match &message[..] {
-                [b'D', _, _, _, _, 0, 2, 0, 0, 0, length, cells @ ..] => {
-                    self.saw_row = str::from_utf8(&cells[..usize::from(*length)])?.parse() == Ok(self.tenant);
-                }
-                [b'Z', ..] if self.round_trip + 1 < plan.round_trips().len() => {
-                    self.round_trip += 1;
-                    self.send(plan)?;
-                }
-                [b'Z', ..] if self.saw_row => {
-                    self.first_transaction = false;
-                    return Ok(Some(self.begun.elapsed()));
-                }
-                [b'Z', ..] => return Err(format!("tenant {} did not get its row", self.tenant).into()),
-                _ => {}
+        unread.clone_into(&mut self.partial);
+        Ok(complete)
+    }
+
+    fn receive(&mut self, plan: &Plan, encoder: &mut Encoder, tag: u8, body: &[u8]) -> Result<bool> {
+        let tenant = self.script.tenant;
+        match (tag, body) {
+            (b'D', [_, _, 0, 0, 0, length, cells @ ..])
+                if str::from_utf8(&cells[..usize::from(*length)])?.parse() == Ok(tenant) =>
+            {
+                self.rows_owed = self.rows_owed.checked_sub(1).ok_or("a row too many")?;
             }
+            (b'D', _) => return Err(format!("tenant {tenant} got a row that is not its own").into()),
+            (b'Z', _) if self.rows_owed > 0 => return Err(format!("tenant {tenant} lacks a row").into()),
+            (b'Z', _) if self.script.steps.is_empty() => return Ok(true),
+            (b'Z', _) => self.send(plan, encoder)?,
+            (b'E', _) => return Err(String::from_utf8_lossy(body).replace('\0', " ").into()),
+            (b'R', _) => self.authenticate(body, &mut encoder.out)?,
+            _ => {}
         }
-        Ok(None)
+        Ok(false)
+    }
+
+    fn authenticate(&mut self, request: &[u8], out: &mut BytesMut) -> Result<()> {
+        out.clear();
+        match request {
+            [0, 0, 0, 10, ..] => frontend::sasl_initial_response(SCRAM_SHA_256, self.scram.message(), out)?,
+            [0, 0, 0, 11, challenge @ ..] => {
+                self.scram.update(challenge)?;
+                frontend::sasl_response(self.scram.message(), out)?;
+            }
+            _ => {}
+        }
+        Ok(self.socket.write_all(out)?)
     }
 }

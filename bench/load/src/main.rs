@@ -1,88 +1,96 @@
-//! Keeps a fixed number of one-row transactions in flight, on connections that take turns.
+//! Keeps a fixed number of an application's requests in flight.
 //!
-//! Arguments are `name=value` pairs; see [`Plan`]. It prints `start` when the warm-up is over, and one
-//! line of JSON when the time is up. Every row is checked to be the expected tenant's.
+//! Arguments are `name=value` pairs; see [`Plan`]. It warms up and prints `ready`. For each line of input,
+//! a number of seconds, it then runs that long and prints the requests done and the seconds taken.
+//! An error, a missing row or a row of another tenant ends it.
 
 mod client;
+mod connections;
 mod plan;
+mod requests;
+mod script;
+mod warm_up;
 
 use std::collections::VecDeque;
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use client::Client;
-use mio::{Events, Interest, Poll, Token};
-use plan::Plan;
+use connections::Connections;
+use plan::{Plan, Protocol, Request};
+use requests::Requests;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-struct Load {
-    plan: Plan,
-    poll: Poll,
-    clients: Vec<Client>,
-    resting: VecDeque<usize>,
-    begun: usize,
+struct Load<'a> {
+    plan: &'a Plan,
+    connections: Connections<'a>,
+    requests: Requests<'a>,
+    /// The tenant that each connection was opened for.
+    logins: Vec<usize>,
+    /// Idle connections, in one queue or in one for each tenant: see [`queue_of`].
+    idle: Vec<VecDeque<usize>>,
 }
 
-impl Load {
-    fn connect(plan: Plan) -> Result<Load> {
-        let poll = Poll::new()?;
-        let mut clients = Vec::new();
-        for index in 0..plan.clients {
-            let mut client = Client::connect(&plan, index)?;
-            poll.registry().register(&mut client.socket, Token(index), Interest::READABLE)?;
-            clients.push(client);
+fn queue_of(plan: &Plan, tenant: usize) -> usize {
+    if plan.request == Request::Five { tenant } else { 0 }
+}
+
+impl<'a> Load<'a> {
+    fn warmed_up(plan: &'a Plan) -> Result<Self> {
+        let logins = requests::logins(plan);
+        let mut connections = Connections::open(plan, &logins)?;
+        if plan.protocol == Protocol::Prepared {
+            warm_up::prepare(plan, &mut connections, logins.len())?;
         }
-        Ok(Load { resting: (0..plan.clients).collect(), plan, poll, clients, begun: 0 })
+        warm_up::visit_servers(plan, &mut connections)?;
+
+        let mut idle = vec![VecDeque::new(); queue_of(plan, plan.tenants) + 1];
+        for (index, &tenant) in logins.iter().enumerate() {
+            idle[queue_of(plan, tenant)].push_back(index);
+        }
+        let mut load = Load { plan, connections, requests: Requests::new(plan), logins, idle };
+        if plan.request == Request::Single {
+            // So that the pooler has met every tenant and client, and PostgreSQL has the records in memory.
+            let count = plan.clients.max(plan.tenants * plan.records);
+            let mut tenants = (1..=plan.tenants).cycle().take(count);
+            load.run(|_| tenants.next())?;
+        }
+        Ok(load)
     }
 
-    fn running(&self) -> usize {
-        self.clients.len() - self.resting.len()
-    }
-
-    /// Begins transactions for as long as `go_on` says so, and returns the latency of each.
-    fn run(&mut self, go_on: impl Fn(usize) -> bool) -> Result<Vec<Duration>> {
-        let (mut events, mut buffer, mut latencies) = (Events::with_capacity(256), [0; 4096], Vec::new());
+    /// Makes a request for each tenant that `next` gives, and returns how many were done.
+    fn run(&mut self, mut next: impl FnMut(&mut Requests) -> Option<usize>) -> Result<usize> {
+        let mut done = 0;
         loop {
-            let going = go_on(self.begun);
-            while going && self.running() < self.plan.active {
-                let index = self.resting.pop_front().ok_or("more active clients than clients")?;
-                self.clients[index].begin(&self.plan, self.begun)?;
-                self.begun += 1;
-            }
-            if self.running() == 0 {
-                return Ok(latencies);
-            }
-            self.poll.poll(&mut events, Some(Duration::from_secs(30)))?;
-            if events.is_empty() {
-                return Err("no reply for 30 s".into());
-            }
-            for Token(index) in events.iter().map(|event| event.token()) {
-                if let Some(latency) = self.clients[index].advance(&self.plan, &mut buffer)? {
-                    latencies.push(latency);
-                    self.resting.push_back(index);
+            while self.connections.busy < self.plan.active {
+                let Some(tenant) = next(&mut self.requests) else { break };
+                // In the rare case that all of a tenant's own connections are busy, another is drawn.
+                let Some(index) = self.idle[queue_of(self.plan, tenant)].pop_front() else { continue };
+                let write = |script: &mut _| self.requests.write(tenant, script);
+                match self.plan.request {
+                    Request::Php => self.connections.reconnect(index, tenant, write)?,
+                    _ => self.connections.start(index, write)?,
                 }
             }
+            if self.connections.busy == 0 {
+                return Ok(done);
+            }
+            self.connections.wait(|index| {
+                self.idle[queue_of(self.plan, self.logins[index])].push_back(index);
+                done += 1;
+            })?;
         }
     }
 }
 
 fn main() -> Result<()> {
     let plan = Plan::from_arguments()?;
-    let (time, everyone) = (plan.time, plan.clients.max(plan.tenants));
-    let mut load = Load::connect(plan)?;
-
-    let warming = Instant::now();
-    load.run(|begun| begun < everyone || warming.elapsed() < time / 5)?;
-    println!("start");
-    let start = Instant::now();
-    let mut latencies = load.run(|_| start.elapsed() < time)?;
-    let (count, seconds) = (latencies.len(), start.elapsed().as_secs_f64());
-    latencies.sort_unstable();
-    let p99 = latencies.get(count * 99 / 100).map_or(0.0, Duration::as_secs_f64);
-    println!(r#"{{"count": {count}, "seconds": {seconds}, "p99": {p99}}}"#);
-
-    // The connections stay open until the pooler has been measured.
-    std::io::stdin().read_line(&mut String::new())?;
+    let mut load = Load::warmed_up(&plan)?;
+    println!("ready");
+    for line in std::io::stdin().lines() {
+        let (time, start) = (Duration::try_from_secs_f64(line?.parse()?)?, Instant::now());
+        let done = load.run(|requests| (start.elapsed() < time).then(|| requests.tenant()))?;
+        println!("{done} {}", start.elapsed().as_secs_f64());
+    }
     Ok(())
 }

@@ -1,35 +1,35 @@
-//! What to run, and the messages of one transaction.
+//! What to run, from the `name=value` arguments.
 
 use std::collections::HashMap;
-use std::time::Duration;
-
-use bytes::{BufMut, BytesMut};
-use postgres_protocol::IsNull;
-use postgres_protocol::message::frontend;
 
 use crate::Result;
 
-/// Who tells PostgreSQL the tenant.
+/// What one request sends.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Context {
-    /// Not the client: it sends the query alone.
-    Login,
-    /// BEGIN, set_config, the query and COMMIT, a round trip each.
-    ByHand,
-    /// set_config and the query in one write.
-    Pipelined,
-    /// The same, after a transaction that clears what a function may have left.
-    AfterReset,
+pub enum Request {
+    /// One read.
+    Single,
+    /// Five reads, a round trip each, on one of the tenant's own connections. Tenants follow a Zipf law.
+    Five,
+    /// BEGIN, the context, a read, a write, a read and COMMIT, a round trip each.
+    Transaction,
+    /// A new connection, on which ten reads are prepared, run and closed, a round trip for each step.
+    Php,
 }
 
-#[derive(Clone, Copy)]
-pub enum Statement {
-    Begin,
-    SetTenant,
-    Query,
-    Commit,
-    /// A statement of the reset, which is also its name.
-    Clear(&'static str),
+#[derive(Clone, Copy, PartialEq)]
+pub enum Protocol {
+    Prepared,
+    Unnamed,
+    Simple,
+}
+
+pub struct Statement {
+    pub name: String,
+    /// `$1` stands for a record's id.
+    pub sql: String,
+    /// How many rows it returns. The first column of each is the tenant's id.
+    pub rows: usize,
 }
 
 pub struct Plan {
@@ -37,16 +37,31 @@ pub struct Plan {
     /// `{}` stands for the connection's tenant.
     pub user: String,
     pub password: String,
+    /// The size of the pooler's pool.
+    pub servers: usize,
+    /// Connections that take turns. [`Request::Five`] opens what its tenants need instead.
     pub clients: usize,
-    /// How many of the clients are in a transaction at a time.
+    /// Requests in flight.
     pub active: usize,
     pub tenants: usize,
-    /// Tenant T has the ids from `100 * T` on, and at least this many.
-    pub rows: usize,
-    pub context: Context,
-    pub time: Duration,
-    prepared: bool,
-    query: String,
+    /// How many ids each tenant has: tenant T has T, T + `tenants`, and so on.
+    pub records: usize,
+    pub request: Request,
+    pub protocol: Protocol,
+    /// Whether the client names the tenant with `set_config`.
+    pub context: bool,
+    /// The reads, then the writes.
+    pub statements: Vec<Statement>,
+    pub reads: usize,
+}
+
+/// The file has a line for each statement: its number of rows, a space and its text.
+fn read_statements(path: &str) -> Result<Vec<Statement>> {
+    let parse = |(index, line): (usize, &str)| {
+        let (rows, sql) = line.split_once(' ').ok_or("a statement has no number of rows")?;
+        Ok(Statement { name: format!("s{index}"), sql: sql.into(), rows: rows.parse()? })
+    };
+    std::fs::read_to_string(path)?.lines().enumerate().map(parse).collect()
 }
 
 impl Plan {
@@ -54,75 +69,32 @@ impl Plan {
         let arguments: Vec<String> = std::env::args().collect();
         let values: HashMap<&str, &str> = arguments.iter().filter_map(|pair| pair.split_once('=')).collect();
         let get = |name| values.get(name).copied().ok_or_else(|| format!("{name}= is missing"));
+        let statements = read_statements(get("statements")?)?;
         Ok(Plan {
             port: get("port")?.parse()?,
             user: get("user")?.into(),
             password: get("password")?.into(),
+            servers: get("servers")?.parse()?,
             clients: get("clients")?.parse()?,
             active: get("active")?.parse()?,
             tenants: get("tenants")?.parse()?,
-            rows: get("rows")?.parse()?,
-            context: match get("context")? {
-                "login" => Context::Login,
-                "by-hand" => Context::ByHand,
-                "pipelined" => Context::Pipelined,
-                "after-reset" => Context::AfterReset,
-                other => return Err(format!("{other} is not a context").into()),
+            records: get("records")?.parse()?,
+            request: match get("request")? {
+                "single" => Request::Single,
+                "five" => Request::Five,
+                "transaction" => Request::Transaction,
+                "php" => Request::Php,
+                other => return Err(format!("{other} is not a kind of request").into()),
             },
-            time: Duration::from_secs_f64(get("seconds")?.parse()?),
-            prepared: get("prepared")?.parse()?,
-            query: format!("select tenant_id, total from {} where id = $1", get("table")?),
+            protocol: match get("protocol")? {
+                "prepared" => Protocol::Prepared,
+                "unnamed" => Protocol::Unnamed,
+                "simple" => Protocol::Simple,
+                other => return Err(format!("{other} is not a protocol").into()),
+            },
+            context: get("context")?.parse()?,
+            reads: statements.iter().take_while(|statement| !statement.sql.starts_with("UPDATE")).count(),
+            statements,
         })
-    }
-
-    pub fn round_trips(&self) -> &'static [&'static [Statement]] {
-        use Statement::*;
-        match self.context {
-            Context::Login => &[&[Query]],
-            Context::ByHand => &[&[Begin], &[SetTenant], &[Query], &[Commit]],
-            Context::Pipelined => &[&[SetTenant, Query]],
-            Context::AfterReset => &[&[
-                Begin,
-                Clear("reset all"),
-                Clear("reset role"),
-                Clear("close all"),
-                Clear("unlisten *"),
-                Clear("discard temp"),
-                Clear("discard sequences"),
-                Clear("select where pg_advisory_unlock_all() is null"),
-                Commit,
-                SetTenant,
-                Query,
-            ]],
-        }
-    }
-
-    /// Writes what libpq would, except that a statement is prepared along with its `first` use.
-    pub fn write(
-        &self,
-        statement: Statement,
-        tenant: &str,
-        id: &str,
-        first: bool,
-        out: &mut BytesMut,
-    ) -> Result<()> {
-        let (name, sql, value) = match statement {
-            Statement::Begin => ("begin", "begin", None),
-            Statement::SetTenant => ("tenant", "select set_config('app.tenant_id', $1, true)", Some(tenant)),
-            Statement::Query => ("query", &self.query[..], Some(id)),
-            Statement::Commit => ("commit", "commit", None),
-            Statement::Clear(sql) => (sql, sql, None),
-        };
-        let name = if self.prepared { name } else { "" };
-        if first || !self.prepared {
-            frontend::parse(name, sql, [], out)?;
-        }
-        let as_text = |value: &str, out: &mut BytesMut| {
-            out.put_slice(value.as_bytes());
-            Ok(IsNull::No)
-        };
-        frontend::bind("", name, [], value, as_text, [], out).map_err(|_| "cannot encode Bind")?;
-        frontend::describe(b'P', "", out)?;
-        Ok(frontend::execute("", 0, out)?)
     }
 }
