@@ -56,7 +56,8 @@ pub(super) struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    /// `landlord.folded_key()` is IMMUTABLE on purpose, and its value belongs to the server and not to a tenant.
+    /// Those that are IMMUTABLE are so on purpose. `landlord.folded_key()` depends on the server connection alone,
+    /// and `landlord.is_exempt()` on the role, for each of which PostgreSQL plans anew.
     fn own_function(&mut self, position: usize, function: &Function) {
         const TRIGGERS: [Oid; 2] = [2279, 3838];
         let effects = match function.volatility {

@@ -35,6 +35,8 @@ pub(super) enum Predicate {
     Or(Vec<Predicate>),
     /// The column of this number equals a value that does not depend on the row.
     Equals(i16, Value),
+    /// A function that does not come with PostgreSQL decides.
+    Call(Oid),
     #[default]
     Other,
 }
@@ -148,6 +150,10 @@ fn predicate(node: &Tree<'_>) -> Predicate {
         ("BOOLEXPR", "or", _) => Predicate::Or(operands.iter().map(predicate).collect()),
         ("OPEXPR", _, [left, right]) if node.number("opno").is_some_and(|oid| EQUALITIES.contains(&oid)) => {
             equality(uncast(left), uncast(right))
+        }
+        ("FUNCEXPR", ..) => {
+            let function = node.number("funcid").filter(|oid| *oid >= FIRST_USER_OID);
+            function.map_or(Predicate::Other, Predicate::Call)
         }
         _ => Predicate::Other,
     }

@@ -48,7 +48,7 @@ use self::tenancy::Tenancy;
 use crate::protocol::statement::Dialect;
 
 /// Landlord's own schemas, whose code is known to leave nothing behind and whose tables are no tenant's.
-const OWN_SCHEMAS: [&str; 3] = ["landlord", "landlord_catalog", "landlord_fence"];
+const OWN_SCHEMAS: [&str; 4] = ["landlord", "landlord_catalog", "landlord_fence", "landlord_guard"];
 
 /// What the configuration says of a database.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

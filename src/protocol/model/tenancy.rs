@@ -250,7 +250,8 @@ fn compared_column(policy: &RowPolicy, sources: &mut TenantSources<'_>) -> Optio
 fn judge_clause(clause: &Expression, sources: &mut TenantSources<'_>) -> Confinement {
     match judge(&clause.predicate, sources) {
         Confinement::Unreadable
-            if matches!(clause.predicate, Predicate::Other) && sources.is_read_by(clause) =>
+            if matches!(clause.predicate, Predicate::Call(_) | Predicate::Other)
+                && sources.is_read_by(clause) =>
         {
             Confinement::Trusted
         }
@@ -269,6 +270,8 @@ fn judge(predicate: &Predicate, sources: &mut TenantSources<'_>) -> Confinement 
             Some(_) => Confinement::Trusted,
             None => Confinement::Unreadable,
         },
-        Predicate::Other => Confinement::Unreadable,
+        // No role that serves a tenant is exempt.
+        Predicate::Call(function) if sources.is_exemption(*function) => Confinement::Closed,
+        Predicate::Call(_) | Predicate::Other => Confinement::Unreadable,
     }
 }

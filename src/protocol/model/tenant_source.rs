@@ -64,6 +64,13 @@ impl<'a> TenantSources<'a> {
             || functions.any(|position| self.reads_tenant(Reference::Object(position)))
     }
 
+    /// Whether `function` is `landlord.is_exempt`.
+    pub(super) fn is_exemption(&self, function: Oid) -> bool {
+        let schema = self.names.schemas.get(&b"landlord"[..]);
+        let function = self.names.functions.position(function).map(|at| &self.catalog.functions[at]);
+        function.is_some_and(|it| &*it.name == "is_exempt" && schema == Some(&it.schema))
+    }
+
     fn reads_tenant(&self, function: Reference) -> bool {
         self.closure.of(self.names, Target::Function(function)).effects.has(Effects::READS_TENANT)
     }

@@ -113,6 +113,25 @@ async fn an_exposure_depends_on_the_role_the_path_and_the_configuration() {
 }
 
 #[tokio::test]
+async fn a_protected_table_is_confined_in_each_version_of_the_schema() {
+    let dump = include_str!("../../../../tests/it/stored/landlord_1.sql");
+    let mut db = Database::new(&Cluster::shared().await, "versions", dump).await;
+    let keys = SealKeys { current: "5e".repeat(32).parse().unwrap(), previous: None };
+    let wanted =
+        Wanted { keys: Some(&keys), tenant_setting: "app.tenant_id", server_role: "app", may_unseal: false };
+    for version in [1, 2] {
+        let model = Model::new(&read(&mut db.app, None).await.unwrap(), &policy());
+        let answers = |statement| Vec::from_iter(answers(&classify(&model, statement, &APP))).join(" ");
+        assert_eq!(answers("table orders"), "needs:orders", "version {version}");
+        assert_eq!(answers("delete from orders"), "needs:orders writes", "version {version}");
+        assert_eq!(answers("create table t ()"), "schema writes", "version {version}");
+        assert_eq!([model.exposures("app"), model.warnings("app")], [[], []], "version {version}");
+        assert_eq!(Vec::from_iter(model.tenant_tables().map(|it| it.column)), ["tenant_id"]);
+        assert!(install(&mut connect(&db.url).await, &wanted).await.unwrap().is_guarded);
+    }
+}
+
+#[tokio::test]
 async fn an_event_trigger_runs_for_ddl_alone() {
     let ddl = "create function announce() returns event_trigger language plpgsql as 'begin notify ddl; end';
         create event trigger announce on ddl_command_end execute function announce()";
