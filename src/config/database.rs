@@ -11,6 +11,7 @@ use super::tiers::read_limits;
 use super::url::{Role, ServerUrl};
 use super::value::{MASK, Parse, Positive, Secret, words};
 use crate::config::tenancy::Limits;
+use crate::protocol::model::UnprotectedTables;
 use crate::protocol::seal::{SealKey, SealKeys};
 
 words! {
@@ -26,6 +27,11 @@ words! {
         /// The URL's, unless the user names one.
         Url = "url",
     }
+}
+
+words! {
+    /// The spellings of [`UnprotectedTables`].
+    Unprotected { Refuse = "refuse", Allow = "allow" }
 }
 
 /// One primary with its replicas.
@@ -58,6 +64,7 @@ pub(crate) struct Database {
     pub seal: Option<SealKeys>,
     pub maintenance: Option<Maintenance>,
     pub tenant_column: String,
+    pub unprotected_tables: UnprotectedTables,
     /// The cap on service logins' work with no tenant chosen.
     pub no_tenant_connections: u32,
     /// For each direct user.
@@ -112,6 +119,10 @@ impl Database {
             seal: read_seal(section)?,
             maintenance: section.section("maintenance", Maintenance::read)?,
             tenant_column: section.or::<Identifier>("tenant_column", "tenant_id")?.0,
+            unprotected_tables: match section.or("unprotected_tables", "refuse")? {
+                Unprotected::Refuse => UnprotectedTables::Refuse,
+                Unprotected::Allow => UnprotectedTables::Allow,
+            },
             no_tenant_connections: section.or::<Positive>("no_tenant_connections", "2")?.get(),
             direct_limits: direct_limits.into(),
             direct_role: section.or("direct_role", "own")?,

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 
 use super::Server;
 use super::principal::Principal;
+use super::schema::DatabaseSchema;
 use super::server_login::ServerLogin;
 use super::spec::Spec;
 use crate::config::Host;
@@ -145,6 +146,14 @@ impl Connections {
     /// Gives up the longest idle server, to make room.
     pub(super) fn evict(&mut self) -> Option<Box<Server>> {
         let idle = self.idle.pop_front()?;
+        self.records.remove(&idle.id);
+        Some(idle.server)
+    }
+
+    /// The same for the watcher of a database, whose own servers are the likeliest to count against its limit.
+    pub(super) fn evict_for(&mut self, schema: &Arc<DatabaseSchema>) -> Option<Box<Server>> {
+        let own = self.idle.iter().position(|idle| Arc::ptr_eq(&idle.server.schema.database, schema));
+        let idle = self.idle.remove(own.unwrap_or(0))?;
         self.records.remove(&idle.id);
         Some(idle.server)
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::Pools;
 use super::principal::{Principal, PrincipalId};
+use super::schema::DatabaseSchema;
 use super::server_pool::Pool;
 use crate::config::DatabaseName;
 use crate::config::tenancy::TenantName;
@@ -96,9 +97,11 @@ impl Pools {
                 Scope::All | Scope::Database(_) => inner.reconnect(),
             }
         }
+        self.schemas.all().iter().for_each(|schema| schema.wake.notify_one());
     }
 
-    /// How many servers are in use, or being opened for a client. At zero a pause has taken hold.
+    /// How many servers are in use, or being opened for a client, and how many watchers of paused databases
+    /// are still connected. At zero a pause has taken hold.
     pub(crate) fn busy(&self, scope: &Scope) -> usize {
         let flow = if let Scope::Tenant(name) = scope {
             Some(self.principal(PrincipalId::Tenant(name.clone())).flow)
@@ -113,7 +116,11 @@ impl Pools {
                 None => 0,
             }
         };
-        self.all().into_iter().map(held).sum()
+        let is_closing = |schema: &&Arc<DatabaseSchema>| {
+            let name = &schema.key.name;
+            scope.includes(name, None) && schema.is_connected() && self.controls(name).gate.is_closed()
+        };
+        self.all().into_iter().map(held).sum::<usize>() + self.schemas.all().iter().filter(is_closing).count()
     }
 
     /// How many servers are to close when their clients are done with them.

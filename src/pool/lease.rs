@@ -1,21 +1,27 @@
 //! The right to one server, and the server itself while a client has it.
 
 use std::ops::{Deref, DerefMut};
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
+
+use tokio::time::timeout;
 
 use super::connections::{Record, ServerId};
 use super::now;
 use super::principal::Principal;
 use super::server::Server;
-use super::server_login::ServerLogin;
+use super::server_login::{Greeting, ServerLogin};
 use super::server_pool::{Inner, Pool};
 use super::vetting::{OpenError, Requirements};
 use crate::config::ServerUrl;
 use crate::postgres::dial::DialError;
 use crate::protocol::wire::{PgError, SqlState};
 use crate::scheduler::Ticket;
+
+/// A dial that takes this long may be queueing in a session pooler, behind the watcher's connection.
+const SLOW_DIAL: Duration = Duration::from_secs(2);
 
 /// The scheduler's permission to use one server. Dropping it frees that, at any stage.
 pub(super) struct Slot {
@@ -91,7 +97,7 @@ impl Slot {
             primary: spec.url.hosts.len() > 1 && !self.pool.key.is_replica(),
             seal: spec.seal.as_ref().filter(|_| !login.key.tenantless),
         };
-        let opened = Server::open(&url, required).await;
+        let opened = self.open(&url, required, login).await;
 
         let mut inner = self.pool.lock();
         inner.connections.dialing -= 1;
@@ -115,7 +121,25 @@ impl Slot {
             idle_since: None,
             stale: false,
         };
+        server.schema.database.expect_use();
         Ok((inner.connections.add(record), server))
+    }
+
+    async fn open(
+        &self,
+        url: &ServerUrl,
+        required: Requirements<'_>,
+        login: &ServerLogin,
+    ) -> Result<(Box<Server>, Greeting), OpenError> {
+        let schema = login.schema.load_full();
+        let mut opening = pin!(Server::open(url, required, schema.clone()));
+        if let Ok(opened) = timeout(SLOW_DIAL, &mut opening).await {
+            return opened;
+        }
+        if !self.pool.key.is_replica() {
+            schema.database.make_room();
+        }
+        opening.await
     }
 
     fn explain(
@@ -129,6 +153,10 @@ impl Slot {
             OpenError::Dial(error) if error.is_transient() => {
                 // A server that is merely full still serves the connections it has.
                 let full = matches!(error, DialError::Refused { code, .. } if code == SqlState::TOO_MANY_CONNECTIONS.0);
+                let schema = &login.schema.load().database;
+                if full && !self.pool.key.is_replica() && self.pool.schemas.make_room(schema) {
+                    return ConnectError::Transient;
+                }
                 if full && !inner.connections.records.is_empty() {
                     inner.health.note_full(&self.pool.key, inner.connections.records.len());
                 } else {

@@ -19,6 +19,8 @@ mod principal;
 mod rate;
 mod registry;
 mod route;
+mod schema;
+mod schema_wait;
 mod server;
 mod server_login;
 mod server_pool;
@@ -27,6 +29,7 @@ mod upkeep;
 mod vetting;
 mod view;
 mod warming;
+mod watcher;
 
 use std::sync::LazyLock;
 use std::time::Instant;
@@ -41,6 +44,7 @@ pub(crate) use server::Server;
 pub(crate) use server_pool::WaitReason;
 pub(crate) use upkeep::start;
 pub(crate) use view::{PoolView, ServerView, TenantView};
+pub(crate) use watcher::{ExposureView, Verdict};
 
 use crate::scheduler::{Nanos, nanos};
 

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::handle::PoolHandle;
 use super::membership::Membership;
 use super::principal::{Principal, PrincipalId};
+use super::schema::{Requirement, Schemas};
 use super::server_login::LoginKey;
 use super::server_pool::{Controls, Pool};
 use super::spec::{PoolKey, Purpose, Site};
@@ -25,6 +26,7 @@ pub(crate) struct Pools {
     /// Whether a new database starts paused. Read it under the lock of `controls`.
     pub(super) all_paused: AtomicBool,
     pub(super) fleet: Arc<Membership>,
+    pub(super) schemas: Arc<Schemas>,
     pub(super) refreshing: Mutex<()>,
 }
 
@@ -40,7 +42,8 @@ struct Entitlement<'a> {
 impl Pools {
     pub(crate) fn new(published: Arc<Published>) -> Self {
         let (pools, principals, controls, all_paused, fleet, refreshing) = Default::default();
-        Self { published, pools, principals, controls, all_paused, fleet, refreshing }
+        let schemas = Schemas::new(published.clone());
+        Self { published, pools, principals, controls, all_paused, fleet, schemas, refreshing }
     }
 
     /// Resolves where a client's work goes. Ask again when the configuration or the directory changes.
@@ -65,7 +68,7 @@ impl Pools {
             let mut inner = pool.lock();
             let claim = inner.admission.claim(principal.clone(), &limits, tier);
             inner.admission.retune(now(), &claim);
-            let login = inner.login(&key);
+            let login = inner.login(&pool, &key);
             drop(inner);
             Some(PoolHandle { pool, login, claim })
         };
@@ -78,7 +81,12 @@ impl Pools {
         let stamp = site.stamp(database).filter(|_| limits.replicas && key.url.is_none());
         let replicas = stamp.iter().flat_map(|stamp| &stamp.replicas);
         let replicas = replicas.filter_map(|url| handle(Purpose::Replica(url.hosts.clone()))).collect();
-        Ok(Route { primary, replicas, limits, fleet: self.fleet.clone() })
+        // Others go on under the policy that they have, while one is made for a new tenant or a new setting.
+        let is_covered =
+            primary.login.schema.load().database.covers(config, database, tenant.map(Arc::as_ref));
+        let version = if is_covered { 0 } else { self.published.version() };
+        let required = Requirement { serves_tenants: !key.tenantless, version };
+        Ok(Route { primary, replicas, limits, required, fleet: self.fleet.clone() })
     }
 
     /// `None` if the configuration has no such pool.
@@ -92,7 +100,7 @@ impl Pools {
         Some(
             pools
                 .entry(key.clone())
-                .or_insert_with(|| Pool::new(key, spec, controls, self.fleet.clone()))
+                .or_insert_with(|| Pool::new(key, spec, controls, self.fleet.clone(), self.schemas.clone()))
                 .clone(),
         )
     }

@@ -4,15 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use tokio::time::{Instant, timeout};
+
 use super::admission::Claim;
 use super::handle::{AcquireError, PoolHandle};
 use super::lease::Lease;
 use super::membership::{FleetMode, Membership};
 use super::now;
 use super::principal::{Principal, PrincipalId};
+use super::schema::Requirement;
 use super::server_login::Greeting;
 use super::server_pool::{Pool, WaitReason};
 use crate::config::tenancy::{Limits, OnRate};
+use crate::protocol::model::Snapshot;
 use crate::protocol::wire::{PgError, SqlState};
 use crate::scheduler::{Nanos, RateLimit, nanos};
 use crate::util::Counted;
@@ -32,6 +36,7 @@ pub(crate) struct Route {
     pub(super) primary: PoolHandle,
     pub(super) replicas: Box<[PoolHandle]>,
     pub(super) limits: Arc<Limits>,
+    pub(super) required: Requirement,
     pub(super) fleet: Arc<Membership>,
 }
 
@@ -55,6 +60,7 @@ impl Route {
     pub(crate) async fn greeting(&self) -> Result<Greeting, PgError> {
         loop {
             if let Some(greeting) = self.primary.login.greeting() {
+                self.prepare_schema().await;
                 return Ok(greeting);
             }
             let claim = Claim::internal(self.primary.login.own_principal.clone());
@@ -68,11 +74,51 @@ impl Route {
         }
     }
 
+    /// Has the schema checked while the client logs in. A first reading is waited for, since it can take longer
+    /// than a short `queue_timeout`.
+    async fn prepare_schema(&self) {
+        let view = self.primary.login.schema.load_full();
+        if self.primary.is_paused() || view.database.is_ready(self.required) {
+            return;
+        }
+        view.database.expect_use();
+        if view.snapshot().generation == 0 {
+            let _ = Box::pin(timeout(FIRST_READING_TIMEOUT, view.database.check())).await;
+        }
+    }
+
+    /// The latest model of the primary's database. It may be unread.
+    pub(crate) fn schema(&self) -> Arc<Snapshot> {
+        self.primary.login.schema.load().snapshot()
+    }
+
     /// Gets a server for one transaction. Dropping the future gives up its place and leaks nothing.
     pub(crate) async fn checkout(&self, want: Want) -> Result<Lease, PgError> {
         let max_wait = self.limits.queue_timeout.saturating_sub(self.spend_token().await?);
         let token = RefundOnDrop(self);
-        self.acquire(want, max_wait).await.inspect(|_| token.keep()).map_err(|error| self.explain(error))
+        self.acquire_with_schema(want, max_wait)
+            .await
+            .inspect(|_| token.keep())
+            .map_err(|error| self.explain(error))
+    }
+
+    async fn acquire_with_schema(&self, want: Want, max_wait: Duration) -> Result<Lease, AcquireError> {
+        let (primary, required) = (&self.primary, self.required);
+        loop {
+            let mut max_wait = max_wait;
+            if !primary.login.schema.load().database.is_ready(required) {
+                let start = Instant::now();
+                Box::pin(primary.await_schema(required, start + max_wait)).await?;
+                max_wait = max_wait.saturating_sub(start.elapsed());
+            }
+            let lease = self.acquire(want, max_wait).await?;
+            if lease.schema.database.is_ready(required) {
+                return Ok(lease);
+            }
+            if let Some(lease) = Box::pin(lease.confirm_schema(required, max_wait)).await {
+                return Ok(lease);
+            }
+        }
     }
 
     async fn acquire(&self, want: Want, max_wait: Duration) -> Result<Lease, AcquireError> {
@@ -236,6 +282,7 @@ impl Route {
 const CHOOSE_FIRST: &str = "Choose the tenant in the first statement of the transaction.";
 /// How long a login waits for PostgreSQL to come up.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
+const FIRST_READING_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A rate token that goes back if its transaction gets no server.
 struct RefundOnDrop<'a>(&'a Route);

@@ -1,11 +1,13 @@
 //! One pooled connection, and how it is cleaned and brought to an end.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, timeout};
 
+use super::schema::SchemaView;
 use crate::config::ServerUrl;
 use crate::postgres::dial::{self, Canceller, DialError, ask, ask_and_hear};
 use crate::postgres::net::Stream;
@@ -29,6 +31,7 @@ pub(crate) struct Server {
     /// Whether a cached plan may have a tenant baked into it.
     pub(crate) plans_leak: bool,
     pub(crate) session: ServerState,
+    pub(super) schema: Arc<SchemaView>,
     /// While this is held, new connections through the same proxy skip the check for a transaction pooler.
     pub(super) _proof: Option<dial::Proof>,
 }

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::now;
 use super::principal::{Principal, PrincipalId};
+use super::schema::{SchemaKey, SchemaView, Schemas};
+use super::spec::{PoolKey, Spec};
 use crate::config::{Role, ServerUrl};
 use crate::protocol::wire::PgError;
 use crate::scheduler::{Nanos, nanos};
@@ -27,19 +30,40 @@ pub(super) struct LoginKey {
     pub(super) tenantless: bool,
 }
 
+impl LoginKey {
+    pub(super) fn database<'a>(&'a self, pool_url: &'a ServerUrl) -> &'a str {
+        self.database.as_deref().unwrap_or(&self.url.as_deref().unwrap_or(pool_url).database)
+    }
+
+    /// The schema that this login's servers have in a pool.
+    pub(super) fn schema(&self, schemas: &Schemas, pool: &PoolKey, spec: &Spec) -> Arc<SchemaView> {
+        let key = SchemaKey {
+            name: pool.database.clone(),
+            site: pool.site.clone(),
+            hosts: spec.primary.hosts.clone(),
+            database: self.database(&spec.primary).to_owned(),
+        };
+        let url = self.url.as_deref().unwrap_or(&spec.url);
+        schemas.view(key, self.role.as_ref().map_or(&url.user, |role| &role.name), !self.tenantless)
+    }
+}
+
 pub(super) struct ServerLogin {
     pub(super) key: LoginKey,
     /// Opens servers that no client has asked for: the first, and those kept warm.
     pub(super) own_principal: Arc<Principal>,
+    /// Replaced when a reload points the pool elsewhere.
+    pub(super) schema: ArcSwap<SchemaView>,
     greeting: Mutex<Option<Greeting>>,
     refusal: Mutex<Option<(Nanos, PgError)>>,
 }
 
 impl ServerLogin {
-    pub(super) fn new(key: LoginKey) -> Arc<Self> {
+    pub(super) fn new(key: LoginKey, schema: Arc<SchemaView>) -> Arc<Self> {
         Arc::new(Self {
             key,
             own_principal: Principal::new(PrincipalId::Pooler),
+            schema: schema.into(),
             greeting: Mutex::default(),
             refusal: Mutex::default(),
         })

@@ -14,6 +14,7 @@ use super::health::Health;
 use super::membership::Membership;
 use super::now;
 use super::principal::Principal;
+use super::schema::Schemas;
 use super::server_login::{LoginKey, ServerLogin};
 use super::spec::{PoolKey, Spec};
 use crate::config::Host;
@@ -38,6 +39,7 @@ impl Controls {
 pub(super) struct Pool {
     pub(super) key: PoolKey,
     pub(super) controls: Arc<Controls>,
+    pub(super) schemas: Arc<Schemas>,
     /// Asks the health monitor to look now.
     pub(super) recheck: Notify,
     inner: Mutex<Inner>,
@@ -85,6 +87,7 @@ impl Pool {
         spec: Spec,
         controls: Arc<Controls>,
         fleet: Arc<Membership>,
+        schemas: Arc<Schemas>,
     ) -> Arc<Self> {
         controls.await_audit(&key);
         let inner = Inner {
@@ -100,7 +103,7 @@ impl Pool {
             configured: true,
             dropped: false,
         };
-        Arc::new(Self { key, controls, recheck: Notify::new(), inner: Mutex::new(inner) })
+        Arc::new(Self { key, controls, schemas, recheck: Notify::new(), inner: Mutex::new(inner) })
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, Inner> {
@@ -126,8 +129,9 @@ impl Inner {
         }
     }
 
-    pub(super) fn login(&mut self, key: &LoginKey) -> Arc<ServerLogin> {
-        self.logins.entry(key.clone()).or_insert_with(|| ServerLogin::new(key.clone())).clone()
+    pub(super) fn login(&mut self, pool: &Pool, key: &LoginKey) -> Arc<ServerLogin> {
+        let new = || ServerLogin::new(key.clone(), key.schema(&pool.schemas, &pool.key, &self.spec));
+        self.logins.entry(key.clone()).or_insert_with(new).clone()
     }
 
     /// Replaces every server, each when it is next idle.
@@ -137,7 +141,7 @@ impl Inner {
         self.logins.values().for_each(|login| login.forget_refusal());
     }
 
-    pub(super) fn apply(&mut self, spec: Spec) {
+    pub(super) fn apply(&mut self, pool: &Pool, spec: Spec) {
         if *self.spec == spec {
             return;
         }
@@ -145,7 +149,10 @@ impl Inner {
             self.health.reset();
             self.logins.values().for_each(|login| login.forget_greeting());
         }
-        if (&spec.url, &spec.seal) != (&self.spec.url, &self.spec.seal) {
+        if (&spec.url, &spec.primary, &spec.seal) != (&self.spec.url, &self.spec.primary, &self.spec.seal) {
+            for login in self.logins.values() {
+                login.schema.store(login.key.schema(&pool.schemas, &pool.key, &spec));
+            }
             self.reconnect();
         }
         self.admission.set_capacity(spec.max);

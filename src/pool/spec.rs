@@ -35,6 +35,8 @@ pub(super) enum Purpose {
 #[derive(PartialEq)]
 pub(super) struct Spec {
     pub(super) url: ServerUrl,
+    /// Whose schema its servers have: for a replica, that of another server than `url`.
+    pub(super) primary: ServerUrl,
     pub(super) max: usize,
     pub(super) min: usize,
     pub(super) idle_timeout: Duration,
@@ -115,6 +117,7 @@ impl PoolKey {
             }
             _ => stamp.map(|stamp| (stamp.url.clone(), stamp.max_connections, stamp.min_connections))?,
         };
+        let primary = url.clone();
         match &self.purpose {
             Purpose::Primary => {}
             Purpose::Replica(hosts) => {
@@ -129,6 +132,7 @@ impl PoolKey {
             // With no role in the URL there is nobody to keep servers warm as.
             min: if url.user.is_empty() { 0 } else { min as usize },
             url,
+            primary,
             max: max as usize,
             idle_timeout: database.server_idle_timeout.unwrap_or(Duration::MAX),
             lifetime: database.server_lifetime.unwrap_or(Duration::MAX),

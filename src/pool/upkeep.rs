@@ -8,7 +8,7 @@ use super::lease::{Lease, Slot};
 use super::principal::{Principal, PrincipalId};
 use super::server_pool::{Inner, Pool};
 use super::spec::{PoolKey, group_terms};
-use super::{Pools, monitor, now, warming};
+use super::{Pools, monitor, now, warming, watcher};
 use crate::config::Snapshot;
 use crate::scheduler::Nanos;
 
@@ -20,6 +20,7 @@ const TICKS_PER_SWEEP: u32 = 20;
 pub(crate) fn start(pools: &Arc<Pools>) {
     pools.refresh();
     tokio::spawn(maintain(pools.clone()));
+    tokio::spawn(watcher::start_watchers(pools.clone()));
 }
 
 async fn maintain(pools: Arc<Pools>) {
@@ -53,7 +54,7 @@ impl Pools {
             if spec.as_ref().is_some_and(|spec| !inner.configured || spec.url != inner.spec.url) {
                 pool.controls.await_audit(&pool.key);
             }
-            inner.configured = spec.map(|spec| inner.apply(spec)).is_some();
+            inner.configured = spec.map(|spec| inner.apply(&pool, spec)).is_some();
             inner.admission.follow(now(), directory);
             if pool.key.is_home() {
                 // A reserve must be kept free before the tier's first client comes.
@@ -90,6 +91,7 @@ fn maintain_pool(pools: &Arc<Pools>, pool: &Arc<Pool>) {
     let in_service = inner.configured && !pool.controls.gate.is_closed();
     let capacity = if in_service { inner.admission.scheduler.capacity() } else { 0 };
     inner.connections.retire(now, &spec, capacity);
+    keep_watched(&inner, now, in_service);
     let dirty = take_dirty(pool, &mut inner, now);
 
     let needs_monitor =
@@ -106,6 +108,17 @@ fn maintain_pool(pools: &Arc<Pools>, pool: &Arc<Pool>) {
                 lease.release();
             }
         });
+    }
+}
+
+/// Tells the watchers which databases have servers, so that no transaction has to.
+fn keep_watched(inner: &Inner, now: Nanos, in_service: bool) {
+    for record in inner.connections.records.values() {
+        let schema = &record.login.schema.load().database;
+        schema.note_server(now, record.idle_since);
+        if in_service && record.idle_since.is_none() {
+            schema.expect_use();
+        }
     }
 }
 

@@ -1,8 +1,11 @@
 //! Opens a server for a pool, and checks that it is fit to join.
 
+use std::sync::Arc;
+
 use tokio::time::timeout;
 
 use super::Server;
+use super::schema::SchemaView;
 use super::server_login::Greeting;
 use crate::config::ServerUrl;
 use crate::postgres::dial::{self, DialError, ask};
@@ -42,6 +45,7 @@ impl Server {
     pub(super) async fn open(
         url: &ServerUrl,
         required: Requirements<'_>,
+        schema: Arc<SchemaView>,
     ) -> Result<(Box<Self>, Greeting), OpenError> {
         let mut dialed = dial::dial(url).await?;
         let _proof = match required.row_security {
@@ -80,7 +84,7 @@ impl Server {
             &parameters,
             if hardened == "t" { StatementListSource::Hardened } else { StatementListSource::Catalog },
         );
-        Ok((Box::new(Self { stream, pid, canceller, seal, plans_leak: false, session, _proof }), greeting))
+        Ok((Box::new(Self { stream, pid, canceller, seal, plans_leak: false, session, schema, _proof }), greeting))
     }
 }
 

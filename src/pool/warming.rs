@@ -38,7 +38,7 @@ async fn warm(pool: Arc<Pool>, key: LoginKey, wanted: usize) {
     loop {
         let (login, ticket) = {
             let mut inner = pool.lock();
-            let login = inner.login(&key);
+            let login = inner.login(&pool, &key);
             let mut claim = Claim::internal(login.own_principal.clone());
             claim.terms.max_queue = 0;
             let short = inner.connections.open() < wanted.min(inner.admission.scheduler.capacity())

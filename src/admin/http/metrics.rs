@@ -9,7 +9,7 @@ use super::exposition::{Labels, Page};
 use super::labelled::LabelledTenants;
 use super::readiness;
 use crate::pool::metering::{Tally, Totals};
-use crate::pool::{FleetMode, PoolView};
+use crate::pool::{FleetMode, PoolView, Verdict};
 use crate::proxy::state::State;
 use crate::util::VERSION;
 
@@ -76,6 +76,7 @@ pub(super) fn render(state: &State, labelled: &Mutex<LabelledTenants>) -> String
     for (name, help, read) in GAUGES {
         page.gauge(name, help, databases.iter().map(|(labels, series)| (labels, read(&series.load))));
     }
+    exposures(&mut page, state);
     usage(&mut page, "", &databases);
     let held = tenants.iter().map(|(labels, series)| (labels, series.load.active as f64));
     page.gauge("tenant_active_servers", "Server connections in use.", held);
@@ -108,6 +109,21 @@ fn process(page: &mut Page, state: &State) {
     let redis =
         config.redis.as_ref().map(|_| (&none, (state.pools.fleet_mode() == FleetMode::Leasing).into()));
     page.gauge("redis_up", "1 while limits are leased through Redis. Absent without it.", redis);
+}
+
+fn exposures(page: &mut Page, state: &State) {
+    let labels = |database: &str, status| Labels::of("database", database).and("status", status);
+    let mut counts = BTreeMap::new();
+    for database in state.published.config().databases.keys() {
+        counts.extend(Verdict::ALL.map(|verdict| (labels(database, verdict.as_str()), 0.0)));
+    }
+    for place in state.pools.exposures() {
+        for exposure in place.findings.keys() {
+            *counts.entry(labels(&place.database, place.verdict(exposure).as_str())).or_default() += 1.0;
+        }
+    }
+    let help = "Tables and views that show other tenants' rows, or may.";
+    page.gauge("exposures", help, counts.iter().map(|(labels, count)| (labels, *count)));
 }
 
 /// The series of each database, and of each tenant that has a label of its own.

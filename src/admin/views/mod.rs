@@ -1,6 +1,7 @@
 //! The views that SHOW offers. One line defines a column: its name, its type and its value.
 
 mod connections;
+mod exposures;
 mod pools;
 mod process;
 mod stats;
@@ -26,6 +27,7 @@ const VIEWS: &[(&str, &str, &dyn AnyView)] = &[
     ("POOLS", "Clients and servers of each pool", &pools::POOLS),
     ("DATABASES", "Where each pool connects, and its limits", &pools::DATABASES),
     ("USERS", "Logins and their connections", &pools::USERS),
+    ("EXPOSURES", "Tables and views that show other tenants' rows, or may", &exposures::EXPOSURES),
     ("STATS", "Totals and averages by database", &stats::STATS),
     ("STATS_TOTALS", "Totals by database", &stats::STATS_TOTALS),
     ("STATS_AVERAGES", "Averages over the last minute by database", &stats::STATS_AVERAGES),

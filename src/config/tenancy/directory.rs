@@ -1,8 +1,9 @@
 //! A snapshot of every tier, tenant and user. To change it, clone it, edit the clone and swap it in.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::mem::take;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use foldhash::HashMap;
 
@@ -22,6 +23,8 @@ pub(crate) struct Directory {
     users: HashMap<UserName, Arc<User>>,
     /// For users such as `john.doe`, how many have each stem such as `john`.
     stems: HashMap<Arc<str>, usize>,
+    /// The XOR of every tenant's `placement_hash`.
+    placement_digest: u64,
 }
 
 /// The last to let go of an old snapshot may be any client's task, whose thread has queries to relay.
@@ -39,7 +42,17 @@ fn stem(name: &str) -> Option<&str> {
     name.rsplit_once('.').map(|(stem, _)| stem)
 }
 
+fn placement_hash(tenant: &Tenant) -> u64 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    if tenant.placement.is_separate() { HASHER.hash_one((&tenant.name, &tenant.placement)) } else { 0 }
+}
+
 impl Directory {
+    /// Changes when a tenant with a schema, database or URL of its own is added, moved or removed, and only then.
+    pub(crate) fn placement_digest(&self) -> u64 {
+        self.placement_digest
+    }
+
     pub(crate) fn tier(&self, name: &str) -> Option<&Arc<Tier>> {
         self.tiers.get(name)
     }
@@ -98,6 +111,7 @@ impl Directory {
             return Err(Problem::new(what, "give each tenant an id of its own"));
         }
         self.remove_tenant(&tenant.name);
+        self.placement_digest ^= placement_hash(&tenant);
         let tenant = Arc::new(tenant);
         self.ids.insert(id, tenant.clone());
         self.tenants.insert(tenant.name.clone(), tenant);
@@ -107,6 +121,7 @@ impl Directory {
     pub(crate) fn remove_tenant(&mut self, name: &str) {
         if let Some(tenant) = self.tenants.remove(name) {
             self.ids.remove(&*fold(&tenant.id));
+            self.placement_digest ^= placement_hash(&tenant);
         }
     }
 

@@ -41,7 +41,7 @@ words! {
 }
 
 /// The default is shared tables in the database that the client asked for.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Placement {
     /// One of the database's stamps. Never set beside `url`.
     pub stamp: Option<String>,
@@ -58,6 +58,11 @@ impl Placement {
     pub(crate) fn shared(self) -> Arc<Self> {
         static DEFAULT: LazyLock<Arc<Placement>> = LazyLock::new(Arc::default);
         if self == **DEFAULT { DEFAULT.clone() } else { Arc::new(self) }
+    }
+
+    /// Whether the tenant lives anywhere but in the shared tables of a stamp.
+    pub(crate) fn is_separate(&self) -> bool {
+        self.url.is_some() || self.database.is_some() || self.schema.is_some()
     }
 
     /// Where the tenant's connections go. `None` if `database` lacks its stamp.

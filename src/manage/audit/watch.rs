@@ -18,6 +18,16 @@ const AUDIT_INTERVAL: Duration = Duration::from_secs(300);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const AUDIT_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The schema model reports these, as soon as they arise.
+const MODELLED: [Kind; 6] = [
+    Kind::NoRowSecurity,
+    Kind::UnprotectedPartition,
+    Kind::OpenPolicy,
+    Kind::BypassingView,
+    Kind::MaterializedView,
+    Kind::SecurityDefiner,
+];
+
 /// Audits each database now, after every reload, and every few minutes. No plan is shared before that.
 pub(crate) fn start(published: Arc<Published>, pools: Arc<Pools>) {
     let mut config = published.config();
@@ -71,7 +81,7 @@ async fn grave_findings(target: AuditLogin) -> Result<Vec<Finding>, AuditError> 
     // Thousands of tables take long enough to be felt by clients on this thread.
     let mut findings =
         tokio::task::spawn_blocking(move || inspect(&target.survey(&snapshot), &target)).await?;
-    findings.retain(|finding| finding.severity == Severity::Grave);
+    findings.retain(|finding| finding.severity == Severity::Grave && !MODELLED.contains(&finding.kind));
     findings.extend(mismatch);
     Ok(findings)
 }

@@ -1,0 +1,341 @@
+//! What is known of one PostgreSQL database: its model, whether that is current, and which checks are owed.
+//!
+//! Checks are numbered as they start. Whoever needs one names the lowest number that will do.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+
+use super::reading::{Failure, Reading, Requirement, SchemaKey};
+use crate::config::tenancy::Tenant;
+use crate::config::{Config, Database};
+use crate::pool::now;
+use crate::protocol::model::{Exposure, Snapshot};
+use crate::scheduler::{Nanos, nanos};
+
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long the watcher keeps no connection between checks, after PostgreSQL has run out of them.
+const CROWDED_FOR: Duration = Duration::from_secs(30);
+/// A closed connection counts against PostgreSQL's limits until its backend has ended.
+const BACKEND_EXIT: Duration = Duration::from_secs(1);
+
+/// A database as one role has it.
+pub(in crate::pool) struct SchemaView {
+    pub database: Arc<DatabaseSchema>,
+    snapshot: ArcSwap<Snapshot>,
+}
+
+impl SchemaView {
+    pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.load_full()
+    }
+}
+
+pub(in crate::pool) struct DatabaseSchema {
+    pub key: SchemaKey,
+    /// Tells the watcher to look at its state again.
+    pub wake: Notify,
+    /// Tells it that there is a new model or a new role to list the exposures for.
+    pub findings_outdated: Notify,
+    /// Those of the latest model, each with the first role that has it.
+    pub findings: Mutex<Arc<BTreeMap<Exposure, Arc<str>>>>,
+    check_finished: Notify,
+    /// Nobody has been watching, so the next transaction waits for a check.
+    must_check: AtomicBool,
+    serves_tenants: AtomicBool,
+    policy_version: AtomicU64,
+    /// When the pool last had a server open here, and when it last had one in use.
+    open_at: AtomicU64,
+    used_at: AtomicU64,
+    state: Mutex<State>,
+}
+
+struct State {
+    reading: Reading,
+    is_current: bool,
+    views: HashMap<Arc<str>, Weak<SchemaView>>,
+    tenant_roles: BTreeSet<Arc<str>>,
+    started: u64,
+    finished: u64,
+    /// Somebody waits for this check.
+    requested: u64,
+    /// The model is not current before this one.
+    suspected: u64,
+    failure: Option<Failure>,
+    is_connected: bool,
+    closed_at: Option<Instant>,
+    crowded_until: Option<Instant>,
+}
+
+impl State {
+    fn snapshot(&self, role: &str) -> Arc<Snapshot> {
+        let Reading { model, generation, .. } = &self.reading;
+        let (model, role) = (model.clone(), role.into());
+        Arc::new(Snapshot { model, role, generation: *generation, is_current: self.is_current })
+    }
+
+    fn publish(&self) {
+        for (role, view) in &self.views {
+            view.upgrade().inspect(|view| view.snapshot.store(self.snapshot(role)));
+        }
+    }
+
+    fn set_current(&mut self, is_current: bool) {
+        if std::mem::replace(&mut self.is_current, is_current) != is_current {
+            self.publish();
+        }
+    }
+}
+
+/// For the pool and its clients.
+impl DatabaseSchema {
+    pub(super) fn new(key: SchemaKey, unread: Reading) -> Arc<Self> {
+        let state = State {
+            reading: unread,
+            is_current: false,
+            views: HashMap::default(),
+            tenant_roles: BTreeSet::new(),
+            started: 0,
+            finished: 0,
+            requested: 0,
+            suspected: 0,
+            failure: None,
+            is_connected: false,
+            closed_at: None,
+            crowded_until: None,
+        };
+        Arc::new(Self {
+            key,
+            wake: Notify::new(),
+            findings_outdated: Notify::new(),
+            findings: Mutex::default(),
+            check_finished: Notify::new(),
+            must_check: true.into(),
+            serves_tenants: false.into(),
+            policy_version: 0.into(),
+            open_at: now().into(),
+            used_at: now().into(),
+            state: Mutex::new(state),
+        })
+    }
+
+    pub(super) fn view(self: &Arc<Self>, role: &str, serves_tenants: bool) -> Arc<SchemaView> {
+        let mut state = self.state.lock();
+        if serves_tenants && !state.tenant_roles.contains(role) {
+            state.tenant_roles.insert(role.into());
+            self.findings_outdated.notify_one();
+        }
+        state.views.get(role).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let view = Arc::new(SchemaView { database: self.clone(), snapshot: state.snapshot(role).into() });
+            state.views.insert(role.into(), Arc::downgrade(&view));
+            view
+        })
+    }
+
+    /// Whether a route or a server still refers to it.
+    pub(super) fn has_views(&self) -> bool {
+        let views = &mut self.state.lock().views;
+        views.retain(|_, view| view.strong_count() > 0);
+        !views.is_empty()
+    }
+
+    pub(crate) fn covers(&self, config: &Config, database: &Database, tenant: Option<&Tenant>) -> bool {
+        self.state.lock().reading.occupancy.covers(config, database, tenant)
+    }
+
+    /// Whether a transaction may start without waiting for a check.
+    pub(crate) fn is_ready(&self, required: Requirement) -> bool {
+        !self.must_check.load(Ordering::Acquire) && self.suffices(required)
+    }
+
+    /// Whether it may start at all, if need be with a model that is not current.
+    pub(crate) fn suffices(&self, required: Requirement) -> bool {
+        !required.serves_tenants
+            || self.serves_tenants.load(Ordering::Acquire)
+                && self.policy_version.load(Ordering::Acquire) >= required.version
+    }
+
+    /// Has a database that nobody is watching checked, since a transaction is likely to come.
+    pub(crate) fn expect_use(&self) {
+        if self.must_check.load(Ordering::Acquire) {
+            self.request_check();
+        }
+    }
+
+    /// Notes an open server, which is in use unless it has been idle since some time.
+    pub(crate) fn note_server(&self, now: Nanos, idle_since: Option<Nanos>) {
+        self.open_at.fetch_max(now, Ordering::Relaxed);
+        self.used_at.fetch_max(idle_since.unwrap_or(now), Ordering::Relaxed);
+    }
+
+    fn request_check(&self) -> u64 {
+        self.note_server(now(), None);
+        let mut state = self.state.lock();
+        let check = state.finished + 1;
+        state.requested = state.requested.max(check);
+        self.wake.notify_one();
+        check
+    }
+
+    /// Waits for the check that is under way, or else for a new one.
+    pub(crate) async fn check(&self) -> Result<(), Failure> {
+        self.outcome(self.request_check()).await
+    }
+
+    /// Waits for a check of all catalogs that starts after this call.
+    pub(crate) async fn refresh(&self) {
+        let check = self.suspect();
+        self.state.lock().requested = check;
+        self.wake.notify_one();
+        if let Ok(Err(_)) = timeout(REFRESH_TIMEOUT, self.outcome(check)).await {
+            // There may be room for the watcher once the caller has given back its server.
+            self.must_check.store(true, Ordering::Release);
+        }
+    }
+
+    async fn outcome(&self, check: u64) -> Result<(), Failure> {
+        loop {
+            let finished = self.check_finished.notified();
+            {
+                let state = self.state.lock();
+                if state.finished >= check {
+                    return state.failure.clone().map_or(Ok(()), Err);
+                }
+            }
+            finished.await;
+        }
+    }
+
+    /// Marks the model as outdated until the next check to start, whose number it returns.
+    pub(crate) fn suspect(&self) -> u64 {
+        let mut state = self.state.lock();
+        state.suspected = state.started + 1;
+        state.set_current(false);
+        state.suspected
+    }
+
+    pub(crate) fn failure(&self) -> Option<Failure> {
+        self.state.lock().failure.clone()
+    }
+
+    /// Asks the watcher to leave its connection to clients. False if it has none.
+    pub(crate) fn make_room(&self) -> bool {
+        let state = self.state.lock();
+        let was_connected = state.closed_at.is_some_and(|at| at.elapsed() < BACKEND_EXIT);
+        let is_connected = state.is_connected;
+        drop(state);
+        if is_connected {
+            self.note_crowded();
+        }
+        is_connected || was_connected
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.state.lock().is_connected
+    }
+}
+
+/// For the watcher.
+impl DatabaseSchema {
+    pub(crate) fn is_requested(&self) -> bool {
+        let state = self.state.lock();
+        state.requested > state.finished
+    }
+
+    pub(crate) fn is_suspected(&self) -> bool {
+        let state = self.state.lock();
+        state.suspected > state.finished
+    }
+
+    pub(crate) fn reading(&self) -> Reading {
+        self.state.lock().reading.clone()
+    }
+
+    pub(crate) fn tenant_roles(&self) -> Vec<Arc<str>> {
+        self.state.lock().tenant_roles.iter().cloned().collect()
+    }
+
+    /// Returns the check's number, and whether it must take in all catalogs.
+    pub(crate) fn start_check(&self) -> (u64, bool) {
+        let mut state = self.state.lock();
+        state.started += 1;
+        (state.started, state.requested.max(state.suspected) > state.finished)
+    }
+
+    /// Publishes what a check found, under the policy of this `version` of the configuration.
+    pub(crate) fn finish_check(&self, check: u64, reading: Reading, version: u64, failure: Option<Failure>) {
+        let mut state = self.state.lock();
+        let is_current = failure.is_none() && state.suspected <= check;
+        (state.finished, state.failure) = (check, failure);
+        self.replace(&mut state, reading, is_current);
+        self.policy_version.fetch_max(version, Ordering::Release);
+        self.must_check.store(false, Ordering::Release);
+        drop(state);
+        self.check_finished.notify_waiters();
+    }
+
+    fn replace(&self, state: &mut State, reading: Reading, is_current: bool) {
+        let serves_tenants = reading.serves_tenants;
+        let old = std::mem::replace(&mut state.reading, reading);
+        if Arc::ptr_eq(&old.model, &state.reading.model) {
+            state.set_current(is_current);
+        } else {
+            state.is_current = is_current;
+            state.publish();
+            self.findings_outdated.notify_one();
+        }
+        self.serves_tenants.store(serves_tenants, Ordering::Release);
+    }
+
+    /// The last check is too long ago, or the one under way has seen a change.
+    pub(crate) fn expire(&self) {
+        self.state.lock().set_current(false);
+    }
+
+    pub(crate) fn stop_watching(&self) {
+        self.must_check.store(true, Ordering::Release);
+        self.expire();
+    }
+
+    pub(crate) fn forget(&self, unread: Reading) {
+        self.replace(&mut self.state.lock(), unread, false);
+    }
+
+    /// Whether the pool has had a server open here within this time.
+    pub(crate) fn was_open_within(&self, time: Duration) -> bool {
+        now().saturating_sub(self.open_at.load(Ordering::Relaxed)) < nanos(time)
+    }
+
+    pub(crate) fn was_used_within(&self, time: Duration) -> bool {
+        now().saturating_sub(self.used_at.load(Ordering::Relaxed)) < nanos(time)
+    }
+
+    pub(crate) fn set_connected(&self, is_connected: bool, had_backend: bool) {
+        let mut state = self.state.lock();
+        state.is_connected = is_connected;
+        state.closed_at = had_backend.then(Instant::now).or(state.closed_at);
+    }
+
+    pub(crate) fn note_crowded(&self) {
+        if self.state.lock().crowded_until.replace(Instant::now() + CROWDED_FOR).is_none() {
+            let SchemaKey { name, database, .. } = &self.key;
+            tracing::warn!(
+                database = %name,
+                server_database = database,
+                "no connection is spare for watching the schema, so changes are seen late: lower max_connections"
+            );
+        }
+        self.wake.notify_one();
+    }
+
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.state.lock().crowded_until.is_some_and(|until| Instant::now() < until)
+    }
+}

@@ -1,0 +1,86 @@
+//! Keeps a transaction from starting until the model of its database is fit to judge it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::handle::{AcquireError, PoolHandle};
+use super::lease::Lease;
+use super::schema::{Failure, Requirement};
+use super::server_pool::WaitReason;
+use crate::protocol::model::Snapshot;
+use crate::protocol::wire::{PgError, SqlState};
+
+impl PoolHandle {
+    /// Waits with no server in hand, since the watcher may need that server's place.
+    ///
+    /// A model that could not be checked is served as it is, marked as not current. Only the lack of one refuses.
+    pub(super) async fn await_schema(
+        &self,
+        required: Requirement,
+        deadline: Instant,
+    ) -> Result<(), AcquireError> {
+        let _parked = self.pool.park(&self.claim.principal, WaitReason::Connecting);
+        // A pause is waited out in the pool's queue, and the model is looked at again after that.
+        while !self.is_paused() {
+            // A reload may point the pool at another database meanwhile.
+            let view = self.login.schema.load_full();
+            let schema = &view.database;
+            if schema.is_ready(required) {
+                break;
+            }
+            match timeout_at(deadline, schema.check()).await {
+                _ if schema.suffices(required) => break,
+                Ok(Err(Failure::Refused(refusal))) => return Err(AcquireError::Refused(refusal)),
+                Ok(Err(failure @ (Failure::NoLogin | Failure::TooLarge))) => {
+                    return Err(self.unread(Some(failure)));
+                }
+                Ok(_) => {}
+                Err(_) if self.is_paused() => {}
+                Err(_) if self.pool.lock().health.is_down() => return Err(AcquireError::Unreachable),
+                Err(_) => return Err(self.unread(schema.failure())),
+            }
+        }
+        Ok(())
+    }
+
+    fn unread(&self, failure: Option<Failure>) -> AcquireError {
+        if failure == Some(Failure::Unreachable) {
+            return AcquireError::Unreachable;
+        }
+        let cause = failure.map_or("reading it took longer than queue_timeout".into(), |it| it.to_string());
+        let message = format!(
+            "database \"{}\" serves no tenant until the pooler has read its schema: {cause}",
+            self.pool.key.database
+        );
+        let refusal = PgError::new(SqlState::CANNOT_CONNECT_NOW, message);
+        AcquireError::Refused(refusal.with_hint("Try again. The pooler's log has the details."))
+    }
+}
+
+impl Lease {
+    /// The latest model of this server's database.
+    pub(crate) fn schema(&self) -> Arc<Snapshot> {
+        self.schema.snapshot()
+    }
+
+    /// Resolves once a check of all catalogs that began after the first poll has been published, or has failed.
+    /// Until one succeeds, the model is not current.
+    pub(crate) fn schema_refresh(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
+        let view = self.schema.clone();
+        async move { view.database.refresh().await }
+    }
+
+    /// For a server that came after a pause, a reload or a long wait. `None` if no model of its database will do.
+    pub(super) async fn confirm_schema(self, required: Requirement, max_wait: Duration) -> Option<Self> {
+        let view = self.schema.clone();
+        if !view.database.suffices(required) {
+            self.release();
+            tokio::task::yield_now().await;
+            return None;
+        }
+        let _ = timeout(max_wait, view.database.check()).await;
+        Some(self)
+    }
+}
