@@ -30,3 +30,18 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, instance: a, database: app }
             exp_annotations: { summary: a cannot connect to the database app. }
+
+  - name: an exposure alerts once for all poolers, unless it is allowed or soon mended
+    interval: 30s
+    input_series:
+      - { series: 'landlord_exposures{instance="a",database="app",status="refused"}', values: 0 2x10 }
+      - { series: 'landlord_exposures{instance="b",database="app",status="refused"}', values: 0 2x10 }
+      - { series: 'landlord_exposures{instance="a",database="filtered",status="allowed"}', values: 5x11 }
+      - { series: 'landlord_exposures{instance="a",database="migrating",status="refused"}', values: 0x5 1 0x4 }
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: LandlordTableExposed
+        exp_alerts:
+          - exp_labels: { severity: critical, database: app }
+            exp_annotations:
+              summary: "Statements are refused on tables of app that would show other tenants' rows: see SHOW EXPOSURES."

@@ -55,6 +55,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is at {{ $value | humanizePercentage }} of max_clients."
 
+      - alert: LandlordTableExposed
+        expr: max by (database) (landlord_exposures{status="refused"}) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Statements are refused on tables of {{ $labels.database }} that would show other tenants' rows: see SHOW EXPOSURES."
+
       - alert: LandlordReloadFailed
         expr: landlord_config_last_reload_successful == 0
         for: 5m

@@ -3,7 +3,6 @@
 pub(crate) mod dial;
 pub(crate) mod net;
 pub(crate) mod schema;
-#[allow(dead_code, unused_imports, reason = "nothing watches a database yet")]
 pub(crate) mod system_catalog;
 
 use crate::protocol::seal::{SETTING, SealKeys, Sealer};

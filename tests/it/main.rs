@@ -36,3 +36,4 @@ mod tls;
 mod tokens;
 mod upstream;
 mod usage;
+mod watcher;

@@ -7,7 +7,7 @@ const PORT: &str = "select inet_server_port()";
 const READ_ONLY_PORT: &str = "begin read only; select inet_server_port(); commit";
 
 /// `config`, with keys added to one tenant.
-fn placing(config: &str, tenant: &str, keys: &str) -> String {
+pub fn placing(config: &str, tenant: &str, keys: &str) -> String {
     let header = format!("[tenants.{tenant}]\n");
     config.replace(&header, &format!("{header}{keys}\n"))
 }
@@ -40,7 +40,8 @@ async fn databases_of_their_own_share_the_servers_cap_and_close_when_idle() {
 
     let names = format!("'{}', '{}', '{}'", db.name, second.name, third.name);
     let sql = format!(
-        "select current_database(), count(*) from pg_stat_activity where usename = 'app' and datname in ({names})"
+        "select current_database(), count(*) from pg_stat_activity where usename = 'app' and datname in ({names})
+         and application_name <> 'landlord schema'"
     );
     for (user, home) in [("alice", &db), ("bob", &second), ("carol", &third), ("bob", &second)] {
         let mut client = pooler.wire(user).await;

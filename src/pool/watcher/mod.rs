@@ -3,6 +3,8 @@
 mod check;
 mod connection;
 mod findings;
+#[cfg(test)]
+mod tests;
 
 use std::pin::pin;
 use std::sync::Arc;

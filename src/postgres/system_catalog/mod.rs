@@ -5,7 +5,7 @@
 mod fingerprint;
 mod rows;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::pin::pin;
 use std::sync::Arc;

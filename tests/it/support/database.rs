@@ -62,9 +62,10 @@ impl Database {
         self.client("postgres").await.value(sql).await
     }
 
-    /// Counts `app`'s connections that meet `condition` in pg_stat_activity, e.g. `state = 'active'`.
+    /// Counts `app`'s connections, but for the watcher's, that meet `condition` in pg_stat_activity, e.g. `state = 'active'`.
     pub async fn backends(&self, condition: &str) -> usize {
-        let ours = "datname = current_database() and usename = 'app'";
+        let ours =
+            "datname = current_database() and usename = 'app' and application_name <> 'landlord schema'";
         let sql = format!("select count(*) from pg_stat_activity where {ours} and ({condition})");
         self.value(&sql).await.parse().unwrap()
     }

@@ -1,7 +1,7 @@
 //! The reader and the model together, on real servers.
 
 mod changes;
-mod server;
+pub(crate) mod server;
 mod statements;
 
 use std::sync::Arc;

@@ -10,14 +10,14 @@ mod cluster;
 use std::net::TcpListener;
 use std::time::Duration;
 
-pub(super) use self::client::{ClientExt, connect};
-pub(super) use self::cluster::Cluster;
+pub(crate) use self::client::{ClientExt, connect};
+pub(crate) use self::cluster::Cluster;
 
 const PASSWORD: &str = "test-password";
 
 type Rows = Vec<Vec<String>>;
 
-pub(super) async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
+pub(crate) async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
     let result = tokio::time::timeout(Duration::from_secs(60), future).await;
     result.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
