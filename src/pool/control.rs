@@ -97,7 +97,6 @@ impl Pools {
                 Scope::All | Scope::Database(_) => inner.reconnect(),
             }
         }
-        self.schemas.all().iter().for_each(|schema| schema.wake.notify_one());
     }
 
     /// How many servers are in use, or being opened for a client, and how many watchers of paused databases

@@ -82,7 +82,7 @@ impl Route {
             return;
         }
         view.database.expect_use();
-        if view.snapshot().generation == 0 {
+        if self.schema().generation == 0 {
             let _ = Box::pin(timeout(FIRST_READING_TIMEOUT, view.database.check())).await;
         }
     }

@@ -32,7 +32,11 @@ impl PoolHandle {
             }
             match timeout_at(deadline, schema.check()).await {
                 _ if schema.suffices(required) => break,
-                Ok(Err(Failure::Refused(refusal))) => return Err(AcquireError::Refused(refusal)),
+                Ok(Err(Failure::Refused(refusal))) => {
+                    // The pool's own dial tells its health, and its error is that of this client's login.
+                    self.acquire(deadline.saturating_duration_since(Instant::now())).await?.release();
+                    return Err(AcquireError::Refused(refusal));
+                }
                 Ok(Err(failure @ (Failure::NoLogin | Failure::TooLarge))) => {
                     return Err(self.unread(Some(failure)));
                 }
@@ -59,6 +63,7 @@ impl PoolHandle {
     }
 }
 
+#[allow(dead_code, reason = "the session does not consult the model yet")]
 impl Lease {
     /// The latest model of this server's database.
     pub(crate) fn schema(&self) -> Arc<Snapshot> {
@@ -75,12 +80,11 @@ impl Lease {
     /// For a server that came after a pause, a reload or a long wait. `None` if no model of its database will do.
     pub(super) async fn confirm_schema(self, required: Requirement, max_wait: Duration) -> Option<Self> {
         let view = self.schema.clone();
-        if !view.database.suffices(required) {
-            self.release();
-            tokio::task::yield_now().await;
-            return None;
-        }
         let _ = timeout(max_wait, view.database.check()).await;
-        Some(self)
+        if view.database.suffices(required) {
+            return Some(self);
+        }
+        self.release();
+        None
     }
 }

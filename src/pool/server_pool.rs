@@ -138,7 +138,13 @@ impl Inner {
     pub(super) fn reconnect(&mut self) {
         self.generation += 1;
         self.connections.mark_stale(|_| true);
-        self.logins.values().for_each(|login| login.forget_refusal());
+        for login in self.logins.values() {
+            login.forget_refusal();
+            // The new servers may be another host's.
+            let schema = &login.schema.load().database;
+            schema.stop_watching();
+            schema.wake.notify_one();
+        }
     }
 
     pub(super) fn apply(&mut self, pool: &Pool, spec: Spec) {

@@ -81,12 +81,15 @@ async fn views_begin_with_pgbouncers_columns() {
 
 #[tokio::test]
 async fn a_driver_reads_every_view_in_binary() {
-    let pooler = Setup::new(&Database::new().await).start().await;
+    let db = Database::new().await;
+    db.run("create table leaky (tenant_id int); grant select on leaky to app").await;
+    let pooler = Setup::new(&db).start().await;
     let mut alice = pooler.wire("alice").await;
     alice.rows("select 1").await;
     alice.rows("begin; select 1").await;
     let mut console = pooler.console().await;
     until_shown(&mut console, "top", "tenant", &["acme"]).await;
+    until_shown(&mut console, "exposures", "relation", &["public.leaky"]).await;
 
     let driver = connect(&console_url(&pooler)).await;
     driver.batch_execute("SET extra_float_digits = 3; SET application_name = 'a; b'").await.unwrap();

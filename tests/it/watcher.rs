@@ -78,18 +78,20 @@ async fn a_schema_is_private_only_while_one_tenant_has_it() {
 #[tokio::test]
 async fn roles_share_one_watcher_which_outlives_termination_and_leaves_for_a_pause() {
     let db = Database::new().await;
-    let role = format!("role = \"reporter\"\nrole_password = \"{PASSWORD}\"");
+    db.run(&format!("create role watched login password '{PASSWORD}'; grant select on orders to watched"))
+        .await;
+    let role = format!("role = \"watched\"\nrole_password = \"{PASSWORD}\"");
     let mut pooler = Pooler::start(&placing(&Setup::new(&db).text(), "globex", &role)).await;
     let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
     assert_eq!([alice.value(COUNT).await, bob.value(COUNT).await], ["10", "20"]);
     until_watchers(&db, 1).await;
 
     db.run(&format!("select pg_terminate_backend(pid, 5000) {WATCHERS}")).await;
-    db.run("create table leaky (tenant_id bigint); grant select on leaky to reporter").await;
+    db.run("create table leaky (tenant_id bigint); grant select on leaky to watched").await;
     until_exposed(&pooler, &["public.leaky refused"]).await;
 
     let mut console = pooler.console().await;
-    assert_eq!(console.query("SHOW EXPOSURES").await.column("role"), ["reporter"]);
+    assert_eq!(console.query("SHOW EXPOSURES").await.column("role"), ["watched"]);
     console.rows("PAUSE").await;
     until_watchers(&db, 0).await;
     db.run("drop table leaky").await;
@@ -135,14 +137,14 @@ async fn a_database_of_one_tenant_needs_no_row_security() {
 async fn no_tenant_is_served_before_the_first_reading() {
     let db = Database::new().await;
     db.run("revoke select on pg_policy from public").await;
-    let direct = format!("[users.reporter]\npassword = \"{PASSWORD}\"\ndirect = true");
+    let direct = format!("[users.migrator]\npassword = \"{PASSWORD}\"\ndirect = true");
     let pooler = Setup::new(&db).tier("queue_timeout = \"1s\"").more(&direct).start().await;
     let mut alice = pooler.wire("alice").await;
     let error = alice.error("select 2").await;
     assert_eq!(error.code, "57P03");
     assert!(error.message.contains("until the pooler has read its schema"), "{error:?}");
     pooler.logged("permission denied for table pg_policy").await;
-    assert_eq!(pooler.wire("reporter").await.value("select 2").await, "2");
+    assert_eq!(pooler.wire("migrator").await.value("select 2").await, "2");
 
     db.run("grant select on pg_policy to public").await;
     pooler.logged("the schema can be read again").await;
@@ -189,7 +191,7 @@ async fn the_watcher_follows_a_failover() {
     assert_eq!(alice.value(COUNT).await, "10");
     second.promote().await;
     pooler.logged("following a new primary").await;
-    Database { cluster: second, name: db.name.clone() }.run(OPEN_TABLE).await;
+    Database { cluster: second.clone(), name: db.name.clone() }.run(OPEN_TABLE).await;
     assert_eq!(alice.value(COUNT).await, "10");
     until_exposed(&pooler, &["public.leaky refused"]).await;
     until_watchers(&db, 0).await;

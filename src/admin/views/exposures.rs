@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::View;
-use crate::admin::table::Kind::Text;
+use crate::admin::table::SqlType::Text;
 use crate::admin::table::Value;
 use crate::config::Host;
 use crate::pool::ExposureView;
@@ -35,7 +35,7 @@ fn findings(state: &State) -> Vec<Finding> {
 }
 
 pub(super) const EXPOSURES: View<Finding> = View {
-    gather: findings,
+    collect_rows: findings,
     columns: &[
         ("database", Text, |row| Value::text(&row.place.database)),
         ("server", Text, |row| Value::Text(row.server())),

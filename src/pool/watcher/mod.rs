@@ -122,11 +122,11 @@ impl Watcher {
             if schema.is_requested() {
                 return true;
             }
-            if is_outdated || !self.is_in_use() {
+            if !self.is_in_use() {
                 return false;
             }
             let due = if schema.is_suspected() { schedule.announced } else { schedule.poll };
-            if now >= due {
+            if is_outdated || now >= due {
                 return true;
             }
             if now >= self.confirmed + CURRENT_FOR {
