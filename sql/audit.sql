@@ -1,4 +1,4 @@
--- What `landlord check` knows about a database, as one JSON document: see src/manage/audit/snapshot.rs.
+-- What `landlord check` needs beside the schema model, as one JSON document: see src/manage/audit/snapshot.rs.
 -- It runs as the server role, with only pg_catalog on the search path, so that names print qualified.
 
 WITH acting AS (
@@ -18,10 +18,10 @@ WITH acting AS (
     WHERE prokind IN ('f', 'p') AND prolang NOT IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal'))
 )
 SELECT json_build_object(
-    'major_version', current_setting('server_version_num')::int / 10000,
     'roles', ARRAY(
         SELECT json_build_object(
-            'name', r.oid::regrole::text, 'is_login', rolname = session_user, 'is_acting', r.oid IN (TABLE acting),
+            'oid', r.oid::int8, 'name', r.oid::regrole::text, 'bare_name', rolname,
+            'is_login', rolname = session_user, 'is_acting', r.oid IN (TABLE acting),
             'attributes', array_remove(ARRAY[
                 CASE WHEN rolsuper THEN 'SUPERUSER' END,
                 CASE WHEN rolbypassrls THEN 'BYPASSRLS' END,
@@ -29,14 +29,12 @@ SELECT json_build_object(
                 -- Before version 16 it can grant itself any role that is no superuser.
                 CASE WHEN rolcreaterole AND current_setting('server_version_num')::int < 160000 THEN 'CREATEROLE' END
             ], NULL),
-            'inherits', ARRAY(SELECT o.oid::regrole::text FROM pg_roles o WHERE pg_has_role(r.oid, o.oid, 'USAGE')),
             'granted_through', ARRAY(
                 SELECT DISTINCT roleid::regrole::text FROM pg_auth_members
                 WHERE pg_get_userbyid(member) = session_user AND pg_has_role(roleid, r.oid, 'MEMBER')
                     AND (roleid = r.oid OR NOT (SELECT rolsuper FROM pg_roles WHERE oid = roleid))))
         FROM pg_roles r
-        WHERE r.oid IN (TABLE acting UNION SELECT relowner FROM relations WHERE relkind = 'v'
-            UNION SELECT proowner FROM functions WHERE prosecdef)
+        WHERE r.oid IN (TABLE acting UNION SELECT relowner FROM relations WHERE relkind = 'v')
         ORDER BY rolname),
     'schemas', ARRAY(
         SELECT json_build_object(
@@ -49,8 +47,7 @@ SELECT json_build_object(
         FROM spaces s ORDER BY nspname),
     'relations', ARRAY(
         SELECT json_build_object(
-            'name', c.oid::regclass::text, 'bare_name', relname, 'kind', relkind, 'owner', relowner::regrole::text,
-            'ignored', (classes, c.oid) IN (TABLE ignored),
+            'oid', c.oid::int8, 'name', c.oid::regclass::text, 'kind', relkind, 'owner', relowner::regrole::text,
             'row_security', relrowsecurity, 'forced', relforcerowsecurity,
             'security_invoker', EXISTS (SELECT FROM pg_options_to_table(reloptions)
                 WHERE CASE WHEN option_name = 'security_invoker' THEN option_value::boolean END),
@@ -63,19 +60,12 @@ SELECT json_build_object(
                 SELECT json_build_object('role', coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'), 'privilege', privilege_type)
                 FROM aclexplode(relacl) WHERE grantee <> relowner AND (grantee = 0 OR grantee IN (TABLE acting))),
             'columns', ARRAY(
-                SELECT json_build_object('name', quote_ident(attname), 'type', format_type(atttypid, -1))
+                SELECT json_build_object('name', quote_ident(attname), 'bare_name', attname, 'type', format_type(atttypid, -1))
                 FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
             'reads', ARRAY(
-                SELECT DISTINCT refobjid::regclass::text
+                SELECT DISTINCT refobjid::int8
                 FROM pg_rewrite w JOIN pg_depend ON classid = w.tableoid AND objid = w.oid
                 WHERE ev_class = c.oid AND refclassid = classes AND refobjid <> c.oid),
-            'policies', ARRAY(
-                SELECT json_build_object(
-                    'name', quote_ident(polname), 'permissive', polpermissive, 'command', polcmd,
-                    'ignored', (p.tableoid, p.oid) IN (TABLE ignored),
-                    'roles', ARRAY(SELECT coalesce(nullif(r, 0)::regrole::text, 'PUBLIC') FROM unnest(polroles) r),
-                    'using', pg_get_expr(polqual, polrelid), 'check', pg_get_expr(polwithcheck, polrelid))
-                FROM pg_policy p WHERE polrelid = c.oid ORDER BY polname),
             'indexes', ARRAY(
                 SELECT json_build_object(
                     'name', indexrelid::regclass::text, 'definition', pg_get_indexdef(indexrelid),
@@ -91,7 +81,7 @@ SELECT json_build_object(
             'foreign_keys', ARRAY(
                 SELECT json_build_object(
                     'name', quote_ident(conname), 'definition', pg_get_constraintdef(k.oid),
-                    'ignored', (k.tableoid, k.oid) IN (TABLE ignored), 'target', confrelid::regclass::text,
+                    'ignored', (k.tableoid, k.oid) IN (TABLE ignored), 'target', confrelid::int8,
                     'pairs', ARRAY(
                         SELECT ARRAY[quote_ident(f.attname), quote_ident(t.attname)]
                         FROM unnest(conkey, confkey) WITH ORDINALITY AS pair (here, there, n)
@@ -101,12 +91,12 @@ SELECT json_build_object(
         FROM relations c, CAST('pg_class'::regclass AS oid) AS classes ORDER BY nspname, relname),
     'functions', ARRAY(
         SELECT json_build_object(
-            'name', p.oid::regprocedure::text, 'bare_name', proname, 'owner', proowner::regrole::text,
-            'ignored', ('pg_proc'::regclass::oid, p.oid) IN (TABLE ignored),
-            'immutable', provolatile = 'i', 'security_definer', prosecdef,
+            'oid', p.oid::int8, 'name', p.oid::regprocedure::text, 'owner', proowner::regrole::text,
+            'security_definer', prosecdef,
             'callable', prorettype <> ALL ('{trigger,event_trigger}'::regtype[])
                 AND EXISTS (SELECT FROM acting a WHERE has_function_privilege(a.oid, p.oid, 'EXECUTE')),
-            'source', lower(coalesce(pg_get_function_sqlbody(p.oid), prosrc)))
+            'in_extension', EXISTS (
+                SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e'))
         FROM functions p ORDER BY proname, p.oid),
     'landlord', (
         SELECT json_build_object('owner', proowner::regrole::text, 'sealed', prosecdef,

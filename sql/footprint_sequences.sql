@@ -1,7 +1,7 @@
 -- The sequences in the schemas $1 that the rows of the tables $2 may have drawn on. Any sequence may have been
--- called by the application, so only these are left out: an extension's, one that just numbers some other
--- table, and one with the comment $3. Those in the schemas $4, which the tenant has to itself, always count.
--- Also left out is one that is out of reach both for us and for the server role $5.
+-- called by the application, so only these are left out: an extension's, one that just numbers some other table,
+-- and one that is out of reach both for us and for the server role $4. `is_own` tells those that the tenant's
+-- tables use, or that are in the schemas $3, which it has to itself.
 WITH defaults AS (
     SELECT d.refobjid AS sequence, f.adrelid AS relation, f.adnum AS place,
            pg_get_expr(f.adbin, f.adrelid) ~ $$^nextval\('[^']*'::regclass\)$$ AS is_bare
@@ -24,6 +24,7 @@ WITH defaults AS (
 )
 SELECT c.oid, n.nspname::text AS schema, c.relname::text AS name, s.seqincrement AS increment,
        s.seqstart AS start, s.seqmin AS min, s.seqmax AS max, is_serial,
+       by_tenant IS TRUE OR n.oid = ANY ($3) AS is_own,
        has_schema_privilege(n.oid, 'USAGE') AND has_sequence_privilege(s.seqrelid, 'SELECT') AS readable,
        coalesce(tables, '{}') AS tables, coalesce(columns, '{}') AS columns
 FROM pg_sequence s
@@ -38,8 +39,7 @@ LEFT JOIN uses ON sequence = c.oid, LATERAL (
            AND NOT EXISTS (SELECT FROM sources WHERE strpos(source, lower(c.relname)) > 0) AS is_serial) AS kind
 WHERE n.oid = ANY ($1)
   AND (by_tenant OR has_sequence_privilege(s.seqrelid, 'SELECT')
-       OR has_sequence_privilege($5::text::name, s.seqrelid, 'USAGE, UPDATE'))
-  AND (by_tenant OR n.oid = ANY ($4)
-       OR NOT is_serial AND concat(obj_description(c.oid, 'pg_class'), obj_description(n.oid, 'pg_namespace')) !~* $3)
+       OR has_sequence_privilege($4::text::name, s.seqrelid, 'USAGE, UPDATE'))
+  AND (by_tenant OR n.oid = ANY ($3) OR NOT is_serial)
   AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
 ORDER BY 2, 3

@@ -1,7 +1,6 @@
 -- The materialized views in the schemas $1, each after those that it reads.
--- $2 the tenant's tables; $3 the tenant column; $4 the comment that declares a view common.
-SELECT n.nspname::text AS schema, c.relname::text AS name, c.relispopulated AS populated,
-       concat(obj_description(c.oid, 'pg_class'), obj_description(n.oid, 'pg_namespace')) ~* $4 AS declared_common,
+-- $2 the tenant's tables; $3 the tenant column.
+SELECT c.oid, n.nspname::text AS schema, c.relname::text AS name, c.relispopulated AS populated,
        EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = $3::text) AS has_key,
        reach.may_show_tenant
 FROM pg_class c

@@ -181,6 +181,7 @@ async fn accepts_policies_that_keep_to_the_tenant() {
         create policy jobs on orders to maintainer using (true);
         create policy narrow on orders using (code <> ' OR ' and (select landlord.tenant_id()) = tenant_id::text);
         create function owns(bigint) returns boolean stable language sql return $1 = landlord.tenant_id()::bigint;
+        create policy listed on orders using (tenant_id = any (array[landlord.tenant_id()::bigint]) or owns(id));
         create policy by_function on orders using (owns(tenant_id));
         create table fenced (tenant_id bigint primary key);
         create policy anyone on fenced using (true);
@@ -270,6 +271,57 @@ async fn finds_immutable_policy_helpers() {
         alter policy landlord_tenant on orders using (tenant_id = me() and doubled(id) > 0)";
     audited.accepts(sound).await;
     audited.finds("alter function me immutable", &["immutable-helper"]).await;
+}
+
+#[tokio::test]
+async fn finds_immutable_functions_whose_result_varies() {
+    let audited = Audited::new().await;
+    for (name, query, severity) in [
+        ("first_code", "select min(code) from orders", "grave"),
+        ("viewer", "select current_setting('app.user_id')", "warning"),
+        ("first_country", "select min(code) from countries", "note"),
+        ("today", "select now()::text", "note"),
+    ] {
+        audited
+            .db
+            .run(&format!("create function {name}() returns text immutable language sql as $${query}$$"))
+            .await;
+        let (_, mut found) = report(&audited.setup.text()).await;
+        found.retain(|finding| finding["kind"] == "immutable-helper");
+        assert_eq!(Vec::from_iter(found.iter().map(|finding| &finding["severity"])), [severity], "{name}");
+        audited.db.run(found[0]["fix"].as_str().unwrap()).await;
+    }
+    audited.accepts("create extension citext; create extension pg_trgm; create extension pgcrypto").await;
+    audited.accepts("alter function viewer immutable; comment on function viewer is 'landlord:ignore'").await;
+    let reads_tenant =
+        "alter function first_code immutable; comment on function first_code is 'landlord:ignore'";
+    audited.finds(reads_tenant, &["immutable-helper"]).await;
+}
+
+#[tokio::test]
+async fn what_the_pooler_would_refuse_is_grave() {
+    let Audited { db, setup } = Audited::new().await;
+    let views =
+        "create table bills (tenant_id int primary key); create view owed as select count(*) from bills;
+        create schema hooli; create view hooli.codes as select code from orders;
+        grant usage on schema hooli to app; grant select on owed, hooli.codes to app";
+    db.run(views).await;
+    let config = setup.more("[tenants.hooli]\nid = '4'\ntier = 'standard'\nschema = 'hooli'").text();
+    let found = findings(&config).await;
+    let grave =
+        found.iter().filter(|finding| finding["severity"] == "grave").map(|finding| &finding["object"]);
+    assert_eq!(Vec::from_iter(grave), ["public.bills", "hooli.codes", "public.owed"], "{found:#?}");
+}
+
+#[tokio::test]
+async fn a_mark_holds_for_a_whole_schema_and_common_overrules_only_an_inference() {
+    let audited = Audited::new().await;
+    let marked = "create table orgs (org bigint primary key); select landlord.protect('orgs', 'org');
+        create table featured (org bigint references orgs); comment on table featured is 'landlord:common';
+        create schema jobs; create table jobs.queue (tenant_id bigint); comment on schema jobs is 'landlord:ignore'";
+    audited.accepts(marked).await;
+    let owned = "create table bills (tenant_id int primary key); comment on table bills is 'landlord:common'";
+    audited.finds(owned, &["no-row-security"]).await;
 }
 
 #[tokio::test]

@@ -2,24 +2,43 @@
 
 use std::collections::BTreeMap;
 
-use super::expression::{calls, mentions};
 use super::finding::{Finding, Kind, Severity};
+use super::inventory::Inventory;
 use super::roles::revoke;
 use super::snapshot::{Function, Relation, RelationKind, Role};
-use super::survey::Survey;
+use crate::protocol::model::Dependency;
+use crate::protocol::model::catalog::{Object, Oid};
 
-pub(super) fn immutable_helpers(survey: &Survey<'_>) -> Vec<Finding> {
-    let problem =
-        "it depends on the tenant but is IMMUTABLE, so a cached plan keeps the first tenant's value";
-    let finding = |Function { name, .. }: &Function| {
-        Kind::ImmutableHelper.found(Severity::Grave, name, problem, format!("ALTER FUNCTION {name} STABLE;"))
+fn is_ignored(inventory: &Inventory<'_>, function: &Function) -> bool {
+    inventory.model.is_ignored(Object::Function(function.oid))
+}
+
+pub(super) fn immutable_helpers(inventory: &Inventory<'_>) -> Vec<Finding> {
+    let finding = |function: &Function| {
+        let (severity, problem) = match inventory.model.hidden_dependency(function.oid)? {
+            Dependency::Tenant => (
+                Severity::Grave,
+                "it depends on the tenant but is IMMUTABLE, so a cached plan keeps the first tenant's value",
+            ),
+            _ if function.in_extension || is_ignored(inventory, function) => return None,
+            Dependency::Session => (
+                Severity::Warning,
+                "it is IMMUTABLE but reads a setting or runs unknown code, so a cached plan keeps its first value",
+            ),
+            Dependency::Database => (
+                Severity::Note,
+                "it is IMMUTABLE but reads a table or calls a function that is not, so its plans are not shared",
+            ),
+        };
+        let name = &function.name;
+        Some(Kind::ImmutableHelper.found(severity, name, problem, format!("ALTER FUNCTION {name} STABLE;")))
     };
-    survey.immutable_helpers().map(finding).collect()
+    inventory.snapshot.functions.iter().filter_map(finding).collect()
 }
 
 /// Whoever can redefine a view or function runs code in the transactions of every tenant that uses it.
-pub(super) fn replaceable(survey: &Survey<'_>, login: &Role) -> Vec<Finding> {
-    let snapshot = survey.snapshot;
+pub(super) fn replaceable(inventory: &Inventory<'_>, login: &Role) -> Vec<Finding> {
+    let snapshot = inventory.snapshot;
     let finding = |keyword: &str, name: &str, owner: &str, severity| {
         let owner = snapshot.role(owner).filter(|owner| owner.is_acting)?;
         let problem =
@@ -31,38 +50,42 @@ pub(super) fn replaceable(survey: &Survey<'_>, login: &Role) -> Vec<Finding> {
         };
         Some(Kind::OwningRole.found(severity, name, problem, fix))
     };
-    let views = snapshot.relations.iter().filter(|view| view.kind == RelationKind::View && !view.ignored);
+    let views = inventory.relations().filter(|view| view.kind == RelationKind::View);
     let views = views.filter_map(|view| finding("VIEW", &view.name, &view.owner, Severity::Warning));
-    let functions = snapshot.functions.iter().filter(|function| !function.ignored).filter_map(|function| {
-        finding("ROUTINE", &function.name, &function.owner, Severity::grave_if(survey.is_helper(function)))
+    let functions = snapshot.functions.iter().filter(|function| !is_ignored(inventory, function));
+    let functions = functions.filter_map(|function| {
+        let severity = Severity::grave_if(inventory.model.reads_tenant(function.oid));
+        finding("ROUTINE", &function.name, &function.owner, severity)
     });
     views.chain(functions).collect()
 }
 
-pub(super) fn views(survey: &Survey<'_>, login: &Role) -> Vec<Finding> {
-    let relations = &survey.snapshot.relations;
+pub(super) fn views(inventory: &Inventory<'_>, login: &Role) -> Vec<Finding> {
+    let relations = &inventory.snapshot.relations;
     // A view reads with its owner's rights, so it carries a tenant to views that the tenant cannot name.
     let granted = relations.iter().filter(|relation| relation.reachable && relation.is_view());
-    let reached = follow(survey, granted, |view| {
-        view.kind == RelationKind::View && !view.security_invoker && !view.ignored
+    let reached = follow(inventory, granted, |view| {
+        view.kind == RelationKind::View && !view.security_invoker && !inventory.is_ignored(view)
     });
     let finding = |view: &Relation| match view.kind {
-        RelationKind::View => plain_view(survey, view, reached.contains_key(&*view.name)),
-        RelationKind::MaterializedView if reached.contains_key(&*view.name) => {
-            materialized_view(survey, view, login)
+        RelationKind::View => plain_view(inventory, view, reached.contains_key(&view.oid)),
+        RelationKind::MaterializedView if reached.contains_key(&view.oid) => {
+            materialized_view(inventory, view, login)
         }
         _ => None,
     };
-    relations.iter().filter(|view| !view.ignored).filter_map(finding).collect()
+    inventory.relations().filter_map(finding).collect()
 }
 
-fn plain_view(survey: &Survey<'_>, view: &Relation, reached: bool) -> Option<Finding> {
+fn plain_view(inventory: &Inventory<'_>, view: &Relation, reached: bool) -> Option<Finding> {
     let Relation { name, owner, .. } = view;
-    let role = survey.snapshot.role(owner).filter(|_| reached && !view.security_invoker)?;
-    let mut tables = view.reads.iter().filter_map(|name| survey.relation(name));
-    let table = tables.find(|table| is_open_to(survey, role, table))?;
+    let role = inventory.snapshot.role(owner).filter(|_| reached && !view.security_invoker)?;
+    let mut tables = view.reads.iter().filter_map(|oid| inventory.relation(*oid));
+    // An exemption is for the current user, and so does nothing for the owner of a view.
+    let is_open = |table: &Relation| inventory.model.is_open_to(table.oid, role.oid, false);
+    let table = tables.find(|table| inventory.tenant_column(table).is_some() && is_open(table))?;
     let problem = format!("it reads {} as its owner {owner}, whom no policy confines", table.name);
-    let fix = match survey.snapshot.major_version {
+    let fix = match inventory.snapshot.catalog.major_version {
         ..15 => {
             format!("-- With row security forced on the table:\nALTER VIEW {name} OWNER TO {};", table.owner)
         }
@@ -71,8 +94,10 @@ fn plain_view(survey: &Survey<'_>, view: &Relation, reached: bool) -> Option<Fin
     Some(Kind::BypassingView.found(Severity::Grave, name, problem, fix))
 }
 
-fn materialized_view(survey: &Survey<'_>, view: &Relation, login: &Role) -> Option<Finding> {
-    let table = follow(survey, [view], |_| true).into_values().find(|table| survey.is_tenant_table(table))?;
+fn materialized_view(inventory: &Inventory<'_>, view: &Relation, login: &Role) -> Option<Finding> {
+    let table = follow(inventory, [view], |_| true)
+        .into_values()
+        .find(|table| inventory.tenant_column(table).is_some())?;
     let problem = format!("it holds a copy of rows from {}, and cannot have row security", table.name);
     let mut roles: Vec<&str> = view.grants.iter().map(|grant| &*grant.role).chain([&*login.name]).collect();
     roles.sort_unstable();
@@ -90,60 +115,26 @@ fn materialized_view(survey: &Survey<'_>, view: &Relation, login: &Role) -> Opti
 
 /// `start`, and whatever is read by those of them that `descend` accepts, and so on.
 fn follow<'a>(
-    survey: &Survey<'a>,
+    inventory: &Inventory<'a>,
     start: impl IntoIterator<Item = &'a Relation>,
     descend: impl Fn(&Relation) -> bool,
-) -> BTreeMap<&'a str, &'a Relation> {
+) -> BTreeMap<Oid, &'a Relation> {
     let (mut seen, mut pending) = (BTreeMap::new(), Vec::from_iter(start));
     while let Some(relation) = pending.pop() {
-        if seen.insert(&*relation.name, relation).is_none() && descend(relation) {
-            pending.extend(relation.reads.iter().filter_map(|name| survey.relation(name)));
+        if seen.insert(relation.oid, relation).is_none() && descend(relation) {
+            pending.extend(relation.reads.iter().filter_map(|oid| inventory.relation(*oid)));
         }
     }
     seen
 }
 
-fn is_open_to<'a>(survey: &Survey<'a>, role: &Role, table: &'a Relation) -> bool {
-    survey.is_tenant_table(table) && (!table.row_security || survey.bypasses(role, table))
-}
-
-pub(super) fn definers(survey: &Survey<'_>) -> Vec<Finding> {
-    let finding = |function: &Function| {
-        let Function { name, owner, .. } = function;
-        let role = survey.snapshot.role(owner)?;
-        let source = with_callees(survey, function);
-        let is_named = |relation: &&Relation| mentions(&source, &relation.bare_name.to_lowercase());
-        // Dynamic SQL may name anything.
-        let is_dynamic = mentions(&source, "execute") || mentions(&source, "query_to_xml");
-        let named = survey.snapshot.relations.iter().filter(|relation| is_dynamic || is_named(relation));
-        let table =
-            follow(survey, named, |_| true).into_values().find(|table| is_open_to(survey, role, table))?;
+pub(super) fn definers(inventory: &Inventory<'_>, login: &Role) -> Vec<Finding> {
+    let finding = |Function { oid, name, owner, .. }: &Function| {
+        let table = inventory.relation(inventory.model.table_opened_by(*oid, &login.bare_name)?)?;
         let problem = format!("it can reach {} as its owner {owner}, whom no policy confines", table.name);
-        Some(Kind::SecurityDefiner.found(
-            Severity::Grave,
-            name,
-            problem,
-            format!("ALTER ROUTINE {name} SECURITY INVOKER;"),
-        ))
+        let fix = format!("ALTER ROUTINE {name} SECURITY INVOKER;");
+        Some(Kind::SecurityDefiner.found(Severity::Grave, name, problem, fix))
     };
-    let functions = survey.snapshot.functions.iter();
-    functions.filter(|f| f.security_definer && f.callable && !f.ignored).filter_map(finding).collect()
-}
-
-/// The source of `function` and of all that it calls.
-fn with_callees(survey: &Survey<'_>, function: &Function) -> String {
-    let mut found = vec![function];
-    let mut next = 0;
-    while let Some(caller) = found.get(next).copied() {
-        for name in calls(&caller.source) {
-            for callee in survey.snapshot.functions.iter().filter(|f| f.bare_name.eq_ignore_ascii_case(name))
-            {
-                if found.iter().all(|known| known.name != callee.name) {
-                    found.push(callee);
-                }
-            }
-        }
-        next += 1;
-    }
-    found.iter().map(|function| &*function.source).collect::<Vec<_>>().join("\n")
+    let functions = inventory.snapshot.functions.iter().filter(|it| it.security_definer && it.callable);
+    functions.filter(|it| !is_ignored(inventory, it)).filter_map(finding).collect()
 }

@@ -2,19 +2,18 @@
 //!
 //! PostgreSQL checks constraints without row security, so their errors tell of other tenants' rows.
 
-use super::expression::operands;
 use super::finding::{Finding, Kind, Severity};
+use super::inventory::Inventory;
 use super::snapshot::{Column, ForeignKey, Index, Relation, RelationKind};
-use super::survey::Survey;
 
-pub(super) fn findings(survey: &Survey<'_>) -> Vec<Finding> {
+pub(super) fn findings(inventory: &Inventory<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (table, column) in survey.tenant_tables().filter(|(table, _)| table.kind == RelationKind::Table) {
+    for (table, column) in inventory.tenant_tables().filter(|(table, _)| table.kind == RelationKind::Table) {
         findings.extend(table.indexes.iter().filter_map(|index| unique(table, column, index)));
         findings.extend(leading_index(table, column));
     }
-    for table in survey.snapshot.relations.iter().filter(|table| !table.ignored) {
-        findings.extend(table.foreign_keys.iter().filter_map(|key| foreign_key(survey, table, key)));
+    for table in inventory.relations() {
+        findings.extend(table.foreign_keys.iter().filter_map(|key| foreign_key(inventory, table, key)));
     }
     findings
 }
@@ -42,8 +41,17 @@ fn unique(table: &Relation, column: &Column, index: &Index) -> Option<Finding> {
 
 /// Puts `column` first in the first list of `definition`.
 fn led_by(column: &str, definition: &str) -> String {
-    let head = operands(definition, " (")[0];
-    format!("{head} ({column}, {}", definition.get(head.len() + 2..).unwrap_or_default())
+    let start = unquoted(definition, '(').next().map_or(0, |at| at + 1);
+    format!("{}{column}, {}", &definition[..start], &definition[start..])
+}
+
+/// The offsets at which `symbol` stands outside quoted names.
+fn unquoted(definition: &str, symbol: char) -> impl Iterator<Item = usize> {
+    let mut is_quoted = false;
+    definition.char_indices().filter_map(move |(at, found)| {
+        is_quoted ^= found == '"';
+        (found == symbol && !is_quoted).then_some(at)
+    })
 }
 
 fn leading_index(table: &Relation, column: &Column) -> Option<Finding> {
@@ -59,12 +67,11 @@ fn leading_index(table: &Relation, column: &Column) -> Option<Finding> {
     Some(Kind::NoTenantIndex.found(Severity::Warning, &table.name, problem, fix))
 }
 
-fn foreign_key(survey: &Survey<'_>, table: &Relation, key: &ForeignKey) -> Option<Finding> {
-    let target =
-        survey.relation(&key.target).filter(|target| survey.is_tenant_table(target) && !key.ignored)?;
-    let there = survey.tenant_column(&target.name)?;
+fn foreign_key(inventory: &Inventory<'_>, table: &Relation, key: &ForeignKey) -> Option<Finding> {
+    let target = inventory.relation(key.target).filter(|_| !key.ignored)?;
+    let there = inventory.tenant_column(target)?;
     let object = format!("{} ON {}", key.name, table.name);
-    let Some(here) = survey.tenant_column(&table.name) else {
+    let Some(here) = inventory.tenant_column(table) else {
         let problem = format!(
             "its rows belong to rows of {}, but it has no tenant column and no row security",
             target.name
@@ -75,14 +82,20 @@ fn foreign_key(survey: &Survey<'_>, table: &Relation, key: &ForeignKey) -> Optio
         );
         let finding =
             Kind::ForeignKeyWithoutTenant.found(Severity::grave_if(table.reachable), &object, problem, fix);
-        return (!table.row_security).then_some(finding);
+        return (!table.row_security && !inventory.model.is_common(table.oid)).then_some(finding);
     };
     if key.pairs.iter().any(|(from, to)| *from == here.name && *to == there.name) {
         return None;
     }
     let problem =
         format!("a row can refer to another tenant's row in {}, and learn that it exists", target.name);
-    let fix = widened_key(table, key, target, (here, there), &actions(key, survey.snapshot.major_version));
+    let fix = widened_key(
+        table,
+        key,
+        target,
+        (here, there),
+        &actions(key, inventory.snapshot.catalog.major_version),
+    );
     Some(Kind::ForeignKeyWithoutTenant.found(Severity::Warning, &object, problem, fix))
 }
 
@@ -107,11 +120,10 @@ fn widened_key(
 /// What follows `FOREIGN KEY (..) REFERENCES target(..)`, changed so that SET NULL spares the tenant column.
 fn actions(key: &ForeignKey, major_version: u32) -> String {
     const SET_NULL: &str = " ON DELETE SET NULL";
-    let actions: String =
-        operands(&key.definition, " ").iter().skip(5).flat_map(|word| [" ", word]).collect();
+    let actions = unquoted(&key.definition, ')').nth(1).map_or("", |at| &key.definition[at + 1..]);
     let columns: Vec<&str> = key.pairs.iter().map(|(column, _)| &**column).collect();
     match major_version {
-        _ if actions.contains(&format!("{SET_NULL} (")) => actions,
+        _ if actions.contains(&format!("{SET_NULL} (")) => actions.to_owned(),
         ..15 => actions.replace(SET_NULL, " /* ON DELETE SET NULL would need PostgreSQL 15 */"),
         _ => actions.replace(SET_NULL, &format!("{SET_NULL} ({})", columns.join(", "))),
     }

@@ -1,14 +1,14 @@
 //! Audits a database for faults that break isolation: first by its catalog, then by trying.
 
 mod bypasses;
-mod expression;
+mod exposures;
 mod finding;
+mod inventory;
 mod keys;
 mod pooling;
 mod probe;
 mod roles;
 mod snapshot;
-mod survey;
 mod tables;
 mod target;
 mod watch;
@@ -20,9 +20,9 @@ pub(crate) use self::pooling::{PooledUrl, pooled_urls};
 pub(crate) use self::target::AuditLogin;
 pub(crate) use self::watch::start;
 
+use self::inventory::Inventory;
 use self::pooling::Usage;
 use self::snapshot::Snapshot;
-use self::survey::Survey;
 use self::tables::Table;
 use crate::postgres::dial::{self, DialError};
 
@@ -36,6 +36,8 @@ pub(crate) enum AuditError {
     Timeout(#[from] tokio::time::error::Elapsed),
     #[error(transparent)]
     Task(#[from] tokio::task::JoinError),
+    #[error("its system catalogs are too large to read")]
+    TooLarge,
 }
 
 pub(crate) struct Report {
@@ -53,22 +55,25 @@ pub(crate) async fn check(target: &AuditLogin) -> Result<Report, AuditError> {
         other => other?,
     }
     let (client, snapshot, mismatch) = open(target).await?;
-    let survey = target.survey(&snapshot);
-    let mut findings = inspect(&survey, target);
+    let inventory = target.survey(&snapshot);
+    let mut findings = inspect(&inventory, target);
     match mismatch {
         Some(finding) => findings.push(finding),
         None if target.is_dedicated => {}
-        None => findings.extend(probe::run(&client, &survey, target).await?),
+        None => findings.extend(probe::run(&client, &inventory, target).await?),
     }
     findings.sort();
     findings.dedup();
-    Ok(Report { findings, tenant_tables: survey.tenant_tables().count() })
+    Ok(Report { findings, tenant_tables: inventory.tenant_tables().count() })
 }
 
 /// Logs in as the server role, and takes from the database all that [`inspect`] needs.
 async fn open(target: &AuditLogin) -> Result<(Client, Snapshot, Option<Finding>), AuditError> {
     let mut client = dial::connect(&target.url).await?;
     let snapshot = Snapshot::read(&mut client, &target.schemas.private()).await?;
+    if !snapshot.catalog.is_complete {
+        return Err(AuditError::TooLarge);
+    }
     let mismatch = match snapshot.landlord {
         Some(_) => probe::key_mismatch(&client, target).await?,
         None => None,
@@ -76,15 +81,9 @@ async fn open(target: &AuditLogin) -> Result<(Client, Snapshot, Option<Finding>)
     Ok((client, snapshot, mismatch))
 }
 
-impl AuditLogin {
-    fn survey<'a>(&self, snapshot: &'a Snapshot) -> Survey<'a> {
-        Survey::new(snapshot, &self.tenant_setting, &self.tenant_column)
-    }
-}
-
 /// The findings that the catalog alone shows.
-fn inspect(survey: &Survey<'_>, target: &AuditLogin) -> Vec<Finding> {
-    let snapshot = survey.snapshot;
+fn inspect(inventory: &Inventory<'_>, target: &AuditLogin) -> Vec<Finding> {
+    let snapshot = inventory.snapshot;
     let Some(login) = snapshot.roles.iter().find(|role| role.is_login) else { return Vec::new() };
     let mut findings = roles::privileged(snapshot, login);
     if target.is_dedicated {
@@ -94,15 +93,16 @@ fn inspect(survey: &Survey<'_>, target: &AuditLogin) -> Vec<Finding> {
     findings.extend(roles::outdated(snapshot, target));
     findings.extend(roles::schemas(snapshot, target, login));
     findings.extend(roles::hardening(snapshot, target, login));
-    for (table, column) in survey.tenant_tables() {
-        findings.extend(Table { survey, target, login, table, column }.findings());
+    for (table, column) in inventory.tenant_tables() {
+        findings.extend(Table { inventory, target, login, table, column }.findings());
     }
     if target.is_shared {
-        findings.extend(bypasses::replaceable(survey, login));
+        findings.extend(bypasses::replaceable(inventory, login));
     }
-    findings.extend(bypasses::immutable_helpers(survey));
-    findings.extend(bypasses::views(survey, login));
-    findings.extend(bypasses::definers(survey));
-    findings.extend(keys::findings(survey));
+    findings.extend(bypasses::immutable_helpers(inventory));
+    findings.extend(bypasses::views(inventory, login));
+    findings.extend(bypasses::definers(inventory, login));
+    findings.extend(keys::findings(inventory));
+    exposures::complete(inventory, &mut findings);
     findings
 }

@@ -7,8 +7,8 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Error};
 
 use super::finding::{Finding, Kind, Severity};
+use super::inventory::Inventory;
 use super::snapshot::{Column, Relation};
-use super::survey::Survey;
 use super::target::AuditLogin;
 use crate::postgres::act_as;
 
@@ -30,14 +30,16 @@ pub(super) async fn key_mismatch(client: &Client, target: &AuditLogin) -> Result
 
 pub(super) async fn run(
     client: &Client,
-    survey: &Survey<'_>,
+    inventory: &Inventory<'_>,
     target: &AuditLogin,
 ) -> Result<Vec<Finding>, Error> {
     client.batch_execute(SETUP).await?;
     let mut findings: Vec<Finding> = Vec::new();
+    let mut probed = inventory.probed(&target.tenant_column);
+    probed.retain(|(relation, _)| relation.readable);
     for tenant in target.sample_ids.iter().map(|id| Some(&**id)).chain([None]) {
         act_as(client, target.keys.as_ref(), &target.tenant_setting, tenant.unwrap_or("")).await?;
-        for (relation, column) in survey.tenant_relations().filter(|(relation, _)| relation.readable) {
+        for (relation, column) in &probed {
             let is_new =
                 |new: &Finding| findings.iter().all(|old| (old.kind, &old.object) != (new.kind, &new.object));
             let finding = look(client, relation, column, tenant).await?.filter(is_new);
@@ -53,7 +55,7 @@ async fn look(
     column: &Column,
     tenant: Option<&str>,
 ) -> Result<Option<Finding>, Error> {
-    let (name, Column { name: column, type_name }) = (&relation.name, column);
+    let (name, Column { name: column, type_name, .. }) = (&relation.name, column);
     let (kind, condition, problem) = match tenant {
         Some(id) => (
             Kind::ForeignRowsSeen,

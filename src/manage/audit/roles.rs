@@ -54,9 +54,9 @@ pub(super) fn seal(snapshot: &Snapshot, target: &AuditLogin, login: &Role) -> Op
 }
 
 pub(super) fn outdated(snapshot: &Snapshot, target: &AuditLogin) -> Option<Finding> {
-    let mut policies = snapshot.relations.iter().flat_map(|relation| &relation.policies);
+    let mut policies = snapshot.catalog.policies.iter();
     let is_outdated = snapshot.landlord.as_ref()?.names_login.is_none()
-        || policies.any(|policy| policy.name == "landlord_tenant" && policy.permissive);
+        || policies.any(|policy| policy.name == "landlord_tenant" && policy.is_permissive);
     let problem = "it or a table that it protects is at version 1, where a later policy can open the table";
     is_outdated
         .then(|| Kind::OutdatedSchema.found(Severity::Note, "landlord", problem, target.install_step()))

@@ -1,15 +1,21 @@
-//! A database's catalog as the server role sees it, read by `sql/audit.sql`.
+//! What the audit reads of a database: the schema model's catalog, and from `sql/audit.sql` the grants, indexes and
+//! definitions that the model leaves out.
 //!
-//! Every `name` is quoted and qualified as SQL needs it.
+//! Every `name` is quoted and qualified as SQL needs it. A `bare_name` is neither.
 
 use serde::Deserialize;
 use tokio_postgres::types::Json;
 use tokio_postgres::{Client, Error};
 
+use crate::postgres::system_catalog;
+use crate::protocol::model::Catalog;
+use crate::protocol::model::catalog::Oid;
+
 #[derive(Deserialize)]
 pub(super) struct Snapshot {
-    pub major_version: u32,
-    /// Those that tenants can act as, and the owners of views and SECURITY DEFINER functions.
+    #[serde(skip)]
+    pub catalog: Catalog,
+    /// Those that tenants can act as, and the owners of views.
     pub roles: Vec<Role>,
     pub schemas: Vec<Schema>,
     pub relations: Vec<Relation>,
@@ -21,21 +27,20 @@ pub(super) struct Snapshot {
 
 #[derive(Deserialize)]
 pub(super) struct Role {
+    pub oid: Oid,
     pub name: String,
+    pub bare_name: String,
     pub is_login: bool,
     /// It is the server role, or one that the server role can switch to.
     pub is_acting: bool,
     /// Those that break isolation, such as `SUPERUSER`.
     pub attributes: Vec<String>,
-    /// The roles whose privileges it has, itself included.
-    pub inherits: Vec<String>,
     /// The server role's own memberships that lead to it.
     pub granted_through: Vec<String>,
 }
 
 #[derive(Deserialize)]
 pub(super) struct Schema {
-    /// Not quoted.
     pub bare_name: String,
     pub name: String,
     pub may_use: bool,
@@ -57,12 +62,10 @@ pub(super) enum RelationKind {
 
 #[derive(Deserialize)]
 pub(super) struct Relation {
+    pub oid: Oid,
     pub name: String,
-    pub bare_name: String,
     pub kind: RelationKind,
     pub owner: String,
-    /// Its comment says `landlord:ignore`.
-    pub ignored: bool,
     pub row_security: bool,
     pub forced: bool,
     pub security_invoker: bool,
@@ -75,8 +78,7 @@ pub(super) struct Relation {
     pub grants: Vec<Grant>,
     pub columns: Vec<Column>,
     /// The relations that a view's query names.
-    pub reads: Vec<String>,
-    pub policies: Vec<Policy>,
+    pub reads: Vec<Oid>,
     pub indexes: Vec<Index>,
     pub foreign_keys: Vec<ForeignKey>,
 }
@@ -91,33 +93,9 @@ pub(super) struct Grant {
 #[derive(Deserialize)]
 pub(super) struct Column {
     pub name: String,
+    pub bare_name: String,
     #[serde(rename = "type")]
     pub type_name: String,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
-pub(super) enum Command {
-    #[serde(rename = "*")]
-    All,
-    #[serde(rename = "r")]
-    Select,
-    #[serde(rename = "a")]
-    Insert,
-    #[serde(rename = "w")]
-    Update,
-    #[serde(rename = "d")]
-    Delete,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Policy {
-    pub name: String,
-    pub permissive: bool,
-    pub command: Command,
-    pub ignored: bool,
-    pub roles: Vec<String>,
-    pub using: Option<String>,
-    pub check: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -145,22 +123,19 @@ pub(super) struct ForeignKey {
     pub name: String,
     pub definition: String,
     pub ignored: bool,
-    pub target: String,
+    pub target: Oid,
     /// Each column with the target's column that it refers to.
     pub pairs: Vec<(String, String)>,
 }
 
 #[derive(Deserialize)]
 pub(super) struct Function {
+    pub oid: Oid,
     pub name: String,
-    pub bare_name: String,
     pub owner: String,
-    pub ignored: bool,
-    pub immutable: bool,
     pub security_definer: bool,
     pub callable: bool,
-    /// In lower case.
-    pub source: String,
+    pub in_extension: bool,
 }
 
 #[derive(Deserialize)]
@@ -179,7 +154,7 @@ impl Snapshot {
         transaction.batch_execute("SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL jit = off").await?;
         let row = transaction.query_one(include_str!("../../../sql/audit.sql"), &[&private_schemas]).await?;
         transaction.rollback().await?;
-        Ok(row.try_get::<_, Json<Self>>(0)?.0)
+        Ok(Self { catalog: system_catalog::read(client, None).await?, ..row.try_get::<_, Json<Self>>(0)?.0 })
     }
 
     pub(super) fn acting_roles(&self) -> impl Iterator<Item = &Role> {
@@ -191,29 +166,9 @@ impl Snapshot {
     }
 }
 
-impl Role {
-    pub(super) fn has(&self, attribute: &str) -> bool {
-        self.attributes.iter().any(|held| held == attribute)
-    }
-}
-
 impl Relation {
-    pub(super) fn column(&self, name: &str) -> Option<&Column> {
-        self.columns.iter().find(|column| column.name == name)
-    }
-
     pub(super) fn is_view(&self) -> bool {
         matches!(self.kind, RelationKind::View | RelationKind::MaterializedView)
-    }
-}
-
-impl Policy {
-    pub(super) fn applies_to(&self, role: &Role) -> bool {
-        self.roles.iter().any(|name| name == "PUBLIC" || role.inherits.contains(name))
-    }
-
-    pub(super) fn expressions(&self) -> impl Iterator<Item = &str> {
-        self.using.iter().chain(&self.check).map(String::as_str)
     }
 }
 

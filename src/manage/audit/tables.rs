@@ -1,15 +1,16 @@
 //! Findings about row security on tenant tables.
 
-use postgres_protocol::escape::escape_literal;
+use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::finding::{Finding, Kind, Severity};
+use super::inventory::Inventory;
 use super::roles::revoke;
-use super::snapshot::{Column, Policy, Relation, RelationKind, Role, holders};
-use super::survey::{Confinement, Survey};
+use super::snapshot::{Column, Relation, RelationKind, Role, holders};
 use super::target::AuditLogin;
+use crate::protocol::model::Leak;
 
 pub(super) struct Table<'a> {
-    pub survey: &'a Survey<'a>,
+    pub inventory: &'a Inventory<'a>,
     pub target: &'a AuditLogin,
     pub login: &'a Role,
     pub table: &'a Relation,
@@ -28,15 +29,9 @@ impl Table<'_> {
     }
 
     fn protect(&self) -> String {
-        let Self { table, column, .. } = self;
-        let column = column
-            .name
-            .strip_prefix('"')
-            .and_then(|name| name.strip_suffix('"'))
-            .map_or_else(|| column.name.clone(), |quoted| quoted.replace("\"\"", "\""));
-        let call =
-            format!("SELECT landlord.protect({}, {});", escape_literal(&table.name), escape_literal(&column));
-        match self.survey.snapshot.landlord {
+        let [table, column] = [&self.table.name, &self.column.bare_name].map(|name| escape_literal(name));
+        let call = format!("SELECT landlord.protect({table}, {column});");
+        match self.inventory.snapshot.landlord {
             Some(_) => call,
             None => format!("{}\n{call}", self.target.install_step()),
         }
@@ -44,7 +39,7 @@ impl Table<'_> {
 
     fn ownership(&self) -> Option<Finding> {
         let name = &self.table.name;
-        let owner = self.survey.snapshot.role(&self.table.owner).filter(|owner| owner.is_acting)?;
+        let owner = self.inventory.snapshot.role(&self.table.owner).filter(|owner| owner.is_acting)?;
         let problem = format!(
             "the server role has the rights of its owner {}, who can turn row security off",
             owner.name
@@ -102,23 +97,23 @@ impl Table<'_> {
 
     fn no_policy(&self) -> Option<Finding> {
         let problem = "no permissive policy applies to the server role, so no tenant can use it";
-        let denies_all = self.survey.admissions(self.table, self.login).is_empty();
+        let denies_all = self.inventory.admissions(self.table, self.login).is_empty();
         // A partition that is only reached through its parent needs no policy of its own.
-        let matters = self.table.reachable || self.table.parent.is_none() && self.table.policies.is_empty();
-        (denies_all && matters)
+        let has_none =
+            || self.inventory.snapshot.catalog.policies.iter().all(|it| it.relation != self.table.oid);
+        (denies_all && (self.table.reachable || self.table.parent.is_none() && has_none()))
             .then(|| Kind::NoPolicy.found(Severity::Warning, &self.table.name, problem, self.protect()))
     }
 
     fn policies(&self) -> Vec<Finding> {
-        let roles = self.survey.snapshot.acting_roles();
-        let admissions = roles.flat_map(|role| self.survey.admissions(self.table, role));
-        let finding = |(policy, confinement): (&Policy, Confinement)| match confinement {
-            _ if policy.ignored => None,
-            Confinement::Firm => None,
-            Confinement::Forgeable => Some(self.forgeable()),
-            Confinement::Open => Some(self.open(&policy.name)),
+        let roles = self.inventory.snapshot.acting_roles();
+        let admissions = roles.flat_map(|role| self.inventory.admissions(self.table, role));
+        let leaks: Vec<_> = admissions.filter_map(|(policy, leak)| Some((policy, leak?))).collect();
+        let finding = |&(policy, _): &(&str, Leak)| match leaks.contains(&(policy, Leak::Open)) {
+            true => self.open(&escape_identifier(policy)),
+            false => self.forgeable(),
         };
-        admissions.filter_map(finding).collect()
+        leaks.iter().map(finding).collect()
     }
 
     fn open(&self, policy: &str) -> Finding {

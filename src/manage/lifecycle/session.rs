@@ -23,7 +23,7 @@ const FAITHFUL: &str = r#"
     SET DateStyle = 'ISO, YMD'; SET IntervalStyle = postgres; SET TimeZone = UTC; SET extra_float_digits = 3;
     SET bytea_output = hex; SET lc_monetary = 'C'; SET xmloption = content; SET array_nulls = on;
     SET standard_conforming_strings = on; SET quote_all_identifiers = off; SET transform_null_equals = off;
-    SET row_security = on; SET gin_fuzzy_search_limit = 0;
+    SET row_security = on; SET gin_fuzzy_search_limit = 0; SET jit = off;
     SELECT pg_catalog.set_config('search_path', pg_catalog.regexp_replace(
         pg_catalog.current_setting('search_path'), '"?[[:<:]]pg_catalog[[:>:]]"?', '""', 'gi'), false)"#;
 

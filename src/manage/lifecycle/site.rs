@@ -6,7 +6,7 @@ use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::Client;
 
 use super::error::{Result, refuse};
-use super::rows::{Extent, Scope};
+use super::rows::{Extent, ModelCache, Scope};
 pub(super) use super::session::connect;
 use crate::catalog::{Resident, Survey};
 use crate::config::tenancy::{Placement, Tenant, TenantName};
@@ -151,6 +151,7 @@ impl<'a> Atlas<'a> {
             tenant_id: tenant.id.to_string(),
             tenant_column: database.tenant_column.clone(),
             tenant_setting: self.config.tenant_setting.to_string(),
+            model: ModelCache::new(&self.config.tenant_setting, &database.tenant_column),
             server_url: placement.server_url(database).unwrap_or_else(|| url.clone()),
             schema: placement.schema.clone(),
             foreign_schemas: schemas.filter(is_foreign).cloned().collect(),

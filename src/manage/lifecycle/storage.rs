@@ -42,7 +42,9 @@ impl<'a> Household<'a> {
     async fn measure(self, config: &Config, atlas: &Atlas<'a>, sizes: &mut Sizes) -> Result<()> {
         let Self { database, tenants } = self;
         let site_of = |tenant: &Tenant| atlas.site(database, tenant, &tenant.placement);
-        let client = site_of(tenants[0])?.connect().await?;
+        let first = site_of(tenants[0])?;
+        let client = first.connect().await?;
+        let model = first.scope.model.current(&client).await?;
         let act_as = async |tenant: &Tenant| {
             act_as(&client, database.seal.as_ref(), &config.tenant_setting, &tenant.id).await
         };
@@ -53,7 +55,8 @@ impl<'a> Household<'a> {
             let extent = atlas.extent(database, tenant, &tenant.placement);
             if extent != Extent::Rows {
                 act_as(tenant).await?;
-                let footprint = Footprint::discover(&client, &site_of(tenant)?.scope).await?;
+                let footprint =
+                    Footprint::with_model(&client, &site_of(tenant)?.scope, model.clone()).await?;
                 add(tenant, own_size(&client, &footprint).await?);
             }
             if extent != Extent::Database {
@@ -62,7 +65,8 @@ impl<'a> Household<'a> {
             }
         }
         for tenants in sharers.into_values() {
-            let footprint = Footprint::discover(&client, &site_of(tenants[0])?.scope).await?;
+            let footprint =
+                Footprint::with_model(&client, &site_of(tenants[0])?.scope, model.clone()).await?;
             let mut census = Census::begin(&client, &footprint).await?;
             if census.needs_each_tenant() {
                 for tenant in &tenants {

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use tokio_postgres::{Client, Error, SimpleQueryMessage, Transaction};
+use tokio_postgres::{Client, Error, SimpleQueryMessage};
 
 use super::SETTINGS;
 use crate::protocol::model::Catalog;
@@ -91,8 +91,8 @@ pub(crate) async fn fingerprint(
     Ok(next)
 }
 
-pub(super) async fn all_stamps(transaction: &Transaction<'_>) -> Result<Stamps, Error> {
-    Ok(stamps(&transaction.simple_query(&format!("{STAMPS}; {WIDE_STAMPS}")).await?))
+pub(super) async fn all_stamps(client: &Client) -> Result<Stamps, Error> {
+    Ok(stamps(&client.simple_query(&format!("{STAMPS}; {WIDE_STAMPS}")).await?))
 }
 
 fn rows(messages: &[SimpleQueryMessage]) -> impl Iterator<Item = &tokio_postgres::SimpleQueryRow> {

@@ -28,22 +28,36 @@ pub(crate) async fn read(client: &mut Client, previous: Option<&Catalog>) -> Res
     let transaction = begin.start().await?;
     let (major_version, session_path) = describe_session(&transaction).await?;
     transaction.batch_execute(SETTINGS).await?;
-    let stamps = fingerprint::all_stamps(&transaction).await?;
-    let blank = Catalog { stamps, major_version, ..Catalog::default() };
-    let unread = Catalog::default();
-    let previous =
-        previous.filter(|it| it.is_complete && it.major_version == major_version).unwrap_or(&unread);
-
-    let mut reader =
-        Reader { transaction, blank: &blank, previous, shared: Shared::default(), is_complete: true };
-    let mut catalog = reader.parts().await?;
+    let mut catalog = read_parts(transaction.client(), major_version, previous).await?;
     let own_path = catalog.roles.iter().find(|role| role.is_reader).and_then(|role| role.search_path.clone());
     catalog.search_path = match session_path {
         SessionPath::Given(path) => path,
         SessionPath::Default(path) => own_path.unwrap_or(path),
     };
-    reader.transaction.rollback().await?;
-    Ok(if catalog.is_complete { catalog } else { blank.clone() })
+    transaction.rollback().await?;
+    Ok(catalog)
+}
+
+/// Takes a reading in the client's own transaction, if it has one, and changes no setting. The client's
+/// `search_path` must begin with `pg_catalog`, and the reading has none.
+pub(crate) async fn read_in_place(client: &Client, previous: Option<&Catalog>) -> Result<Catalog, Error> {
+    let version = client.query_one("SELECT current_setting('server_version_num')::oid", &[]).await?;
+    read_parts(client, version.try_get::<_, u32>(0)? / 10_000, previous).await
+}
+
+async fn read_parts(
+    client: &Client,
+    major_version: u32,
+    previous: Option<&Catalog>,
+) -> Result<Catalog, Error> {
+    let stamps = fingerprint::all_stamps(client).await?;
+    let blank = Catalog { stamps, major_version, ..Catalog::default() };
+    let unread = Catalog::default();
+    let previous =
+        previous.filter(|it| it.is_complete && it.major_version == major_version).unwrap_or(&unread);
+    let mut reader = Reader { client, blank: &blank, previous, shared: Shared::default(), is_complete: true };
+    let catalog = reader.parts().await?;
+    Ok(if catalog.is_complete { catalog } else { blank })
 }
 
 enum SessionPath {
@@ -70,7 +84,7 @@ async fn describe_session(transaction: &Transaction<'_>) -> Result<(u32, Session
 }
 
 struct Reader<'a> {
-    transaction: Transaction<'a>,
+    client: &'a Client,
     /// The new reading, with its stamps alone.
     blank: &'a Catalog,
     previous: &'a Catalog,
@@ -108,6 +122,7 @@ impl Reader<'_> {
             types: part!(types, rows::user_type, &["type", "constraint", "attribute"]),
             operators: part!(operators, rows::operator, &["operator", "cast"]),
             ignored: part!(ignored, rows::object, &["description"]),
+            common: part!(common, rows::object, &["description"]),
             is_complete: self.is_complete,
             ..self.blank.clone()
         })
@@ -125,7 +140,7 @@ impl Reader<'_> {
         decode: fn(&Row, &mut Shared) -> Result<T, Error>,
     ) -> Result<Arc<[T]>, Error> {
         let mut found = Vec::new();
-        let mut rows = pin!(self.transaction.query_raw(query, std::iter::empty::<i32>()).await?);
+        let mut rows = pin!(self.client.query_raw(query, std::iter::empty::<i32>()).await?);
         while let Some(row) = rows.try_next().await? {
             self.is_complete &= found.len() < MAX_ROWS;
             if !self.is_complete {

@@ -194,6 +194,7 @@ pub(super) fn operator(row: &Row, _: &mut Shared) -> Result<Operator, Error> {
 
 pub(super) fn object(row: &Row, _: &mut Shared) -> Result<Object, Error> {
     Ok(match row.try_get(0)? {
+        "pg_namespace" => Object::Schema(row.try_get(1)?),
         "pg_class" => Object::Relation(row.try_get(1)?),
         "pg_proc" => Object::Function(row.try_get(1)?),
         "pg_policy" => Object::Policy(row.try_get(1)?),

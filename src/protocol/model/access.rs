@@ -10,8 +10,9 @@ use super::effects::Effects;
 use super::exposure::{Cause, Fault};
 use super::identifier::{Identifier, search_path};
 use super::names::{Index, Reference, Target};
+use super::policies::{Confinement, Subject};
 use super::roles::Rights;
-use super::tenancy::{Confinement, Table};
+use super::tenancy::Table;
 use super::{Model, Viewer};
 
 /// Views and functions that nest deeper are not followed.
@@ -141,7 +142,7 @@ impl<'a> Access<'a> {
     }
 
     fn function(&mut self, position: usize, mut context: Context<'a>) -> Verdict<'a> {
-        let Model { catalog, code, roles, names, ignored, .. } = self.model;
+        let Model { catalog, code, roles, names, marks, .. } = self.model;
         let function = &catalog.functions[position];
         let Some(body) = code.functions.get(&position).filter(|_| function.setting("role").is_none()) else {
             return Verdict::default();
@@ -158,7 +159,7 @@ impl<'a> Access<'a> {
             verdict.needs_tenant = None;
         }
         verdict.fault = match verdict.fault {
-            _ if ignored.contains(&Object::Function(function.oid)) => None,
+            _ if marks.ignored.contains(&Object::Function(function.oid)) => None,
             Some(fault) if function.is_security_definer && fault.cause.is_certain() => {
                 Some(Fault { cause: Cause::SecurityDefiner, through: Some(position), ..fault })
             }
@@ -195,7 +196,12 @@ impl<'a> Access<'a> {
             _ if command == Command::Truncate => {
                 self.once(target, context, |it| it.truncate(position, context))
             }
-            (Some(table), _) => self.table(position, table, command, reader),
+            (Some(table), _) => {
+                // An exemption is for the current user, which only code that runs as its owner changes.
+                let may_be_exempt =
+                    context.caller.role.oid == reader.role.oid && reader.role.name != self.viewer.role;
+                self.table(position, table, command, Subject { rights: reader, may_be_exempt })
+            }
             (_, Some(query)) => self.once(target, context, |it| it.view(position, query, command, context)),
             _ => Verdict::default(),
         }
@@ -203,7 +209,8 @@ impl<'a> Access<'a> {
 
     fn truncate(&mut self, position: usize, context: Context<'a>) -> Verdict<'a> {
         let tenancy = &self.model.tenancy;
-        if tenancy.tables.get(&position).is_some_and(|it| it.is_certain && !it.is_private && !it.is_ignored) {
+        if tenancy.tables.get(&position).is_some_and(|it| it.is_certain() && !it.is_private && !it.is_ignored)
+        {
             return Verdict { fault: Some(Fault::new(position, Cause::Truncate)), needs_tenant: None };
         }
         let inner = Context { depth: context.depth + 1, ..context };
@@ -212,15 +219,18 @@ impl<'a> Access<'a> {
         })
     }
 
-    fn table(&self, position: usize, table: &'a Table, command: Command, reader: Rights<'a>) -> Verdict<'a> {
+    fn table(&self, position: usize, table: &'a Table, command: Command, reader: Subject<'a>) -> Verdict<'a> {
         let catalog = &self.model.catalog;
         let mut verdict = Verdict::default();
-        verdict.fault =
-            self.bypass(position, reader).map(|cause| Fault::new(position, cause)).or_else(|| {
-                let (confinement, policy) = table.confinement(catalog, reader, command);
+        verdict.fault = self
+            .model
+            .bypass(position, reader.rights)
+            .map(|cause| Fault::new(position, cause))
+            .or_else(|| {
+                let (confinement, policy) = table.policies.confinement(catalog, reader, command);
                 verdict.needs_tenant = table.name.as_ref().filter(|_| confinement == Confinement::ToTenant);
                 let shows_rows =
-                    || table.confinement(catalog, reader, Command::Select).0 == Confinement::Open;
+                    || table.policies.confinement(catalog, reader, Command::Select).0 == Confinement::Open;
                 let cause = match confinement {
                     Confinement::Open if command != Command::Insert || shows_rows() => Cause::OpenPolicy,
                     Confinement::Open | Confinement::Unreadable => Cause::UnreadablePolicy,
@@ -230,7 +240,7 @@ impl<'a> Access<'a> {
             });
         verdict.fault = match verdict.fault {
             _ if table.is_private || table.is_ignored => None,
-            Some(fault) if fault.cause.is_certain() && !table.is_certain => {
+            Some(fault) if fault.cause.is_certain() && !table.is_certain() => {
                 Some(Fault::new(position, Cause::PossibleTenantTable))
             }
             fault => fault,
@@ -238,23 +248,8 @@ impl<'a> Access<'a> {
         verdict
     }
 
-    /// Why no policy of a table applies to `reader`, if none does.
-    fn bypass(&self, position: usize, reader: Rights<'a>) -> Option<Cause> {
-        let Relation { kind, has_row_security, forces_row_security, owner, .. } =
-            self.model.catalog.relations[position];
-        match kind {
-            RelationKind::RemoteTable | RelationKind::FileTable => Some(Cause::ForeignTable),
-            _ if !has_row_security && self.model.tenancy.children.contains(&position) => {
-                Some(Cause::UnprotectedChild)
-            }
-            _ if !has_row_security => Some(Cause::NoRowSecurity),
-            _ if reader.role.is_superuser || reader.role.bypasses_row_security => Some(Cause::RoleBypasses),
-            _ => (!forces_row_security && reader.include(owner)).then_some(Cause::NotForced),
-        }
-    }
-
     fn view(&mut self, position: usize, query: &Body, command: Command, context: Context<'a>) -> Verdict<'a> {
-        let Model { catalog, roles, tenancy, ignored, .. } = self.model;
+        let Model { catalog, roles, tenancy, marks, .. } = self.model;
         let view = &catalog.relations[position];
         let is_stored = view.kind == RelationKind::MaterializedView;
         let owner = roles.with_oid(catalog, view.owner).unwrap_or(context.reader);
@@ -275,7 +270,7 @@ impl<'a> Access<'a> {
         };
         let through_view = |fault: Fault, cause| Fault { cause, through: Some(position), ..fault };
         verdict.fault = match verdict.fault {
-            _ if ignored.contains(&Object::Relation(view.oid)) => None,
+            _ if marks.ignored.contains(&Object::Relation(view.oid)) => None,
             _ if is_stored && tenancy.private_schemas.contains(&view.schema) => None,
             Some(fault) if !fault.cause.is_certain() => Some(fault),
             Some(fault) if self.reads(query, Effects::READS_SETTING) => {
@@ -297,6 +292,24 @@ impl<'a> Access<'a> {
     /// Whether the table's policies would confine `rights`, if they counted instead of a view's owner's.
     fn is_bound(&self, fault: Fault, rights: Rights<'a>) -> bool {
         let table = &self.model.tenancy.tables[&fault.table];
-        self.table(fault.table, table, Command::Select, rights).fault.is_none_or(|it| !it.cause.is_certain())
+        let subject = Subject { rights, may_be_exempt: false };
+        self.table(fault.table, table, Command::Select, subject).fault.is_none_or(|it| !it.cause.is_certain())
+    }
+}
+
+impl Model {
+    /// Why no policy of a table applies to `reader`, if none does.
+    pub(super) fn bypass(&self, position: usize, reader: Rights<'_>) -> Option<Cause> {
+        let Relation { kind, has_row_security, forces_row_security, owner, .. } =
+            self.catalog.relations[position];
+        match kind {
+            RelationKind::RemoteTable | RelationKind::FileTable => Some(Cause::ForeignTable),
+            _ if !has_row_security && self.tenancy.children.contains(&position) => {
+                Some(Cause::UnprotectedChild)
+            }
+            _ if !has_row_security => Some(Cause::NoRowSecurity),
+            _ if reader.role.is_superuser || reader.role.bypasses_row_security => Some(Cause::RoleBypasses),
+            _ => (!forces_row_security && reader.include(owner)).then_some(Cause::NotForced),
+        }
     }
 }

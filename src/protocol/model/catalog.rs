@@ -38,10 +38,13 @@ pub(crate) struct Catalog {
     pub operators: Arc<[Operator]>,
     /// What is marked `landlord:ignore`.
     pub ignored: Arc<[Object]>,
+    /// What is marked `landlord:common`.
+    pub common: Arc<[Object]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Object {
+    Schema(Oid),
     Relation(Oid),
     Function(Oid),
     Policy(Oid),

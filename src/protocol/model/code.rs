@@ -62,7 +62,9 @@ impl Builder<'_> {
         const TRIGGERS: [Oid; 2] = [2279, 3838];
         let effects = match function.volatility {
             _ if &*function.name == "tenant_id" => {
-                Effects::VARIES | Effects::READS_SETTING | Effects::READS_TENANT
+                // Only the sealed version needs its owner's rights, to read the key.
+                let unsealed = Effects::READS_TENANT_UNSEALED.when(!function.is_security_definer);
+                Effects::VARIES | Effects::READS_SETTING | Effects::READS_TENANT | unsealed
             }
             Volatility::Immutable => Effects::NONE,
             Volatility::Volatile if !TRIGGERS.contains(&function.result) => {

@@ -41,6 +41,8 @@ impl Effects {
     pub const READS_TENANT: Self = Self(1 << 28);
     /// Reaches a table that holds tenants' rows.
     pub const TENANT_ROWS: Self = Self(1 << 29);
+    /// Reads the tenant without verifying its seal.
+    pub const READS_TENANT_UNSEALED: Self = Self(1 << 30);
 
     /// Code that cannot be read.
     pub const UNREADABLE: Self =

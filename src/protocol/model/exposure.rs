@@ -5,7 +5,7 @@ use std::fmt;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::access::Access;
-use super::catalog::{Command, FIRST_USER_OID};
+use super::catalog::{Command, FIRST_USER_OID, Oid};
 use super::names::{Reference, Target};
 use super::{Model, Viewer};
 
@@ -53,6 +53,7 @@ impl Fault {
 pub(crate) struct Exposure {
     /// The table or view that is at fault, with its schema, as SQL would write it.
     pub relation: String,
+    pub oid: Oid,
     pub cause: Cause,
     /// A clause that goes on from the relation's name.
     pub problem: String,
@@ -119,9 +120,10 @@ impl Model {
     pub(super) fn describe(&self, fault: Fault) -> Exposure {
         let is_view =
             matches!(fault.cause, Cause::ViewOwnerBypasses | Cause::MaterializedView | Cause::FilteringView);
-        let relation = self.relation_name(fault.through.filter(|_| is_view).unwrap_or(fault.table));
+        let position = fault.through.filter(|_| is_view).unwrap_or(fault.table);
+        let relation = self.relation_name(position);
         let (problem, fix) = self.wording(fault, &relation);
-        Exposure { relation, cause: fault.cause, problem, fix }
+        Exposure { relation, oid: self.catalog.relations[position].oid, cause: fault.cause, problem, fix }
     }
 
     fn wording(&self, fault: Fault, relation: &str) -> (String, String) {

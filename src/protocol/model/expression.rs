@@ -11,9 +11,11 @@ const MAX_LENGTH: usize = 8 << 20;
 const CURRENT_SETTING: [Oid; 2] = [2077, 3294];
 pub(super) const SET_CONFIG: Oid = 2078;
 
-/// The `=` of `name`, the integers in every pairing, `text`, `char`, `numeric` and `uuid`.
-const EQUALITIES: [Oid; 16] =
-    [93, 94, 96, 410, 15, 416, 532, 533, 1862, 1868, 98, 254, 260, 1054, 1752, 2972];
+/// The `=` of `name`, the integers in every pairing, `text`, `char`, `numeric`, `uuid`, `oid`, `bytea` and enums.
+const EQUALITIES: [Oid; 19] =
+    [93, 94, 96, 410, 15, 416, 532, 533, 1862, 1868, 98, 254, 260, 1054, 1752, 2972, 607, 1955, 3516];
+
+pub(super) const BOOLEAN: Oid = 16;
 
 #[derive(Default)]
 pub(crate) struct Expression {
@@ -25,6 +27,8 @@ pub(crate) struct Expression {
     pub(super) assignments: Vec<Assignment>,
     /// Whether it has a CASE or a COALESCE.
     pub(super) has_branches: bool,
+    /// Whether it has an operator that makes a new value, such as `||` or `%`.
+    pub(super) has_arithmetic: bool,
     pub(super) predicate: Predicate,
 }
 
@@ -35,8 +39,10 @@ pub(super) enum Predicate {
     Or(Vec<Predicate>),
     /// The column of this number equals a value that does not depend on the row.
     Equals(i16, Value),
-    /// A function that does not come with PostgreSQL decides.
+    /// A function decides, without being shown the row.
     Call(Oid),
+    /// A function or a sub-query decides, and is shown the row.
+    Lookup(Box<Expression>),
     #[default]
     Other,
 }
@@ -76,6 +82,7 @@ impl Expression {
             "FUNCEXPR" => self.call(node),
             "OPEXPR" | "DISTINCTEXPR" | "NULLIFEXPR" | "SCALARARRAYOPEXPR" => {
                 self.functions.extend(node.number("opfuncid").filter(|oid| *oid != 0));
+                self.has_arithmetic |= node.tag() == "OPEXPR" && node.number("opresulttype") != Some(BOOLEAN);
             }
             "AGGREF" => self.functions.extend(node.number("aggfnoid")),
             "WINDOWFUNC" => self.functions.extend(node.number("winfnoid")),
@@ -144,29 +151,50 @@ fn setting_name(call: &Tree<'_>) -> Option<String> {
 
 fn predicate(node: &Tree<'_>) -> Predicate {
     let operands = node.field("args").items();
-    match (node.tag(), node.field("boolop").atom(), operands) {
-        ("CONST", ..) => Predicate::Constant(boolean(node) == Some(true)),
-        ("BOOLEXPR", "and", _) => Predicate::And(operands.iter().map(predicate).collect()),
-        ("BOOLEXPR", "or", _) => Predicate::Or(operands.iter().map(predicate).collect()),
-        ("OPEXPR", _, [left, right]) if node.number("opno").is_some_and(|oid| EQUALITIES.contains(&oid)) => {
-            equality(uncast(left), uncast(right))
+    let is_equality = node.number("opno").is_some_and(|oid| EQUALITIES.contains(&oid));
+    let known = match (node.tag(), node.field("boolop").atom(), operands) {
+        ("CONST", ..) => Some(Predicate::Constant(boolean(node) == Some(true))),
+        ("BOOLEXPR", "and", _) => Some(Predicate::And(operands.iter().map(predicate).collect())),
+        ("BOOLEXPR", "or", _) => Some(Predicate::Or(operands.iter().map(predicate).collect())),
+        ("OPEXPR", _, [left, right]) if is_equality => equality(uncast(left), uncast(right)),
+        // column = ANY (array)
+        ("SCALARARRAYOPEXPR", _, [left, array]) if is_equality && !uses_a_column(array) => {
+            column(uncast(left))
+                .map(|it| Predicate::Equals(it, Value::Computed(Box::new(Expression::of(array)))))
         }
-        ("FUNCEXPR", ..) => {
-            let function = node.number("funcid").filter(|oid| *oid >= FIRST_USER_OID);
-            function.map_or(Predicate::Other, Predicate::Call)
-        }
-        _ => Predicate::Other,
-    }
+        _ => None,
+    };
+    known.unwrap_or_else(|| delegated(node))
 }
 
-fn equality(left: &Tree<'_>, right: &Tree<'_>) -> Predicate {
-    match (column(left), column(right)) {
+fn equality(left: &Tree<'_>, right: &Tree<'_>) -> Option<Predicate> {
+    Some(match (column(left), column(right)) {
         (Some(one), Some(other)) if one == other => Predicate::Constant(true),
         (Some(column), None) if !uses_a_column(right) => Predicate::Equals(column, value(right)),
         (None, Some(column)) if !uses_a_column(left) => Predicate::Equals(column, value(left)),
         _ if left.datum().is_some() && left.datum() == right.datum() => Predicate::Constant(true),
-        _ => Predicate::Other,
+        _ => return None,
+    })
+}
+
+/// A condition that leaves the decision to a function, a user's operator or a sub-query.
+fn delegated(node: &Tree<'_>) -> Predicate {
+    if !uses_the_row(node, 0) {
+        return node.number("funcid").map_or(Predicate::Other, Predicate::Call);
     }
+    let expression = Expression::of(node);
+    let is_lookup = matches!(node.tag(), "FUNCEXPR" | "SUBLINK")
+        || node.number("opno").is_some_and(|oid| oid >= FIRST_USER_OID)
+        || !expression.relations.is_empty();
+    if is_lookup { Predicate::Lookup(Box::new(expression)) } else { Predicate::Other }
+}
+
+/// Whether `node`, which is inside `depth` sub-queries, uses the row that is being judged.
+fn uses_the_row(node: &Tree<'_>, depth: u32) -> bool {
+    let inner = depth + u32::from(node.tag() == "QUERY");
+    node.tag() == "VAR" && node.number("varlevelsup") == Some(depth)
+        || node.items().iter().any(|item| uses_the_row(item, inner))
+        || node.fields().iter().any(|(_, value)| uses_the_row(value, inner))
 }
 
 fn column(node: &Tree<'_>) -> Option<i16> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::catalog::{Catalog, Command, Source, Volatility};
+use super::catalog::{Catalog, Command, Function, Source, Volatility};
 use super::effects::Effects;
 use super::names::{Names, Node, Target};
 use super::settings::Findings;
@@ -83,6 +83,13 @@ impl Graph {
     }
 }
 
+/// Whether a function with these `effects` is IMMUTABLE although its result varies.
+pub(super) fn is_misdeclared(function: &Function, effects: Effects) -> bool {
+    function.volatility == Volatility::Immutable
+        && !matches!(function.source, Source::BuiltIn | Source::Aggregate(_))
+        && effects.has(Effects::VARIES)
+}
+
 pub(super) struct Closure {
     nodes: Vec<Summary>,
     edges: Vec<(u32, u32)>,
@@ -118,11 +125,7 @@ impl Closure {
     fn find_private_plans(&mut self, catalog: &Catalog, names: &Names) {
         let functions =
             || catalog.functions.iter().enumerate().map(|(at, it)| (names.functions.node(at, 0), it));
-        let misdeclared = functions().filter(|(node, function)| {
-            function.volatility == Volatility::Immutable
-                && !matches!(function.source, Source::BuiltIn | Source::Aggregate(_))
-                && self.nodes[*node].effects.has(Effects::VARIES)
-        });
+        let misdeclared = functions().filter(|(node, it)| is_misdeclared(it, self.nodes[*node].effects));
         self.mark(misdeclared.map(|(node, _)| node).collect(), Effects::PRIVATE_PLAN);
 
         let mut keeps_plans = vec![false; self.nodes.len()];

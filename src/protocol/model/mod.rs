@@ -14,9 +14,12 @@ mod expression;
 mod graph;
 mod identifier;
 mod links;
+mod marks;
 mod names;
 mod node_tree;
+mod policies;
 mod reach;
+mod review;
 mod roles;
 mod scan;
 mod settings;
@@ -28,22 +31,23 @@ mod tests;
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
-
 use self::access::Access;
 pub(crate) use self::catalog::Catalog;
-use self::catalog::{Object, Oid, RelationKind};
+use self::catalog::{Oid, RelationKind};
 use self::code::Code;
 use self::effects::Effects;
 pub(crate) use self::exposure::{Cause, Exposure};
 pub(crate) use self::expression::Expression;
 use self::graph::Closure;
+use self::marks::Marks;
 use self::names::{Names, Target, Use};
 pub(crate) use self::reach::Reach;
+pub(crate) use self::review::{Dependency, Leak};
 use self::roles::Roles;
 use self::scan::{Language, Scanner};
 use self::settings::Findings;
 pub(crate) use self::snapshot::Snapshot;
+pub(crate) use self::tenancy::Evidence;
 use self::tenancy::Tenancy;
 use crate::protocol::statement::Dialect;
 
@@ -78,22 +82,10 @@ pub(crate) struct Viewer<'a> {
     pub search_path: Option<&'a str>,
 }
 
-/// A table that holds tenants' rows. Its names are not quoted.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct TenantTable<'a> {
-    pub oid: Oid,
-    pub schema: &'a str,
-    pub name: &'a str,
-    pub column: &'a str,
-    pub column_type: Oid,
-    /// Whether its schema or database is one tenant's alone.
-    pub is_private: bool,
-}
-
 pub(crate) struct Model {
     catalog: Catalog,
     names: Names,
-    ignored: HashSet<Object>,
+    marks: Marks,
     roles: Roles,
     code: Code,
     closure: Closure,
@@ -105,10 +97,10 @@ impl Model {
     /// This computes for as long as the database is large, so keep it off the threads that serve clients.
     pub(crate) fn new(catalog: &Catalog, policy: &Policy) -> Self {
         let names = Names::new(catalog, &policy.tenant_setting);
-        let ignored = catalog.ignored.iter().copied().collect();
+        let marks = Marks::new(catalog);
         let (code, graph) = Code::read(catalog, &names);
         let mut closure = graph.close(catalog, &names);
-        let tenancy = Tenancy::new(catalog, &names, (&code, &closure), &ignored, policy);
+        let tenancy = Tenancy::new(catalog, &names, (&code, &closure), &marks, policy);
         // Reading a materialized view runs nothing, so no edge leads from it to the tables that it copies.
         let is_copy = |at: &usize| catalog.relations[*at].kind == RelationKind::MaterializedView;
         closure.mark_tenant_rows(
@@ -120,7 +112,7 @@ impl Model {
             roles: Roles::new(catalog),
             unprotected_tables: policy.unprotected_tables,
             names,
-            ignored,
+            marks,
             code,
             closure,
             tenancy,
@@ -182,22 +174,6 @@ impl Model {
     /// Every custom setting but the tenant's that some code in the database reads or sets. In lower case.
     pub(crate) fn custom_settings(&self) -> impl Iterator<Item = &str> {
         self.code.settings.iter().map(String::as_str)
-    }
-
-    /// The one definition of a tenant table. Views, and tables marked `landlord:ignore`, are left out.
-    pub(crate) fn tenant_tables(&self) -> impl Iterator<Item = TenantTable<'_>> {
-        self.catalog.relations.iter().enumerate().filter_map(|(position, relation)| {
-            let table = self.tenancy.tables.get(&position).filter(|table| !table.is_ignored)?;
-            let column = &self.tenancy.columns(&self.catalog, position)[table.column?];
-            Some(TenantTable {
-                oid: relation.oid,
-                schema: self.schema_name(relation.schema),
-                name: &relation.name,
-                column: &column.name,
-                column_type: column.type_oid,
-                is_private: table.is_private,
-            })
-        })
     }
 
     fn schema_name(&self, oid: Oid) -> &str {

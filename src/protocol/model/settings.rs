@@ -36,7 +36,7 @@ impl Findings {
     pub(super) fn read(&mut self, name: &str, tenant_setting: &str) {
         self.effects |= Effects::READS_SETTING | Effects::VARIES;
         if name == tenant_setting {
-            self.effects |= Effects::READS_TENANT;
+            self.effects |= Effects::READS_TENANT | Effects::READS_TENANT_UNSEALED;
         } else {
             self.mention(name);
         }

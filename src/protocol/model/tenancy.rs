@@ -1,6 +1,6 @@
-//! Which tables hold tenants' rows, and how far their policies confine a role.
+//! Which tables hold tenants' rows.
 //!
-//! A table's tenant column is the first of these that it has:
+//! A table's tenant column is the one with the strongest [`Evidence`], and among equals the first of these:
 //! 1. a column that one of its policies compares with the tenant;
 //! 2. a column with the configured name, or with the name of a column of the first kind;
 //! 3. the tenant column of its parent, or a column that refers to another table's tenant column.
@@ -12,68 +12,52 @@ use foldhash::{HashMap, HashSet};
 use super::catalog::{Catalog, Column, Command, FIRST_USER_OID, Object, Oid, RelationKind, RowPolicy};
 use super::code::Code;
 use super::exposure::qualified;
-use super::expression::{Expression, Predicate};
+use super::expression::Predicate;
 use super::graph::Closure;
+use super::marks::Marks;
 use super::names::Names;
-use super::roles::Rights;
+use super::policies::Policies;
 use super::tenant_source::{TenantSource, TenantSources};
 use super::{OWN_SCHEMAS, Policy};
 
-/// How well a condition keeps to the current tenant's rows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Confinement {
-    /// It is always true.
-    Open,
-    Unreadable,
-    /// It rests on the tenant or is marked `landlord:ignore`, and may admit rows when there is no tenant.
-    Trusted,
-    ToTenant,
-    /// It admits no row.
-    Closed,
-}
-
-struct JudgedPolicy {
-    /// In the catalog's list.
-    position: usize,
-    using: Option<Confinement>,
-    check: Option<Confinement>,
+/// How sure it is that a column tells tenants apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Evidence {
+    /// It is only compared with something that is derived from the tenant, or is like such a column.
+    #[default]
+    Possible,
+    /// Enough to refuse a statement, but not to say whose a row is. The column is named like a tenant column or
+    /// refers to one, is one of several that are compared with the tenant, or holds something other than the id.
+    Certain,
+    /// It holds the id of the row's owner: the table's own policies say so, or it has the configured name.
+    Owner,
 }
 
 #[derive(Default)]
 pub(super) struct Table {
     /// A position among its columns. A table has none if its policies find the tenant through another table.
     pub column: Option<usize>,
-    /// False if its column is only compared with something that is derived from the tenant, or named like one.
-    pub is_certain: bool,
+    pub evidence: Evidence,
     pub is_private: bool,
     pub is_ignored: bool,
     /// As SQL would write it. Only a table with policies needs it.
     pub name: Option<Arc<str>>,
-    policies: Vec<JudgedPolicy>,
+    pub policies: Policies,
 }
 
 impl Table {
-    /// What the policies together let `rights` do, and the position of the most open permissive one.
-    pub(super) fn confinement(
-        &self,
-        catalog: &Catalog,
-        rights: Rights<'_>,
-        command: Command,
-    ) -> (Confinement, usize) {
-        let (mut widest, mut narrowest) = ((Confinement::Closed, 0), Confinement::Open);
-        for judged in &self.policies {
-            let policy = &catalog.policies[judged.position];
-            let applies = policy.command.is_none_or(|own| own == command)
-                && policy.roles.iter().any(|it| rights.include(*it));
-            let clause = judged.check.filter(|_| command == Command::Insert).or(judged.using);
-            match clause.filter(|_| applies) {
-                Some(clause) if policy.is_permissive => widest = widest.min((clause, judged.position)),
-                Some(clause) => narrowest = narrowest.max(clause),
-                None => {}
-            }
-        }
-        (widest.0.max(narrowest), widest.1)
+    pub(super) fn is_certain(&self) -> bool {
+        self.evidence >= Evidence::Certain
     }
+}
+
+/// A policy's comparison of a column with the tenant.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Comparison {
+    /// Whether `landlord.protect` made the policy.
+    is_ours: bool,
+    source: TenantSource,
+    column: i16,
 }
 
 #[derive(Default)]
@@ -87,6 +71,8 @@ pub(super) struct Tenancy {
     pub redirected: HashSet<usize>,
     /// By oid.
     pub private_schemas: HashSet<Oid>,
+    /// The tables marked `landlord:common`.
+    common: HashSet<usize>,
     columns: HashMap<usize, usize>,
 }
 
@@ -95,18 +81,20 @@ impl Tenancy {
         catalog: &Catalog,
         names: &Names,
         code: (&Code, &Closure),
-        ignored: &HashSet<Object>,
+        marks: &Marks,
         policy: &Policy,
     ) -> Self {
         let position = |oid| names.relations.position(oid);
         let schema = |name: &str| names.schemas.get(name.as_bytes()).copied();
         let columns = catalog.columns.iter().enumerate();
+        let is_common = |at: &usize| marks.common.contains(&Object::Relation(catalog.relations[*at].oid));
         let mut tenancy = Self {
             columns: columns.filter_map(|(at, it)| Some((position(it.relation)?, at))).collect(),
             private_schemas: policy.private_schemas.iter().filter_map(|name| schema(name)).collect(),
+            common: (0..catalog.relations.len()).filter(is_common).collect(),
             ..Self::default()
         };
-        tenancy.judge_policies(catalog, names, &mut TenantSources::new(catalog, names, code), ignored);
+        tenancy.judge_policies(catalog, names, &mut TenantSources::new(catalog, names, code), marks);
         tenancy.find_named_columns(catalog, &policy.tenant_column);
         tenancy.find_inherited_columns(catalog, names);
 
@@ -115,7 +103,7 @@ impl Tenancy {
         tenancy.tables.retain(|position, table| {
             let relation = &catalog.relations[*position];
             table.is_private = policy.is_dedicated || tenancy.private_schemas.contains(&relation.schema);
-            table.is_ignored = ignored.contains(&Object::Relation(relation.oid));
+            table.is_ignored = marks.ignored.contains(&Object::Relation(relation.oid));
             let schema = schema_names.get(&relation.schema).filter(|_| !table.policies.is_empty());
             table.name = schema.map(|schema| qualified(schema, &relation.name).into());
             !own_schemas.contains(&Some(relation.schema))
@@ -141,56 +129,52 @@ impl Tenancy {
         catalog: &Catalog,
         names: &Names,
         sources: &mut TenantSources<'_>,
-        ignored: &HashSet<Object>,
+        marks: &Marks,
     ) {
+        let mut compared: HashMap<usize, Vec<Comparison>> = HashMap::default();
         for (position, policy) in catalog.policies.iter().enumerate() {
             let Some(relation) = names.relations.position(policy.relation) else { continue };
-            let columns = self.columns(catalog, relation);
-            let table = self.tables.entry(relation).or_default();
-            if let Some((source, number)) = compared_column(policy, sources)
-                && (table.column.is_none() || !table.is_certain)
-            {
-                table.column = columns.iter().position(|column| column.number == number);
-                table.is_certain = source > TenantSource::Derived;
-            }
-            let is_excused = ignored.contains(&Object::Policy(policy.oid));
-            let floor = if is_excused { Confinement::Trusted } else { Confinement::Open };
-            let [using, check] = [&policy.using, &policy.check]
-                .map(|clause| clause.as_deref().map(|clause| judge_clause(clause, sources).max(floor)));
-            table.policies.push(JudgedPolicy { position, using, check });
+            let is_ignored = marks.ignored.contains(&Object::Policy(policy.oid));
+            self.tables.entry(relation).or_default().policies.add((position, policy), is_ignored, sources);
+            compared.entry(relation).or_default().extend(comparisons(policy, sources));
+        }
+        for (relation, comparisons) in compared {
+            let Some((number, evidence)) = best_column(&comparisons) else { continue };
+            let column = self.columns(catalog, relation).iter().position(|it| it.number == number);
+            self.tables.entry(relation).and_modify(|it| (it.column, it.evidence) = (column, evidence));
         }
     }
 
     fn find_named_columns(&mut self, catalog: &Catalog, configured: &str) {
-        let mut names = HashMap::default();
+        let mut names: HashMap<&str, Evidence> = HashMap::default();
         for (position, table) in &self.tables {
+            let name = table.column.map(|at| &*self.columns(catalog, *position)[at].name);
             // The table of tenants itself is keyed by `id`, which says nothing about other columns of that name.
-            let name = table
-                .column
-                .map(|at| &*self.columns(catalog, *position)[at].name)
-                .filter(|name| *name != "id");
-            name.inspect(|name| *names.entry(*name).or_insert(false) |= table.is_certain);
+            if let Some(name) = name.filter(|name| *name != "id") {
+                let known = names.entry(name).or_default();
+                *known = table.evidence.min(Evidence::Certain).max(*known);
+            }
         }
+        names.insert(configured, Evidence::Owner);
         for (position, _) in catalog.relations.iter().enumerate().filter(|(_, it)| is_table(it.oid, it.kind))
         {
-            let rank = |(at, column): (usize, &Column)| match column.name == configured {
-                true => Some(((true, true), at)),
-                false => names.get(&*column.name).map(|is_certain| ((*is_certain, false), at)),
-            };
-            if let Some(((is_certain, _), column)) =
-                self.columns(catalog, position).iter().enumerate().filter_map(rank).max()
-            {
-                self.offer(position, column, is_certain);
+            let columns = self.columns(catalog, position).iter().enumerate();
+            let named = columns.filter_map(|(at, column)| Some((*names.get(&*column.name)?, at)));
+            if let Some((evidence, column)) = named.max() {
+                self.offer(position, column, evidence);
             }
         }
     }
 
-    /// Gives a table a tenant column, unless it has one that is as certain. Returns whether it did.
-    fn offer(&mut self, relation: usize, column: usize, is_certain: bool) -> bool {
+    /// Gives a table a tenant column, unless it has one with as much evidence. Returns whether it did.
+    fn offer(&mut self, relation: usize, column: usize, evidence: Evidence) -> bool {
+        if evidence < Evidence::Owner && self.common.contains(&relation) {
+            return false;
+        }
         let table = self.tables.entry(relation).or_default();
-        let is_better = table.column.is_none() || is_certain && !table.is_certain;
+        let is_better = table.column.is_none() || evidence > table.evidence;
         if is_better {
-            (table.column, table.is_certain) = (Some(column), is_certain);
+            (table.column, table.evidence) = (Some(column), evidence);
         }
         is_better
     }
@@ -209,7 +193,7 @@ impl Tenancy {
         let mut pending: Vec<usize> = self.tables.keys().copied().collect();
         pending.sort_unstable();
         while let Some(from) = pending.pop() {
-            let Table { column: Some(column), is_certain, .. } = self.tables[&from] else { continue };
+            let Table { column: Some(column), evidence, .. } = self.tables[&from] else { continue };
             let column = &self.columns(catalog, from)[column];
             for (to, pairs) in heirs.get(&from).into_iter().flatten() {
                 let is_heir = |heir: &Column| match pairs {
@@ -217,12 +201,12 @@ impl Tenancy {
                     None => heir.name == column.name,
                 };
                 let heir = self.columns(catalog, *to).iter().position(is_heir);
-                pending.extend(heir.filter(|heir| self.offer(*to, *heir, is_certain)).map(|_| *to));
+                let evidence = if pairs.is_some() { evidence.min(Evidence::Certain) } else { evidence };
+                pending.extend(heir.filter(|heir| self.offer(*to, *heir, evidence)).map(|_| *to));
             }
         }
         // With no column, only a policy that rests on the tenant shows that the rows are tenants'.
-        let rests_on_tenant = |judged: &JudgedPolicy| judged.using == Some(Confinement::Trusted);
-        self.tables.retain(|_, table| table.column.is_some() || table.policies.iter().any(rests_on_tenant));
+        self.tables.retain(|_, table| table.column.is_some() || table.policies.rest_on_tenant());
     }
 }
 
@@ -231,47 +215,38 @@ fn is_table(oid: Oid, kind: RelationKind) -> bool {
     oid >= FIRST_USER_OID && !matches!(kind, View | MaterializedView | Sequence)
 }
 
-/// The number of the column that `policy` compares with what is nearest to the tenant.
-fn compared_column(policy: &RowPolicy, sources: &mut TenantSources<'_>) -> Option<(TenantSource, i16)> {
-    let (mut best, mut pending) = (None, Vec::from_iter(policy.predicates()));
+fn comparisons(policy: &RowPolicy, sources: &mut TenantSources<'_>) -> Vec<Comparison> {
+    let is_ours = policy.name == "landlord_tenant";
+    let (mut found, mut pending) = (Vec::new(), Vec::from_iter(policy.predicates()));
     while let Some(predicate) = pending.pop() {
         match predicate {
             Predicate::And(parts) | Predicate::Or(parts) => pending.extend(parts),
             Predicate::Equals(column, value) => {
-                best = best.max(sources.of_value(value).map(|it| (it, *column)))
+                found.extend(sources.of_value(value).map(|source| Comparison {
+                    is_ours,
+                    source,
+                    column: *column,
+                }))
             }
             _ => {}
         }
     }
-    best
+    found
 }
 
-/// A condition that cannot be taken apart is given the benefit of the doubt if the tenant plays a part in it.
-fn judge_clause(clause: &Expression, sources: &mut TenantSources<'_>) -> Confinement {
-    match judge(&clause.predicate, sources) {
-        Confinement::Unreadable
-            if matches!(clause.predicate, Predicate::Call(_) | Predicate::Other)
-                && sources.is_read_by(clause) =>
-        {
-            Confinement::Trusted
-        }
-        confinement => confinement,
-    }
-}
-
-fn judge(predicate: &Predicate, sources: &mut TenantSources<'_>) -> Confinement {
-    match predicate {
-        Predicate::Constant(true) => Confinement::Open,
-        Predicate::Constant(false) => Confinement::Closed,
-        Predicate::And(parts) => parts.iter().map(|it| judge(it, sources)).fold(Confinement::Open, Ord::max),
-        Predicate::Or(parts) => parts.iter().map(|it| judge(it, sources)).fold(Confinement::Closed, Ord::min),
-        Predicate::Equals(_, value) => match sources.of_value(value) {
-            Some(TenantSource::Exact) => Confinement::ToTenant,
-            Some(_) => Confinement::Trusted,
-            None => Confinement::Unreadable,
-        },
-        // No role that serves a tenant is exempt.
-        Predicate::Call(function) if sources.is_exemption(*function) => Confinement::Closed,
-        Predicate::Call(_) | Predicate::Other => Confinement::Unreadable,
-    }
+/// The number of the column given to `landlord.protect`, or else of the one compared with what is nearest the tenant.
+fn best_column(comparisons: &[Comparison]) -> Option<(i16, Evidence)> {
+    let best = comparisons.iter().max()?;
+    let is_rival = |other: &Comparison| {
+        other.column != best.column
+            && other.is_ours == best.is_ours
+            && other.source > TenantSource::Transformed
+    };
+    let evidence = match best.source {
+        TenantSource::Derived => Evidence::Possible,
+        TenantSource::Transformed => Evidence::Certain,
+        _ if comparisons.iter().any(is_rival) => Evidence::Certain,
+        _ => Evidence::Owner,
+    };
+    Some((best.column, evidence))
 }

@@ -2,22 +2,23 @@
 
 use foldhash::HashMap;
 
-use super::catalog::{Catalog, Oid};
+use super::catalog::{Catalog, Oid, Source};
 use super::code::Code;
 use super::effects::Effects;
-use super::expression::{Expression, Value};
+use super::expression::{BOOLEAN, Expression, Value};
 use super::graph::Closure;
 use super::names::{Names, Reference, Target};
+use crate::protocol::statement::{Dialect, Lexer, Token};
 
 /// A longer chain of getters, or a cycle, counts as [`TenantSource::Derived`].
 const MAX_DEPTH: usize = 16;
-
-const BOOLEAN: Oid = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum TenantSource {
     /// The tenant plays a part in it, as in a look-up.
     Derived,
+    /// It is worked out from the tenant alone, as `'org_' || tenant` is.
+    Transformed,
     /// It is the tenant, but may be something else when there is none.
     WithFallback,
     Exact,
@@ -49,7 +50,11 @@ impl<'a> TenantSources<'a> {
                 let is_plain = expression.has_branches
                     && expression.relations.is_empty()
                     && expression.reads.iter().all(|name| *name == self.names.tenant_setting);
-                let best = if is_plain { TenantSource::WithFallback } else { TenantSource::Derived };
+                let best = match expression.has_arithmetic {
+                    _ if !is_plain => TenantSource::Derived,
+                    true => TenantSource::Transformed,
+                    false => TenantSource::WithFallback,
+                };
                 let calls = expression.functions.iter().filter_map(|oid| self.of_value(&Value::Call(*oid)));
                 let source = calls.fold(best, TenantSource::min);
                 self.is_read_by(expression).then_some(source)
@@ -57,11 +62,31 @@ impl<'a> TenantSources<'a> {
         }
     }
 
+    /// Whether `value` follows the tenant's setting with no regard for the seal.
+    pub(super) fn is_forgeable(&self, value: &Value) -> bool {
+        match value {
+            Value::Setting(_) => true,
+            Value::Call(oid) => self.calls(&[*oid], Effects::READS_TENANT_UNSEALED),
+            Value::Computed(expression) => self.setting_is_read_by(expression),
+        }
+    }
+
     /// Whether `expression` reads the tenant, itself or through a function.
     pub(super) fn is_read_by(&self, expression: &Expression) -> bool {
-        let mut functions = expression.functions.iter().filter_map(|oid| self.names.functions.position(*oid));
+        self.setting_is_read_by(expression) || self.calls(&expression.functions, Effects::READS_TENANT)
+    }
+
+    /// The same, not counting the reads that verify the seal.
+    pub(super) fn setting_is_read_by(&self, expression: &Expression) -> bool {
         expression.reads.contains(&self.names.tenant_setting)
-            || functions.any(|position| self.reads_tenant(Reference::Object(position)))
+            || self.calls(&expression.functions, Effects::READS_TENANT_UNSEALED)
+    }
+
+    /// Whether `expression` queries a table with row security, whose own policies may then confine it.
+    pub(super) fn has_secured_table(&self, expression: &Expression) -> bool {
+        let mut tables =
+            expression.relations.iter().filter_map(|(oid, _)| self.names.relations.position(*oid));
+        tables.any(|position| self.catalog.relations[position].has_row_security)
     }
 
     /// Whether `function` is `landlord.is_exempt`.
@@ -71,12 +96,17 @@ impl<'a> TenantSources<'a> {
         function.is_some_and(|it| &*it.name == "is_exempt" && schema == Some(&it.schema))
     }
 
-    fn reads_tenant(&self, function: Reference) -> bool {
-        self.closure.of(self.names, Target::Function(function)).effects.has(Effects::READS_TENANT)
+    fn calls(&self, functions: &[Oid], effects: Effects) -> bool {
+        let mut positions = functions.iter().filter_map(|oid| self.names.functions.position(*oid));
+        positions.any(|position| self.effects(Reference::Object(position)).has(effects))
+    }
+
+    fn effects(&self, function: Reference) -> Effects {
+        self.closure.of(self.names, Target::Function(function)).effects
     }
 
     fn of_function(&mut self, function: Reference, depth: usize) -> Option<TenantSource> {
-        if !self.reads_tenant(function) {
+        if !self.effects(function).has(Effects::READS_TENANT) {
             return None;
         }
         if self.known.contains_key(&function) || depth > MAX_DEPTH {
@@ -102,6 +132,7 @@ impl<'a> TenantSources<'a> {
             || self.catalog.functions[position].result == BOOLEAN;
         let own = match body.findings.has_branches {
             _ if is_derived => TenantSource::Derived,
+            _ if has_arithmetic(&self.catalog.functions[position].source) => TenantSource::Transformed,
             true => TenantSource::WithFallback,
             false => TenantSource::Exact,
         };
@@ -110,5 +141,21 @@ impl<'a> TenantSources<'a> {
             _ => Some(TenantSource::Derived),
         };
         body.targets.iter().filter_map(of_target).fold(own, TenantSource::min)
+    }
+}
+
+fn has_arithmetic(source: &Source) -> bool {
+    match source {
+        Source::Parsed(expression) => expression.has_arithmetic,
+        Source::Sql(text) | Source::PlPgSql(text) => {
+            let mut lexer = Lexer::new(text.as_bytes(), Dialect::default());
+            let mut tokens = std::iter::from_fn(|| Some((lexer.next()?, lexer.peek())));
+            tokens.any(|(token, next)| {
+                // PL/pgSQL declares a variable as `column%TYPE`.
+                matches!(token, Token::Symbol(b'|' | b'+' | b'*' | b'/' | b'%'))
+                    && !next.is_some_and(|next| next.is("type"))
+            })
+        }
+        _ => false,
     }
 }

@@ -40,6 +40,34 @@ async fn a_policy_on_something_other_than_the_tenants_id_attributes_nothing() {
 }
 
 #[tokio::test]
+async fn a_column_that_may_not_hold_the_owners_id_attributes_nothing() {
+    let ddl = format!(
+        "create function label() returns text language sql stable as $$ select 'org_' || {TENANT} $$;
+         create table labelled (label text); create policy own on labelled using (label = label());
+         create table transfers (payer bigint, payee bigint);
+         create policy own on transfers using (payer = {TENANT} or payee = {TENANT});
+         create table accounts (account bigint); create policy own on accounts using (account = {TENANT});
+         create table ledger (account bigint)"
+    );
+    let fill = "insert into labelled values ('org_1'); insert into transfers values (1, 2); insert into ledger values (1)";
+    let estate = estate_with(&ddl, fill).await;
+    assert_stays(&estate, "whose rows are in public.labelled, public.ledger, public.transfers. ").await;
+}
+
+#[tokio::test]
+async fn the_rows_of_an_ignored_table_still_go_with_their_tenant() {
+    let ddl = "create schema jobs; comment on schema jobs is 'landlord:ignore';
+        create table jobs.queue (tenant_id bigint); create table jobs.version (n int);
+        create table jobs.log (order_id bigint references public.orders)";
+    let fill = "insert into jobs.queue values (1), (2); insert into jobs.version values (7);
+        insert into jobs.log values (1), (null)";
+    let estate = estate_with(ddl, fill).await;
+    estate.ok("move acme --stamp east").await;
+    let contents = "select concat_ws(' ', (table jobs.queue), (table jobs.log), (table jobs.version))";
+    assert_eq!([estate.east.value(contents).await, estate.home.value(contents).await], ["1 1", "2 7"]);
+}
+
+#[tokio::test]
 async fn a_table_that_cannot_be_attributed_must_be_empty_or_declared_common() {
     let ddl = "create table attachments (record int); create table unused (n int);
         create schema jobs; create table jobs.queue (n int); comment on schema jobs is 'landlord:common'";

@@ -3,7 +3,9 @@
 //! 1. All rows of a schema or database that it has to itself.
 //! 2. Those with its id in the tenant column.
 //! 3. In a table with no such column, those whose NOT NULL foreign key leads to a row of the tenant.
-//! 4. Failing that, those whose nullable keys do, unless the table is declared common.
+//! 4. Failing that, those whose nullable keys do.
+//!
+//! The last two do not apply to a table that is marked `landlord:common`.
 
 use std::collections::HashSet;
 
@@ -39,7 +41,7 @@ pub(super) fn attributing<'a>(table: &Table, links: &'a [Link]) -> impl Iterator
         link.child == table.oid
             && link.parent != table.oid
             && link.on_delete != OnDelete::Detach
-            && (link.required || !table.declared_common)
+            && !table.declared_common
     })
 }
 

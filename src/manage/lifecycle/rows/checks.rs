@@ -57,7 +57,7 @@ impl Footprint {
 
     async fn ensure_common_is_declared(&self, client: &impl GenericClient) -> Result<()> {
         let mut undeclared = Vec::new();
-        for table in self.common.iter().filter(|table| !table.declared_common) {
+        for table in self.common.iter().filter(|table| !self.is_excused(table.oid)) {
             let has_rows = match table.readable {
                 true => self.unfiltered().exists(client, &table.all_rows()).await?,
                 false => size::has_pages(client, table.oid).await?,
@@ -68,8 +68,9 @@ impl Footprint {
         }
         let Some(first) = undeclared.first() else { return Ok(()) };
         refuse!(
-            "cannot tell whose rows are in {}. Give each such table the column {}, or a foreign key to a \
-             tenant's table. If no tenant owns its rows, say so: COMMENT ON TABLE {} IS 'landlord:common'",
+            "cannot tell whose rows are in {}. Protect each such table by its tenant column, or give it the \
+             column {} or a foreign key to a tenant's table. If no tenant owns its rows, say so: \
+             COMMENT ON TABLE {} IS 'landlord:common'",
             undeclared.iter().map(|table| table.label.as_str()).collect::<Vec<_>>().join(", "),
             self.scope.tenant_column,
             first.name
@@ -83,6 +84,7 @@ impl Footprint {
         let Some(required) = used.first().map(|link| link.required) else { return Ok(()) };
         let any_set = used.iter().map(|link| link.is_set()).collect::<Vec<_>>().join(" OR ");
         if !required
+            && !self.is_excused(table.oid)
             && self
                 .unfiltered()
                 .exists(client, &format!("{} WHERE NOT ({any_set})", table.all_rows()))

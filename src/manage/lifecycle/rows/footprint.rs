@@ -1,15 +1,20 @@
-//! The tables that hold one tenant's rows, read from the database's own catalogs.
+//! The tables that hold one tenant's rows, from the schema model and the system catalogs.
+
+use std::sync::Arc;
 
 use tokio_postgres::GenericClient;
 use tokio_postgres::types::Oid;
 
 use super::scope::Scope;
-use super::table::{DECLARED_COMMON, Link, Table};
+use super::table::{Link, Table};
 use super::{attribution, order};
 use crate::manage::lifecycle::error::{Result, refuse};
+use crate::protocol::model::catalog::Object;
+use crate::protocol::model::{Evidence, Model};
 
 pub(crate) struct Footprint {
     pub(crate) scope: Scope,
+    pub(super) model: Arc<Model>,
     /// The schemas that are not other tenants'.
     pub(super) schemas: Vec<Oid>,
     /// Parents before children; see [`order::parents_first`].
@@ -21,14 +26,24 @@ pub(crate) struct Footprint {
 
 impl Footprint {
     pub(crate) async fn discover(client: &impl GenericClient, scope: &Scope) -> Result<Self> {
+        Self::with_model(client, scope, scope.model.current(client.client()).await?).await
+    }
+
+    pub(crate) async fn with_model(
+        client: &impl GenericClient,
+        scope: &Scope,
+        model: Arc<Model>,
+    ) -> Result<Self> {
         const SCHEMAS: &str = include_str!("../../../../sql/footprint_schemas.sql");
         const TABLES: &str = include_str!("../../../../sql/footprint_tables.sql");
         const LINKS: &str = include_str!("../../../../sql/footprint_links.sql");
         let rows = client.query(SCHEMAS, &[&scope.foreign_schemas, &scope.schema]).await?;
         let schemas: Vec<Oid> = rows.iter().map(|row| row.get(0)).collect();
-        let (column, setting) = (&scope.tenant_column, &scope.tenant_setting);
-        let rows = client.query(TABLES, &[&schemas, column, setting, &DECLARED_COMMON]).await?;
-        let all: Vec<_> = rows.iter().map(|row| Table::from_row(row, scope)).collect();
+        // A column with less evidence is no ground for deleting a row.
+        let keyed = model.tenant_tables().filter(|table| table.evidence == Evidence::Owner);
+        let (keyed, keys): (Vec<Oid>, Vec<&str>) = keyed.map(|table| (table.oid, table.column)).unzip();
+        let rows = client.query(TABLES, &[&schemas, &keyed, &keys]).await?;
+        let all: Vec<_> = rows.iter().map(|row| Table::from_row(row, scope, &model)).collect();
         let oids: Vec<_> = all.iter().map(|table| table.oid).collect();
         let rows = client.query(LINKS, &[&oids]).await?;
         let links: Vec<_> = rows.iter().map(|row| Link::from_row(row, scope)).collect();
@@ -37,7 +52,7 @@ impl Footprint {
         if let Some(table) = owned.iter().find(|table| !table.visible) {
             return hidden(table);
         }
-        Ok(Self { scope: scope.clone(), schemas, groups: arrange(owned, &links), links, common })
+        Ok(Self { scope: scope.clone(), model, schemas, groups: arrange(owned, &links), links, common })
     }
 
     /// Parents before children.
@@ -51,6 +66,11 @@ impl Footprint {
 
     pub(super) fn oids(&self) -> Vec<Oid> {
         self.tables().map(|table| table.oid).collect()
+    }
+
+    /// Whether a table, view or sequence is marked so that what cannot be attributed in it is left alone.
+    pub(super) fn is_excused(&self, relation: Oid) -> bool {
+        self.model.is_common(relation) || self.model.is_ignored(Object::Relation(relation))
     }
 
     /// The tenant's rows in each table, parents before children.

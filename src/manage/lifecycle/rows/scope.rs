@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::model::ModelCache;
 use crate::config::ServerUrl;
 
 /// How much of a database a tenant has to itself.
@@ -19,6 +20,7 @@ pub(crate) struct Scope {
     pub(crate) tenant_id: String,
     pub(crate) tenant_column: String,
     pub(crate) tenant_setting: String,
+    pub(crate) model: ModelCache,
     /// The same database with the server role, which owns the tenant's large objects.
     pub(crate) server_url: ServerUrl,
     /// The schema that the tenant is placed in.

@@ -9,7 +9,7 @@ use tokio_postgres::{GenericClient, Row};
 
 use super::footprint::Footprint;
 use super::scope::Scope;
-use super::table::{DECLARED_COMMON, qualified};
+use super::table::qualified;
 use crate::config::ServerUrl;
 use crate::manage::lifecycle::error::{Context, Result, refuse};
 use crate::manage::lifecycle::session;
@@ -116,10 +116,9 @@ async fn all(client: &impl GenericClient, footprint: &Footprint) -> Result<Vec<S
     let Footprint { scope, schemas, .. } = footprint;
     let names = client.query(NAMES, &[schemas]).await?;
     let own: Vec<Oid> = names.iter().filter(|row| scope.owns(row.get(1))).map(|row| row.get(0)).collect();
-    let rows = client
-        .query(SEQUENCES, &[schemas, &footprint.oids(), &DECLARED_COMMON, &own, &scope.server_url.user])
-        .await?;
-    Ok(rows.iter().map(|row| Sequence::from_row(row, scope)).collect())
+    let rows = client.query(SEQUENCES, &[schemas, &footprint.oids(), &own, &scope.server_url.user]).await?;
+    let rows = rows.iter().filter(|row| row.get("is_own") || !footprint.is_excused(row.get("oid")));
+    Ok(rows.map(|row| Sequence::from_row(row, scope)).collect())
 }
 
 /// How far the tenant may have taken each sequence.

@@ -8,9 +8,7 @@ use tokio_postgres::{GenericClient, Row};
 
 use super::scope::Scope;
 use crate::manage::lifecycle::error::{Context, Result};
-
-/// Matches a comment that says that a table, view, sequence or schema belongs to no tenant.
-pub(super) const DECLARED_COMMON: &str = "landlord:(common|ignore)";
+use crate::protocol::model::Model;
 
 pub(crate) struct Table {
     pub(super) oid: Oid,
@@ -30,6 +28,7 @@ pub(crate) struct Table {
     pub(super) visible: bool,
     /// Whether we can read every tenant's rows, if need be as a foreign key does.
     pub(super) readable: bool,
+    /// Whether it is marked `landlord:common`.
     pub(super) declared_common: bool,
     /// A partition of it that is in another tenant's schema.
     pub(super) foreign_partition: Option<String>,
@@ -91,7 +90,7 @@ fn only(name: &str, partitioned: bool) -> String {
 }
 
 impl Table {
-    pub(super) fn from_row(row: &Row, scope: &Scope) -> Self {
+    pub(super) fn from_row(row: &Row, scope: &Scope, model: &Model) -> Self {
         let (schema, name): (&str, &str) = (row.get("schema"), row.get("name"));
         Self {
             oid: row.get("oid"),
@@ -104,7 +103,7 @@ impl Table {
             secured: row.get("secured"),
             visible: row.get("visible"),
             readable: row.get("readable"),
-            declared_common: row.get("declared_common"),
+            declared_common: model.is_common(row.get("oid")),
             foreign_partition: row.get("foreign_partition"),
             through: Vec::new(),
             owner: String::new(),

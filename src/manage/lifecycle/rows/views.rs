@@ -4,7 +4,7 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use tokio_postgres::GenericClient;
 
 use super::footprint::Footprint;
-use super::table::{DECLARED_COMMON, exists, qualified};
+use super::table::{exists, qualified};
 use crate::manage::lifecycle::error::{Context, Result, refuse};
 
 struct View {
@@ -22,8 +22,7 @@ struct View {
 async fn all(client: &impl GenericClient, footprint: &Footprint) -> Result<Vec<View>> {
     const VIEWS: &str = include_str!("../../../../sql/footprint_views.sql");
     let (scope, tables) = (&footprint.scope, footprint.oids());
-    let rows =
-        client.query(VIEWS, &[&footprint.schemas, &tables, &scope.tenant_column, &DECLARED_COMMON]).await?;
+    let rows = client.query(VIEWS, &[&footprint.schemas, &tables, &scope.tenant_column]).await?;
     let views = rows.iter().map(|row| {
         let (schema, name) = (row.get("schema"), row.get("name"));
         View {
@@ -31,7 +30,7 @@ async fn all(client: &impl GenericClient, footprint: &Footprint) -> Result<Vec<V
             name: qualified(schema, name),
             is_own: scope.owns(schema),
             populated: row.get("populated"),
-            may_show_tenant: row.get("may_show_tenant") && !row.get::<_, bool>("declared_common"),
+            may_show_tenant: row.get("may_show_tenant") && !footprint.is_excused(row.get("oid")),
             has_key: row.get("has_key"),
         }
     });

@@ -16,10 +16,11 @@ const SCHEMA: &str = "
     create function f() returns bigint language sql return (select count(*) from t);
     grant select on t to app";
 
-const CHANGES: [&str; 17] = [
+const CHANGES: [&str; 18] = [
     "alter table t disable row level security",
     "alter policy own on t using (true)",
     "comment on table t is 'landlord:ignore'",
+    "comment on schema public is 'landlord:common'",
     "comment on table t is null",
     "grant select (n) on v to app",
     "grant insert on t to app",

@@ -103,6 +103,8 @@ create table owned (like bare); create table opened (like bare); create table na
 create table unclear (like bare); create table lenient (like bare); create table public_read (like bare);
 create table projects (org bigint primary key, user_id text);
 create table tasks (org bigint); create table notes (owner_org bigint references projects);
+create table org_codes (like tasks); comment on table org_codes is 'landlord:common';
+create schema jobs; create table jobs.queue (like bare); comment on schema jobs is 'landlord:ignore';
 create table logs (tenant_id bigint) partition by list (tenant_id);
 create table logs_1 partition of logs default;
 do $$ declare name text; begin
@@ -141,6 +143,6 @@ create function count_restoring(text) returns bigint language plpgsql set app.te
     begin perform set_config('app.tenant_id', $1, true); return (select count(*) from orders); end $$;
 create schema acme;
 create table acme.bare (tenant_id bigint);
-grant usage on schema acme to app;
-grant all on all tables in schema public, acme to app, migrator, maintainer;
+grant usage on schema acme, jobs to app;
+grant all on all tables in schema public, acme, jobs to app, migrator, maintainer;
 revoke all on hidden from app;

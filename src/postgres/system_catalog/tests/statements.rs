@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::super::read;
 use super::{ClientExt, Cluster, Database, connect, policy};
 use crate::postgres::schema::{Wanted, install};
-use crate::protocol::model::{Catalog, Cause, Model, Policy, Reach, UnprotectedTables, Viewer};
+use crate::protocol::model::{Catalog, Cause, Evidence, Model, Policy, Reach, UnprotectedTables, Viewer};
 use crate::protocol::seal::SealKeys;
 use crate::protocol::statement::Dialect;
 
@@ -107,9 +107,11 @@ async fn an_exposure_depends_on_the_role_the_path_and_the_configuration() {
         Vec::from_iter(model.custom_settings()),
         ["app.parsed", "app.user_id", "app.viewer", "pg_trgm.similarity_threshold"]
     );
-    let column = |name| model.tenant_tables().find(|table| table.name == name).map(|table| table.column);
-    let columns = ["orders", "tasks", "notes", "common", "plain", "all_orders"].map(column);
-    assert_eq!(columns, [Some("tenant_id"), Some("org"), Some("owner_org"), None, None, None]);
+    let column = |name| model.tenant_tables().find(|it| it.name == name).map(|it| (it.column, it.evidence));
+    assert_eq!(["orders", "common"].map(column), [Some(("tenant_id", Evidence::Owner)); 2]);
+    let inferred = ["org", "owner_org"].map(|name| Some((name, Evidence::Certain)));
+    assert_eq!(["tasks", "notes"].map(column), inferred);
+    assert_eq!(["plain", "all_orders", "org_codes"].map(column), [None; 3]);
 }
 
 #[tokio::test]

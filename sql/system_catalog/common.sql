@@ -1,0 +1,2 @@
+SELECT classoid::regclass::text, objoid FROM pg_description
+WHERE objoid >= 16384 AND objsubid = 0 AND description ILIKE '%landlord:common%'
