@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::{ConfigPath, Outcome};
 use crate::config::{Config, Database, Problem, ServerUrl};
 use crate::postgres::dial;
-use crate::postgres::schema::{self, Exposure, OutdatedTable, Upgrade, Wanted};
+use crate::postgres::schema::{self, HardeningItem, OutdatedTable, Upgrade, Wanted};
 
 const GUARDED: &str = "event triggers guard the protected tables";
 const UNGUARDED: &str = "no event triggers guard the protected tables, as only a superuser may create them";
@@ -54,7 +54,7 @@ pub(super) fn run(args: Args) -> Outcome {
             is_upgraded &= report_tables(&installed.tables);
             println!("  {}", if installed.is_guarded { GUARDED } else { UNGUARDED });
             if args.harden {
-                for Exposure { what, is_open } in schema::harden(&dial::connect(&url).await?).await? {
+                for HardeningItem { what, is_open } in schema::harden(&dial::connect(&url).await?).await? {
                     println!("  {:6} {what}", if is_open { "open" } else { "closed" });
                     is_hardened &= !is_open;
                 }

@@ -168,17 +168,17 @@ async fn guard(client: &Client) -> Result<bool, tokio_postgres::Error> {
 }
 
 /// Something that tenants under one server role can see or do, until hardening closes it.
-pub(crate) struct Exposure {
+pub(crate) struct HardeningItem {
     pub what: String,
     pub is_open: bool,
 }
 
 /// Runs `sql/harden.sql`, and returns its report.
-pub(crate) async fn harden(client: &Client) -> Result<Vec<Exposure>, tokio_postgres::Error> {
+pub(crate) async fn harden(client: &Client) -> Result<Vec<HardeningItem>, tokio_postgres::Error> {
     let messages = client.simple_query(include_str!("../../sql/harden.sql")).await?;
     let exposures = messages.iter().filter_map(|message| {
         let SimpleQueryMessage::Row(row) = message else { return None };
-        Some(Exposure { what: row.get(0)?.to_owned(), is_open: row.get(1) != Some("closed") })
+        Some(HardeningItem { what: row.get(0)?.to_owned(), is_open: row.get(1) != Some("closed") })
     });
     Ok(exposures.collect())
 }

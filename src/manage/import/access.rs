@@ -13,7 +13,7 @@ use super::hba::{Method, Origin, Rule};
 const CONSOLE: &str = "pgbouncer";
 const LOCALHOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
-/// The ways in, which are the same for all users.
+/// The transports that clients may use, which are the same for all users.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Transports {
     pub socket: bool,
@@ -26,9 +26,9 @@ pub(super) struct Transports {
 #[derive(Clone)]
 pub(super) struct Login {
     pub by_certificate: bool,
-    /// `None` is all.
+    /// `None` means all.
     pub databases: Option<Vec<String>>,
-    /// Empty is all.
+    /// Empty means all.
     pub networks: Vec<IpNet>,
     pub console: bool,
 }
@@ -42,8 +42,8 @@ pub(super) struct Access {
     pub unresolved: Vec<String>,
 }
 
-/// Those who may ask to log in.
-pub(super) struct Applicants<'a> {
+/// The users and databases that the rules are tried for.
+pub(super) struct LoginCandidates<'a> {
     pub names: BTreeSet<String>,
     pub console_users: Vec<&'a str>,
     pub has_auth_query: bool,
@@ -82,23 +82,23 @@ impl Login {
 
 impl Access {
     /// One method for everyone, as without an HBA file.
-    pub fn uniform(applicants: Applicants<'_>, transports: Transports, by_certificate: bool) -> Self {
+    pub fn uniform(candidates: LoginCandidates<'_>, transports: Transports, by_certificate: bool) -> Self {
         let login = Login { by_certificate, databases: None, networks: Vec::new(), console: true };
-        let users = applicants.names.into_iter().map(|name| (name, Some(login.clone()))).collect();
+        let users = candidates.names.into_iter().map(|name| (name, Some(login.clone()))).collect();
         Self { transports, users, admits_others: !by_certificate, unresolved: Vec::new() }
     }
 
     /// `offered` is what PgBouncer listened for.
-    pub fn by_rules(mut applicants: Applicants<'_>, offered: Transports, rules: &[Rule]) -> Self {
-        if applicants.has_auth_query {
-            applicants.names.extend(rules.iter().flat_map(Rule::named_users).map(str::to_owned));
+    pub fn by_rules(mut candidates: LoginCandidates<'_>, offered: Transports, rules: &[Rule]) -> Self {
+        if candidates.has_auth_query {
+            candidates.names.extend(rules.iter().flat_map(Rule::named_users).map(str::to_owned));
             if rules.iter().any(Rule::has_same_user) {
-                applicants.names.extend(applicants.databases.iter().map(|&name| name.to_owned()));
+                candidates.names.extend(candidates.databases.iter().map(|&name| name.to_owned()));
             }
         }
-        let table = Table::new(&applicants, offered, rules);
-        let named = applicants.names.iter().map(|name| Some(&**name));
-        let everyone: Vec<_> = named.chain(applicants.has_auth_query.then_some(None)).collect();
+        let table = Table::new(&candidates, offered, rules);
+        let named = candidates.names.iter().map(|name| Some(&**name));
+        let everyone: Vec<_> = named.chain(candidates.has_auth_query.then_some(None)).collect();
         let transports = table.transports_used_by(&everyone, offered);
         let mut access =
             Self { transports, users: BTreeMap::new(), admits_others: false, unresolved: Vec::new() };
@@ -146,27 +146,27 @@ impl Case<'_> {
 }
 
 struct Table<'a> {
-    applicants: &'a Applicants<'a>,
+    candidates: &'a LoginCandidates<'a>,
     rules: &'a [Rule],
-    /// Each range of addresses, by its first.
+    /// The first address of each range.
     ranges: BTreeMap<IpAddr, Vec<IpNet>>,
     origins: Vec<Origin>,
 }
 
 impl<'a> Table<'a> {
-    fn new(applicants: &'a Applicants<'a>, offered: Transports, rules: &'a [Rule]) -> Self {
+    fn new(candidates: &'a LoginCandidates<'a>, offered: Transports, rules: &'a [Rule]) -> Self {
         let ranges = ranges(rules.iter().filter_map(|rule| rule.network));
         let over_tcp = ranges.keys().flat_map(|&address| [Origin::Plain(address), Origin::Tls(address)]);
         let origins = over_tcp.chain([Origin::Socket]).filter(|&origin| offered.carry(origin)).collect();
-        Self { applicants, rules, ranges, origins }
+        Self { candidates, rules, ranges, origins }
     }
 
-    /// `None` is a user that only the auth query knows.
+    /// `None` stands for a user that only the auth query knows.
     fn cases(&self, user: Option<&str>) -> Vec<Case<'a>> {
         let console =
-            user.is_some_and(|name| self.applicants.console_users.contains(&name)).then_some(CONSOLE);
+            user.is_some_and(|name| self.candidates.console_users.contains(&name)).then_some(CONSOLE);
         let mut cases = Vec::new();
-        for database in self.applicants.databases.iter().copied().chain(console) {
+        for database in self.candidates.databases.iter().copied().chain(console) {
             let rules = self
                 .rules
                 .iter()
@@ -218,7 +218,7 @@ impl<'a> Table<'a> {
         let networks = addresses.iter().filter(|_| is_some_addresses).flat_map(|first| &self.ranges[first]);
         Some(Login {
             by_certificate: allowed.iter().any(|case| case.has(Method::Certificate)),
-            databases: (databases.len() < self.applicants.databases.len())
+            databases: (databases.len() < self.candidates.databases.len())
                 .then(|| databases.into_iter().map(str::to_owned).collect()),
             networks: IpNet::aggregate(&networks.copied().collect()),
             console,

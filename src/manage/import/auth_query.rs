@@ -1,6 +1,6 @@
 //! `auth_user`, `auth_query` and `auth_dbname`.
 
-use super::databases::{Entry, role};
+use super::databases::{DatabaseEntry, role};
 use super::ini::Settings;
 use super::{Import, ImportError};
 
@@ -11,7 +11,7 @@ impl Import<'_> {
     /// PgBouncer asks the database that the client named; we ask one for all, since roles are a server's.
     pub(super) fn auth_query(
         &mut self,
-        databases: &[Entry<'_>],
+        databases: &[DatabaseEntry<'_>],
         admits_others: bool,
     ) -> Result<(), ImportError> {
         let globals = &self.ini.globals;
@@ -31,7 +31,7 @@ impl Import<'_> {
             let fix = "add it to query_url if the server asks";
             self.remarks.push(format!("auth_user {user} has no plain password; {fix}"));
         }
-        self.check_reach(databases, name);
+        self.check_same_users(databases, name);
         self.draft.section(&["auth"]);
         self.draft.key("query", either("auth_query").unwrap_or(DEFAULT_AUTH_QUERY), "");
         self.draft.key("query_url", url, "auth_user");
@@ -44,8 +44,8 @@ impl Import<'_> {
         Ok(())
     }
 
-    /// Says where one query, run in the database `asked`, does not stand for PgBouncer's several.
-    fn check_reach(&mut self, databases: &[Entry<'_>], asked: &str) {
+    /// Reports the databases whose own auth query would find other users than ours, which runs in `asked`.
+    fn check_same_users(&mut self, databases: &[DatabaseEntry<'_>], asked: &str) {
         let globals = &self.ini.globals;
         let mut lookups = databases.iter().map(|entry| Lookup::of(entry, globals, databases));
         let first = lookups.next().flatten();
@@ -70,7 +70,11 @@ struct Lookup<'s> {
 }
 
 impl<'s> Lookup<'s> {
-    fn of((name, own): &'s Entry<'s>, globals: &'s Settings, databases: &'s [Entry<'s>]) -> Option<Self> {
+    fn of(
+        (name, own): &'s DatabaseEntry<'s>,
+        globals: &'s Settings,
+        databases: &'s [DatabaseEntry<'s>],
+    ) -> Option<Self> {
         has_user(globals, own).then_some(())?;
         let either = |name| own.text(name).or(globals.text(name));
         let name = either("auth_dbname").unwrap_or(name);

@@ -1,18 +1,18 @@
 //! `auth_type`, and the HBA file that it may point to.
 
-use super::access::{Access, Applicants};
-use super::databases::Entry;
+use super::access::{Access, LoginCandidates};
+use super::databases::DatabaseEntry;
 use super::hba::{self, Method};
 use super::ini::locate;
 use super::{Import, ImportError};
 
 impl Import<'_> {
-    pub(super) fn access(&mut self, databases: &[Entry<'_>]) -> Result<Access, ImportError> {
+    pub(super) fn access(&mut self, databases: &[DatabaseEntry<'_>]) -> Result<Access, ImportError> {
         let globals = &self.ini.globals;
         let console_users = [globals.list("admin_users"), globals.list("stats_users")].concat();
         let names =
             self.passwords.keys().chain(self.ini.users.0.iter().map(|setting| &setting.name)).cloned();
-        let applicants = Applicants {
+        let candidates = LoginCandidates {
             names: names.chain(console_users.iter().map(|&name| name.to_owned())).collect(),
             console_users,
             has_auth_query: self.has_auth_query,
@@ -20,7 +20,7 @@ impl Import<'_> {
         };
         let offered = self.offered_transports()?;
         let Some(setting) = globals.take("auth_type") else {
-            return Ok(Access::uniform(applicants, offered, false));
+            return Ok(Access::uniform(candidates, offered, false));
         };
         let auth_type = setting.value.to_ascii_lowercase();
         match auth_type.as_str() {
@@ -32,7 +32,7 @@ impl Import<'_> {
                  user a new `password` or a `certificate`",
             ),
             "hba" => match self.rules() {
-                Ok(rules) => return Ok(Access::by_rules(applicants, offered, &rules)),
+                Ok(rules) => return Ok(Access::by_rules(candidates, offered, &rules)),
                 Err(error) => setting.leave_unresolved(format!(
                     "NO RULE APPLIES ({error}); mend that and import again, or give each user its `networks`, \
                      `databases` or `certificate`"
@@ -40,12 +40,13 @@ impl Import<'_> {
             },
             _ => return Err(setting.malformed("not a known choice")),
         }
-        Ok(Access::uniform(applicants, offered, auth_type == "cert"))
+        Ok(Access::uniform(candidates, offered, auth_type == "cert"))
     }
 
     fn rules(&mut self) -> Result<Vec<hba::Rule>, ImportError> {
         let name = self.ini.globals.text("auth_hba_file");
-        let rules = hba::read(&locate(name.ok_or(ImportError("auth_hba_file is unset".into()))?, self.path))?;
+        let rules =
+            hba::read(&locate(name.ok_or(ImportError::Incomplete("auth_hba_file is unset"))?, self.path))?;
         for rule in &rules {
             match rule.method {
                 Method::Trust => {

@@ -11,14 +11,14 @@ const DEFAULT_POOL_SIZE: u32 = 20;
 const DEFAULT_WAIT: Timeout = Timeout::Millis(120_000);
 
 /// A database's name and its connection string.
-pub(super) type Entry<'n> = (&'n str, Settings);
+pub(super) type DatabaseEntry<'n> = (&'n str, Settings);
 
 /// The `*` entry stands in for `fallbacks`.
 pub(super) fn entries<'n>(
     ini: &'n Ini,
     path: &Path,
     fallbacks: &'n [String],
-) -> Result<Vec<Entry<'n>>, ImportError> {
+) -> Result<Vec<DatabaseEntry<'n>>, ImportError> {
     let mut entries: Vec<(&str, &Setting)> = Vec::new();
     for setting in &ini.databases.0 {
         setting.carry();
@@ -37,15 +37,14 @@ pub(super) fn entries<'n>(
         }
         None if fallbacks.is_empty() => {}
         None => {
-            return Err(ImportError("--database fills in a * entry, and [databases] has none".into()));
+            return Err(ImportError::Incomplete("--database fills in a * entry, and [databases] has none"));
         }
     }
     entries.retain(|(name, setting)| {
         DatabaseName::parse(name).map_err(|problem| setting.remark(format!("left out: {problem}"))).is_ok()
     });
     if entries.is_empty() {
-        let fix = "if it has only a * entry, name each database with --database NAME";
-        return Err(ImportError(format!("{} has no database to import; {fix}", path.display())));
+        return Err(ImportError::NoDatabase(path.to_owned()));
     }
     entries.into_iter().map(|(name, setting)| Ok((name, setting.parameters()?))).collect()
 }

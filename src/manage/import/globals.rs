@@ -11,7 +11,7 @@ use crate::config::SslMode;
 const DEFAULT_PORT: u32 = 6432;
 
 impl Import<'_> {
-    /// The ways in that PgBouncer had, before any HBA rule.
+    /// The transports that PgBouncer listened on, before any HBA rule.
     pub(super) fn offered_transports(&self) -> Result<Transports, ImportError> {
         let (globals, mode) = (&self.ini.globals, self.client_tls_mode()?);
         let has_tcp = !globals.list("listen_addr").is_empty();

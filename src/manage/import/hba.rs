@@ -93,7 +93,7 @@ impl Rule {
 pub(super) fn read(path: &Path) -> Result<Vec<Rule>, ImportError> {
     let mut rules = Vec::new();
     for (place, fields) in lines(path)? {
-        rules.push(rule(&place, &fields, path).map_err(|error| ImportError(format!("{place}: {error}")))?);
+        rules.push(rule(&place, &fields, path).map_err(|error| ImportError::at(&place, error))?);
     }
     Ok(rules)
 }
@@ -108,12 +108,11 @@ struct Word {
 type Field = Vec<Word>;
 
 fn lines(path: &Path) -> Result<Vec<(String, Vec<Field>)>, ImportError> {
-    let text =
-        read_text(path).map_err(|error| ImportError(format!("cannot read {}: {error}", path.display())))?;
+    let text = read_text(path).map_err(|error| ImportError::Unreadable { path: path.to_owned(), error })?;
     let read = |(line, number)| {
         let place = format!("{}:{number}", path.display());
-        let fields = fields(line)
-            .ok_or_else(|| ImportError(format!("{place}: a quote or a comma is out of place")))?;
+        let fields =
+            fields(line).ok_or_else(|| ImportError::at(&place, "a quote or a comma is out of place"))?;
         Ok((place, fields))
     };
     content_lines(&text).map(read).collect()
@@ -139,8 +138,17 @@ fn fields(mut rest: &str) -> Option<Vec<Field>> {
     field.is_empty().then_some(fields)
 }
 
-fn rule(place: &str, fields: &[Field], path: &Path) -> Result<Rule, ImportError> {
-    let expected = |what: &str| ImportError(format!("expected {what}"));
+#[derive(Debug, thiserror::Error)]
+enum RuleError {
+    #[error("expected {0}")]
+    Expected(&'static str),
+    /// In a file that the rule names with `@`.
+    #[error(transparent)]
+    Included(#[from] ImportError),
+}
+
+fn rule(place: &str, fields: &[Field], path: &Path) -> Result<Rule, RuleError> {
+    let expected = |what: &'static str| RuleError::Expected(what);
     let word = |at: usize| match fields.get(at).map(Vec::as_slice) {
         Some([word]) => word.text.as_str(),
         _ => "",
@@ -182,7 +190,7 @@ fn network(address: &str, mask: &str) -> Option<IpNet> {
 }
 
 /// `@file` is looked for beside `hba`, which is `None` inside such a file.
-fn names(field: &[Word], are_databases: bool, hba: Option<&Path>) -> Result<Vec<Name>, ImportError> {
+fn names(field: &[Word], are_databases: bool, hba: Option<&Path>) -> Result<Vec<Name>, RuleError> {
     let mut found = Vec::new();
     for Word { text, is_quoted } in field {
         match (text.as_str(), text.strip_prefix('@').zip(hba)) {
@@ -196,7 +204,7 @@ fn names(field: &[Word], are_databases: bool, hba: Option<&Path>) -> Result<Vec<
                 found.extend(names(&words.collect::<Field>(), are_databases, None)?);
             }
             _ if text.starts_with(['+', '/', '@']) || ["samerole", "samegroup"].contains(&&**text) => {
-                return Err(ImportError("expected names, not a group, a pattern or a nested @file".into()));
+                return Err(RuleError::Expected("names, not a group, a pattern or a nested @file"));
             }
             _ => found.push(Name::Exactly(text.clone())),
         }

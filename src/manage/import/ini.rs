@@ -1,4 +1,4 @@
-//! Reads pgbouncer.ini, keeping track of which settings nobody has taken.
+//! Reads pgbouncer.ini, keeping track of which settings the import has not used.
 
 use std::cell::RefCell;
 use std::fmt::Display;
@@ -19,11 +19,12 @@ pub(super) struct Setting {
     pub value: String,
     /// As `file:line`.
     pub place: String,
-    fate: RefCell<Fate>,
+    disposition: RefCell<Disposition>,
 }
 
+/// What the import has done with a setting.
 #[derive(Clone, PartialEq)]
-pub(super) enum Fate {
+pub(super) enum Disposition {
     Unread,
     Carried,
     /// Not carried over, or not exactly, for this reason.
@@ -48,30 +49,30 @@ pub(super) struct Ini {
 
 impl Setting {
     fn new(name: String, value: String, place: String) -> Self {
-        Self { name, value, place, fate: Fate::Unread.into() }
+        Self { name, value, place, disposition: Disposition::Unread.into() }
     }
 
-    pub fn fate(&self) -> Fate {
-        self.fate.borrow().clone()
+    pub fn disposition(&self) -> Disposition {
+        self.disposition.borrow().clone()
     }
 
     pub fn carry(&self) {
-        if self.fate() == Fate::Unread {
-            self.fate.replace(Fate::Carried);
+        if self.disposition() == Disposition::Unread {
+            self.disposition.replace(Disposition::Carried);
         }
     }
 
     pub fn remark(&self, reason: impl Into<String>) {
-        self.fate.replace(Fate::Remarked(reason.into()));
+        self.disposition.replace(Disposition::Remarked(reason.into()));
     }
 
     pub fn leave_unresolved(&self, fix: impl Into<String>) {
-        self.fate.replace(Fate::Unresolved(fix.into()));
+        self.disposition.replace(Disposition::Unresolved(fix.into()));
     }
 
     /// A comment after the value is the usual cause, since PgBouncer takes it for part of the value.
     pub fn malformed(&self, problem: impl Display) -> ImportError {
-        ImportError(format!("{}: {}: {problem}; a comment needs a line of its own", self.place, self.name))
+        ImportError::at(&self.place, format!("{}: {problem}; a comment needs a line of its own", self.name))
     }
 
     /// The value as a connection string: `name=value name='quoted ''value'''`.
@@ -100,7 +101,7 @@ impl Setting {
 }
 
 impl Settings {
-    /// Takes a setting, which then counts as carried over. An empty value is PgBouncer's way to unset one.
+    /// Reads a setting, which then counts as carried over. An empty value is PgBouncer's way to unset one.
     pub fn take(&self, name: &str) -> Option<&Setting> {
         let named = self.0.iter().filter(|setting| setting.name == name);
         named
@@ -155,7 +156,7 @@ impl Settings {
         self.take(name).map(parse).transpose()
     }
 
-    /// Whether it is written at all, even if empty. That does not take it.
+    /// Whether it is written at all, even if empty. That does not count as carrying it over.
     pub fn has(&self, name: &str) -> bool {
         self.0.iter().any(|setting| setting.name == name)
     }
@@ -173,7 +174,7 @@ impl Settings {
     }
 }
 
-/// A time, of which PgBouncer writes `Off` as zero.
+/// A duration. PgBouncer writes `Off` as zero.
 #[derive(Clone, Copy)]
 pub(super) enum Timeout {
     Off,
@@ -198,15 +199,16 @@ impl Ini {
     }
 
     fn include(&mut self, path: &Path, depth: usize) -> Result<(), ImportError> {
-        let text = read_text(path)
-            .map_err(|error| ImportError(format!("cannot read {}: {error}", path.display())))?;
+        let text =
+            read_text(path).map_err(|error| ImportError::Unreadable { path: path.to_owned(), error })?;
         for (line, number) in content_lines(&text) {
             let place = format!("{}:{number}", path.display());
             if let Some(name) = line.strip_prefix("%include") {
                 if depth == MAX_INCLUDE_DEPTH {
-                    return Err(ImportError(format!(
-                        "{place}: includes nest over 10 deep; does a file include itself?"
-                    )));
+                    return Err(ImportError::at(
+                        &place,
+                        "includes nest over 10 deep; does a file include itself?",
+                    ));
                 }
                 self.include(&locate(name.trim(), path), depth + 1)?;
             } else if let Some((name, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
@@ -220,7 +222,7 @@ impl Ini {
 
     fn add(&mut self, line: &str, place: String) -> Result<(), ImportError> {
         let Some((name, value)) = split_setting(line) else {
-            return Err(ImportError(format!("{place}: expected name = value, a [section] or a ; comment")));
+            return Err(ImportError::at(&place, "expected name = value, a [section] or a ; comment"));
         };
         let (settings, name) = match self.section.as_deref() {
             Some("pgbouncer") => (&mut self.globals, name.to_ascii_lowercase()),
@@ -228,9 +230,10 @@ impl Ini {
             Some("users") => (&mut self.users, name),
             Some(section) => (&mut self.others, format!("[{section}] {name}")),
             None => {
-                return Err(ImportError(format!(
-                    "{place}: a setting before any section; add [pgbouncer] above it"
-                )));
+                return Err(ImportError::at(
+                    &place,
+                    "a setting before any section; add [pgbouncer] above it",
+                ));
             }
         };
         settings.0.push(Setting::new(name, value.trim().to_owned(), place));

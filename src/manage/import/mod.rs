@@ -16,13 +16,32 @@ mod users;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use self::ini::{Fate, Ini, Settings};
+use self::ini::{Disposition, Ini, Settings};
 use crate::config::UNRESOLVED_KEY;
 use crate::config::draft::Draft;
+use crate::postgres::net::tls::FileError;
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct ImportError(String);
+pub(crate) enum ImportError {
+    #[error("cannot read {}: {error}", path.display())]
+    Unreadable { path: PathBuf, error: std::io::Error },
+    #[error(transparent)]
+    AuthFile(#[from] FileError),
+    /// `place` is `file:line`.
+    #[error("{place}: {problem}")]
+    Line { place: String, problem: String },
+    /// The settings lack something, or do not fit together.
+    #[error("{0}")]
+    Incomplete(&'static str),
+    #[error("{} has no database to import; if it has only a * entry, name each database with --database NAME", .0.display())]
+    NoDatabase(PathBuf),
+}
+
+impl ImportError {
+    fn at(place: &str, problem: impl ToString) -> Self {
+        Self::Line { place: place.to_owned(), problem: problem.to_string() }
+    }
+}
 
 pub(crate) struct Imported {
     pub toml: String,
@@ -42,7 +61,7 @@ struct Import<'a> {
     /// The largest `pool_size` of any database.
     largest_pool: u32,
     draft: Draft,
-    /// The connection strings that were read, kept to report what is left of them.
+    /// The connection strings that were read, kept to report their unused parameters.
     parameters: Vec<Settings>,
     remarks: Vec<String>,
     unresolved: Vec<String>,
@@ -74,7 +93,7 @@ pub(crate) fn convert(path: &Path, fallbacks: &[String]) -> Result<Imported, Imp
     };
     let mut access = import.access(&entries)?;
     import.unresolved.append(&mut access.unresolved);
-    import.spare_tenant_setting(&entries);
+    import.avoid_tenant_setting_clash(&entries);
     import.globals(access.transports)?;
     entries.iter().try_for_each(|(name, own)| import.database(name, own))?;
     import.auth_query(&entries, access.admits_others)?;
@@ -84,7 +103,7 @@ pub(crate) fn convert(path: &Path, fallbacks: &[String]) -> Result<Imported, Imp
 }
 
 impl Import<'_> {
-    /// A file that a global setting names, as a path that holds from any folder.
+    /// A file that a global setting names, as an absolute path.
     fn file(&self, name: &str) -> Option<String> {
         let path: PathBuf = ini::locate(self.ini.globals.text(name)?, self.path);
         Some(std::path::absolute(&path).unwrap_or(path).display().to_string())
@@ -99,11 +118,11 @@ impl Import<'_> {
         let sections = [globals, databases, users, others].into_iter().chain(&self.parameters);
         let (mut remarks, mut unresolved) = (Vec::new(), Vec::new());
         for setting in sections.flat_map(|section| &section.0) {
-            let (list, reason) = match setting.fate() {
-                Fate::Carried => continue,
-                Fate::Remarked(reason) => (&mut remarks, reason),
-                Fate::Unresolved(fix) => (&mut unresolved, fix),
-                Fate::Unread => match reasons::why_not(&setting.name) {
+            let (list, reason) = match setting.disposition() {
+                Disposition::Carried => continue,
+                Disposition::Remarked(reason) => (&mut remarks, reason),
+                Disposition::Unresolved(fix) => (&mut unresolved, fix),
+                Disposition::Unread => match reasons::why_not(&setting.name) {
                     Some(reason) => (&mut remarks, reason.into()),
                     None => (&mut unresolved, reasons::UNKNOWN.into()),
                 },

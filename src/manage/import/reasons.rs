@@ -1,4 +1,4 @@
-//! The PgBouncer settings that have no counterpart and open nothing by their absence, with the reason.
+//! The PgBouncer settings that Landlord lacks and that are safe to drop, each with the reason.
 
 /// For any other setting: what the import does not know may be a restriction.
 pub(super) const UNKNOWN: &str = "the import does not know this setting; correct its spelling and import again, or see that it restricts nothing";

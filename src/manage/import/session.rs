@@ -1,7 +1,7 @@
 //! `connect_query`, and the other settings that say what a server session is.
 
 use super::Import;
-use super::databases::Entry;
+use super::databases::DatabaseEntry;
 use super::ini::Settings;
 use crate::protocol::statement::{session_assignment, split_file};
 
@@ -28,7 +28,7 @@ const RESETS: [&str; 7] = [
 
 impl Import<'_> {
     /// The pooler empties its tenant setting for a direct user, so that must not be one that a `connect_query` sets.
-    pub(super) fn spare_tenant_setting(&mut self, databases: &[Entry<'_>]) {
+    pub(super) fn avoid_tenant_setting_clash(&mut self, databases: &[DatabaseEntry<'_>]) {
         if databases.iter().any(|(_, own)| startup_options(own).contains("-c app.tenant_id=")) {
             self.draft.key(
                 "tenant_setting",

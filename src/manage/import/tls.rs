@@ -27,8 +27,8 @@ impl Import<'_> {
         }
         check_algorithms(globals, "client");
         let (Some(cert), Some(key)) = (self.file(&cert), self.file(&key)) else {
-            return Err(ImportError(
-                "client_tls_sslmode needs client_tls_cert_file and client_tls_key_file".into(),
+            return Err(ImportError::Incomplete(
+                "client_tls_sslmode needs client_tls_cert_file and client_tls_key_file",
             ));
         };
         self.draft.section(&["tls"]);

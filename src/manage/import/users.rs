@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::access::{Access, Login};
-use super::databases::{Entry, pool_mode};
+use super::databases::{DatabaseEntry, pool_mode};
 use super::ini::{Ini, Setting, Settings, locate};
 use super::{Import, ImportError};
 use crate::config::Parse;
@@ -13,12 +13,16 @@ use crate::proxy::auth::userlist;
 
 pub(super) fn read_auth_file(ini: &Ini, path: &Path) -> Result<BTreeMap<String, String>, ImportError> {
     let Some(name) = ini.globals.text("auth_file") else { return Ok(BTreeMap::new()) };
-    let entries = userlist::entries(&locate(name, path)).map_err(|error| ImportError(error.to_string()))?;
+    let entries = userlist::entries(&locate(name, path))?;
     Ok(entries.into_iter().collect())
 }
 
 impl Import<'_> {
-    pub(super) fn users(&mut self, access: &Access, databases: &[Entry<'_>]) -> Result<(), ImportError> {
+    pub(super) fn users(
+        &mut self,
+        access: &Access,
+        databases: &[DatabaseEntry<'_>],
+    ) -> Result<(), ImportError> {
         let Ini { globals, users, .. } = self.ini;
         if access.users.is_empty() && !self.has_auth_query {
             self.remarks.push("there are no users, so nobody can log in; add some, as [users.NAME]".into());
@@ -72,7 +76,7 @@ impl Import<'_> {
         name: &str,
         login: &Login,
         own: &Settings,
-        databases: &[Entry<'_>],
+        databases: &[DatabaseEntry<'_>],
     ) -> Result<(), ImportError> {
         let globals = &self.ini.globals;
         let is_direct = !login.databases.as_ref().is_some_and(Vec::is_empty);
@@ -115,7 +119,13 @@ impl Import<'_> {
     }
 
     /// For a certificate's user, whose password only the server sees. Its `role` overrides a database's `user=`.
-    fn server_password(&mut self, name: &str, password: String, login: &Login, databases: &[Entry<'_>]) {
+    fn server_password(
+        &mut self,
+        name: &str,
+        password: String,
+        login: &Login,
+        databases: &[DatabaseEntry<'_>],
+    ) {
         let may_use =
             |database: &str| login.databases.as_ref().is_none_or(|names| names.iter().any(|n| n == database));
         let usable = databases.iter().filter(|(database, _)| may_use(database));

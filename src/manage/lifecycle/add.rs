@@ -8,11 +8,11 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
 
 use super::command::{Add, object};
-use super::desk::{Desk, commit, find};
 use super::error::{Context, Error, Result, refuse};
-use super::provision::{Furnishing, Tables, provision_all};
+use super::placement::PlacementMap;
+use super::provision::{InitialSchema, Tables, provision_all};
 use super::rows::{Footprint, fenced_copy, has_fence};
-use super::site::Atlas;
+use super::tenant_lock::{TenantLock, commit, find};
 use super::{Items, Operator, inspect, recover};
 use crate::catalog::{Survey, Wanted, is_service_login};
 use crate::config::Config;
@@ -21,12 +21,12 @@ use crate::util::with_causes;
 
 pub(super) async fn add(config: &Arc<Config>, operator: &Operator, add: &Add) -> Result<Items> {
     let has_own_tables = add.location.database.is_some() || add.schema.is_some();
-    if add.furnish.sql.is_some() && !has_own_tables {
+    if add.initial.sql.is_some() && !has_own_tables {
         refuse!("--sql makes the tables of a --schema or a --database, and this tenant has neither");
     }
-    let furnishing = Furnishing::read(config, operator, &add.furnish)?;
-    let mut desk = Desk::open(config, &add.name).await?;
-    let work = desk.client.transaction().await?;
+    let initial_schema = InitialSchema::read(config, operator, &add.initial)?;
+    let mut lock = TenantLock::acquire(config, &add.name).await?;
+    let work = lock.client.transaction().await?;
     let is_new = insert_entry(&work, add).await?;
     let survey = Survey::on(&work, config, Wanted::Tenant(&add.name)).await?;
     let tenant = find(&survey, &add.name)?;
@@ -39,8 +39,9 @@ pub(super) async fn add(config: &Arc<Config>, operator: &Operator, add: &Add) ->
         add_membership(&work, service, &add.name).await?;
     }
     if has_own_tables || add.role.is_some() {
-        let sites = Atlas::new(config, &survey).sites(&tenant, &tenant.placement)?;
-        if provision_all(&sites, &furnishing).await?.contains(&Tables::Existing) && add.furnish.sql.is_some()
+        let dbs = PlacementMap::new(config, &survey).locate(&tenant, &tenant.placement)?;
+        if provision_all(&dbs, &initial_schema).await?.contains(&Tables::Existing)
+            && add.initial.sql.is_some()
         {
             items.add("warning", "the --sql file was not run where the tables exist already");
         }
@@ -55,7 +56,7 @@ pub(super) async fn add(config: &Arc<Config>, operator: &Operator, add: &Add) ->
         }
     }
     let mark = commit(work).await?;
-    items.laggards(&desk.spread(&mark).await?);
+    items.laggards(&lock.await_poolers(&mark).await?);
     Ok(items)
 }
 
@@ -66,26 +67,25 @@ async fn lift_old_fence(
     survey: &Survey,
     tenant: &Tenant,
 ) -> Result<()> {
-    // With no `owner_url`, nobody has been moved.
-    let Ok(sites) = Atlas::new(config, survey).sites(tenant, &tenant.placement) else {
+    // A move needs an `owner_url`, so without one no copy can have been left.
+    let Ok(dbs) = PlacementMap::new(config, survey).locate(tenant, &tenant.placement) else {
         return Ok(());
     };
-    for site in sites {
-        let client = site.connect().await?;
-        if has_fence(&client, &site.scope).await? {
-            // How much of the place is its own depends on all the others.
+    for db in dbs {
+        let client = db.connect().await?;
+        if has_fence(&client, &db.scope).await? {
+            // Whether it has the schema or database to itself depends on every other tenant's placement.
             let all = Survey::on(work, config, Wanted::AllTenants).await?;
-            let site = Atlas::new(config, &all).site(site.database, tenant, &tenant.placement)?;
-            if let Some(table) =
-                fenced_copy(&client, &Footprint::discover(&client, &site.scope).await?).await?
+            let db = PlacementMap::new(config, &all).locate_in(db.database, tenant, &tenant.placement)?;
+            if let Some(table) = fenced_copy(&client, &Footprint::discover(&client, &db.scope).await?).await?
             {
                 refuse!(
                     "{table} at {} still has rows of an earlier tenant that moved away; choose another id or \
                      place, or delete them after SET landlord.past_fence = on",
-                    site.url
+                    db.url
                 );
             }
-            recover::open_fence(&site).await?;
+            recover::remove_fence(&db).await?;
         }
     }
     Ok(())
@@ -95,7 +95,7 @@ fn random_password() -> String {
     hex::encode(rand::random::<[u8; 16]>())
 }
 
-/// Returns whether it is new. A repeat must describe the same tenant.
+/// Returns whether the entry is new. A repeated command must describe the same tenant.
 async fn insert_entry(work: &Transaction<'_>, add: &Add) -> Result<bool> {
     const COLUMNS: &str = "name, id, tier, stamp, url, database, schema, role, overrides, settings";
     const VALUES: &str = "$1, $2, $3, $4, $5, $6, $7, $8, $9, $10";

@@ -56,7 +56,7 @@ pub(crate) struct Add {
     #[arg(long, requires = "role", value_name = "PASSWORD")]
     pub(super) role_password: Option<String>,
     #[command(flatten)]
-    pub(super) furnish: Furnish,
+    pub(super) initial: SchemaArgs,
     /// Create this login for the tenant
     #[arg(long)]
     pub(super) user: Option<UserName>,
@@ -95,7 +95,7 @@ impl Location {
 
 /// How a new schema or database gets its tables.
 #[derive(Args)]
-pub(crate) struct Furnish {
+pub(crate) struct SchemaArgs {
     /// SQL that makes the tables in a new schema or database
     #[arg(long, value_name = "FILE")]
     pub(super) sql: Option<PathBuf>,
@@ -114,8 +114,16 @@ pub(crate) struct Overrides {
     pub(super) setting: Vec<(String, String)>,
 }
 
-fn pair(text: &str) -> std::result::Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write it as key=value")?;
+#[derive(Debug, thiserror::Error)]
+enum BadValue {
+    #[error("write it as key=value")]
+    Pair,
+    #[error("write a time such as 30s or 5min, of at most a day")]
+    Timeout,
+}
+
+fn pair(text: &str) -> std::result::Result<(String, String), BadValue> {
+    let (key, value) = text.split_once('=').ok_or(BadValue::Pair)?;
     Ok((key.trim().to_ascii_lowercase(), value.to_owned()))
 }
 
@@ -154,7 +162,7 @@ pub(crate) struct Restore {
     #[arg(long)]
     pub(super) accept_common: bool,
     #[command(flatten)]
-    pub(super) patience: Patience,
+    pub(super) drain: DrainArgs,
 }
 
 #[derive(Args)]
@@ -170,7 +178,7 @@ pub(crate) struct Delete {
     #[arg(long)]
     pub(super) keep_old: bool,
     #[command(flatten)]
-    pub(super) patience: Patience,
+    pub(super) drain: DrainArgs,
 }
 
 const DESTINATIONS: [&str; 4] = ["stamp", "url", "database", "home"];
@@ -185,7 +193,7 @@ pub(crate) struct Move {
     #[arg(long, conflicts_with_all = ["stamp", "url"])]
     pub(super) home: bool,
     #[command(flatten)]
-    pub(super) furnish: Furnish,
+    pub(super) initial: SchemaArgs,
     /// Delete rows that the tenant already has at the destination
     #[arg(long)]
     pub(super) replace: bool,
@@ -196,17 +204,17 @@ pub(crate) struct Move {
     #[arg(long, conflicts_with = "keep_old")]
     pub(super) force: bool,
     #[command(flatten)]
-    pub(super) patience: Patience,
+    pub(super) drain: DrainArgs,
 }
 
 #[derive(Args)]
-pub(crate) struct Patience {
+pub(crate) struct DrainArgs {
     /// How long to wait for running transactions
-    #[arg(long, default_value = "10s", value_parser = patience)]
+    #[arg(long, default_value = "10s", value_parser = timeout)]
     pub(super) timeout: Duration,
 }
 
-fn patience(text: &str) -> std::result::Result<Duration, &'static str> {
+fn timeout(text: &str) -> std::result::Result<Duration, BadValue> {
     let time = humantime::parse_duration(text).ok().filter(|time| time.as_secs() <= 24 * 60 * 60);
-    time.ok_or("write a time such as 30s or 5min, of at most a day")
+    time.ok_or(BadValue::Timeout)
 }

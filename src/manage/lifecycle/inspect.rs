@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Items;
-use super::desk::{Desk, find, kept_elsewhere};
 use super::error::Result;
+use super::tenant_lock::{TenantLock, find, kept_elsewhere};
 use crate::catalog::{Survey, Wanted};
 use crate::config::Config;
 use crate::config::tenancy::{Access, Limits, Placement};
@@ -36,7 +36,7 @@ pub(super) async fn show(config: &Arc<Config>, name: &str) -> Result<Items> {
     items.add("status", tenant.status);
     items.add("place", describe(&tenant.placement));
     if kept_elsewhere(config, name).is_none() {
-        for copy in Desk::unlocked(config, name).await?.kept().await? {
+        for copy in TenantLock::unlocked(config, name).await?.kept().await? {
             items.add("kept copy", describe(&copy.at.of(&tenant.placement)?));
         }
     }

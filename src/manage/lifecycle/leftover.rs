@@ -2,75 +2,79 @@
 
 use tokio_postgres::Client;
 
-use super::demolition::is_gone;
-use super::desk::{Desk, Edit, Leftover, Plan};
+use super::deprovision::is_gone;
 use super::error::{Result, refuse};
 use super::marks::{Found, Mark, Object};
+use super::placement::{PlacementMap, TenantDatabase};
 use super::rows::{Extent, Footprint, Removal, purge};
-use super::site::{Atlas, Site};
+use super::tenant_lock::{Edit, Leftover, Plan, TenantLock};
 use super::{Operator, inspect};
 use crate::catalog;
 use crate::config::tenancy::Tenant;
 
 /// Deletes the copy that a move has left over, if there is one.
-pub(super) async fn clear(desk: &mut Desk<'_>, operator: &Operator) -> Result<()> {
-    let Some(Plan::Clear { at, extent, .. }) = desk.plan().await? else { return Ok(()) };
-    let (tenant, survey) = desk.survey().await?;
-    for site in sites(&Atlas::new(desk.config, &survey), &tenant, &Leftover { at, extent })? {
-        clear_site(&site, operator).await?;
+pub(super) async fn clear(lock: &mut TenantLock<'_>, operator: &Operator) -> Result<()> {
+    let Some(Plan::Clear { at, extent, .. }) = lock.plan().await? else { return Ok(()) };
+    let (tenant, survey) = lock.survey().await?;
+    for db in locate(&PlacementMap::new(lock.config, &survey), &tenant, &Leftover { at, extent })? {
+        clear_database(&db, operator).await?;
     }
-    desk.advance(Edit::Nothing, None).await?;
+    lock.advance(Edit::Nothing, None).await?;
     Ok(())
 }
 
 /// Ends a move by recording its copy, so that deleting the tenant reaches it.
-pub(super) async fn keep(desk: &mut Desk<'_>, copy: Leftover) -> Result<catalog::Mark> {
-    let (tenant, survey) = desk.survey().await?;
+pub(super) async fn keep(lock: &mut TenantLock<'_>, copy: Leftover) -> Result<catalog::Mark> {
+    let (tenant, survey) = lock.survey().await?;
     // A copy is also kept because its server is out of reach, so that must not stop us.
-    for site in sites(&Atlas::new(desk.config, &survey), &tenant, &copy).unwrap_or_default() {
-        if let Ok(client) = site.connect().await {
-            vacate(&site, &client).await?;
+    for db in locate(&PlacementMap::new(lock.config, &survey), &tenant, &copy).unwrap_or_default() {
+        if let Ok(client) = db.connect().await {
+            vacate(&db, &client).await?;
         }
     }
-    desk.advance(Edit::Keep(copy), None).await
+    lock.advance(Edit::Keep(copy), None).await
 }
 
-pub(super) async fn clear_site(site: &Site<'_>, operator: &Operator) -> Result<()> {
-    if is_gone(site).await? {
+pub(super) async fn clear_database(db: &TenantDatabase<'_>, operator: &Operator) -> Result<()> {
+    if is_gone(db).await? {
         return Ok(());
     }
-    let mut client = site.connect().await?;
-    let footprint = Footprint::discover(&client, &site.scope).await?;
+    let mut client = db.connect().await?;
+    let footprint = Footprint::discover(&client, &db.scope).await?;
     let progress = operator.progress("clearing");
     progress.set_length(footprint.counts(&client).await?.iter().map(|(_, rows)| rows).sum());
     purge(&mut client, &footprint, Removal::OfCopy, &progress).await?;
-    vacate(site, &client).await
+    vacate(db, &client).await
 }
 
-/// Marks the tenant's old schema, so that its tables do not pass for shared ones.
-async fn vacate(site: &Site<'_>, client: &Client) -> Result<()> {
-    if let Some(schema) = site.placement.schema.as_deref().map(Object::Schema)
-        && site.scope.extent == Extent::Schema
-        && schema.find(client, &site.tenant).await? == Found::Unmarked
+/// Marks the tenant's old schema, so that its tables are not mistaken for shared ones.
+async fn vacate(db: &TenantDatabase<'_>, client: &Client) -> Result<()> {
+    if let Some(schema) = db.placement.schema.as_deref().map(Object::Schema)
+        && db.scope.extent == Extent::Schema
+        && schema.find(client, &db.tenant).await? == Found::Unmarked
     {
-        client.batch_execute(&schema.mark(Mark::Vacated, &site.tenant)).await?;
+        client.batch_execute(&schema.mark(Mark::Vacated, &db.tenant)).await?;
     }
     Ok(())
 }
 
-/// The sites that are still only a copy: the catalog may have been edited by hand since.
-pub(super) fn sites<'a>(atlas: &Atlas<'a>, tenant: &Tenant, copy: &Leftover) -> Result<Vec<Site<'a>>> {
-    let (live, placement) = (atlas.sites(tenant, &tenant.placement)?, copy.at.of(&tenant.placement)?);
-    let mut sites = atlas.sites(tenant, &placement)?;
-    sites.retain(|site| !live.iter().any(|live| live.is_at(site)));
-    for site in &mut sites {
-        if copy.extent != Extent::Rows && site.scope.extent != copy.extent {
+/// Where `copy` is, less any database in which the tenant now lives, as it may after a manual edit of the catalog.
+pub(super) fn locate<'a>(
+    placements: &PlacementMap<'a>,
+    tenant: &Tenant,
+    copy: &Leftover,
+) -> Result<Vec<TenantDatabase<'a>>> {
+    let (live, placement) = (placements.locate(tenant, &tenant.placement)?, copy.at.of(&tenant.placement)?);
+    let mut dbs = placements.locate(tenant, &placement)?;
+    dbs.retain(|db| !live.iter().any(|live| live.is_at(db)));
+    for db in &mut dbs {
+        if copy.extent != Extent::Rows && db.scope.extent != copy.extent {
             refuse!(
                 "another tenant now lives in {}, where a copy is left over",
                 inspect::describe(&placement)
             );
         }
-        site.scope.extent = copy.extent;
+        db.scope.extent = copy.extent;
     }
-    Ok(sites)
+    Ok(dbs)
 }

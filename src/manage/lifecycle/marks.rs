@@ -1,6 +1,6 @@
 //! The comments by which Landlord knows the roles, databases and schemas that it made for a tenant.
 //!
-//! Only what carries one is ever altered or dropped. `sql/footprint_tables.sql` reads them too.
+//! Only what carries one is ever altered or dropped. `sql/footprint_schemas.sql` reads them too.
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use tokio_postgres::Client;
@@ -19,7 +19,7 @@ pub(super) enum Mark {
     Made,
     /// A database that has been created, and not yet filled.
     Unfinished,
-    /// A schema of somebody else's making, whose tables must not pass for shared ones.
+    /// A schema that Landlord did not create and the tenant has left. Its tables are not shared ones.
     Vacated,
 }
 

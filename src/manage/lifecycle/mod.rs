@@ -2,23 +2,23 @@
 
 mod add;
 mod command;
+mod database_move;
 mod delete;
-mod demolition;
-mod desk;
+mod deprovision;
 mod edit;
 mod error;
 mod inspect;
 mod leftover;
-mod leg;
 mod marks;
+mod placement;
 mod provision;
 mod recover;
 mod relocate;
 mod rows;
 mod session;
-mod site;
 mod sql_file;
 mod storage;
+mod tenant_lock;
 mod transfer;
 
 use std::path::{Component, Path, PathBuf};
@@ -26,7 +26,7 @@ use std::sync::Arc;
 
 pub(crate) use command::Command;
 use indicatif::ProgressBar;
-pub(crate) use recover::stand_by;
+pub(crate) use recover::watch_operations;
 pub(crate) use rows::Size;
 pub(crate) use storage::storage;
 
@@ -125,7 +125,7 @@ impl Command {
             Self::Export(export) => transfer::export(config, operator, export).await?.0,
             Self::Restore(restore) => transfer::restore(config, operator, restore).await?.0,
             Self::Delete(delete) => delete::delete(config, operator, delete).await?.0,
-            Self::Move(order) => relocate::relocate(config, operator, order).await?.0,
+            Self::Move(args) => relocate::relocate(config, operator, args).await?.0,
         };
         Ok(Report { columns: self.columns(), rows })
     }

@@ -5,49 +5,52 @@ use postgres_protocol::password::scram_sha_256;
 use tokio_postgres::{Client, IsolationLevel};
 
 use super::Operator;
-use super::command::Furnish;
+use super::command::SchemaArgs;
 use super::error::{Context, Error, Result};
 use super::marks::{Found, Mark, Object};
-use super::site::{Site, connect};
+use super::placement::{TenantDatabase, connect};
 use super::sql_file::{self, SqlFile};
 use crate::config::{Config, Role};
 use crate::postgres::schema;
 use crate::util::with_causes;
 
 /// What a new schema or database is filled with.
-pub(super) struct Furnishing<'a> {
+pub(super) struct InitialSchema<'a> {
     sql: Option<SqlFile>,
     template: Option<&'a str>,
 }
 
-impl<'a> Furnishing<'a> {
-    pub(super) fn read(config: &Config, operator: &Operator, furnish: &'a Furnish) -> Result<Self> {
+impl<'a> InitialSchema<'a> {
+    pub(super) fn read(config: &Config, operator: &Operator, initial: &'a SchemaArgs) -> Result<Self> {
         let sql =
-            furnish.sql.as_ref().map(|path| SqlFile::read(&operator.file(config, path)?)).transpose()?;
-        Ok(Self { sql, template: furnish.template.as_deref() })
+            initial.sql.as_ref().map(|path| SqlFile::read(&operator.file(config, path)?)).transpose()?;
+        Ok(Self { sql, template: initial.template.as_deref() })
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Tables {
-    /// Any rows in them are seeds.
+    /// This command made them, so any rows in them are seed data.
     New,
     Existing,
 }
 
 /// What this command has created, oldest first.
-type Created<'s> = Vec<(&'s Site<'s>, Object<'s>)>;
+type Created<'s> = Vec<(&'s TenantDatabase<'s>, Object<'s>)>;
 
-/// [`provision_all`] for one site. Returns whether the tables are new.
-pub(super) async fn provision(site: &Site<'_>, furnishing: &Furnishing<'_>) -> Result<bool> {
-    Ok(provision_all(std::slice::from_ref(site), furnishing).await? == [Tables::New])
+/// [`provision_all`] for one database. Returns whether the tables are new.
+pub(super) async fn provision(db: &TenantDatabase<'_>, initial_schema: &InitialSchema<'_>) -> Result<bool> {
+    Ok(provision_all(std::slice::from_ref(db), initial_schema).await? == [Tables::New])
 }
 
-/// Makes whatever is missing at each site. On a failure it drops what it has created at any of them.
-pub(super) async fn provision_all(sites: &[Site<'_>], furnishing: &Furnishing<'_>) -> Result<Vec<Tables>> {
+/// Makes whatever is missing in each database. On a failure it drops what it has created in any of them.
+pub(super) async fn provision_all(
+    dbs: &[TenantDatabase<'_>],
+    initial_schema: &InitialSchema<'_>,
+) -> Result<Vec<Tables>> {
     let (mut created, mut tables) = (Created::new(), Vec::new());
-    for site in sites {
-        match make_missing(site, furnishing, &mut created).await {
+    for db in dbs {
+        match make_missing(db, initial_schema, &mut created).await {
             Ok(found) => tables.push(found),
             Err(cause) => return Err(undo(created, cause).await),
         }
@@ -56,11 +59,11 @@ pub(super) async fn provision_all(sites: &[Site<'_>], furnishing: &Furnishing<'_
 }
 
 async fn undo(created: Created<'_>, mut cause: Error) -> Error {
-    for (site, object) in created.into_iter().rev() {
+    for (db, object) in created.into_iter().rev() {
         let dropped = async {
             let (client, cascade) = match object {
-                Object::Schema(_) => (site.connect().await?, " CASCADE"),
-                _ => (site.connect_outside().await?, ""),
+                Object::Schema(_) => (db.connect().await?, " CASCADE"),
+                _ => (db.connect_outside().await?, ""),
             };
             Ok::<_, Error>(client.batch_execute(&format!("DROP {object}{cascade}")).await?)
         };
@@ -73,24 +76,24 @@ async fn undo(created: Created<'_>, mut cause: Error) -> Error {
 }
 
 async fn make_missing<'s>(
-    site: &'s Site<'s>,
-    furnishing: &Furnishing<'_>,
+    db: &'s TenantDatabase<'s>,
+    initial_schema: &InitialSchema<'_>,
     created: &mut Created<'s>,
 ) -> Result<Tables> {
-    let outside = site.connect_outside().await?;
-    if let Some(role) = &site.placement.role {
-        let made = make_role(&outside, role, &site.tenant).await;
+    let outside = db.connect_outside().await?;
+    if let Some(role) = &db.placement.role {
+        let made = make_role(&outside, role, &db.tenant).await;
         if made.context(|| format!("cannot create role {}", role.name))? {
-            created.push((site, Object::Role(&role.name)));
+            created.push((db, Object::Role(&role.name)));
         }
     }
     let mut tables = Tables::Existing;
-    if let Some(database) = &site.placement.database {
-        let made = make_database(site, &outside, furnishing, created).await;
+    if let Some(database) = &db.placement.database {
+        let made = make_database(db, &outside, initial_schema, created).await;
         tables = made.context(|| format!("cannot create database {database}"))?;
     }
-    if let Some(schema) = &site.placement.schema {
-        let made = make_schema(site, schema, furnishing, created).await;
+    if let Some(schema) = &db.placement.schema {
+        let made = make_schema(db, schema, initial_schema, created).await;
         if made.context(|| format!("cannot create schema {schema}"))? == Tables::New {
             tables = Tables::New;
         }
@@ -108,7 +111,7 @@ async fn make_role(client: &Client, Role { name, password }: &Role, tenant: &str
         Found::Nothing => {
             format!("CREATE {role} LOGIN PASSWORD {password}; {}", role.mark(Mark::Made, tenant))
         }
-        // An attempt that crashed may have drawn another password.
+        // An attempt that crashed may have generated another password.
         Found::Marked(_) => format!("ALTER {role} PASSWORD {password}"),
         Found::Unmarked => return Ok(false),
     };
@@ -117,72 +120,73 @@ async fn make_role(client: &Client, Role { name, password }: &Role, tenant: &str
 }
 
 async fn make_database<'s>(
-    site: &'s Site<'s>,
+    db: &'s TenantDatabase<'s>,
     outside: &Client,
-    furnishing: &Furnishing<'_>,
+    initial_schema: &InitialSchema<'_>,
     created: &mut Created<'s>,
 ) -> Result<Tables> {
-    let database = Object::Database(&site.url.database);
-    let has_schema = site.placement.schema.is_some();
-    match database.find(outside, &site.tenant).await? {
+    let database = Object::Database(&db.url.database);
+    let has_schema = db.placement.schema.is_some();
+    match database.find(outside, &db.tenant).await? {
         Found::Nothing => {
-            let template = furnishing.template.map(|name| format!(" TEMPLATE {}", escape_identifier(name)));
+            let template =
+                initial_schema.template.map(|name| format!(" TEMPLATE {}", escape_identifier(name)));
             outside.batch_execute(&format!("CREATE {database}{}", template.unwrap_or_default())).await?;
-            created.push((site, database));
-            outside.batch_execute(&database.mark(Mark::Unfinished, &site.tenant)).await?;
+            created.push((db, database));
+            outside.batch_execute(&database.mark(Mark::Unfinished, &db.tenant)).await?;
         }
         Found::Marked(Mark::Unfinished) => {}
-        Found::Unmarked if is_orphan(site).await? => {}
+        Found::Unmarked if is_orphan(db).await? => {}
         _ if has_schema => return Ok(Tables::Existing),
-        _ => return fill_if_empty(site, furnishing).await,
+        _ => return fill_if_empty(db, initial_schema).await,
     }
     let wanted = schema::Wanted {
-        keys: site.database.seal.as_ref(),
-        tenant_setting: &site.config.tenant_setting,
-        server_role: &server_role(site),
+        keys: db.database.seal.as_ref(),
+        tenant_setting: &db.config.tenant_setting,
+        server_role: &server_role(db),
         may_unseal: false,
     };
-    let installed = schema::install(&mut connect(&site.url).await?, &wanted).await;
+    let installed = schema::install(&mut connect(&db.url).await?, &wanted).await;
     installed.context(|| "cannot install the landlord schema".to_owned())?;
     if has_schema {
-        outside.batch_execute(&database.mark(Mark::Made, &site.tenant)).await?;
+        outside.batch_execute(&database.mark(Mark::Made, &db.tenant)).await?;
     } else {
-        fill(site, Some(database), furnishing).await?;
+        fill(db, Some(database), initial_schema).await?;
     }
     Ok(Tables::New)
 }
 
 /// CREATE DATABASE allows no transaction, so a crash can leave one that is empty and has no mark.
-async fn is_orphan(site: &Site<'_>) -> Result<bool> {
+async fn is_orphan(db: &TenantDatabase<'_>) -> Result<bool> {
     const IS_ORPHAN: &str = "
         SELECT pg_get_userbyid(datdba) = current_user AND shobj_description(oid, 'pg_database') IS NULL
                AND NOT EXISTS (SELECT FROM pg_tables
                                WHERE schemaname NOT IN ('pg_catalog', 'information_schema', 'landlord'))
         FROM pg_database WHERE datname = current_database()";
-    Ok(site.connect().await?.query_one(IS_ORPHAN, &[]).await?.get(0))
+    Ok(db.connect().await?.query_one(IS_ORPHAN, &[]).await?.get(0))
 }
 
 async fn make_schema<'s>(
-    site: &'s Site<'s>,
+    db: &'s TenantDatabase<'s>,
     name: &'s str,
-    furnishing: &Furnishing<'_>,
+    initial_schema: &InitialSchema<'_>,
     created: &mut Created<'s>,
 ) -> Result<Tables> {
     let schema = Object::Schema(name);
-    if schema.find(&site.connect().await?, &site.tenant).await? != Found::Nothing {
-        return fill_if_empty(site, furnishing).await;
+    if schema.find(&db.connect().await?, &db.tenant).await? != Found::Nothing {
+        return fill_if_empty(db, initial_schema).await;
     }
-    fill(site, Some(schema), furnishing).await?;
-    created.push((site, schema));
+    fill(db, Some(schema), initial_schema).await?;
+    created.push((db, schema));
     Ok(Tables::New)
 }
 
 /// For a schema or database that was there. The file either runs, or must have nothing left to make.
-async fn fill_if_empty(site: &Site<'_>, furnishing: &Furnishing<'_>) -> Result<Tables> {
-    let Some(file) = &furnishing.sql else { return Ok(Tables::Existing) };
-    let (client, schema) = (site.connect().await?, site.placement.schema.as_deref());
+async fn fill_if_empty(db: &TenantDatabase<'_>, initial_schema: &InitialSchema<'_>) -> Result<Tables> {
+    let Some(file) = &initial_schema.sql else { return Ok(Tables::Existing) };
+    let (client, schema) = (db.connect().await?, db.placement.schema.as_deref());
     if sql_file::is_empty(&client, schema).await? {
-        fill(site, None, furnishing).await?;
+        fill(db, None, initial_schema).await?;
         return Ok(Tables::New);
     }
     file.ensure_tables_exist(&client, schema).await?;
@@ -190,29 +194,33 @@ async fn fill_if_empty(site: &Site<'_>, furnishing: &Furnishing<'_>) -> Result<T
 }
 
 /// Grants and runs the file in one transaction, which also marks what is `new` and, if a schema, creates it.
-async fn fill(site: &Site<'_>, new: Option<Object<'_>>, furnishing: &Furnishing<'_>) -> Result<()> {
-    let (mut client, schema) = (site.connect().await?, site.placement.schema.as_deref());
+async fn fill(
+    db: &TenantDatabase<'_>,
+    new: Option<Object<'_>>,
+    initial_schema: &InitialSchema<'_>,
+) -> Result<()> {
+    let (mut client, schema) = (db.connect().await?, db.placement.schema.as_deref());
     // With one snapshot, others' changes to the system catalogs are not taken for the file's.
     let work = client.build_transaction().isolation_level(IsolationLevel::RepeatableRead).start().await?;
     if let Some(schema @ Object::Schema(_)) = new {
         work.batch_execute(&format!("CREATE {schema}")).await?;
     }
-    let grants = |schema: &str| grants(schema, &server_role(site));
+    let grants = |schema: &str| grants(schema, &server_role(db));
     work.batch_execute(&grants(schema.unwrap_or("public"))).await?;
-    match (&furnishing.sql, schema) {
+    match (&initial_schema.sql, schema) {
         (Some(file), Some(schema)) => file.run_in_schema(work.client(), schema).await?,
         (Some(file), None) => file.run_in_database(work.client(), grants).await?,
         (None, _) => {}
     }
     // Last, since the file may have a comment of its own for it.
     if let Some(object) = new {
-        work.batch_execute(&object.mark(Mark::Made, &site.tenant)).await?;
+        work.batch_execute(&object.mark(Mark::Made, &db.tenant)).await?;
     }
     Ok(work.commit().await?)
 }
 
-fn server_role(site: &Site<'_>) -> String {
-    site.placement.server_url(site.database).map(|url| url.user).unwrap_or_default()
+fn server_role(db: &TenantDatabase<'_>) -> String {
+    db.placement.server_url(db.database).map(|url| url.user).unwrap_or_default()
 }
 
 /// Lets the server role use the tables that the owner has made in `schema`, or will.

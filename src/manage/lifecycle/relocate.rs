@@ -7,107 +7,110 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::command::Move;
-use super::desk::{Desk, Edit, Leftover, Plan};
+use super::database_move::{DatabaseMove, pair_databases};
 use super::error::{Context, Error, Result, refuse};
 use super::inspect::describe;
-use super::leg::{Leg, pair_sites};
-use super::provision::{Furnishing, provision};
+use super::placement::PlacementMap;
+use super::provision::{InitialSchema, provision};
 use super::rows::Existing;
-use super::site::Atlas;
+use super::tenant_lock::{Edit, Leftover, Plan, TenantLock};
 use super::{Items, Operator, leftover, recover};
 use crate::catalog;
 use crate::config::tenancy::{Placement, Tenant};
 use crate::config::{Config, Identifier, Parse};
 use crate::util::with_causes;
 
-pub(super) async fn relocate(config: &Arc<Config>, operator: &Operator, order: &Move) -> Result<Items> {
-    let mut desk = Desk::open(config, &order.name).await?;
+pub(super) async fn relocate(config: &Arc<Config>, operator: &Operator, args: &Move) -> Result<Items> {
+    let mut lock = TenantLock::acquire(config, &args.name).await?;
     let mut items = Items::default();
-    let (tenant, survey) = desk.survey().await?;
-    let (from, destination) = (desk.location().await?, order.to.of(&tenant.placement)?);
+    let (tenant, survey) = lock.survey().await?;
+    let (from, destination) = (lock.location().await?, args.to.of(&tenant.placement)?);
     if destination == *tenant.placement {
-        recover::undo_unfinished(&mut desk).await?;
+        recover::undo_unfinished(&mut lock).await?;
     } else {
-        recover::ensure_settled(&mut desk, operator).await?;
-        let atlas = Atlas::new(config, &survey);
-        let mut legs = prepare(&desk, &atlas, &tenant, &destination, operator, order, &mut items).await?;
-        let extent = legs[0].from.scope.extent;
+        recover::ensure_settled(&mut lock, operator).await?;
+        let placements = PlacementMap::new(config, &survey);
+        let mut moves =
+            prepare(&lock, &placements, &tenant, &destination, operator, args, &mut items).await?;
+        let extent = moves[0].from.scope.extent;
 
         let held_at = Instant::now();
         let moved = async {
-            let mark = desk.advance(Edit::Hold, Some(Plan::Move { to: order.to.clone(), extent })).await?;
-            desk.drain(&mark, order.patience.timeout).await?;
-            for leg in &mut legs {
-                items.contents(&leg.copy(operator, order.patience.timeout).await?);
+            let mark = lock.advance(Edit::Hold, Some(Plan::Move { to: args.to.clone(), extent })).await?;
+            lock.drain(&mark, args.drain.timeout).await?;
+            for database_move in &mut moves {
+                items.contents(&database_move.copy(operator, args.drain.timeout).await?);
             }
-            desk.advance(Edit::Switch(&order.to), Some(Plan::Clear { at: from, extent, moved: true })).await
+            lock.advance(Edit::Switch(&args.to), Some(Plan::Clear { at: from, extent, moved: true })).await
         };
         if let Err(cause) = moved.await {
-            drop(legs);
-            return Err(retreat(desk, operator, cause).await);
+            drop(moves);
+            return Err(roll_back(lock, operator, cause).await);
         }
         items.add("held for", format!("{} ms", held_at.elapsed().as_millis()));
     }
     let place = describe(&destination);
-    let cleared = clear_old_copy(&mut desk, operator, order, &mut items).await;
-    cleared.context(|| format!("{} is at {place}, but a copy is left over; run this again", order.name))?;
-    items.add("result", format!("{} is at {place}", order.name));
+    let cleared = clear_old_copy(&mut lock, operator, args, &mut items).await;
+    cleared.context(|| format!("{} is at {place}, but a copy is left over; run this again", args.name))?;
+    items.add("result", format!("{} is at {place}", args.name));
     Ok(items)
 }
 
-/// Does and checks all that can be while the tenant is still being served.
+/// Does all the provisioning and checking that is possible while the tenant is still being served.
 async fn prepare<'a>(
-    desk: &Desk<'_>,
-    atlas: &Atlas<'a>,
+    lock: &TenantLock<'_>,
+    placements: &PlacementMap<'a>,
     tenant: &Tenant,
     destination: &Placement,
     operator: &Operator,
-    order: &Move,
+    args: &Move,
     items: &mut Items,
-) -> Result<Vec<Leg<'a>>> {
+) -> Result<Vec<DatabaseMove<'a>>> {
     if let Some(database) = &destination.database {
         Identifier::parse(database).context(|| "bad --database".to_owned())?;
     }
-    let ends = pair_sites(atlas, tenant, destination)?;
+    let ends = pair_databases(placements, tenant, destination)?;
     if let Some(stamp) = &destination.stamp
-        && let Some(pooler) = catalog::pooler_without(&desk.client, stamp).await?
+        && let Some(pooler) = catalog::pooler_without(&lock.client, stamp).await?
     {
         refuse!("the pooler at {pooler} does not know the stamp `{stamp}`; reload it first");
     }
-    let furnishing = Furnishing::read(desk.config, operator, &order.furnish)?;
-    let mut legs = Vec::new();
+    let initial_schema = InitialSchema::read(lock.config, operator, &args.initial)?;
+    let mut moves = Vec::new();
     for (from, to) in ends {
-        let may_replace = provision(&to, &furnishing).await? || order.replace;
-        let mut leg = Leg::connect(from, to).await?;
-        leg.check(if may_replace { Existing::Replace } else { Existing::Refuse }).await?;
-        if atlas.extent(leg.from.database, tenant, &tenant.placement) != leg.from.scope.extent {
-            for table in leg.common_tables().await? {
+        let may_replace = provision(&to, &initial_schema).await? || args.replace;
+        let mut database_move = DatabaseMove::connect(from, to).await?;
+        database_move.check(if may_replace { Existing::Replace } else { Existing::Refuse }).await?;
+        if placements.extent(database_move.from.database, tenant, &tenant.placement)
+            != database_move.from.scope.extent
+        {
+            for table in database_move.common_tables().await? {
                 items.add("warning", format!("{table} has no tenant column, and stays behind"));
             }
         }
-        recover::open_fence(&leg.to).await?;
-        legs.push(leg);
+        recover::remove_fence(&database_move.to).await?;
+        moves.push(database_move);
     }
-    Ok(legs)
+    Ok(moves)
 }
 
 /// Undoes a failed move, and says where the tenant is. The failure may have been the catalog's own, even
 /// after the switch had committed, so the catalog is asked afresh.
-async fn retreat(desk: Desk<'_>, operator: &Operator, cause: Error) -> Error {
-    let (config, name) = (desk.config, desk.name);
-    drop(desk);
+async fn roll_back(lock: TenantLock<'_>, operator: &Operator, cause: Error) -> Error {
+    let (config, name) = (lock.config, lock.name);
+    drop(lock);
     let undo = async {
-        let mut desk = Desk::open(config, name).await?;
-        if let Some(Plan::Clear { moved: true, .. }) = recover::undo_unfinished(&mut desk).await? {
+        let mut lock = TenantLock::acquire(config, name).await?;
+        if let Some(Plan::Clear { moved: true, .. }) = recover::undo_unfinished(&mut lock).await? {
             return Ok("has moved; run this again to finish");
         }
-        // A pooler may have undone it before we raised the last of the fence.
-        let (tenant, survey) = desk.survey().await?;
-        for site in Atlas::new(config, &survey).sites(&tenant, &tenant.placement)? {
-            recover::open_fence(&site).await?;
+        // A pooler may have undone the move while we were still adding fence triggers, so remove them again.
+        let (tenant, survey) = lock.survey().await?;
+        for db in PlacementMap::new(config, &survey).locate(&tenant, &tenant.placement)? {
+            recover::remove_fence(&db).await?;
         }
         // If the destination is down, the next command clears it.
-        let _ = leftover::clear(&mut desk, operator).await;
+        let _ = leftover::clear(&mut lock, operator).await;
         Ok::<_, Error>("stays where it was")
     };
     let doing = match undo.await {
@@ -123,28 +126,28 @@ async fn retreat(desk: Desk<'_>, operator: &Operator, cause: Error) -> Error {
 
 /// A pooler that has not seen the switch still reads the old copy, and should not find it empty.
 async fn clear_old_copy(
-    desk: &mut Desk<'_>,
+    lock: &mut TenantLock<'_>,
     operator: &Operator,
-    order: &Move,
+    args: &Move,
     items: &mut Items,
 ) -> Result<()> {
-    let plan = desk.plan().await?;
+    let plan = lock.plan().await?;
     match plan {
-        Some(Plan::Clear { moved, .. }) if moved || order.keep_old => {}
-        _ => return leftover::clear(desk, operator).await,
+        Some(Plan::Clear { moved, .. }) if moved || args.keep_old => {}
+        _ => return leftover::clear(lock, operator).await,
     }
     let mark = match plan {
-        Some(Plan::Clear { at, extent, .. }) if order.keep_old => {
-            leftover::keep(desk, Leftover { at, extent }).await?
+        Some(Plan::Clear { at, extent, .. }) if args.keep_old => {
+            leftover::keep(lock, Leftover { at, extent }).await?
         }
-        plan => desk.advance(Edit::Nothing, plan).await?,
+        plan => lock.advance(Edit::Nothing, plan).await?,
     };
-    let laggards = desk.spread(&mark).await?;
+    let laggards = lock.await_poolers(&mark).await?;
     items.laggards(&laggards);
-    if order.keep_old {
+    if args.keep_old {
         items.add("old copy", "kept");
-    } else if order.force || laggards.all().next().is_none() {
-        leftover::clear(desk, operator).await?;
+    } else if args.force || laggards.all().next().is_none() {
+        leftover::clear(lock, operator).await?;
         items.add("old copy", "deleted");
     } else {
         items.add(

@@ -23,7 +23,7 @@ pub(super) struct SqlFile {
     statements: Vec<FileStatement>,
 }
 
-/// Each schema's name with a checksum of its contents. No name stands for the database as a whole.
+/// Each schema's name with a checksum of its contents. `None` stands for the database as a whole.
 type Checksums = BTreeSet<(Option<String>, String)>;
 
 impl SqlFile {

@@ -9,7 +9,7 @@ use super::code::Body;
 use super::effects::Effects;
 use super::exposure::{Cause, Fault};
 use super::identifier::{Identifier, search_path};
-use super::names::{Index, Reference, Target};
+use super::names::{Index, Reference, UseTarget};
 use super::policies::{Confinement, Subject};
 use super::roles::Rights;
 use super::tenancy::Table;
@@ -49,7 +49,7 @@ pub(super) struct Access<'a> {
     model: &'a Model,
     viewer: Viewer<'a>,
     /// What was found for each target, caller, reader and path.
-    seen: HashMap<(Target, Oid, Oid, &'a str), Verdict<'a>>,
+    seen: HashMap<(UseTarget, Oid, Oid, &'a str), Verdict<'a>>,
     pub verdict: Verdict<'a>,
 }
 
@@ -66,42 +66,42 @@ impl<'a> Access<'a> {
     }
 
     /// Adds something that the statement itself uses.
-    pub(super) fn visit(&mut self, target: Target) {
+    pub(super) fn visit(&mut self, target: UseTarget) {
         if let Some(context) = self.context() {
             self.verdict = self.verdict.and(self.target(target, context));
         }
     }
 
-    pub(super) fn target(&mut self, target: Target, context: Context<'a>) -> Verdict<'a> {
+    pub(super) fn target(&mut self, target: UseTarget, context: Context<'a>) -> Verdict<'a> {
         let Model { names, closure, .. } = self.model;
         if context.depth > MAX_DEPTH || !closure.of(names, target).effects.has(Effects::TENANT_ROWS) {
             return Verdict::default();
         }
         match target {
-            Target::Relation(Reference::Object(position), command) => {
+            UseTarget::Relation(Reference::Object(position), command) => {
                 self.relation(position, command, context)
             }
-            Target::Relation(Reference::Name(name, schema), command) => {
+            UseTarget::Relation(Reference::Name(name, schema), command) => {
                 let schema = schema.or_else(|| self.resolve(&names.relations, name, context));
                 let position = schema.and_then(|_| names.relations.members(name, schema).next());
                 position.map(|position| self.relation(position, command, context)).unwrap_or_default()
             }
-            Target::Function(Reference::Object(position)) => {
+            UseTarget::Function(Reference::Object(position)) => {
                 self.once(target, context, |access| access.function(position, context))
             }
-            Target::Function(Reference::Name(name, schema)) => {
+            UseTarget::Function(Reference::Name(name, schema)) => {
                 let Some(schema) = schema.or_else(|| self.resolve(&names.functions, name, context)) else {
                     return Verdict::default();
                 };
                 self.once(target, context, |access| access.overloads(name, schema, context))
             }
-            Target::Other(_) => Verdict::default(),
+            UseTarget::Other(_) => Verdict::default(),
         }
     }
 
     fn once(
         &mut self,
-        target: Target,
+        target: UseTarget,
         context: Context<'a>,
         work: impl FnOnce(&mut Self) -> Verdict<'a>,
     ) -> Verdict<'a> {
@@ -133,7 +133,7 @@ impl<'a> Access<'a> {
     /// Which overload is meant is not known, so only what holds for all of them is certain.
     fn overloads(&mut self, name: usize, schema: Oid, context: Context<'a>) -> Verdict<'a> {
         let members = self.model.names.functions.members(name, Some(schema));
-        let verdicts = members.map(|at| self.target(Target::Function(Reference::Object(at)), context));
+        let verdicts = members.map(|at| self.target(UseTarget::Function(Reference::Object(at)), context));
         let in_both = |one: Verdict<'a>, other: Verdict<'a>| Verdict {
             fault: other.fault.filter(|fault| fault.cause.is_certain()).and(one.fault),
             needs_tenant: other.needs_tenant.and(one.needs_tenant),
@@ -178,7 +178,7 @@ impl<'a> Access<'a> {
     /// Whether `body`, or a function that it calls, reads a setting in the way that `effects` names.
     fn reads(&self, body: &Body, effects: Effects) -> bool {
         let Model { names, closure, .. } = self.model;
-        let mut calls = body.targets.iter().filter(|target| matches!(target, Target::Function(_)));
+        let mut calls = body.targets.iter().filter(|target| matches!(target, UseTarget::Function(_)));
         body.findings.effects.has(effects) || calls.any(|call| closure.of(names, *call).effects.has(effects))
     }
 
@@ -189,7 +189,7 @@ impl<'a> Access<'a> {
         let may_use = reader.include(relation.owner)
             || reader.are_granted(&relation.grantees)
             || reader.are_granted(tenancy.column_grantees(catalog, position));
-        let target = Target::Relation(Reference::Object(position), command);
+        let target = UseTarget::Relation(Reference::Object(position), command);
         match (tenancy.tables.get(&position), code.views.get(&position)) {
             // PostgreSQL refuses it, and says why.
             _ if !may_use => Verdict::default(),
@@ -215,7 +215,7 @@ impl<'a> Access<'a> {
         }
         let inner = Context { depth: context.depth + 1, ..context };
         tenancy.dependents.get(&position).into_iter().flatten().fold(Verdict::default(), |verdict, table| {
-            verdict.and(self.target(Target::Relation(Reference::Object(*table), Command::Truncate), inner))
+            verdict.and(self.target(UseTarget::Relation(Reference::Object(*table), Command::Truncate), inner))
         })
     }
 
@@ -259,12 +259,12 @@ impl<'a> Access<'a> {
             depth: context.depth + 1,
             ..context
         };
-        let mut tables = query.targets.iter().filter(|target| matches!(target, Target::Relation(..)));
+        let mut tables = query.targets.iter().filter(|target| matches!(target, UseTarget::Relation(..)));
         let is_redirected = command != Command::Select && tenancy.redirected.contains(&position);
         let mut verdict = match (tables.next(), tables.next()) {
             _ if is_redirected && command == Command::Insert => Verdict::default(),
-            (Some(Target::Relation(only, _)), None) if command != Command::Select && !is_redirected => {
-                self.target(Target::Relation(*only, command), inner)
+            (Some(UseTarget::Relation(only, _)), None) if command != Command::Select && !is_redirected => {
+                self.target(UseTarget::Relation(*only, command), inner)
             }
             _ => self.body(query, inner),
         };

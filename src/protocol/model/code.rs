@@ -8,7 +8,7 @@ use super::catalog::{Catalog, Function, Oid, Source, Volatility};
 use super::effects::Effects;
 use super::expression::{Expression, SET_CONFIG};
 use super::graph::Graph;
-use super::names::{Names, Node, Reference, TYPE_INPUT, Target, Use};
+use super::names::{Names, Node, Reference, TYPE_INPUT, Use, UseTarget};
 use super::scan::{Language, Scanner};
 use super::settings::{Assignment, Duration, Findings};
 use super::{OWN_SCHEMAS, compiled};
@@ -19,7 +19,7 @@ use crate::protocol::statement::Dialect;
 pub(super) struct Body {
     pub findings: Findings,
     /// The relations and functions that it surely means.
-    pub targets: Vec<Target>,
+    pub targets: Vec<UseTarget>,
 }
 
 #[derive(Default)]
@@ -132,18 +132,18 @@ impl Builder<'_> {
         expression.assignments.iter().for_each(|it| body.findings.assign(it, &names.tenant_setting));
         expression.domains.iter().for_each(|oid| self.use_type(node, *oid, TYPE_INPUT));
         let functions = expression.functions.iter().map(|oid| {
-            names.functions.position(*oid).map(|position| Target::Function(Reference::Object(position)))
+            names.functions.position(*oid).map(|position| UseTarget::Function(Reference::Object(position)))
         });
         let relations = expression.relations.iter().map(|(oid, command)| {
             names
                 .relations
                 .position(*oid)
-                .map(|position| Target::Relation(Reference::Object(position), *command))
+                .map(|position| UseTarget::Relation(Reference::Object(position), *command))
         });
         for target in functions.chain(relations) {
             body.findings.effects |= match target {
                 None => Effects::UNKNOWN,
-                Some(Target::Relation(..)) => Effects::VARIES,
+                Some(UseTarget::Relation(..)) => Effects::VARIES,
                 Some(_) => Effects::NONE,
             };
             target.inspect(|target| names.each_node(*target, |to| self.graph.link(node, to)));

@@ -6,7 +6,7 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::access::Access;
 use super::catalog::{Command, FIRST_USER_OID, Oid};
-use super::names::{Reference, Target};
+use super::names::{Reference, UseTarget};
 use super::{Model, Viewer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -98,10 +98,10 @@ impl Model {
         let relations = relations.filter(|(_, it)| it.oid >= FIRST_USER_OID && may_use(it.schema));
         let commands = [Command::Select, Command::Insert, Command::Update, Command::Delete];
         let relations =
-            relations.flat_map(|(at, _)| commands.map(|it| Target::Relation(Reference::Object(at), it)));
+            relations.flat_map(|(at, _)| commands.map(|it| UseTarget::Relation(Reference::Object(at), it)));
         let functions = self.catalog.functions.iter().enumerate();
         let definers = functions.filter(|(_, it)| it.is_security_definer && may_use(it.schema));
-        let targets = relations.chain(definers.map(|(at, _)| Target::Function(Reference::Object(at))));
+        let targets = relations.chain(definers.map(|(at, _)| UseTarget::Function(Reference::Object(at))));
         let faults = targets.filter_map(|target| access.target(target, context).fault);
         let mut found: Vec<Exposure> = faults
             .filter(|fault| fault.cause.is_certain() == is_certain)

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::catalog::{Catalog, Command, Function, Source, Volatility};
 use super::effects::Effects;
-use super::names::{Names, Node, Target};
+use super::names::{Names, Node, UseTarget};
 use super::settings::Findings;
 
 /// The custom settings past this many share the last bit of [`Summary::settings`].
@@ -151,7 +151,7 @@ impl Closure {
         self.edges = Vec::new();
     }
 
-    pub(super) fn of(&self, names: &Names, target: Target) -> Summary {
+    pub(super) fn of(&self, names: &Names, target: UseTarget) -> Summary {
         let mut summary = Summary::default();
         names.each_node(target, |node| summary.add(self.nodes[node]));
         summary

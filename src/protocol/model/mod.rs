@@ -40,7 +40,7 @@ pub(crate) use self::exposure::{Cause, Exposure};
 pub(crate) use self::expression::Expression;
 use self::graph::Closure;
 use self::marks::Marks;
-use self::names::{Names, Target, Use};
+use self::names::{Names, Use, UseTarget};
 pub(crate) use self::reach::Reach;
 pub(crate) use self::review::{Dependency, Leak};
 use self::roles::Roles;
@@ -140,7 +140,7 @@ impl Model {
         let mut visit = |Use { target, is_certain }| {
             let summary = self.closure.of(&self.names, target);
             reached.add(summary);
-            called |= summary.effects.when(matches!(target, Target::Function(_)));
+            called |= summary.effects.when(matches!(target, UseTarget::Function(_)));
             if is_certain && summary.effects.has(Effects::TENANT_ROWS) {
                 access.visit(target);
             }

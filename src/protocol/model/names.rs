@@ -28,7 +28,7 @@ pub(super) enum Reference {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Target {
+pub(super) enum UseTarget {
     Relation(Reference, Command),
     Function(Reference),
     Other(Node),
@@ -37,7 +37,7 @@ pub(super) enum Target {
 /// Something that code uses.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Use {
-    pub target: Target,
+    pub target: UseTarget,
     /// Whether the code surely means it, so that a refusal may rest on it.
     pub is_certain: bool,
 }
@@ -181,13 +181,13 @@ impl Names {
         index.members(name, schema).next().map(|_| Reference::Name(name, schema))
     }
 
-    pub(super) fn each_node(&self, target: Target, mut visit: impl FnMut(Node)) {
+    pub(super) fn each_node(&self, target: UseTarget, mut visit: impl FnMut(Node)) {
         match target {
-            Target::Relation(reference, command) => {
+            UseTarget::Relation(reference, command) => {
                 self.relations.each_node(reference, command as usize, visit)
             }
-            Target::Function(reference) => self.functions.each_node(reference, 0, visit),
-            Target::Other(node) => visit(node),
+            UseTarget::Function(reference) => self.functions.each_node(reference, 0, visit),
+            UseTarget::Other(node) => visit(node),
         }
     }
 }

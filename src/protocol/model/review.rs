@@ -5,7 +5,7 @@ use super::catalog::{Object, Oid};
 use super::effects::Effects;
 use super::exposure::Cause;
 use super::graph::is_misdeclared;
-use super::names::{Reference, Target};
+use super::names::{Reference, UseTarget};
 use super::policies::{Confinement, Gate, Subject, Trust};
 use super::tenancy::Evidence;
 use super::{Model, Viewer};
@@ -96,7 +96,7 @@ impl Model {
         let position = self.names.functions.position(function)?;
         let mut access = Access::new(self, &Viewer { role: caller, search_path: None });
         let context = access.context()?;
-        let fault = access.target(Target::Function(Reference::Object(position)), context).fault;
+        let fault = access.target(UseTarget::Function(Reference::Object(position)), context).fault;
         let own = fault.filter(|it| it.cause == Cause::SecurityDefiner && it.through == Some(position));
         own.map(|fault| self.catalog.relations[fault.table].oid).or_else(|| {
             // Dynamic SQL may name any table, and a name may mean any after a change of the path or the schema.
@@ -127,7 +127,7 @@ impl Model {
 
     fn effects_of(&self, function: Oid) -> Effects {
         let target =
-            self.names.functions.position(function).map(|at| Target::Function(Reference::Object(at)));
+            self.names.functions.position(function).map(|at| UseTarget::Function(Reference::Object(at)));
         target.map_or(Effects::NONE, |target| self.closure.of(&self.names, target).effects)
     }
 }

@@ -7,7 +7,7 @@ use super::code::Code;
 use super::effects::Effects;
 use super::expression::{BOOLEAN, Expression, Value};
 use super::graph::Closure;
-use super::names::{Names, Reference, Target};
+use super::names::{Names, Reference, UseTarget};
 use crate::protocol::statement::{Dialect, Lexer, Token};
 
 /// A longer chain of getters, or a cycle, counts as [`TenantSource::Derived`].
@@ -102,7 +102,7 @@ impl<'a> TenantSources<'a> {
     }
 
     fn effects(&self, function: Reference) -> Effects {
-        self.closure.of(self.names, Target::Function(function)).effects
+        self.closure.of(self.names, UseTarget::Function(function)).effects
     }
 
     fn of_function(&mut self, function: Reference, depth: usize) -> Option<TenantSource> {
@@ -136,8 +136,8 @@ impl<'a> TenantSources<'a> {
             true => TenantSource::WithFallback,
             false => TenantSource::Exact,
         };
-        let of_target = |target: &Target| match target {
-            Target::Function(function) => self.of_function(*function, depth + 1),
+        let of_target = |target: &UseTarget| match target {
+            UseTarget::Function(function) => self.of_function(*function, depth + 1),
             _ => Some(TenantSource::Derived),
         };
         body.targets.iter().filter_map(of_target).fold(own, TenantSource::min)

@@ -12,10 +12,14 @@ use std::collections::HashSet;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use tokio_postgres::types::Oid;
 
-use super::table::{Link, OnDelete, Table};
+use super::table::{ForeignKey, OnDelete, Table};
 
 /// Splits tables into those that hold tenants' rows, each with its filter, and the rest.
-pub(super) fn attribute(mut rest: Vec<Table>, links: &[Link], tenant_id: &str) -> (Vec<Table>, Vec<Table>) {
+pub(super) fn attribute(
+    mut rest: Vec<Table>,
+    foreign_keys: &[ForeignKey],
+    tenant_id: &str,
+) -> (Vec<Table>, Vec<Table>) {
     let id = escape_literal(tenant_id);
     let mut owned: Vec<_> = rest.extract_if(.., |table| table.whole || table.key.is_some()).collect();
     for table in &mut owned {
@@ -27,7 +31,7 @@ pub(super) fn attribute(mut rest: Vec<Table>, links: &[Link], tenant_id: &str) -
             None => ("true".to_owned(), id.clone()),
         };
     }
-    while let Some((place, through)) = next_child(&rest, &owned, links) {
+    while let Some((place, through)) = next_child(&rest, &owned, foreign_keys) {
         let mut table = rest.remove(place);
         follow(&mut table, &through, &owned);
         owned.push(table);
@@ -36,40 +40,47 @@ pub(super) fn attribute(mut rest: Vec<Table>, links: &[Link], tenant_id: &str) -
 }
 
 /// The keys of `table` that can say whose a row is.
-pub(super) fn attributing<'a>(table: &Table, links: &'a [Link]) -> impl Iterator<Item = &'a Link> {
-    links.iter().filter(|link| {
-        link.child == table.oid
-            && link.parent != table.oid
-            && link.on_delete != OnDelete::Detach
+pub(super) fn attributing<'a>(
+    table: &Table,
+    foreign_keys: &'a [ForeignKey],
+) -> impl Iterator<Item = &'a ForeignKey> {
+    foreign_keys.iter().filter(|fk| {
+        fk.child == table.oid
+            && fk.parent != table.oid
+            && fk.on_delete != OnDelete::Detach
             && !table.declared_common
     })
 }
 
-/// The place in `rest` of a table that can now be attributed, and the keys by which.
-fn next_child<'a>(rest: &[Table], owned: &[Table], links: &'a [Link]) -> Option<(usize, Vec<&'a Link>)> {
+/// The index in `rest` of a table that can now be attributed, and the keys by which.
+fn next_child<'a>(
+    rest: &[Table],
+    owned: &[Table],
+    foreign_keys: &'a [ForeignKey],
+) -> Option<(usize, Vec<&'a ForeignKey>)> {
     let known: HashSet<Oid> = owned.iter().map(|table| table.oid).collect();
-    let usable = |table| attributing(table, links).filter(|link| known.contains(&link.parent));
+    let usable = |table| attributing(table, foreign_keys).filter(|fk| known.contains(&fk.parent));
     let mut tables = rest.iter().enumerate();
-    let required = tables.find_map(|(place, table)| Some((place, usable(table).find(|link| link.required)?)));
-    if let Some((place, link)) = required {
-        return Some((place, vec![link]));
+    let required = tables.find_map(|(place, table)| Some((place, usable(table).find(|fk| fk.required)?)));
+    if let Some((place, fk)) = required {
+        return Some((place, vec![fk]));
     }
-    // A table waits for all its parents that can be attributed, unless they wait for it in a circle.
-    let pending = descendants(rest, &known, links);
-    let waits = |table| attributing(table, links).any(|link| pending.contains(&link.parent));
+    // A table waits for all its parents that can be attributed, unless they wait for it in a cycle.
+    let pending = descendants(rest, &known, foreign_keys);
+    let waits = |table| attributing(table, foreign_keys).any(|fk| pending.contains(&fk.parent));
     let ready = rest.iter().enumerate().filter(|(_, table)| usable(table).next().is_some());
     let (place, table) = ready.min_by_key(|(_, table)| waits(table))?;
     Some((place, usable(table).collect()))
 }
 
-/// The tables of `rest` whose keys lead to a `known` one, at any remove.
-fn descendants(rest: &[Table], known: &HashSet<Oid>, links: &[Link]) -> HashSet<Oid> {
+/// The tables of `rest` whose keys lead to a `known` one, directly or not.
+fn descendants(rest: &[Table], known: &HashSet<Oid>, foreign_keys: &[ForeignKey]) -> HashSet<Oid> {
     let mut found = HashSet::new();
     loop {
         let before = found.len();
         for table in rest {
-            if attributing(table, links)
-                .any(|link| known.contains(&link.parent) || found.contains(&link.parent))
+            if attributing(table, foreign_keys)
+                .any(|fk| known.contains(&fk.parent) || found.contains(&fk.parent))
             {
                 found.insert(table.oid);
             }
@@ -80,14 +91,14 @@ fn descendants(rest: &[Table], known: &HashSet<Oid>, links: &[Link]) -> HashSet<
     }
 }
 
-fn follow(table: &mut Table, through: &[&Link], owned: &[Table]) {
+fn follow(table: &mut Table, through: &[&ForeignKey], owned: &[Table]) {
     let (mut filters, mut owners) = (Vec::new(), Vec::new());
-    for link in through {
-        let Some(parent) = owned.iter().find(|parent| parent.oid == link.parent) else { continue };
-        filters.push(link.refers_to(&parent.tenant_rows()));
-        let join = link.join(&format!("t{}", table.oid), &format!("t{}", parent.oid));
+    for fk in through {
+        let Some(parent) = owned.iter().find(|parent| parent.oid == fk.parent) else { continue };
+        filters.push(fk.refers_to(&parent.tenant_rows()));
+        let join = fk.join(&format!("t{}", table.oid), &format!("t{}", parent.oid));
         owners.push(format!("(SELECT {} FROM {} WHERE {join} LIMIT 1)", parent.owner, parent.all_rows()));
-        table.through.push(link.oid);
+        table.through.push(fk.oid);
     }
     table.filter = filters.join(" OR ");
     table.owner = match &owners[..] {

@@ -6,8 +6,8 @@ use tokio_postgres::{Client, GenericClient};
 
 use super::attribution::attributing;
 use super::footprint::{Footprint, hidden};
-use super::table::{Link, Table};
-use super::triggers::{Muting, Silence};
+use super::table::{ForeignKey, Table};
+use super::triggers::{Suppress, Suppression};
 use super::{common, large_objects, sequences, size, views};
 use crate::manage::lifecycle::error::{Context, Result, refuse};
 
@@ -31,8 +31,8 @@ pub(crate) async fn ensure_movable(
     if let Some(table) = here.tables().find(|table| !there.tables().any(|twin| twin.label == table.label)) {
         refuse!("the destination has no tenant table {}; run your migrations there first", table.label);
     }
-    Muting::plan(source, &here.oids(), Silence::Deletes).await?;
-    Muting::plan(target, &there.oids(), Silence::Inserts).await?;
+    Suppression::plan(source, &here.oids(), Suppress::Deletes).await?;
+    Suppression::plan(target, &there.oids(), Suppress::Inserts).await?;
     sequences::ensure_present((&*source, here), (&*target, there)).await?;
     common::ensure_equal(target, there, &common::referred_to(source, here).await?).await
 }
@@ -80,9 +80,9 @@ impl Footprint {
     /// In a table with no tenant column, the keys must give each row one tenant: not none, and not two.
     async fn ensure_attributed(&self, client: &impl GenericClient, table: &Table) -> Result<()> {
         let (label, column) = (&table.label, &self.scope.tenant_column);
-        let used: Vec<_> = self.links.iter().filter(|link| table.through.contains(&link.oid)).collect();
-        let Some(required) = used.first().map(|link| link.required) else { return Ok(()) };
-        let any_set = used.iter().map(|link| link.is_set()).collect::<Vec<_>>().join(" OR ");
+        let used: Vec<_> = self.foreign_keys.iter().filter(|fk| table.through.contains(&fk.oid)).collect();
+        let Some(required) = used.first().map(|fk| fk.required) else { return Ok(()) };
+        let any_set = used.iter().map(|fk| fk.is_set()).collect::<Vec<_>>().join(" OR ");
         if !required
             && !self.is_excused(table.oid)
             && self
@@ -97,21 +97,21 @@ impl Footprint {
                 table.name
             );
         }
-        for link in attributing(table, &self.links).filter(|link| self.may_cross(link)) {
-            let Some(parent) = self.table(link.parent) else { continue };
-            self.ensure_unreferenced(client, link, &parent.tenant_rows()).await?;
+        for fk in attributing(table, &self.foreign_keys).filter(|fk| self.may_cross(fk)) {
+            let Some(parent) = self.table(fk.parent) else { continue };
+            self.ensure_unreferenced(client, fk, &parent.tenant_rows()).await?;
             let foreign = format!(
                 "{} WHERE {} AND {} IS NOT NULL",
                 parent.all_rows(),
                 self.others(parent.oid),
                 parent.owner
             );
-            let shared = format!("{} AND {}", table.tenant_rows(), link.refers_to(&foreign));
-            if link.required == required && self.unfiltered().exists(client, &shared).await? {
+            let shared = format!("{} AND {}", table.tenant_rows(), fk.refers_to(&foreign));
+            if fk.required == required && self.unfiltered().exists(client, &shared).await? {
                 refuse!(
                     "rows of {label} refer both to this tenant's rows and to another's (constraint {}); \
                      delete them, or give the table the column {column}",
-                    link.name
+                    fk.name
                 );
             }
         }
@@ -121,9 +121,9 @@ impl Footprint {
     /// Refuses if deleting these rows would take or change anybody else's.
     pub(crate) async fn ensure_self_contained(&self, client: &impl GenericClient) -> Result<()> {
         self.ensure_exclusive(client).await?;
-        for link in self.links.iter().filter(|link| self.may_cross(link)) {
-            if let Some(parent) = self.table(link.parent) {
-                self.ensure_unreferenced(client, link, &parent.tenant_rows()).await?;
+        for fk in self.foreign_keys.iter().filter(|fk| self.may_cross(fk)) {
+            if let Some(parent) = self.table(fk.parent) {
+                self.ensure_unreferenced(client, fk, &parent.tenant_rows()).await?;
             }
         }
         Ok(())
@@ -133,12 +133,11 @@ impl Footprint {
     pub(super) async fn ensure_unreferenced(
         &self,
         client: &impl GenericClient,
-        link: &Link,
+        fk: &ForeignKey,
         parent_rows: &str,
     ) -> Result<()> {
-        let Link { child_table, child_name, parent_label, name, .. } = link;
-        let rows =
-            format!("{child_table} WHERE {} AND {}", self.others(link.child), link.refers_to(parent_rows));
+        let ForeignKey { child_table, child_name, parent_label, name, .. } = fk;
+        let rows = format!("{child_table} WHERE {} AND {}", self.others(fk.child), fk.refers_to(parent_rows));
         let found = self.unfiltered().exists(client, &rows).await;
         if found.context(|| format!("cannot tell whether rows of {child_name} refer to the tenant's"))? {
             refuse!(

@@ -8,7 +8,7 @@ use tokio_postgres::GenericClient;
 
 use super::footprint::Footprint;
 use super::manifest::{Reference, checksum};
-use super::table::{Link, list};
+use super::table::{ForeignKey, list};
 use crate::manage::lifecycle::error::{Context, Result, refuse};
 
 const COMPARED_COLUMNS: &str = "
@@ -22,24 +22,24 @@ pub(super) async fn referred_to(
     client: &impl GenericClient,
     footprint: &Footprint,
 ) -> Result<Vec<Reference>> {
-    let from = |table| footprint.links.iter().filter(move |link| link.child == table);
+    let from = |table| footprint.foreign_keys.iter().filter(move |fk| fk.child == table);
     let mut open = VecDeque::new();
     for table in footprint.tables() {
-        let links = from(table.oid).filter(|link| footprint.may_cross(link));
-        open.extend(links.map(|link| (link, table.tenant_rows())));
+        let foreign_keys = from(table.oid).filter(|fk| footprint.may_cross(fk));
+        open.extend(foreign_keys.map(|fk| (fk, table.tenant_rows())));
     }
     let (mut references, mut seen) = (Vec::new(), HashSet::new());
-    while let Some((link, child_rows)) = open.pop_front() {
-        let (others, is_referred_to) = (footprint.others(link.parent), link.is_referred_to_by(&child_rows));
-        let rows = format!("{} WHERE {others} AND {is_referred_to}", link.parent_table);
-        let reference = describe(client, footprint, link, &rows).await;
-        let Some(reference) = reference.context(|| format!("cannot read {}", link.parent_label))? else {
+    while let Some((fk, child_rows)) = open.pop_front() {
+        let (others, is_referred_to) = (footprint.others(fk.parent), fk.is_referred_to_by(&child_rows));
+        let rows = format!("{} WHERE {others} AND {is_referred_to}", fk.parent_table);
+        let reference = describe(client, footprint, fk, &rows).await;
+        let Some(reference) = reference.context(|| format!("cannot read {}", fk.parent_label))? else {
             continue;
         };
         // A table that refers to itself is followed until no new set of rows turns up.
-        if seen.insert((link.parent, reference.keys.clone())) {
-            let rows = with_keys(link, &reference.keys);
-            open.extend(from(link.parent).map(|next| (next, rows.clone())));
+        if seen.insert((fk.parent, reference.keys.clone())) {
+            let rows = with_keys(fk, &reference.keys);
+            open.extend(from(fk.parent).map(|next| (next, rows.clone())));
             references.push(reference);
         }
     }
@@ -49,23 +49,23 @@ pub(super) async fn referred_to(
 async fn describe(
     client: &impl GenericClient,
     footprint: &Footprint,
-    link: &Link,
+    fk: &ForeignKey,
     rows: &str,
 ) -> Result<Option<Reference>> {
     let columns: Vec<String> =
-        client.query(COMPARED_COLUMNS, &[&link.parent]).await?.iter().map(|row| row.get(0)).collect();
-    let pairs = link.parent_columns.iter();
+        client.query(COMPARED_COLUMNS, &[&fk.parent]).await?.iter().map(|row| row.get(0)).collect();
+    let pairs = fk.parent_columns.iter();
     let pairs = pairs.map(|column| format!("{}, {}", escape_literal(column), escape_identifier(column)));
     let keys = format!(
         "jsonb_agg(jsonb_build_object({}) ORDER BY {})",
         pairs.collect::<Vec<_>>().join(", "),
-        list(&link.parent_columns)
+        list(&fk.parent_columns)
     );
     let query = format!("SELECT {} || ' ' || {keys}::text FROM {rows}", checksum(&columns));
     let answer = footprint.unfiltered().value(client, &query).await?;
     Ok(answer.as_deref().and_then(|answer| answer.split_once(' ')).map(|(checksum, keys)| Reference {
-        table: link.parent_label.clone(),
-        key_columns: link.parent_columns.clone(),
+        table: fk.parent_label.clone(),
+        key_columns: fk.parent_columns.clone(),
         keys: keys.to_owned(),
         columns,
         checksum: checksum.to_owned(),
@@ -73,13 +73,13 @@ async fn describe(
 }
 
 /// What follows FROM to reach the parent's rows that have these keys.
-fn with_keys(link: &Link, keys: &str) -> String {
-    let shape = link.parent_columns.iter().zip(&link.parent_types);
+fn with_keys(fk: &ForeignKey, keys: &str) -> String {
+    let shape = fk.parent_columns.iter().zip(&fk.parent_types);
     let shape: Vec<_> = shape.map(|(column, kind)| format!("{} {kind}", escape_identifier(column))).collect();
     format!(
         "{} WHERE ({}) IN (SELECT * FROM jsonb_to_recordset({}) AS keys ({}))",
-        link.parent_table,
-        list(&link.parent_columns),
+        fk.parent_table,
+        list(&fk.parent_columns),
         escape_literal(keys),
         shape.join(", ")
     )
@@ -91,11 +91,11 @@ pub(super) async fn ensure_equal(
     references: &[Reference],
 ) -> Result<()> {
     for Reference { table, key_columns, keys, columns, checksum: wanted } in references {
-        let is_it = |link: &&Link| link.parent_label == *table && link.parent_columns == *key_columns;
-        let Some(link) = footprint.links.iter().find(is_it) else {
+        let is_it = |fk: &&ForeignKey| fk.parent_label == *table && fk.parent_columns == *key_columns;
+        let Some(fk) = footprint.foreign_keys.iter().find(is_it) else {
             refuse!("the destination has no foreign key to {table}; run your migrations there first");
         };
-        let query = format!("SELECT {} FROM {}", checksum(columns), with_keys(link, keys));
+        let query = format!("SELECT {} FROM {}", checksum(columns), with_keys(fk, keys));
         let found = footprint.unfiltered().value(client, &query).await;
         if found.context(|| format!("cannot compare the rows of {table}"))?.as_ref() != Some(wanted) {
             refuse!(

@@ -1,8 +1,8 @@
 //! The fence: triggers by which a database refuses writes for tenants that have left it.
 //!
-//! Holding a tenant on every pooler keeps errors from its clients, but cannot bind a pooler that is cut
-//! off from the catalog, or a job that connects directly. The fence binds them all. Creating a trigger
-//! waits for the table's running writers, so once it stands, every write that will ever commit has.
+//! Holding a tenant on every pooler spares its clients errors, but does not stop a pooler that is cut
+//! off from the catalog, or a job that connects directly. The fence stops both. Creating a trigger
+//! waits for the table's running writers, so once it exists, no further write of the tenant can commit.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -14,7 +14,7 @@ use tokio_postgres::{Client, GenericClient};
 use super::footprint::Footprint;
 use super::scope::{Extent, Scope};
 use super::table::{Table, exists};
-use super::triggers::{LOCK_PATIENCE, RETRY_AFTER};
+use super::triggers::{LOCK_TIMEOUT, RETRY_AFTER};
 use crate::manage::lifecycle::error::{Context, Error, Result, refuse};
 
 const FUNCTIONS: &str = include_str!("../../../../sql/fence.sql");
@@ -25,17 +25,13 @@ const PARTS: &str = "
     FROM pg_class c LEFT JOIN pg_trigger t ON t.tgrelid = c.oid AND t.tgname = 'landlord_fence'
     WHERE c.relkind IN ('r', 'p') AND (c.oid = $1 OR c.oid IN (SELECT relid FROM pg_partition_tree($1::oid)))";
 
-pub(crate) async fn raise_fence(
-    client: &mut Client,
-    footprint: &Footprint,
-    patience: Duration,
-) -> Result<()> {
-    Change { footprint, wanted: Fence::Up }.apply(client, patience).await
+pub(crate) async fn raise_fence(client: &mut Client, footprint: &Footprint, timeout: Duration) -> Result<()> {
+    Change { footprint, wanted: Fence::Up }.apply(client, timeout).await
 }
 
 /// Takes no lock where there is no fence.
-pub(crate) async fn lift_fence(client: &mut Client, footprint: &Footprint, patience: Duration) -> Result<()> {
-    Change { footprint, wanted: Fence::Down }.apply(client, patience).await
+pub(crate) async fn lift_fence(client: &mut Client, footprint: &Footprint, timeout: Duration) -> Result<()> {
+    Change { footprint, wanted: Fence::Down }.apply(client, timeout).await
 }
 
 /// Whether a fence here may concern the tenant: one on its id, or any, if it has tables to itself.
@@ -73,8 +69,8 @@ enum Fence {
 }
 
 impl Change<'_> {
-    async fn apply(&self, client: &mut Client, patience: Duration) -> Result<()> {
-        let deadline = Instant::now() + patience;
+    async fn apply(&self, client: &mut Client, timeout: Duration) -> Result<()> {
+        let deadline = Instant::now() + timeout;
         for table in self.footprint.tables() {
             loop {
                 match self.try_table(client, table).await {
@@ -102,7 +98,7 @@ impl Change<'_> {
         let only = table.only();
         work.batch_execute(&format!(
             "SET LOCAL lock_timeout = '5s'; LOCK {only} IN SHARE UPDATE EXCLUSIVE MODE;
-             SET LOCAL lock_timeout = '{LOCK_PATIENCE}'"
+             SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'"
         ))
         .await?;
         let statements = self.statements(&work, table).await?;
@@ -131,7 +127,7 @@ impl Change<'_> {
 struct Part<'a> {
     name: &'a str,
     holds_rows: bool,
-    /// The tenants that are fenced off.
+    /// The ids of the tenants whose writes are refused.
     ids: BTreeSet<&'a str>,
 }
 

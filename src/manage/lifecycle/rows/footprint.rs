@@ -6,12 +6,13 @@ use tokio_postgres::GenericClient;
 use tokio_postgres::types::Oid;
 
 use super::scope::Scope;
-use super::table::{Link, Table};
+use super::table::{ForeignKey, Table};
 use super::{attribution, order};
 use crate::manage::lifecycle::error::{Result, refuse};
 use crate::protocol::model::catalog::Object;
 use crate::protocol::model::{Evidence, Model};
 
+/// The tables of one database that hold a tenant's rows, each with the condition that selects them.
 pub(crate) struct Footprint {
     pub(crate) scope: Scope,
     pub(super) model: Arc<Model>,
@@ -19,7 +20,7 @@ pub(crate) struct Footprint {
     pub(super) schemas: Vec<Oid>,
     /// Parents before children; see [`order::parents_first`].
     pub(super) groups: Vec<Vec<Table>>,
-    pub(super) links: Vec<Link>,
+    pub(super) foreign_keys: Vec<ForeignKey>,
     /// The tables whose rows cannot be attributed to a tenant.
     pub(crate) common: Vec<Table>,
 }
@@ -36,7 +37,7 @@ impl Footprint {
     ) -> Result<Self> {
         const SCHEMAS: &str = include_str!("../../../../sql/footprint_schemas.sql");
         const TABLES: &str = include_str!("../../../../sql/footprint_tables.sql");
-        const LINKS: &str = include_str!("../../../../sql/footprint_links.sql");
+        const FOREIGN_KEYS: &str = include_str!("../../../../sql/footprint_foreign_keys.sql");
         let rows = client.query(SCHEMAS, &[&scope.foreign_schemas, &scope.schema]).await?;
         let schemas: Vec<Oid> = rows.iter().map(|row| row.get(0)).collect();
         // A column with less evidence is no ground for deleting a row.
@@ -45,14 +46,21 @@ impl Footprint {
         let rows = client.query(TABLES, &[&schemas, &keyed, &keys]).await?;
         let all: Vec<_> = rows.iter().map(|row| Table::from_row(row, scope, &model)).collect();
         let oids: Vec<_> = all.iter().map(|table| table.oid).collect();
-        let rows = client.query(LINKS, &[&oids]).await?;
-        let links: Vec<_> = rows.iter().map(|row| Link::from_row(row, scope)).collect();
+        let rows = client.query(FOREIGN_KEYS, &[&oids]).await?;
+        let foreign_keys: Vec<_> = rows.iter().map(|row| ForeignKey::from_row(row, scope)).collect();
 
-        let (owned, common) = attribution::attribute(all, &links, &scope.tenant_id);
+        let (owned, common) = attribution::attribute(all, &foreign_keys, &scope.tenant_id);
         if let Some(table) = owned.iter().find(|table| !table.visible) {
             return hidden(table);
         }
-        Ok(Self { scope: scope.clone(), model, schemas, groups: arrange(owned, &links), links, common })
+        Ok(Self {
+            scope: scope.clone(),
+            model,
+            schemas,
+            groups: arrange(owned, &foreign_keys),
+            foreign_keys,
+            common,
+        })
     }
 
     /// Parents before children.
@@ -83,9 +91,9 @@ impl Footprint {
     }
 
     /// Whether the key can lead from one of the tenant's rows to somebody else's, or the other way.
-    pub(super) fn may_cross(&self, link: &Link) -> bool {
-        let ends = self.table(link.child).zip(self.table(link.parent));
-        !ends.is_some_and(|(child, parent)| link.stays_within_tenant(child, parent))
+    pub(super) fn may_cross(&self, fk: &ForeignKey) -> bool {
+        let ends = self.table(fk.child).zip(self.table(fk.parent));
+        !ends.is_some_and(|(child, parent)| fk.stays_within_tenant(child, parent))
     }
 
     /// A condition that holds for the rows of a table that are not the tenant's.
@@ -102,9 +110,9 @@ pub(super) fn hidden<T>(table: &Table) -> Result<T> {
     )
 }
 
-fn arrange(tables: Vec<Table>, links: &[Link]) -> Vec<Vec<Table>> {
+fn arrange(tables: Vec<Table>, foreign_keys: &[ForeignKey]) -> Vec<Vec<Table>> {
     let place = |oid| tables.iter().position(|table| table.oid == oid);
-    let pairs: Vec<_> = links.iter().filter_map(|link| place(link.child).zip(place(link.parent))).collect();
+    let pairs: Vec<_> = foreign_keys.iter().filter_map(|fk| place(fk.child).zip(place(fk.parent))).collect();
     let groups = order::parents_first(tables.len(), &pairs);
     let mut tables: Vec<_> = tables.into_iter().map(Some).collect();
     groups.iter().map(|group| group.iter().filter_map(|&place| tables[place].take()).collect()).collect()

@@ -12,7 +12,7 @@ use super::purge::{Removal, purge_rows};
 use super::reader::Reader;
 use super::scope::Scope;
 use super::table::{Table, list};
-use super::triggers::{Muting, Silence};
+use super::triggers::{Suppress, Suppression};
 use super::{common, large_objects, sequences, views};
 use crate::manage::lifecycle::error::{Context, Result, refuse};
 
@@ -137,27 +137,27 @@ async fn insert(work: &mut Transaction<'_>, footprint: &Footprint, pairs: &[Pair
         if steps.is_empty() {
             continue;
         }
-        let muting = Muting::plan(work, &oids, Silence::Inserts).await?;
-        muting.begin(work).await?;
+        let suppression = Suppression::plan(work, &oids, Suppress::Inserts).await?;
+        suppression.begin(work).await?;
         // One statement for a group, at whose end their foreign keys are checked.
         let inserted = work.batch_execute(&format!("WITH {} SELECT", steps.join(", "))).await;
         inserted.context(|| format!("cannot insert into {}", group[0].label))?;
-        muting.end(work).await?;
-        if muting.as_replica {
+        suppression.end(work).await?;
+        if suppression.as_replica {
             check_parents(work, footprint, group).await?;
         }
     }
     Ok(())
 }
 
-/// Does what the foreign keys would have, had they not been muted with the triggers.
+/// Checks what the foreign keys would have, had they not been suppressed with the triggers.
 async fn check_parents(work: &Transaction<'_>, footprint: &Footprint, group: &[Table]) -> Result<()> {
-    for link in &footprint.links {
-        let Some(child) = group.iter().find(|table| table.oid == link.child) else { continue };
+    for fk in &footprint.foreign_keys {
+        let Some(child) = group.iter().find(|table| table.oid == fk.child) else { continue };
         let rows = child.tenant_rows();
-        let orphans = format!("{rows} AND {} AND NOT {}", link.is_set(), link.refers_to(&link.parent_table));
+        let orphans = format!("{rows} AND {} AND NOT {}", fk.is_set(), fk.refers_to(&fk.parent_table));
         if footprint.unfiltered().exists(work, &orphans).await? {
-            refuse!("rows refer to rows that {} lacks (constraint {})", link.parent_name, link.name);
+            refuse!("rows refer to rows that {} lacks (constraint {})", fk.parent_name, fk.name);
         }
     }
     Ok(())

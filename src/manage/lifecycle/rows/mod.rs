@@ -34,4 +34,4 @@ pub(super) use purge::{Removal, purge};
 pub(super) use scope::{Extent, Scope};
 pub(super) use sequences::Audience;
 pub(crate) use size::Size;
-pub(super) use size::{Census, own_size};
+pub(super) use size::{SharedRowCounts, own_size};

@@ -6,8 +6,8 @@ use tokio_postgres::types::Oid;
 use tokio_postgres::{Client, GenericClient};
 
 use super::footprint::Footprint;
-use super::table::{Link, OnDelete, Table, exists};
-use super::triggers::{Muting, Silence};
+use super::table::{ForeignKey, OnDelete, Table, exists};
+use super::triggers::{Suppress, Suppression};
 use super::{large_objects, views};
 use crate::manage::lifecycle::error::{Context, Result, refuse};
 
@@ -18,7 +18,7 @@ const SWEEP: u64 = 1000 * BATCH;
 /// Why rows are deleted, which decides whether the application's triggers hear of it.
 #[derive(Clone, Copy)]
 pub(crate) enum Removal {
-    /// The data ends here.
+    /// The tenant is being deleted, so triggers fire.
     ForGood,
     /// The data lives on elsewhere, so a trigger that queued a file for deletion would do harm.
     OfCopy,
@@ -32,7 +32,7 @@ pub(crate) async fn purge(
     progress: &ProgressBar,
 ) -> Result<()> {
     footprint.ensure_self_contained(client).await?;
-    // First, while there are still rows to find them by.
+    // Large objects go first, because only the rows say which are the tenant's.
     large_objects::unlink(&footprint.scope, large_objects::exclusive(client, footprint).await?).await?;
     purge_rows(client, footprint, removal, progress).await?;
     views::empty(client, footprint).await
@@ -45,17 +45,17 @@ pub(super) async fn purge_rows(
     progress: &ProgressBar,
 ) -> Result<()> {
     let first = match removal {
-        Removal::ForGood => Silence::Obstacles,
-        Removal::OfCopy => Silence::Deletes,
+        Removal::ForGood => Suppress::Blockers,
+        Removal::OfCopy => Suppress::Deletes,
     };
     let mut left = String::new();
     // A trigger may keep a row, or answer its deletion with a new one. The second pass takes those.
-    for silence in [first, Silence::Deletes] {
+    for suppress in [first, Suppress::Deletes] {
         for group in footprint.groups.iter().rev() {
             let label = &group[0].label;
             progress.set_message(label.clone());
             let purged =
-                async { Purge::plan(client, footprint, group, silence, progress).await?.run(client).await };
+                async { Purge::plan(client, footprint, group, suppress, progress).await?.run(client).await };
             purged.await.context(|| format!("cannot delete from {label}"))?;
         }
         let counts = footprint.counts(client).await?;
@@ -79,8 +79,8 @@ struct Purge<'a> {
     footprint: &'a Footprint,
     group: &'a [Table],
     /// The keys by which somebody else's row could refer to one in the group.
-    crossing: Vec<&'a Link>,
-    muting: Muting,
+    crossing: Vec<&'a ForeignKey>,
+    suppression: Suppression,
     progress: &'a ProgressBar,
 }
 
@@ -89,25 +89,25 @@ impl<'a> Purge<'a> {
         client: &mut impl GenericClient,
         footprint: &'a Footprint,
         group: &'a [Table],
-        silence: Silence,
+        suppress: Suppress,
         progress: &'a ProgressBar,
     ) -> Result<Self> {
         let mut reached: Vec<Oid> = group.iter().map(|table| table.oid).collect();
-        let incoming: Vec<_> = footprint.links.iter().filter(|link| reached.contains(&link.parent)).collect();
+        let incoming: Vec<_> =
+            footprint.foreign_keys.iter().filter(|fk| reached.contains(&fk.parent)).collect();
         // A key's action fires its table's statement triggers and rules, although it finds no row.
-        reached
-            .extend(incoming.iter().filter(|link| link.on_delete != OnDelete::Refuse).map(|link| link.child));
-        let muting = Muting::plan(client, &reached, silence).await?;
-        let crossing = incoming.into_iter().filter(|link| footprint.may_cross(link)).collect();
-        Ok(Self { footprint, group, crossing, muting, progress })
+        reached.extend(incoming.iter().filter(|fk| fk.on_delete != OnDelete::Refuse).map(|fk| fk.child));
+        let suppression = Suppression::plan(client, &reached, suppress).await?;
+        let crossing = incoming.into_iter().filter(|fk| footprint.may_cross(fk)).collect();
+        Ok(Self { footprint, group, crossing, suppression, progress })
     }
 
     async fn run(&self, client: &mut impl GenericClient) -> Result<()> {
         for table in self.group {
-            // Each sweep bares another generation of a table that refers to itself.
+            // In a table that refers to itself, each pass deletes the leaves and so makes new ones.
             while self.sweep(client, table).await? >= BATCH {}
         }
-        // What is left refers to itself, and can only go all at once.
+        // The remaining rows form cycles, and must be deleted in one statement.
         if self.is_circle() && has_rows(client, self.group).await? {
             let rest: Vec<_> = self.group.iter().map(|table| (table, table.tenant_rows())).collect();
             self.delete(client, &rest).await?;
@@ -120,7 +120,7 @@ impl<'a> Purge<'a> {
     }
 
     /// Deletes the tenant's rows to which no other row of the group refers, and returns how many. They are
-    /// listed ahead, since a fresh search for each batch would wade through all the rows deleted before it.
+    /// listed ahead, since a fresh search for each batch would scan all the rows deleted before it.
     async fn sweep(&self, client: &mut impl GenericClient, table: &Table) -> Result<u64> {
         let (rows, condition) = (table.tenant_rows(), self.unreferenced(table));
         let list = format!(
@@ -149,21 +149,21 @@ impl<'a> Purge<'a> {
         let (mut steps, mut counts) = (Vec::new(), Vec::new());
         for (table, rows) in batch {
             // Others may have come to refer to the rows since the first check. Once they are locked, none can.
-            let links: Vec<_> = self.crossing.iter().filter(|link| link.parent == table.oid).collect();
-            if !links.is_empty() {
+            let foreign_keys: Vec<_> = self.crossing.iter().filter(|fk| fk.parent == table.oid).collect();
+            if !foreign_keys.is_empty() {
                 work.batch_execute(&format!("SELECT count(*) FROM (SELECT FROM {rows} FOR UPDATE) locked"))
                     .await?;
             }
-            for link in links {
-                self.footprint.ensure_unreferenced(&work, link, rows).await?;
+            for fk in foreign_keys {
+                self.footprint.ensure_unreferenced(&work, fk, rows).await?;
             }
             steps.push(format!("step{} AS (DELETE FROM {rows} RETURNING 1)", table.oid));
             counts.push(format!("(SELECT count(*) FROM step{})", table.oid));
         }
-        self.muting.begin(&mut work).await?;
+        self.suppression.begin(&mut work).await?;
         let deleted =
             work.query_one(&format!("WITH {} SELECT {}", steps.join(", "), counts.join(" + ")), &[]).await?;
-        self.muting.end(&work).await?;
+        self.suppression.end(&work).await?;
         work.commit().await?;
         let deleted = deleted.get::<_, i64>(0).unsigned_abs();
         self.progress.inc(deleted);
@@ -172,8 +172,9 @@ impl<'a> Purge<'a> {
 
     /// Conditions that hold for a row to which no other row of the group refers.
     fn unreferenced(&self, table: &Table) -> String {
-        let is_inside = |link: &&Link| self.group.iter().any(|child| child.oid == link.child);
-        let links = self.footprint.links.iter().filter(|link| link.parent == table.oid).filter(is_inside);
-        links.map(|link| format!(" AND NOT {}", link.is_referred_to_by(&link.child_table))).collect()
+        let is_inside = |fk: &&ForeignKey| self.group.iter().any(|child| child.oid == fk.child);
+        let foreign_keys =
+            self.footprint.foreign_keys.iter().filter(|fk| fk.parent == table.oid).filter(is_inside);
+        foreign_keys.map(|fk| format!(" AND NOT {}", fk.is_referred_to_by(&fk.child_table))).collect()
     }
 }

@@ -20,8 +20,9 @@ const MOST_STEPS: i128 = 100_000;
 /// Who may come to read an export.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Audience {
-    /// The position of a shared table's sequence would show them how busy other tenants are.
+    /// Shared sequences' positions are left out, since they would show how busy other tenants are.
     Anyone,
+    /// The file is a move's, and no person sees it.
     Landlord,
 }
 
@@ -72,7 +73,7 @@ impl Sequence {
         let Self { oid, name, start, .. } = self;
         let sql = match self.reached_as {
             None => format!("SELECT last_value, is_called FROM {name}"),
-            // USAGE allows no more than this.
+            // The server role may have only USAGE, which does not allow selecting from the sequence.
             Some(_) => format!(
                 "SELECT coalesce(last, {start}), last IS NOT NULL FROM pg_sequence_last_value({oid}) last"
             ),
@@ -82,7 +83,7 @@ impl Sequence {
         Ok(i128::from(row.get::<_, i64>(0)) - i128::from(unused))
     }
 
-    /// Its position, unless it is as new.
+    /// Its position, unless it has never been used.
     async fn used(&self, client: &impl GenericClient) -> Result<Option<i64>> {
         let position = self.position(client).await?;
         let is_new = position + i128::from(self.increment) == i128::from(self.start);

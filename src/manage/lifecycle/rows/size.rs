@@ -49,18 +49,18 @@ pub(crate) async fn own_size(client: &Client, footprint: &Footprint) -> Result<S
 }
 
 /// A count of the shared tables' rows by tenant id.
-pub(crate) struct Census<'a> {
+pub(crate) struct SharedRowCounts<'a> {
     tables: Vec<(&'a Table, HashMap<String, u64>)>,
 }
 
-impl<'a> Census<'a> {
+impl<'a> SharedRowCounts<'a> {
     /// Counts the tables in which we see every tenant, each in one pass.
     pub(crate) async fn begin(client: &Client, footprint: &'a Footprint) -> Result<Self> {
         let shared = footprint.tables().filter(|table| !table.whole);
-        let mut census = Self { tables: shared.map(|table| (table, HashMap::new())).collect() };
-        let blind = census.needs_each_tenant();
-        census.count(client, |table| !blind || is_open(table)).await?;
-        Ok(census)
+        let mut counts = Self { tables: shared.map(|table| (table, HashMap::new())).collect() };
+        let blind = counts.needs_each_tenant();
+        counts.count(client, |table| !blind || is_open(table)).await?;
+        Ok(counts)
     }
 
     /// Whether row security shows us one tenant at a time.

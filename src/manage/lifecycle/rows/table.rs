@@ -40,8 +40,7 @@ pub(crate) struct Table {
     pub(super) filter: String,
 }
 
-/// A foreign key.
-pub(super) struct Link {
+pub(super) struct ForeignKey {
     pub(super) oid: Oid,
     pub(super) name: String,
     pub(super) child: Oid,
@@ -84,7 +83,7 @@ pub(super) async fn exists(client: &impl GenericClient, rows: &str) -> Result<bo
     Ok(client.query_one(&format!("SELECT EXISTS (SELECT FROM {rows})"), &[]).await?.get(0))
 }
 
-/// A table without those that inherit from it, which are found in their own right.
+/// A table without those that inherit from it, which are listed separately.
 fn only(name: &str, partitioned: bool) -> String {
     if partitioned { name.to_owned() } else { format!("ONLY {name}") }
 }
@@ -131,7 +130,7 @@ impl Table {
     }
 }
 
-impl Link {
+impl ForeignKey {
     pub(super) fn from_row(row: &Row, scope: &Scope) -> Self {
         let (child, parent): (Oid, Oid) = (row.get("child"), row.get("parent"));
         Self {

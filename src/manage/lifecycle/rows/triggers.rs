@@ -1,4 +1,4 @@
-//! Keeping the application's triggers and rules from firing for rows that only change place.
+//! Keeping the application's triggers and rules from firing for rows that are only being moved.
 //!
 //! `session_replication_role` does that without a lock, but few roles may set it. The table's owner can always
 //! disable them inside a transaction and enable them again before it commits. No other session ever finds
@@ -13,15 +13,15 @@ use tokio_postgres::{GenericClient, Transaction};
 use crate::manage::lifecycle::error::{Result, refuse};
 
 /// Other tenants' writes queue behind our request for a table's lock, so we ask only briefly.
-pub(super) const LOCK_PATIENCE: &str = "50ms";
+pub(super) const LOCK_TIMEOUT: &str = "50ms";
 pub(super) const RETRY_AFTER: Duration = Duration::from_millis(200);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 
 const REPLICA: &str = "SET LOCAL session_replication_role = replica";
 
-/// The enabled triggers and rules, on the tables $1 and their partitions, that the `Silence` $2 is about.
+/// The enabled triggers and rules, on the tables $1 and their partitions, that the `Suppress` $2 is about.
 /// ON DELETE SET NULL runs an UPDATE, which fires statement triggers and rules even if it finds no row.
-const HOOKS: &str = "
+const TRIGGERS_AND_RULES: &str = "
     SELECT c.oid::regclass::text, kind || ' ' || quote_ident(name), enabled::text, pg_has_role(c.relowner, 'USAGE')
     FROM (SELECT tgrelid, 'TRIGGER', tgname, tgenabled FROM pg_trigger JOIN pg_proc f ON f.oid = tgfoid
           WHERE NOT tgisinternal AND f.pronamespace IS DISTINCT FROM to_regnamespace('landlord_fence')
@@ -31,22 +31,21 @@ const HOOKS: &str = "
           UNION ALL
           SELECT ev_class, 'RULE', rulename, ev_enabled FROM pg_rewrite
           WHERE CASE $2::text WHEN 'inserts' THEN ev_type = '3' WHEN 'deletes' THEN ev_type IN ('2', '4')
-                              ELSE ev_type = '4' END) AS hooks (relation, kind, name, enabled)
+                              ELSE ev_type = '4' END) AS triggers (relation, kind, name, enabled)
     JOIN pg_class c ON c.oid = relation
     WHERE enabled <> 'D' AND coalesce(pg_partition_root(c.oid)::oid, c.oid) = ANY ($1)
     ORDER BY c.oid, name";
 
-/// What is not to fire.
+/// Which triggers and rules must not fire.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Silence {
+pub(super) enum Suppress {
     Inserts,
     Deletes,
     /// Only what would stop a real deletion: rules, and `lo_manage`, which cannot unlink another role's objects.
-    Obstacles,
+    Blockers,
 }
 
-/// A trigger or a rule.
-struct Hook {
+struct TriggerOrRule {
     table: String,
     /// As it follows ENABLE or DISABLE.
     name: String,
@@ -54,26 +53,26 @@ struct Hook {
     mode: &'static str,
 }
 
-pub(super) struct Muting {
+pub(super) struct Suppression {
     /// Whether it uses `session_replication_role`, which also stops foreign keys from being checked.
     pub(super) as_replica: bool,
-    disabled: Vec<Hook>,
+    disabled: Vec<TriggerOrRule>,
 }
 
-impl Muting {
-    /// Changes nothing, and refuses if we could not mute them.
+impl Suppression {
+    /// Changes nothing, and refuses if we could not suppress them.
     pub(super) async fn plan(
         client: &mut impl GenericClient,
         tables: &[Oid],
-        silence: Silence,
+        suppress: Suppress,
     ) -> Result<Self> {
-        let word = match silence {
-            Silence::Inserts => "inserts",
-            Silence::Deletes => "deletes",
-            Silence::Obstacles => "obstacles",
+        let word = match suppress {
+            Suppress::Inserts => "inserts",
+            Suppress::Deletes => "deletes",
+            Suppress::Blockers => "obstacles",
         };
-        let rows = client.query(HOOKS, &[&tables, &word]).await?;
-        let as_replica = !rows.is_empty() && silence != Silence::Obstacles && may_be_replica(client).await?;
+        let rows = client.query(TRIGGERS_AND_RULES, &[&tables, &word]).await?;
+        let as_replica = !rows.is_empty() && suppress != Suppress::Blockers && may_be_replica(client).await?;
         let mut disabled = Vec::new();
         for row in rows {
             let mode = match (row.get(2), as_replica) {
@@ -82,16 +81,16 @@ impl Muting {
                 ("O", false) => "",
                 _ => continue,
             };
-            let hook = Hook { table: row.get(0), name: row.get(1), mode };
+            let trigger = TriggerOrRule { table: row.get(0), name: row.get(1), mode };
             if !row.get::<_, bool>(3) {
                 refuse!(
                     "{} on {} must not fire, and only the table's owner can disable it; \
                      give the table to the role in owner_url",
-                    hook.name,
-                    hook.table
+                    trigger.name,
+                    trigger.table
                 );
             }
-            disabled.push(hook);
+            disabled.push(trigger);
         }
         Ok(Self { as_replica, disabled })
     }
@@ -104,9 +103,9 @@ impl Muting {
         // The first locks stop no writer, and wait out autovacuum.
         let sql = format!(
             "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL lock_timeout = '5s'; {}
-             SET LOCAL lock_timeout = '{LOCK_PATIENCE}'; {} SET LOCAL lock_timeout = 0",
-            self.each(|hook| format!("LOCK ONLY {} IN SHARE UPDATE EXCLUSIVE MODE;", hook.table)),
-            self.each(|hook| format!("ALTER TABLE ONLY {} DISABLE {};", hook.table, hook.name))
+             SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; {} SET LOCAL lock_timeout = 0",
+            self.each(|trigger| format!("LOCK ONLY {} IN SHARE UPDATE EXCLUSIVE MODE;", trigger.table)),
+            self.each(|trigger| format!("ALTER TABLE ONLY {} DISABLE {};", trigger.table, trigger.name))
         );
         let deadline = Instant::now() + GIVE_UP_AFTER;
         while Instant::now() < deadline {
@@ -128,8 +127,9 @@ impl Muting {
     }
 
     pub(super) async fn end(&self, work: &Transaction<'_>) -> Result<()> {
-        let mut sql =
-            self.each(|Hook { table, name, mode }| format!("ALTER TABLE ONLY {table} ENABLE {mode} {name};"));
+        let mut sql = self.each(|TriggerOrRule { table, name, mode }| {
+            format!("ALTER TABLE ONLY {table} ENABLE {mode} {name};")
+        });
         if self.as_replica {
             sql += "SET LOCAL session_replication_role = origin";
         }
@@ -139,7 +139,7 @@ impl Muting {
         Ok(())
     }
 
-    fn each(&self, statement: impl Fn(&Hook) -> String) -> String {
+    fn each(&self, statement: impl Fn(&TriggerOrRule) -> String) -> String {
         self.disabled.iter().map(statement).collect()
     }
 }

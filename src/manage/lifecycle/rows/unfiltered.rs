@@ -9,7 +9,7 @@ use tokio_postgres::GenericClient;
 use super::footprint::Footprint;
 use crate::manage::lifecycle::error::{Context, Result};
 
-/// Whether row security stands between us and some table that a query reads.
+/// Whether row security applies to us on some table that a query reads.
 #[derive(Clone, Copy)]
 pub(super) struct Unfiltered {
     is_secured: bool,
@@ -20,7 +20,7 @@ impl Footprint {
     pub(super) fn unfiltered(&self) -> Unfiltered {
         let mut tables = self.tables().chain(&self.common);
         Unfiltered {
-            is_secured: tables.any(|table| table.secured) || self.links.iter().any(|link| link.secured),
+            is_secured: tables.any(|table| table.secured) || self.foreign_keys.iter().any(|fk| fk.secured),
         }
     }
 }

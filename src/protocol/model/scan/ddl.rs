@@ -1,14 +1,14 @@
 //! Reads CREATE, ALTER and DROP: whether they change the schema, and what they run while they do.
 
 use super::query::Until;
-use super::{Command, Effects, Qualified, Scanner, Target, Token};
+use super::{Command, Effects, Qualified, Scanner, Token, UseTarget};
 use crate::protocol::model::names::EVENT_TRIGGERS;
 
 impl Scanner<'_> {
     /// Notes a DDL statement, whose object is either permanent or temporary.
     pub(super) fn changes_schema(&mut self, is_permanent: bool) {
         self.note(Effects::WRITES | Effects::VARIES | Effects::CHANGES_SCHEMA.when(is_permanent));
-        self.uses(Target::Other(EVENT_TRIGGERS), false);
+        self.uses(UseTarget::Other(EVENT_TRIGGERS), false);
     }
 
     /// A table that the model lacks is temporary, or so new that the model is known to be out of date.

@@ -11,7 +11,7 @@ use self::query::Query;
 use super::catalog::Command;
 use super::effects::Effects;
 use super::identifier::{Identifier, Qualified};
-use super::names::{Names, Target, Use};
+use super::names::{Names, Use, UseTarget};
 use super::settings::Findings;
 use crate::protocol::statement::{Dialect, Lexer, Token};
 
@@ -119,7 +119,7 @@ impl<'a> Scanner<'a> {
         self.uses_rows && !self.is_guess
     }
 
-    fn uses(&mut self, target: Target, is_certain: bool) {
+    fn uses(&mut self, target: UseTarget, is_certain: bool) {
         let is_certain = is_certain && self.is_certain();
         (self.visit)(Use { target, is_certain });
     }
@@ -137,7 +137,7 @@ impl<'a> Scanner<'a> {
             return self.note(Effects::USES_SEQUENCES.when(command == Command::Insert));
         }
         match self.names.find(&self.names.relations, relation) {
-            Some(reference) => self.uses(Target::Relation(reference, command), is_certain),
+            Some(reference) => self.uses(UseTarget::Relation(reference, command), is_certain),
             None => self.note(Effects::UNKNOWN),
         }
     }

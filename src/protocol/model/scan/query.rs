@@ -8,7 +8,7 @@ use self::nesting::Level;
 pub(super) use self::nesting::Query;
 use self::syntax::is_syntax;
 use super::settings::first_argument;
-use super::{Command, Effects, Identifier, Language, Lexer, Qualified, Scanner, Target, Token};
+use super::{Command, Effects, Identifier, Language, Lexer, Qualified, Scanner, Token, UseTarget};
 use crate::protocol::model::names::{ANY_QUERY, TYPE_INPUT};
 
 /// Where to stop, if the statement does not end first.
@@ -40,7 +40,7 @@ fn is_operator(byte: u8) -> bool {
 impl<'a> Scanner<'a> {
     /// Returns whether it stopped at `until` rather than at the end of the statement.
     pub(super) fn read_query(&mut self, until: Until) -> bool {
-        self.uses(Target::Other(ANY_QUERY), false);
+        self.uses(UseTarget::Other(ANY_QUERY), false);
         let mut after = After::Other;
         while let Some(token) = self.lexer.next() {
             let expects_relation = std::mem::take(&mut self.query.expects_relation);
@@ -119,7 +119,7 @@ impl<'a> Scanner<'a> {
         let unsigned = symbol[..length].iter().rposition(|byte| !b"+-".contains(byte)).map_or(1, |at| at + 1);
         for length in [length, unsigned] {
             if let Some(name) = self.names.operators.name(&symbol[..length]) {
-                self.uses(Target::Other(self.names.operators.name_node(name, 0)), false);
+                self.uses(UseTarget::Other(self.names.operators.name_node(name, 0)), false);
             }
         }
     }
@@ -146,7 +146,7 @@ impl<'a> Scanner<'a> {
     fn type_name(&mut self, name: &Qualified) -> bool {
         let types = &self.names.types;
         let node = types.name(name.name.bytes()).map(|name| types.name_node(name, TYPE_INPUT));
-        node.inspect(|node| self.uses(Target::Other(*node), false)).is_some()
+        node.inspect(|node| self.uses(UseTarget::Other(*node), false)).is_some()
     }
 
     /// A name before a parenthesis, which may also be a type with a length or an alias with columns.
@@ -158,7 +158,7 @@ impl<'a> Scanner<'a> {
         let is_type = self.type_name(name);
         let is_syntax = || name.schema.is_none() && is_syntax(name.name.bytes());
         match self.names.find(&self.names.functions, name) {
-            Some(reference) => self.uses(Target::Function(reference), is_call),
+            Some(reference) => self.uses(UseTarget::Function(reference), is_call),
             _ if !is_call || is_type || self.is_definition || is_syntax() => {}
             _ => self.note(Effects::UNKNOWN),
         }

@@ -18,22 +18,22 @@ use crate::config::Config;
 use crate::config::tenancy::Tenant;
 use crate::postgres::dial;
 
-/// How long a plain edit waits for poolers to take it in, so that the next command can count on it.
-const SPREAD: Duration = Duration::from_secs(5);
+/// How long a plain edit waits for every pooler to confirm it, so that the next command can rely on it.
+const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The lock lasts as long as the connection, so its being free proves that an operation's command is gone.
+/// The lock lasts as long as the connection, so a free lock proves that no command is running.
 const LOCK_KEY: &str = "hashtextextended('landlord tenant ' || $1, 0)";
 
 /// An operation in progress, with what is needed to finish or undo it.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "lowercase")]
 pub(super) enum Plan {
-    /// Held and fenced while its rows are copied. The entry still names the old place.
+    /// The tenant is held and fenced while its rows are copied. Its entry still names the old place.
     Move {
         to: Location,
         extent: Extent,
     },
-    /// Back in service, with a copy left over: the old one if `moved`, or else an abandoned new one.
+    /// The tenant is served again, and a copy remains to be deleted: the old one if `moved`, or else an abandoned new one.
     Clear {
         at: Location,
         extent: Extent,
@@ -62,30 +62,31 @@ pub(super) enum Edit<'a> {
     Keep(Leftover),
 }
 
-pub(super) struct Desk<'a> {
+/// A connection to the catalog that holds the tenant's advisory lock, unless it was made by [`Self::unlocked`].
+pub(super) struct TenantLock<'a> {
     pub(super) config: &'a Arc<Config>,
     pub(super) name: &'a str,
     pub(super) client: Client,
 }
 
-impl<'a> Desk<'a> {
+impl<'a> TenantLock<'a> {
     /// Waits briefly for another command on the same tenant.
-    pub(super) async fn open(config: &'a Arc<Config>, name: &'a str) -> Result<Self> {
-        let desk = Self::lockable(config, name).await?;
-        match desk.client.execute(&format!("SELECT pg_advisory_lock({LOCK_KEY})"), &[&name]).await {
+    pub(super) async fn acquire(config: &'a Arc<Config>, name: &'a str) -> Result<Self> {
+        let lock = Self::lockable(config, name).await?;
+        match lock.client.execute(&format!("SELECT pg_advisory_lock({LOCK_KEY})"), &[&name]).await {
             Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
                 refuse!("another command is at work on tenant `{name}`; try again when it has ended")
             }
-            other => Ok(other.map(|_| desk)?),
+            other => Ok(other.map(|_| lock)?),
         }
     }
 
     /// `None` if a command is at work on the tenant.
-    pub(super) async fn open_if_free(config: &'a Arc<Config>, name: &'a str) -> Result<Option<Self>> {
-        let desk = Self::lockable(config, name).await?;
+    pub(super) async fn try_acquire(config: &'a Arc<Config>, name: &'a str) -> Result<Option<Self>> {
+        let lock = Self::lockable(config, name).await?;
         let locked =
-            desk.client.query_one(&format!("SELECT pg_try_advisory_lock({LOCK_KEY})"), &[&name]).await?;
-        Ok(locked.get::<_, bool>(0).then_some(desk))
+            lock.client.query_one(&format!("SELECT pg_try_advisory_lock({LOCK_KEY})"), &[&name]).await?;
+        Ok(locked.get::<_, bool>(0).then_some(lock))
     }
 
     /// Behind a transaction pooler the lock would stay with a backend that others use.
@@ -107,7 +108,7 @@ impl<'a> Desk<'a> {
         Ok(Self { config, name, client })
     }
 
-    /// The tenant, and all others, since they decide how much of its place is its own.
+    /// The tenant, and all others, whose placements say whether it has a schema or database to itself.
     pub(super) async fn survey(&self) -> Result<(Arc<Tenant>, Survey)> {
         let survey = Survey::on(&self.client, self.config, Wanted::AllTenants).await?;
         Ok((find(&survey, self.name)?, survey))
@@ -130,7 +131,7 @@ impl<'a> Desk<'a> {
         Ok(row.map(|row| row.try_get::<_, Json<Plan>>(0)).transpose()?.map(|plan| plan.0))
     }
 
-    /// The copies that `--keep-old` has kept. They stand beside the plan, and outlast it.
+    /// The copies that `--keep-old` has kept. They are stored with the plan, and remain when it is done.
     pub(super) async fn kept(&self) -> Result<Vec<Leftover>> {
         const KEPT: &str =
             "SELECT jsonb_array_elements(plan -> 'kept') FROM landlord_catalog.operations WHERE tenant = $1";
@@ -194,19 +195,19 @@ impl<'a> Desk<'a> {
         commit(work).await
     }
 
-    /// Gives poolers a moment to take in a change.
-    pub(super) async fn spread(&self, mark: &Mark) -> Result<Laggards> {
-        Ok(catalog::await_poolers(&self.client, mark, self.name, SPREAD).await?)
+    /// Waits briefly for every pooler to confirm a change, and returns those that have not.
+    pub(super) async fn await_poolers(&self, mark: &Mark) -> Result<Laggards> {
+        Ok(catalog::await_poolers(&self.client, mark, self.name, CONFIRMATION_TIMEOUT).await?)
     }
 
     /// Waits until no pooler that is in touch runs a transaction of the tenant, or will start one.
-    pub(super) async fn drain(&self, mark: &Mark, patience: Duration) -> Result<()> {
-        let laggards = catalog::await_poolers(&self.client, mark, self.name, patience).await?;
+    pub(super) async fn drain(&self, mark: &Mark, timeout: Duration) -> Result<()> {
+        let laggards = catalog::await_poolers(&self.client, mark, self.name, timeout).await?;
         if let Some(pooler) = laggards.behind.first() {
             refuse!(
                 "after {} the pooler at {pooler} still has a transaction of `{}`; \
                  SHOW CLIENTS there tells which, and --timeout waits longer",
-                humantime::format_duration(patience),
+                humantime::format_duration(timeout),
                 self.name
             );
         }
@@ -233,7 +234,7 @@ pub(super) async fn commit(work: Transaction<'_>) -> Result<Mark> {
     Ok(mark)
 }
 
-/// Why the catalog's tables have no say over this tenant.
+/// Why this tenant cannot be changed in the catalog's tables, if it cannot.
 pub(super) fn kept_elsewhere(config: &Config, name: &str) -> Option<String> {
     if config.directory.tenant(name).is_some() {
         return Some(format!("is defined in {}; change it there and reload", config.path().display()));

@@ -1,4 +1,4 @@
-//! Where a tenant's rows are, how much of that place is its own, and connecting there as the tables' owner.
+//! The databases that hold a tenant's rows, whether it shares them, and connecting to them as the tables' owner.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,8 +13,8 @@ use crate::config::tenancy::{Placement, Tenant, TenantName};
 use crate::config::{Config, Database, Host, ServerUrl};
 use crate::postgres::act_as;
 
-/// One tenant's place in one database.
-pub(super) struct Site<'a> {
+/// A PostgreSQL database that holds one tenant's rows, or will, and the part of it that is the tenant's.
+pub(super) struct TenantDatabase<'a> {
     pub(super) config: &'a Config,
     pub(super) database: &'a Database,
     pub(super) tenant: TenantName,
@@ -24,7 +24,7 @@ pub(super) struct Site<'a> {
     pub(super) scope: Scope,
 }
 
-impl Site<'_> {
+impl TenantDatabase<'_> {
     /// A connection that acts as the tenant, for tables whose owner is under row security too.
     pub(super) async fn connect(&self) -> Result<Client> {
         let client = connect(&self.url).await?;
@@ -43,9 +43,9 @@ impl Site<'_> {
         connect(outside.as_ref().unwrap_or(&self.url)).await
     }
 
-    /// Refuses a database that passes for the tenant's own, but is a stamp's under another host name. Row
+    /// Refuses a database that seems to be the tenant's own, but is a stamp's under another host name. Row
     /// security can hide the other tenants there, and its common tables would be deleted as this one's.
-    pub(super) async fn ensure_apart(&self, client: &Client) -> Result<()> {
+    pub(super) async fn ensure_not_shared(&self, client: &Client) -> Result<()> {
         if self.scope.extent != Extent::Database {
             return Ok(());
         }
@@ -71,7 +71,7 @@ impl Site<'_> {
     }
 }
 
-/// Two URLs can name one database. Only there do the two connections compete for an advisory lock.
+/// Different URLs can name one database. Advisory locks are per database, so a conflict over one proves it.
 pub(super) async fn is_same_database(one: &Client, other: &Client) -> Result<bool> {
     let key: i64 = rand::random();
     one.execute("SELECT pg_advisory_lock($1)", &[&key]).await?;
@@ -84,37 +84,38 @@ fn address(url: &ServerUrl) -> Address {
     (url.hosts.clone(), url.database.clone())
 }
 
-/// Who lives where. A place is a tenant's own only if nobody else is placed there.
-pub(super) struct Atlas<'a> {
+/// Every tenant's placement. A schema or database is a tenant's own only if no other tenant is placed there.
+pub(super) struct PlacementMap<'a> {
     config: &'a Config,
     /// The stamps' own databases, where any tenant may be placed.
     common: HashSet<Address>,
-    /// The tenants that are set apart.
+    /// The tenants that are placed in a schema, database or server other than a stamp's shared tables.
     residents: HashMap<Address, Vec<Resident<'a>>>,
 }
 
-impl<'a> Atlas<'a> {
+impl<'a> PlacementMap<'a> {
     pub(super) fn new(config: &'a Config, survey: &'a Survey) -> Self {
-        let mut atlas = Self { config, common: HashSet::new(), residents: HashMap::new() };
+        let mut placements = Self { config, common: HashSet::new(), residents: HashMap::new() };
         for database in config.databases.values() {
             let stamps = database.stamps.values().chain([&database.home]);
-            atlas.common.extend(stamps.map(|stamp| address(&stamp.url)));
-            for resident in survey.residents().filter(|resident| is_set_apart(resident.placement)) {
+            placements.common.extend(stamps.map(|stamp| address(&stamp.url)));
+            for resident in survey.residents().filter(|resident| is_outside_shared_tables(resident.placement))
+            {
                 if let Some(url) = resident.placement.server_url(database) {
-                    atlas.residents.entry(address(&url)).or_default().push(resident);
+                    placements.residents.entry(address(&url)).or_default().push(resident);
                 }
             }
         }
-        atlas
+        placements
     }
 
-    /// The tenant's site in each database that can serve `placement`, once for each real database.
-    pub(super) fn sites(&self, tenant: &Tenant, placement: &Placement) -> Result<Vec<Site<'a>>> {
+    /// Where `placement` leads from each configured database. Two that name one PostgreSQL database count once.
+    pub(super) fn locate(&self, tenant: &Tenant, placement: &Placement) -> Result<Vec<TenantDatabase<'a>>> {
         let mut databases: Vec<&Database> =
             self.config.databases.values().map(|database| &**database).collect();
         // Of two names for one database, one with an `owner_url` will do.
         databases.sort_by_key(|database| placement.owner_url(database).is_none());
-        let (mut seen, mut sites) = (Vec::new(), Vec::new());
+        let (mut seen, mut dbs) = (Vec::new(), Vec::new());
         for database in databases {
             // With no role in its URL, a database is for direct users only.
             let Some(url) = placement.server_url(database).filter(|url| !url.user.is_empty()) else {
@@ -122,21 +123,21 @@ impl<'a> Atlas<'a> {
             };
             if !seen.contains(&address(&url)) {
                 seen.push(address(&url));
-                sites.push(self.site(database, tenant, placement)?);
+                dbs.push(self.locate_in(database, tenant, placement)?);
             }
         }
-        if sites.is_empty() {
+        if dbs.is_empty() {
             refuse!("no database has the stamp `{}`", placement.stamp.as_deref().unwrap_or_default());
         }
-        Ok(sites)
+        Ok(dbs)
     }
 
-    pub(super) fn site(
+    pub(super) fn locate_in(
         &self,
         database: &'a Database,
         tenant: &Tenant,
         placement: &Placement,
-    ) -> Result<Site<'a>> {
+    ) -> Result<TenantDatabase<'a>> {
         let Some(url) = placement.owner_url(database) else {
             let stamp = placement.stamp.as_ref().map(|stamp| format!(".stamps.{stamp}")).unwrap_or_default();
             refuse!(
@@ -157,11 +158,11 @@ impl<'a> Atlas<'a> {
             foreign_schemas: schemas.filter(is_foreign).cloned().collect(),
         };
         let (tenant, placement) = (tenant.name.clone(), placement.clone());
-        Ok(Site { config: self.config, database, tenant, placement, url, scope })
+        Ok(TenantDatabase { config: self.config, database, tenant, placement, url, scope })
     }
 
     pub(super) fn extent(&self, database: &Database, tenant: &Tenant, placement: &Placement) -> Extent {
-        if !is_set_apart(placement) {
+        if !is_outside_shared_tables(placement) {
             return Extent::Rows;
         }
         let is_common =
@@ -192,6 +193,6 @@ impl<'a> Atlas<'a> {
 }
 
 /// Whether the tenant is anywhere but in a stamp's shared tables.
-fn is_set_apart(placement: &Placement) -> bool {
+fn is_outside_shared_tables(placement: &Placement) -> bool {
     placement.url.is_some() || placement.database.is_some() || placement.schema.is_some()
 }

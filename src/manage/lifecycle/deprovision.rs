@@ -1,24 +1,24 @@
-//! Dropping the schema, database and role that were made for a tenant, if nobody else has moved in.
+//! Dropping the schema, database and role that were made for a tenant, unless another tenant uses them.
 
 use tokio_postgres::Client;
 
 use super::error::{Result, refuse};
 use super::marks::{Found, Object};
+use super::placement::TenantDatabase;
 use super::rows::Extent;
-use super::site::Site;
 use crate::catalog::Survey;
 use crate::util::with_causes;
 
 /// Whether the tenant's own database has been dropped.
-pub(super) async fn is_gone(site: &Site<'_>) -> Result<bool> {
-    let Some(database) = &site.placement.database else { return Ok(false) };
-    Ok(Object::Database(database).find(&site.connect_outside().await?, &site.tenant).await? == Found::Nothing)
+pub(super) async fn is_gone(db: &TenantDatabase<'_>) -> Result<bool> {
+    let Some(database) = &db.placement.database else { return Ok(false) };
+    Ok(Object::Database(database).find(&db.connect_outside().await?, &db.tenant).await? == Found::Nothing)
 }
 
 /// Refuses if dropping the tenant's schema would take anything outside it along.
-async fn ensure_nothing_depends(client: &Client, site: &Site<'_>) -> Result<()> {
+async fn ensure_nothing_depends(client: &Client, db: &TenantDatabase<'_>) -> Result<()> {
     const SHOWN: usize = 10;
-    let schema = site.placement.schema.as_deref().unwrap_or_default();
+    let schema = db.placement.schema.as_deref().unwrap_or_default();
     let rows = client.query(include_str!("../../../sql/schema_dependents.sql"), &[&schema]).await?;
     if rows.is_empty() {
         return Ok(());
@@ -31,24 +31,25 @@ async fn ensure_nothing_depends(client: &Client, site: &Site<'_>) -> Result<()> 
     )
 }
 
-/// The statements for one site.
+/// The DROP statements for one database.
 #[derive(Default)]
-pub(super) struct Demolition {
+pub(super) struct DeprovisionPlan {
+    /// To be run in the tenant's database.
     inside: Option<String>,
     /// To be run from outside the tenant's database.
     outside: Vec<String>,
 }
 
-impl Demolition {
-    pub(super) async fn plan(site: &Site<'_>, survey: &Survey) -> Result<Self> {
-        let Site { tenant, placement, scope, .. } = site;
-        let (outside, mut plan) = (site.connect_outside().await?, Self::default());
+impl DeprovisionPlan {
+    pub(super) async fn plan(db: &TenantDatabase<'_>, survey: &Survey) -> Result<Self> {
+        let TenantDatabase { tenant, placement, scope, .. } = db;
+        let (outside, mut plan) = (db.connect_outside().await?, Self::default());
         if let Some(schema) = placement.schema.as_deref().map(Object::Schema)
             && scope.extent == Extent::Schema
-            && !is_gone(site).await?
-            && schema.was_made_for(&site.connect().await?, tenant).await?
+            && !is_gone(db).await?
+            && schema.was_made_for(&db.connect().await?, tenant).await?
         {
-            ensure_nothing_depends(&site.connect().await?, site).await?;
+            ensure_nothing_depends(&db.connect().await?, db).await?;
             plan.inside = Some(format!("DROP {schema} CASCADE"));
         }
         if let Some(database) = placement.database.as_deref().map(Object::Database)
@@ -74,7 +75,7 @@ impl Demolition {
 
     /// Returns the statements that failed, with the reason: the rows are gone by now, and an empty
     /// schema or a role with grants elsewhere is no cause to keep the tenant.
-    pub(super) async fn run(&self, site: &Site<'_>) -> Result<Vec<String>> {
+    pub(super) async fn run(&self, db: &TenantDatabase<'_>) -> Result<Vec<String>> {
         let mut failures = Vec::new();
         let mut run = async |client: &Client, sql: &str| {
             if let Err(error) = client.batch_execute(sql).await {
@@ -83,11 +84,11 @@ impl Demolition {
         };
         if let Some(sql) = &self.inside {
             // Deleting the rows may have taken long.
-            let client = site.connect().await?;
-            ensure_nothing_depends(&client, site).await?;
+            let client = db.connect().await?;
+            ensure_nothing_depends(&client, db).await?;
             run(&client, sql).await;
         }
-        let outside = site.connect_outside().await?;
+        let outside = db.connect_outside().await?;
         for sql in &self.outside {
             run(&outside, sql).await;
         }

@@ -8,35 +8,36 @@ use tokio_postgres::Client;
 
 use super::Operator;
 use super::error::{Result, refuse};
+use super::placement::{PlacementMap, TenantDatabase, is_same_database};
 use super::rows::{
     Archive, Audience, CommonRows, Existing, Extent, Footprint, Manifest, ensure_movable, load, raise_fence,
     save,
 };
-use super::site::{Atlas, Site, is_same_database};
 use crate::config::tenancy::{Placement, Tenant};
 
-/// The way from one of the configuration's databases to its new place, with both ends connected.
-pub(super) struct Leg<'a> {
-    pub(super) from: Site<'a>,
-    pub(super) to: Site<'a>,
+/// The source and destination for one configured database, with a connection to each.
+pub(super) struct DatabaseMove<'a> {
+    pub(super) from: TenantDatabase<'a>,
+    pub(super) to: TenantDatabase<'a>,
     source: Client,
     target: Client,
 }
 
-/// The two ends of each leg. Only rows move between a shared database and one of the tenant's own.
-pub(super) fn pair_sites<'a>(
-    atlas: &Atlas<'a>,
+/// Pairs each source with its destination. Only rows move between a shared database and one of the tenant's own.
+pub(super) fn pair_databases<'a>(
+    placements: &PlacementMap<'a>,
     tenant: &Tenant,
     destination: &Placement,
-) -> Result<Vec<(Site<'a>, Site<'a>)>> {
-    let (sources, targets) = (atlas.sites(tenant, &tenant.placement)?, atlas.sites(tenant, destination)?);
+) -> Result<Vec<(TenantDatabase<'a>, TenantDatabase<'a>)>> {
+    let (sources, targets) =
+        (placements.locate(tenant, &tenant.placement)?, placements.locate(tenant, destination)?);
     let names =
-        |sites: &[Site<'_>]| sites.iter().map(|site| site.database.name.to_string()).collect::<Vec<_>>();
+        |dbs: &[TenantDatabase<'_>]| dbs.iter().map(|db| db.database.name.to_string()).collect::<Vec<_>>();
     if names(&sources) != names(&targets) {
         let (here, there) = (names(&sources).join(", "), names(&targets).join(", "));
         refuse!("the tenant has rows in {here}, but the destination has a place for {there}");
     }
-    let extents: Vec<_> = sources.iter().chain(&targets).map(|site| site.scope.extent).collect();
+    let extents: Vec<_> = sources.iter().chain(&targets).map(|db| db.scope.extent).collect();
     let extent = match extents.iter().all(|extent| *extent == extents[0]) {
         true => extents[0],
         false if extents.contains(&Extent::Schema) => {
@@ -51,8 +52,8 @@ pub(super) fn pair_sites<'a>(
     Ok(ends)
 }
 
-impl<'a> Leg<'a> {
-    pub(super) async fn connect(from: Site<'a>, to: Site<'a>) -> Result<Self> {
+impl<'a> DatabaseMove<'a> {
+    pub(super) async fn connect(from: TenantDatabase<'a>, to: TenantDatabase<'a>) -> Result<Self> {
         Ok(Self { source: from.connect().await?, target: to.connect().await?, from, to })
     }
 
@@ -62,8 +63,8 @@ impl<'a> Leg<'a> {
         if is_same_database(&self.source, &self.target).await? {
             refuse!("{} and {} are the same database", self.from.url, self.to.url);
         }
-        self.from.ensure_apart(&self.source).await?;
-        self.to.ensure_apart(&self.target).await?;
+        self.from.ensure_not_shared(&self.source).await?;
+        self.to.ensure_not_shared(&self.target).await?;
         let here = Footprint::discover(&self.source, &self.from.scope).await?;
         let there = Footprint::discover(&self.target, &self.to.scope).await?;
         if here.tables().next().is_none() && !here.common.is_empty() {
@@ -90,10 +91,10 @@ impl<'a> Leg<'a> {
     }
 
     /// Fences the source, and then copies and verifies the rows.
-    pub(super) async fn copy(&mut self, operator: &Operator, patience: Duration) -> Result<Manifest> {
+    pub(super) async fn copy(&mut self, operator: &Operator, timeout: Duration) -> Result<Manifest> {
         let Self { from, to, source, target } = self;
         let footprint = Footprint::discover(source, &from.scope).await?;
-        raise_fence(source, &footprint, patience).await?;
+        raise_fence(source, &footprint, timeout).await?;
         footprint.ensure_self_contained(source).await?;
         // It has no name, so no crash can leave a tenant's rows on this disk.
         let mut file = tokio::fs::File::from_std(tempfile::tempfile()?);
