@@ -14,8 +14,8 @@ use super::{Model, Viewer};
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct TenantTable<'a> {
     pub oid: Oid,
-    /// Not quoted, like `column`.
-    pub name: &'a str,
+    pub schema: Oid,
+    /// Not quoted.
     pub column: &'a str,
     pub evidence: Evidence,
     /// Whether its schema or database is one tenant's alone.
@@ -49,7 +49,7 @@ impl Model {
             let table = self.tenancy.tables.get(&position)?;
             Some(TenantTable {
                 oid: relation.oid,
-                name: &relation.name,
+                schema: relation.schema,
                 column: &self.tenancy.columns(&self.catalog, position)[table.column?].name,
                 evidence: table.evidence,
                 is_private: table.is_private,

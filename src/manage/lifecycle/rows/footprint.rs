@@ -1,5 +1,6 @@
 //! The tables that hold one tenant's rows, from the schema model and the system catalogs.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use tokio_postgres::GenericClient;
@@ -40,8 +41,11 @@ impl Footprint {
         const FOREIGN_KEYS: &str = include_str!("../../../../sql/footprint_foreign_keys.sql");
         let rows = client.query(SCHEMAS, &[&scope.foreign_schemas, &scope.schema]).await?;
         let schemas: Vec<Oid> = rows.iter().map(|row| row.get(0)).collect();
+        let searched: HashSet<&Oid> = schemas.iter().collect();
         // A column with less evidence is no ground for deleting a row.
-        let keyed = model.tenant_tables().filter(|table| table.evidence == Evidence::Owner);
+        let keyed = model
+            .tenant_tables()
+            .filter(|it| it.evidence == Evidence::Owner && searched.contains(&it.schema));
         let (keyed, keys): (Vec<Oid>, Vec<&str>) = keyed.map(|table| (table.oid, table.column)).unzip();
         let rows = client.query(TABLES, &[&schemas, &keyed, &keys]).await?;
         let all: Vec<_> = rows.iter().map(|row| Table::from_row(row, scope, &model)).collect();

@@ -107,7 +107,9 @@ async fn an_exposure_depends_on_the_role_the_path_and_the_configuration() {
         Vec::from_iter(model.custom_settings()),
         ["app.parsed", "app.user_id", "app.viewer", "pg_trgm.similarity_threshold"]
     );
-    let column = |name| model.tenant_tables().find(|it| it.name == name).map(|it| (it.column, it.evidence));
+    let oid = |name: &str| catalog.relations.iter().find(|it| &*it.name == name).unwrap().oid;
+    let column =
+        |name| model.tenant_tables().find(|it| it.oid == oid(name)).map(|it| (it.column, it.evidence));
     assert_eq!(["orders", "common"].map(column), [Some(("tenant_id", Evidence::Owner)); 2]);
     let inferred = ["org", "owner_org"].map(|name| Some((name, Evidence::Certain)));
     assert_eq!(["tasks", "notes"].map(column), inferred);
