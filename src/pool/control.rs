@@ -135,9 +135,4 @@ impl Pools {
         };
         self.all().into_iter().map(stale).sum()
     }
-
-    /// Sets whether a database's cached plans may have a tenant baked into them.
-    pub(crate) fn set_plans_leak(&self, database: &DatabaseName, leak: bool) {
-        self.controls(database).shares_plans.store(!leak, Ordering::Relaxed);
-    }
 }

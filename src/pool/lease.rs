@@ -3,7 +3,6 @@
 use std::ops::{Deref, DerefMut};
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use tokio::time::timeout;
@@ -49,9 +48,8 @@ impl Slot {
         Self { pool, ticket: Some(ticket), content: Content::Empty }
     }
 
-    pub(super) fn filled(mut self, id: ServerId, mut server: Box<Server>) -> Lease {
+    pub(super) fn filled(mut self, id: ServerId, server: Box<Server>) -> Lease {
         self.content = Content::Server(id);
-        server.plans_leak = !self.pool.controls.shares_plans.load(Ordering::Relaxed);
         Lease { server, slot: self }
     }
 

@@ -10,7 +10,9 @@ use super::lease::Lease;
 use super::schema::{Failure, Requirement};
 use super::server_pool::WaitReason;
 use crate::protocol::model::Snapshot;
+use crate::protocol::session::SchemaChange;
 use crate::protocol::wire::{PgError, SqlState};
+use futures_util::future::{BoxFuture, FutureExt};
 
 impl PoolHandle {
     /// Waits with no server in hand, since the watcher may need that server's place.
@@ -70,11 +72,15 @@ impl Lease {
         self.schema.snapshot()
     }
 
-    /// Resolves once a check of all catalogs that began after the first poll has been published, or has failed.
-    /// Until one succeeds, the model is not current.
-    pub(crate) fn schema_refresh(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
-        let view = self.schema.clone();
-        async move { view.database.refresh().await }
+    /// Resolves once the model knows what the latest transaction did to the schema, or a check has failed. After
+    /// DDL the model is not current until then. `None` if there is nothing to wait for.
+    pub(crate) fn schema_refresh(&self) -> Option<BoxFuture<'static, ()>> {
+        let database = || self.schema.database.clone();
+        match self.session.schema_change() {
+            SchemaChange::None => None,
+            SchemaChange::Possible => Some(database().poll().boxed()),
+            SchemaChange::Written => Some(database().refresh().boxed()),
+        }
     }
 
     /// For a server that came after a pause, a reload or a long wait. `None` if no model of its database will do.

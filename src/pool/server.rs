@@ -28,8 +28,6 @@ pub(crate) struct Server {
     pub(crate) pid: i32,
     pub(crate) canceller: Canceller,
     pub(crate) seal: Option<Sealer>,
-    /// Whether a cached plan may have a tenant baked into it.
-    pub(crate) plans_leak: bool,
     pub(crate) session: ServerState,
     pub(super) schema: Arc<SchemaView>,
     /// While this is held, new connections through the same proxy skip the check for a transaction pooler.

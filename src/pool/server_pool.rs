@@ -1,7 +1,7 @@
 //! The connections to one PostgreSQL server for one database name, under one cap and one lock.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
@@ -25,15 +25,6 @@ use crate::scheduler::Nanos;
 pub(super) struct Controls {
     pub(super) gate: Gate,
     pub(super) disabled: AtomicBool,
-    /// Set once an audit has found that no cached plan can carry a tenant.
-    pub(super) shares_plans: AtomicBool,
-}
-
-impl Controls {
-    /// Stops sharing plans, if `key` names a server that the audit after a reload will visit.
-    pub(super) fn await_audit(&self, key: &PoolKey) {
-        self.shares_plans.fetch_and(!key.is_permanent(), Ordering::Relaxed);
-    }
 }
 
 pub(super) struct Pool {
@@ -89,7 +80,6 @@ impl Pool {
         fleet: Arc<Membership>,
         schemas: Arc<Schemas>,
     ) -> Arc<Self> {
-        controls.await_audit(&key);
         let inner = Inner {
             admission: Admission::new(spec.max, fleet),
             connections: Connections::default(),

@@ -51,9 +51,6 @@ impl Pools {
         for pool in self.all() {
             let mut inner = pool.lock();
             let spec = pool.key.spec(config);
-            if spec.as_ref().is_some_and(|spec| !inner.configured || spec.url != inner.spec.url) {
-                pool.controls.await_audit(&pool.key);
-            }
             inner.configured = spec.map(|spec| inner.apply(&pool, spec)).is_some();
             inner.admission.follow(now(), directory);
             if pool.key.is_home() {
@@ -140,37 +137,4 @@ fn take_dirty(pool: &Arc<Pool>, inner: &mut Inner, now: Nanos) -> Vec<Lease> {
         }
     }
     leases
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::atomic::Ordering;
-
-    use super::*;
-    use crate::config::{Config, Published};
-
-    #[test]
-    fn plans_are_not_shared_on_a_server_that_no_audit_has_seen() {
-        let config = |more: &str| {
-            let text = format!("[databases.app]\nurl = \"postgres://app@one/app\"\n{more}");
-            Config::parse(&text, "pooler.toml".as_ref()).unwrap()
-        };
-        let (pools, added) = (Pools::new(Published::new(config("")).into()), "added".parse().unwrap());
-        let shares_after_reload = |more: &str| {
-            pools.published.publish(config(more).into(), pools.published.directory());
-            pools.refresh();
-            let shares = pools.controls(&added).shares_plans.load(Ordering::Relaxed);
-            pools.set_plans_leak(&added, false);
-            shares
-        };
-        let first = "[databases.added]\nurl = \"postgres://app@one/added\"\n";
-        let moved = first.replace("one", "two");
-        let stamped = format!("{moved}[databases.added.stamps.east]\nurl = \"postgres://app@three/added\"\n");
-        assert!(!shares_after_reload(first), "added");
-        assert!(shares_after_reload(first), "unchanged");
-        assert!(!shares_after_reload(&moved), "pointed at another server");
-        assert!(!shares_after_reload(&stamped), "given a stamp");
-        shares_after_reload("");
-        assert!(!shares_after_reload(&stamped), "removed and added again");
-    }
 }

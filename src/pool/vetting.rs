@@ -84,10 +84,7 @@ impl Server {
             &parameters,
             if hardened == "t" { StatementListSource::Hardened } else { StatementListSource::Catalog },
         );
-        Ok((
-            Box::new(Self { stream, pid, canceller, seal, plans_leak: false, session, schema, _proof }),
-            greeting,
-        ))
+        Ok((Box::new(Self { stream, pid, canceller, seal, session, schema, _proof }), greeting))
     }
 }
 

@@ -120,7 +120,7 @@ async fn serve(config: Config) -> Result<(), StartError> {
 
 fn start_upkeep(state: &Arc<State>) {
     pool::start(&state.pools);
-    audit::start(state.published.clone(), state.pools.clone());
+    audit::start(state.published.clone());
     tokio::spawn(lifecycle::watch_operations(state.clone()));
     tokio::spawn(sampling::keep_sampling(state.clone()));
     let state = state.clone();

@@ -189,18 +189,6 @@ async fn a_parameter_that_changes_while_its_server_is_idle_is_reported() {
 }
 
 #[tokio::test]
-async fn a_lock_that_a_function_left_on_an_idle_server_is_released() {
-    let db = Database::new().await;
-    db.run("create function grab() returns void language sql as 'select pg_advisory_lock(7)'").await;
-    let pooler = Setup::new(&db).size(1).start().await;
-    let mut client = pooler.wire("alice").await;
-    let pid = client.value("select pg_backend_pid(), grab()").await;
-    eventually("the lock is free", async || db.value("select pg_try_advisory_xact_lock(7)").await == "t")
-        .await;
-    assert_eq!(client.rows("select pg_backend_pid(), count(*) from orders").await, [[&*pid, "10"]]);
-}
-
-#[tokio::test]
 async fn an_old_server_retires_but_not_inside_a_transaction() {
     let db = Database::new().await;
     let pooler = Setup::new(&db).size(1).database("server_lifetime = \"100ms\"").start().await;

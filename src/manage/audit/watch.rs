@@ -1,4 +1,4 @@
-//! The audit inside `serve`: logs grave findings, and tells the pools whether tenants may share plans.
+//! The audit inside `serve`: logs the grave findings that the schema model does not cover.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,7 +10,6 @@ use tokio::time::{sleep, timeout};
 use super::finding::Kind;
 use super::{AuditError, AuditLogin, Finding, Severity, inspect, open};
 use crate::config::{Config, Database, Published};
-use crate::pool::Pools;
 use crate::util::{run_blocking, with_causes};
 
 /// A migration can add a fault at any time.
@@ -28,13 +27,12 @@ const MODELLED: [Kind; 6] = [
     Kind::SecurityDefiner,
 ];
 
-/// Audits each database now, after every reload, and every few minutes. No plan is shared before that.
-pub(crate) fn start(published: Arc<Published>, pools: Arc<Pools>) {
+/// Audits each database now, after every reload, and every few minutes.
+pub(crate) fn start(published: Arc<Published>) {
     let mut config = published.config();
     tokio::spawn(async move {
         loop {
-            let watches =
-                config.databases.values().map(|database| watch(&published, &pools, &config, database));
+            let watches = config.databases.values().map(|database| watch(&published, &config, database));
             let next = tokio::select! {
                 biased;
                 next = published.reloaded(&config) => next,
@@ -45,15 +43,15 @@ pub(crate) fn start(published: Arc<Published>, pools: Arc<Pools>) {
     });
 }
 
-async fn watch(published: &Published, pools: &Pools, config: &Arc<Config>, database: &Arc<Database>) {
+async fn watch(published: &Published, config: &Arc<Config>, database: &Arc<Database>) {
     let (mut logged, mut retry) = (HashSet::new(), FIRST_RETRY);
     loop {
-        let (mut plans_leak, mut is_complete) = (false, true);
+        let mut is_complete = true;
         let (config, of, directory) = (config.clone(), database.clone(), published.directory());
         let Some(targets) = run_blocking(move || AuditLogin::of(&config, &of, &directory)).await else {
             return;
         };
-        // A tenant's own role or database is not dialled before that tenant uses it, and shares no plan.
+        // A tenant's own role or database is not dialled before that tenant uses it.
         for target in targets.into_iter().filter(|target| target.is_shared) {
             let url = target.url.to_string();
             let findings = grave_findings(target).await.unwrap_or_else(|error| {
@@ -61,15 +59,11 @@ async fn watch(published: &Published, pools: &Pools, config: &Arc<Config>, datab
                 is_complete = false;
                 Vec::new()
             });
-            plans_leak |= findings.iter().any(|finding| finding.kind == Kind::ImmutableHelper);
             for Finding { kind, object, problem, fix, .. } in findings {
                 if logged.insert((url.clone(), object.clone(), problem.clone())) {
                     tracing::warn!(database = %database.name, %url, %kind, object, problem, fix, "tenant isolation is at risk");
                 }
             }
-        }
-        if plans_leak || is_complete {
-            pools.set_plans_leak(&database.name, plans_leak);
         }
         retry = if is_complete { FIRST_RETRY } else { AUDIT_INTERVAL.min(retry * 2) };
         sleep(if is_complete { AUDIT_INTERVAL } else { retry }).await;

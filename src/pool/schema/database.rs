@@ -66,9 +66,12 @@ struct State {
     finished: u64,
     /// Somebody waits for this check.
     requested: u64,
+    /// Somebody waits for this one too, but needs no more than a poll.
+    polled: u64,
     /// The model is not current before this one.
     suspected: u64,
     failure: Option<Failure>,
+    is_cheap_to_poll: bool,
     is_connected: bool,
     closed_at: Option<Instant>,
     crowded_until: Option<Instant>,
@@ -105,6 +108,8 @@ impl DatabaseSchema {
             started: 0,
             finished: 0,
             requested: 0,
+            polled: 0,
+            is_cheap_to_poll: true,
             suspected: 0,
             failure: None,
             is_connected: false,
@@ -190,7 +195,7 @@ impl DatabaseSchema {
     }
 
     /// Waits for a check of all catalogs that starts after this call.
-    pub(crate) async fn refresh(&self) {
+    pub(crate) async fn refresh(self: Arc<Self>) {
         let check = self.suspect();
         self.state.lock().requested = check;
         self.wake.notify_one();
@@ -198,6 +203,20 @@ impl DatabaseSchema {
             // There may be room for the watcher once the caller has given back its server.
             self.must_check.store(true, Ordering::Release);
         }
+    }
+
+    /// Waits for a poll that starts after this call, where polls are cheap. The model stays current meanwhile.
+    pub(crate) async fn poll(self: Arc<Self>) {
+        let check = {
+            let mut state = self.state.lock();
+            if !state.is_cheap_to_poll || !state.is_connected {
+                return;
+            }
+            state.polled = state.started + 1;
+            state.polled
+        };
+        self.wake.notify_one();
+        let _ = timeout(REFRESH_TIMEOUT, self.outcome(check)).await;
     }
 
     async fn outcome(&self, check: u64) -> Result<(), Failure> {
@@ -246,7 +265,7 @@ impl DatabaseSchema {
 impl DatabaseSchema {
     pub(crate) fn is_requested(&self) -> bool {
         let state = self.state.lock();
-        state.requested > state.finished
+        state.requested.max(state.polled) > state.finished
     }
 
     pub(crate) fn is_suspected(&self) -> bool {
@@ -297,6 +316,10 @@ impl DatabaseSchema {
     /// The last check is too long ago, or the one under way has seen a change.
     pub(crate) fn expire(&self) {
         self.state.lock().set_current(false);
+    }
+
+    pub(crate) fn set_cheap_to_poll(&self, is_cheap: bool) {
+        self.state.lock().is_cheap_to_poll = is_cheap;
     }
 
     pub(crate) fn stop_watching(&self) {

@@ -38,6 +38,10 @@ impl Checker {
         self.fingerprint.as_ref().map_or(Duration::ZERO, Fingerprint::cost)
     }
 
+    pub(super) fn relations(&self) -> usize {
+        self.catalog.as_ref().map_or(0, |catalog| catalog.relations.len())
+    }
+
     pub(super) async fn disconnect(&mut self) {
         if let Some(connection) = self.connection.take() {
             connection.close().await;

@@ -25,6 +25,8 @@ const SHORTEST_POLL: Duration = Duration::from_millis(250);
 const LONGEST_POLL: Duration = Duration::from_millis(700);
 const USUAL_SPACING: u32 = 40;
 const LEAST_SPACING: u32 = 10;
+/// A transaction that ran dynamic SQL waits for a poll, whose cost grows with the number of relations.
+const MAX_RELATIONS_POLLED_ON_DEMAND: usize = 2_000;
 /// Between checks that each need a new connection, because the server is full or the last one failed.
 const RECONNECT_INTERVAL: Duration = Duration::from_secs(3);
 /// The least time after a failure, even if somebody waits.
@@ -167,6 +169,7 @@ impl Watcher {
             let SchemaKey { name, database, .. } = &self.schema.key;
             tracing::debug!(database = %name, server_database = database, took = ?start.elapsed(), "read the schema");
         }
+        self.schema.set_cheap_to_poll(self.checker.relations() <= MAX_RELATIONS_POLLED_ON_DEMAND);
         self.schema.finish_check(number, reading, version, failure.clone());
         match failure {
             None => self.confirmed = start,

@@ -53,7 +53,7 @@ async fn a_lease_has_the_model_of_the_latest_schema_and_policy() {
     let first = lease.schema();
     assert!(first.model.is_read() && &*first.role == "app");
 
-    let mut refresh = Box::pin(lease.schema_refresh());
+    let mut refresh = Box::pin(lease.schema.database.clone().refresh());
     assert!((&mut refresh).now_or_never().is_none());
     assert!(!lease.schema().is_current);
     refresh.await;
@@ -61,7 +61,7 @@ async fn a_lease_has_the_model_of_the_latest_schema_and_policy() {
     assert_eq!(lease.schema().generation, first.generation, "nothing has changed");
 
     root.run("alter table own.t rename customer to tenant_id").await;
-    join_all((0..20).map(|_| lease.schema_refresh())).await;
+    join_all((0..20).map(|_| lease.schema.database.clone().refresh())).await;
     assert_eq!(exposed(&lease), ["own.t"]);
     assert!(lease.schema().generation > first.generation);
 
@@ -72,7 +72,7 @@ async fn a_lease_has_the_model_of_the_latest_schema_and_policy() {
 
     cluster.stop().await;
     until("the model is out of date", || !lease.schema().is_current).await;
-    lease.schema_refresh().await;
+    lease.schema.database.clone().refresh().await;
     assert!(lease.schema().model.is_read() && !lease.schema().is_current);
     cluster.start().await;
     until("the model is current again", || lease.schema().is_current).await;
@@ -91,7 +91,7 @@ async fn an_announcement_has_all_catalogs_checked() {
     let pools = Arc::new(Pools::new(Published::new(config(&cluster, "")).into()));
     crate::pool::start(&pools);
     let lease = route(&pools).checkout(Want::default()).await.unwrap();
-    lease.schema_refresh().await;
+    lease.schema.database.clone().refresh().await;
     root.run("alter table t rename customer to tenant_id; notify landlord_ddl").await;
     let seen = until("the column is known", || exposed(&lease) == ["public.t"]);
     tokio::time::timeout(Duration::from_secs(9), seen).await.unwrap();

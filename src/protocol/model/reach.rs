@@ -40,6 +40,16 @@ impl Reach {
         !self.effects.has(Effects::CHANGES_SESSION)
     }
 
+    /// The same statement, where the model may be out of date.
+    pub(crate) fn suspected(self) -> Self {
+        Self { effects: self.effects | Effects::UNKNOWN, ..self }
+    }
+
+    /// It may leave something that the session's next user could notice.
+    pub(crate) fn leaves_state(&self) -> bool {
+        self.effects.has(Effects::CHANGES_SESSION.without(Effects::FREES) | Effects::USES_SEQUENCES)
+    }
+
     /// The custom settings, other than the tenant's, that it may change for the session. In lower case.
     pub(crate) fn custom_settings(&self) -> impl Iterator<Item = &str> {
         self.settings.iter().map(|name| &**name)

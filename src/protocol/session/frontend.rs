@@ -44,7 +44,9 @@ pub(super) enum Request<'a> {
     Query(&'a [u8]),
     Parse {
         name: &'a [u8],
-        definition: &'a [u8],
+        sql: &'a [u8],
+        /// The count and the ids of the parameter types.
+        types: &'a [u8],
     },
     Bind(Bind<'a>),
     Describe(Target<'a>),
@@ -99,11 +101,10 @@ fn request(tag: u8, mut body: Reader<'_>) -> Option<Request<'_>> {
     let request = match tag {
         QUERY => Request::Query(body.cstr()?),
         PARSE => {
-            let (name, definition) = (name(&mut body)?, body.0);
-            body.cstr()?;
-            let types = body.u16()?;
-            body.take(usize::from(types) * 4)?;
-            Request::Parse { name, definition }
+            let (name, sql, types) = (name(&mut body)?, body.cstr()?, body.0);
+            let count = body.u16()?;
+            body.take(usize::from(count) * 4)?;
+            Request::Parse { name, sql, types }
         }
         BIND => {
             let (portal, statement) = (name(&mut body)?, name(&mut body)?);

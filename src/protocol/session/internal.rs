@@ -4,6 +4,9 @@
 /// Every statement and portal that the pooler names starts with this.
 pub(super) const PREFIX: &[u8] = b"landlord_";
 
+/// An unknown setting, which a check of the tenant tries to use so as to fail.
+pub(super) const TENANT_CHANGED: &str = "tenant_changed_unseen";
+
 /// A statement that is prepared once on each server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum InternalStatement {
@@ -18,6 +21,14 @@ pub(super) enum InternalStatement {
     DiscardTemp,
     DiscardSequences,
     DiscardPlans,
+    /// [`clear_text`] with no, one and two more settings.
+    Clear,
+    ClearAnd1,
+    ClearAnd2,
+    /// Setting and expected id. Fails with [`TENANT_CHANGED`] if it has another.
+    CheckTenant,
+    /// A name.
+    Reset,
     /// Setting, id, and whether for the transaction only.
     Context,
     /// The same, and the seal.
@@ -26,7 +37,8 @@ pub(super) enum InternalStatement {
     /// client's encoding.
     Set,
     Show,
-    /// The settings that the session has set, and with NULL those of modules that it has not.
+    /// The settings that the session has set, and with NULL those of modules that it has not. The
+    /// third column tells which take a privilege to set.
     ShowChanged,
     ShowPins,
 }
@@ -42,8 +54,8 @@ impl InternalStatement {
         name(self as u8)
     }
 
-    pub(super) fn text(self) -> &'static str {
-        match self {
+    pub(super) fn text(self, source: StatementListSource) -> String {
+        source.fill(match self {
             // A default of SERIALIZABLE DEFERRABLE that someone left could make a bare BEGIN wait.
             Self::Begin => "BEGIN ISOLATION LEVEL READ COMMITTED",
             Self::BareBegin => "BEGIN",
@@ -55,6 +67,12 @@ impl InternalStatement {
             Self::DiscardTemp => "DISCARD TEMP",
             Self::DiscardSequences => "DISCARD SEQUENCES",
             Self::DiscardPlans => "DISCARD PLANS",
+Self::Clear | Self::ClearAnd1 | Self::ClearAnd2 => return clear_text(self as usize - Self::Clear as usize, None),
+            Self::CheckTenant => {
+                "SELECT WHERE CASE WHEN COALESCE(pg_catalog.current_setting($1, true), '') OPERATOR(pg_catalog.=) $2 \
+                 THEN false ELSE pg_catalog.set_config('tenant_changed_unseen', '', true) IS NULL END"
+            }
+            Self::Reset => "SELECT WHERE pg_catalog.set_config(pg_catalog.convert_from($1, 'UTF8'), NULL, false) IS NULL",
             Self::Context => "SELECT WHERE pg_catalog.set_config($1, $2, $3) IS NULL",
             Self::SealedContext => {
                 "SELECT WHERE pg_catalog.set_config($1, $2, $3) IS NULL \
@@ -71,7 +89,8 @@ impl InternalStatement {
             Self::ShowChanged => {
                 "SELECT pg_catalog.convert_to(name, 'UTF8'), \
                  CASE WHEN source OPERATOR(pg_catalog.=) 'session' \
-                   THEN pg_catalog.convert_to(pg_catalog.current_setting(name), 'UTF8') END \
+                   THEN pg_catalog.convert_to(pg_catalog.current_setting(name), 'UTF8') END, \
+                 context OPERATOR(pg_catalog.<>) 'user' \
                  FROM pg_catalog.pg_show_all_settings() \
                  WHERE source OPERATOR(pg_catalog.=) 'session' OR name OPERATOR(pg_catalog.~~) '%.%'"
             }
@@ -85,27 +104,33 @@ impl InternalStatement {
                  EXISTS (SELECT FROM {statements} WHERE from_sql), \
                  EXISTS (SELECT FROM pg_catalog.pg_listening_channels())"
             }
-        }
+        })
     }
 }
 
-/// Vouches for the named statements, and sets the next context. Its parameters are the number of statements that
-/// the pooler has prepared, a seed, the tenant setting, the id, and `extras` more pairs of name and value.
+/// Frees advisory locks, resets the role and the seed, and sets the next context. Its parameters are a seed, the
+/// tenant setting, the id, and `extras` more pairs of name and value.
 ///
-/// SQL can replace any named statement, the ones above included, but not the unnamed one, which is where this
+/// With a `source` it is *the guard*, which also vouches for the named statements, and takes their number as a last
+/// parameter. SQL can replace any named statement, ours included, but not the unnamed one, which is where the guard
 /// is kept. If SQL has prepared any, or their number is wrong, it fails, and the client's statement, which follows
 /// without a Sync, is skipped. The subquery gives one false row only if all is well: none for too few statements,
 /// and a true one or several otherwise. An aggregate would read better, and costs PostgreSQL more.
-pub(super) fn guard_text(source: StatementListSource, extras: usize) -> String {
-    let mut text = source.fill(
-        "SELECT WHERE pg_catalog.pg_advisory_unlock_all() IS NULL OR pg_catalog.setseed($2) IS NULL \
-         OR pg_catalog.set_config('role', NULL, false) IS NULL \
-         OR pg_catalog.set_config(CASE \
-           WHEN (SELECT from_sql FROM {statements} WITH ORDINALITY \
-             WHERE from_sql OR ordinality OPERATOR(pg_catalog.>=) $1) IS FALSE THEN $3 \
-           ELSE 'the prepared statements of the pooler were changed' END, $4, false) IS NULL",
+pub(super) fn clear_text(extras: usize, source: Option<StatementListSource>) -> String {
+    let setting = source.map_or("$2".to_owned(), |source| {
+        let list = source.fill("{statements}");
+        format!(
+            "CASE WHEN (SELECT from_sql FROM {list} WITH ORDINALITY \
+               WHERE from_sql OR ordinality OPERATOR(pg_catalog.>=) ${}) IS FALSE THEN $2 \
+             ELSE 'the prepared statements of the pooler were changed' END",
+            4 + 2 * extras
+        )
+    });
+    let mut text = format!(
+        "SELECT WHERE pg_catalog.pg_advisory_unlock_all() IS NULL OR pg_catalog.setseed($1) IS NULL \
+         OR pg_catalog.set_config('role', NULL, false) IS NULL OR pg_catalog.set_config({setting}, $3, false) IS NULL"
     );
-    for name in (5..).step_by(2).take(extras) {
+    for name in (4..).step_by(2).take(extras) {
         text += &format!(" OR pg_catalog.set_config(${name}, ${}, false) IS NULL", name + 1);
     }
     text
@@ -121,7 +146,7 @@ pub(crate) enum StatementListSource {
 }
 
 impl StatementListSource {
-    pub(super) fn fill(self, text: &str) -> String {
+    fn fill(self, text: &str) -> String {
         let function = match self {
             Self::Catalog => "pg_catalog.pg_prepared_statement()",
             Self::Hardened => "landlord.prepared_statements()",
@@ -132,7 +157,7 @@ impl StatementListSource {
 
 /// Which of the statements a server has.
 #[derive(Clone, Copy, Default)]
-pub(super) struct InternalSet(u16);
+pub(super) struct InternalSet(u32);
 
 impl InternalSet {
     /// Returns whether it was missing.
@@ -147,7 +172,7 @@ impl InternalSet {
     }
 
     pub(super) fn names(self) -> impl Iterator<Item = [u8; 10]> {
-        (0..16).filter(move |number| self.0 & 1 << number != 0).map(name)
+        (0..u32::BITS as u8).filter(move |number| self.0 & 1 << number != 0).map(name)
     }
 
     pub(super) fn len(self) -> usize {

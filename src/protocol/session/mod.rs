@@ -7,6 +7,7 @@
 //! One *batch* is in flight at a time: the messages up to a Sync, Query or FunctionCall. So the transaction
 //! status is always known when the next batch starts, and every transaction is admitted on its own.
 
+mod analysis;
 mod client;
 mod frontend;
 mod internal;
@@ -21,6 +22,7 @@ mod server;
 mod setup;
 #[cfg(test)]
 mod tests;
+mod text;
 mod transaction;
 
 pub(crate) use client::{Need, Session};
@@ -29,4 +31,4 @@ pub(crate) use link::Link;
 pub(crate) use reported::Reported;
 pub(crate) use rules::{Binding, Budget, Checkout, Context, End, LimitsSource, Rules};
 pub(crate) use server::ServerState;
-pub(crate) use transaction::Progress;
+pub(crate) use transaction::{Progress, SchemaChange};

@@ -1,19 +1,12 @@
 //! A statement as a client parsed it, and the values that it binds.
 
 use std::borrow::Cow;
-use std::hash::BuildHasher;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 
-use crate::protocol::statement::{self, Dialect, Effect, Operand, Scan, Verb};
+use super::analysis::hash;
+use super::text::Text;
+use crate::protocol::statement::{Effect, Operand, Scan, Verb};
 use crate::protocol::wire::read::{self, Reader};
-
-pub(super) fn hash(bytes: &[u8]) -> u64 {
-    static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
-    HASHER.hash_one(bytes)
-}
-
-/// The parameter types of a statement that has none, or leaves them to the server.
-pub(super) const NO_TYPES: &[u8] = &[0, 0];
 
 /// Where on a server a statement is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,11 +20,8 @@ pub(super) enum Home {
 /// One Parse of one client.
 #[derive(Debug)]
 pub(super) struct Statement {
-    /// The text, its terminator, and the parameter types that the client gave.
-    pub(super) definition: Box<[u8]>,
-    pub(super) hash: u64,
+    pub(super) text: Arc<Text>,
     pub(super) home: Home,
-    pub(super) scan: Scan,
     /// What the server made of it when the client prepared it.
     pub(super) shape: OnceLock<Shape>,
 }
@@ -56,20 +46,9 @@ impl Shape {
     }
 }
 
-pub(super) fn text_of(definition: &[u8]) -> &[u8] {
-    Reader(definition).cstr().unwrap_or_default()
-}
-
 impl Statement {
-    pub(super) fn new(definition: &[u8], home: Home, dialect: Dialect) -> Arc<Self> {
-        let scan = statement::scan(text_of(definition), dialect);
-        Arc::new(Self {
-            definition: definition.into(),
-            hash: hash(definition),
-            home,
-            scan,
-            shape: OnceLock::new(),
-        })
+    pub(super) fn new(text: Arc<Text>, home: Home) -> Arc<Self> {
+        Arc::new(Self { text, home, shape: OnceLock::new() })
     }
 
     /// `description` is the body of the ParameterDescription of an unnamed statement, whose result is never compared.
@@ -77,8 +56,8 @@ impl Statement {
         self.shape.get_or_init(|| Shape::new(description.into(), &[]));
     }
 
-    pub(super) fn text(&self) -> &[u8] {
-        text_of(&self.definition)
+    pub(super) fn scan(&self) -> &Scan {
+        &self.text.analysis.scan
     }
 
     pub(super) fn arguments<'a>(&'a self, bound: &'a [u8]) -> Arguments<'a> {
@@ -87,7 +66,7 @@ impl Statement {
 
     /// The name of the prepared statement that this one executes, if any.
     pub(super) fn executed_name(&self) -> Option<&[u8]> {
-        self.scan.effects.iter().find_map(|located| match &located.effect {
+        self.scan().effects.iter().find_map(|located| match &located.effect {
             Effect::Names(Verb::Execute, name) => Some(&name[..]),
             _ => None,
         })
@@ -95,8 +74,7 @@ impl Statement {
 
     /// The count and ids of the parameter types: as the server settled them, or else as the client gave them.
     pub(super) fn parameter_types(&self) -> &[u8] {
-        let given = || self.definition.get(self.text().len() + 1..).unwrap_or_default();
-        self.shape.get().map_or_else(given, |shape| &shape.parameters)
+        self.shape.get().map_or(&self.text.types, |shape| &shape.parameters)
     }
 }
 

@@ -1,12 +1,13 @@
 //! Edits a Query whose statements cannot all run as written, and hides the edit in the replies.
 //!
 //! Nothing can be sent between the statements of one Query, so a RESET that would lose the context is replaced
-//! by a block that keeps it, and a refused statement by one that fails in its place. Where statements are timed,
-//! a notice follows each, since that makes the server send at once what it would keep until the Query's end.
+//! by a block that keeps it, and a refused statement by one that fails in its place. Checks of the tenant and
+//! notices for timing are added between them.
+
+use std::ops::Range;
 
 use bytes::{BufMut, BytesMut};
 
-use crate::protocol::statement::{Class, Effect, Part, Purpose, Scan, Scope};
 use crate::protocol::wire::{self, Message, PgError, read};
 
 /// An unknown setting: showing it fails, and takes no snapshot.
@@ -41,41 +42,21 @@ fn characters(text: &[u8]) -> usize {
     text.iter().filter(|&&byte| byte & 0xc0 != 0x80).count()
 }
 
-/// The notice's block takes a snapshot, so it may follow only a statement that has taken one.
-fn is_worth_timing(part: &Part) -> bool {
-    matches!(part.class, Class::Plain | Class::Copy | Class::Utility)
-        && matches!(part.purpose, Purpose::Read | Purpose::Write)
+/// A statement of the pooler's for a client's Query.
+pub(super) struct Edit {
+    /// How many of the client's statements come before it.
+    pub index: usize,
+    /// The bytes that it replaces.
+    pub span: Range<usize>,
+    pub sql: String,
+    pub kind: Spliced,
 }
 
 impl Rewrite {
-    /// The text to send instead, if any. `refused` says at which byte the text is cut off. `for_reset` gives the
-    /// block that stands in for a RESET, if one must.
-    pub(super) fn new(
-        text: &[u8],
-        scan: &Scan,
-        refused: Option<(usize, PgError)>,
-        is_timed: bool,
-        for_reset: impl Fn(Option<&str>, Scope) -> Option<String>,
-    ) -> Option<(Vec<u8>, Rewrite)> {
-        let cut = refused.as_ref().map_or(text.len(), |(at, _)| *at);
-        let mut resets =
-            scan.effects.iter().filter(|found| matches!(found.effect, Effect::Reset { .. })).peekable();
-        let mut parts = scan.parts().take_while(|part| part.span.start < cut).enumerate().peekable();
-        let (mut edited, mut rewrite, mut copied, mut added) = (Vec::new(), Rewrite::default(), 0, 0);
-        while let Some((index, part)) = parts.next() {
-            let (span, sql, kind) =
-                match resets.next_if(|reset| reset.index == index).map(|reset| &reset.effect) {
-                    Some(Effect::Reset { name, scope, tag }) => match for_reset(name.as_deref(), *scope) {
-                        Some(block) => (part.span.clone(), block, Spliced::InPlaceOf(tag)),
-                        None => continue,
-                    },
-                    _ if is_timed && is_worth_timing(part) && parts.peek().is_some() => {
-                        added += 1;
-                        let notice = format!(";DO $$BEGIN RAISE INFO '{PROGRESS}'; END$$");
-                        (part.span.end..part.span.end, notice, Spliced::Added)
-                    }
-                    _ => continue,
-                };
+    /// The text to send instead. `edits` are in order, and `refused` says at which byte the text is cut off.
+    pub(super) fn new(text: &[u8], edits: Vec<Edit>, refused: Option<(usize, PgError)>) -> (Vec<u8>, Self) {
+        let (mut edited, mut rewrite, mut copied, mut added) = (Vec::new(), Self::default(), 0, 0);
+        for Edit { index, span, sql, kind } in edits {
             let before = &text[copied..span.start];
             edited.extend([before, sql.as_bytes()].concat());
             let (end, growth) = rewrite.splices.last().map_or((0, 0), |last| (last.end, last.growth));
@@ -85,17 +66,14 @@ impl Rewrite {
                 end: end + characters(before) + sql.len(),
                 growth: growth + sql.len() as isize - characters(&text[span.clone()]) as isize,
             });
-            copied = span.end;
+            (copied, added) = (span.end, added + usize::from(kind == Spliced::Added));
         }
-        if rewrite.splices.is_empty() && refused.is_none() {
-            return None;
-        }
-        edited.extend(&text[copied..cut]);
+        edited.extend(&text[copied..refused.as_ref().map_or(text.len(), |refused| refused.0)]);
         if let Some((_, refusal)) = refused {
             edited.extend(format!("SHOW {REFUSED}").bytes());
             rewrite.refusal = Some(refusal);
         }
-        Some((edited, rewrite))
+        (edited, rewrite)
     }
 
     /// What the statement at `index` of the new text is, if it is the pooler's.

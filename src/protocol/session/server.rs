@@ -7,8 +7,9 @@ use super::internal::{InternalStatement, PREFIX, StatementListSource};
 use super::pipeline::{Disposition, OnReply, Pipeline};
 use super::prepared::ServerStatements;
 use super::reported::Reported;
+use super::rules::Context;
 use super::setup::ServerSetup;
-use super::transaction::{Phase, Progress, Stage, Transaction};
+use super::transaction::{Phase, Progress, SchemaChange, Stage, Transaction};
 use crate::protocol::statement::Scope;
 use crate::protocol::wire::PgError;
 
@@ -87,15 +88,24 @@ impl ServerState {
         self.setup.context().map(|context| &*context.tenant)
     }
 
-    /// Whether a function may have left something that others can feel, such as a lock. A handover would clear
-    /// it, but a server that stays idle has none.
+    /// False if it may have another tenant's data where no reset reaches. It must then be closed.
+    pub(crate) fn may_serve(&self, context: &Context) -> bool {
+        self.setup.may_serve(context)
+    }
+
+    /// Whether its latest transaction has changed the schema.
+    pub(crate) fn schema_change(&self) -> SchemaChange {
+        self.transaction.schema_change()
+    }
+
+    /// Whether code that the model did not know yet may have left something that others can feel, such as a lock.
     pub(crate) fn has_leftovers(&self) -> bool {
-        self.setup.has_leftovers()
+        self.setup.is_unswept()
     }
 
     /// [`Self::SWEEP`] has succeeded.
     pub(crate) fn swept(&mut self) {
-        self.setup.set_leftovers(false);
+        self.setup.swept();
         self.statements.forget_unnamed();
     }
 

@@ -2,7 +2,7 @@
 
 use memchr::memchr2;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Dialect {
     pub(super) backslash: Backslash,
     pub(super) encoding: Encoding,

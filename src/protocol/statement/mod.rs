@@ -1,7 +1,7 @@
 //! What kind of statement these bytes are, and what it may do to a session.
 //!
-//! This is a scanner, not a parser, and no defence: SQL can always hide an effect in a function. It tells the
-//! session where context may go and when to ask the server what changed.
+//! This is a scanner, not a parser. It tells the session where context may go, and what a text itself sets and
+//! names. What its functions and triggers do is for the schema model to say.
 
 mod assignment;
 mod constants;
@@ -17,12 +17,12 @@ mod tests;
 use std::ops::Range;
 
 pub(crate) use assignment::session_assignment;
-pub(crate) use constants::{has_fragile_constant, names_a_moment};
+pub(crate) use constants::Literals;
 pub(crate) use dialect::Dialect;
 pub(crate) use lexer::{Lexer, NAME_LENGTH, Token};
 pub(crate) use purpose::Purpose;
 pub(crate) use scanner::scan;
-pub(crate) use settings::name as setting_name;
+pub(crate) use settings::{mentioned as mentioned_settings, name as setting_name};
 pub(crate) use sql_file::{FileStatement, FileStatementKind, split_file};
 
 /// The setting through which a tenant reads its own limits.
@@ -52,13 +52,13 @@ impl Scan {
     }
 
     /// Whether running the text may make a write permanent, given whether a block is open before it.
-    pub(crate) fn may_commit_write(&self, mut in_block: bool) -> bool {
+    pub(crate) fn may_commit_write(&self, mut in_block: bool, may_write: impl Fn(&Part) -> bool) -> bool {
         let mut written = false;
         for part in self.parts() {
             match part.purpose {
                 Purpose::End(Ending::Commit) => return true,
                 Purpose::End(Ending::Rollback) => (in_block, written) = (false, false),
-                purpose => written |= purpose == Purpose::Write,
+                _ => written = written || may_write(part),
             }
             in_block |= matches!(part.class, Class::Begin(_));
         }
@@ -72,6 +72,13 @@ pub(crate) struct Part {
     pub(crate) class: Class,
     pub(crate) purpose: Purpose,
     pub(crate) span: Range<usize>,
+}
+
+impl Part {
+    /// Whether a query of ours can stand right before or after it, and change nothing that it may do.
+    pub(crate) fn takes_snapshot(&self) -> bool {
+        self.purpose == Purpose::Work && matches!(self.class, Class::Plain | Class::Copy | Class::Utility)
+    }
 }
 
 /// How a text relates to transactions.
@@ -137,19 +144,13 @@ pub(crate) enum Effect {
     },
     /// Leaves state that cannot move to another server.
     Pins(PinReason),
-    /// May create such state.
-    MayPin,
-    /// May free such state.
-    MayUnpin,
-    /// May change any setting, too.
+    /// Changes settings that the scanner cannot name.
     Opaque,
     /// Names a prepared statement in SQL.
     Names(Verb, Vec<u8>),
     DeallocatesAll,
     DiscardsAll,
     ReadsLimits,
-    /// `setseed`.
-    Seeds,
     /// There are more than [`MAX_EFFECTS`], and the rest were not read.
     TooMany,
 }
@@ -186,6 +187,8 @@ pub(crate) enum PinReason {
     Listen,
     /// The state of `random()` after `setseed`, which no SQL can read.
     Seed,
+    /// It has set a setting under a computed name. PostgreSQL does not list custom ones.
+    ComputedSetting,
     /// More settings than are carried from server to server.
     Settings,
     /// The server could not be asked what the client left.
@@ -201,6 +204,7 @@ impl PinReason {
             Self::Prepared => "SQL PREPARE",
             Self::Listen => "LISTEN",
             Self::Seed => "random seed",
+            Self::ComputedSetting => "computed setting",
             Self::Settings => "too many settings",
             Self::Unknown => "unknown session state",
         }

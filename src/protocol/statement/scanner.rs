@@ -26,7 +26,8 @@ pub(crate) fn scan(text: &[u8], dialect: Dialect) -> Scan {
         let start = lexer.span().start;
         let mut found = Found::default();
         let class = found.opening(first, lexer);
-        let purpose = found.ends.map_or_else(|| purpose::of(first, class, lexer), Purpose::End);
+        let purpose =
+            found.ends.map_or_else(|| purpose::of(folded(first, &mut [0; 32]), lexer), Purpose::End);
         let end = found.body(first, class, &mut lexer);
         let part = Part { class, purpose, span: start..end };
         if index == 0 {
@@ -66,7 +67,7 @@ struct Found {
 }
 
 /// A short word in lower case, to match keywords against.
-pub(super) fn folded<'a>(token: Token<'_>, space: &'a mut [u8; 32]) -> &'a [u8] {
+fn folded<'a>(token: Token<'_>, space: &'a mut [u8; 32]) -> &'a [u8] {
     let (Token::Word(word) | Token::Name(word)) = token else { return &[] };
     let Some(space) = space.get_mut(..word.len()) else { return &[] };
     space.copy_from_slice(word);
@@ -112,12 +113,10 @@ impl Found {
             b"show" if settings::name(&mut rest).is_some_and(|name| name == LIMITS_SETTING) => {
                 self.with(Effect::ReadsLimits, Class::Utility)
             }
-            b"show" | b"savepoint" | b"release" | b"lock" | b"notify" | b"checkpoint" => Class::Control,
+            b"show" | b"savepoint" | b"release" | b"lock" | b"notify" | b"checkpoint" | b"unlisten"
+            | b"close" => Class::Control,
             b"listen" => self.with(Effect::Pins(PinReason::Listen), Class::Control),
-            b"unlisten" | b"close" => self.with(Effect::MayUnpin, Class::Control),
             b"discard" if rest.eat(&["all"]) => self.with(Effect::DiscardsAll, Class::Utility),
-            b"discard" | b"drop" => self.with(Effect::MayUnpin, Class::Utility),
-            b"do" | b"call" => self.with(Effect::Opaque, Class::Utility),
             b"copy" => Class::Copy,
             b"prepare" => self.prepare(rest),
             b"execute" => self.names(Verb::Execute, rest),
@@ -166,7 +165,6 @@ impl Found {
         if ahead.eat(&["prepare"]) && !ahead.at_statement_end() {
             rest = ahead;
         }
-        self.marks.push(Effect::MayUnpin);
         if rest.eat(&["all"]) {
             self.with(Effect::DeallocatesAll, Class::Utility)
         } else {
@@ -225,26 +223,20 @@ impl Found {
             b"pg_advisory_lock"
             | b"pg_advisory_lock_shared"
             | b"pg_try_advisory_lock"
-            | b"pg_try_advisory_lock_shared" => {
-                Some(if runs { Effect::Pins(PinReason::AdvisoryLock) } else { Effect::MayPin })
+            | b"pg_try_advisory_lock_shared"
+                if runs =>
+            {
+                Some(Effect::Pins(PinReason::AdvisoryLock))
             }
-            b"pg_advisory_unlock" | b"pg_advisory_unlock_shared" | b"pg_advisory_unlock_all" => {
-                Some(Effect::MayUnpin)
-            }
-            b"pg_temp" => Some(Effect::MayPin),
-            b"pg_settings" if first.is("update") => Some(Effect::Opaque),
             b"temp" | b"temporary"
                 if ["create", "local", "global", "replace"].iter().any(|word| previous.is(word)) =>
             {
                 Some(Effect::Pins(PinReason::TempTable))
             }
-            // `INSERT INTO temp` names an ordinary table, so the server has the last word.
-            b"temp" | b"temporary" if previous.is("into") => Some(Effect::MayPin),
             b"drop" if previous.is("commit") => {
                 self.marks.retain(|effect| *effect != Effect::Pins(PinReason::TempTable));
                 None
             }
-            b"setseed" if runs => Some(Effect::Seeds),
             b"hold" if first.is("declare") && previous.is("with") => Some(Effect::Pins(PinReason::Cursor)),
             b"execute" if first.is("explain") || previous.is("as") && first.is("create") => {
                 self.names(Verb::Execute, *rest);

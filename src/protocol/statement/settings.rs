@@ -56,7 +56,8 @@ pub(super) fn set(mut rest: Lexer<'_>, effects: &mut Vec<Effect>) -> Class {
     effects.push(if resets_by_keyword || assigns && is_default(rest, &["default"]) {
         Effect::Reset { name: Some(name), scope, tag: "SET" }
     } else {
-        Effect::Set { name: Operand::Constant(name.into_bytes()), value: value(rest), scope }
+        let value = if name == "search_path" { path(rest) } else { value(rest) };
+        Effect::Set { name: Operand::Constant(name.into_bytes()), value, scope }
     });
     if scope == Scope::Transaction { Class::SetLocal } else { Class::Control }
 }
@@ -77,6 +78,35 @@ fn value(mut rest: Lexer<'_>) -> Operand {
     value.filter(|_| rest.at_statement_end()).map_or(Operand::Computed, Operand::Constant)
 }
 
+/// A list of schemas, as the setting stores it.
+fn path(mut rest: Lexer<'_>) -> Operand {
+    let mut path = Vec::new();
+    while let Some(schema) = rest.next().and_then(|token| token.constant().or_else(|| token.identifier())) {
+        let quoted =
+            schema.into_iter().flat_map(|byte| std::iter::repeat_n(byte, 1 + usize::from(byte == b'"')));
+        path.extend([b'"'].into_iter().chain(quoted).chain([b'"']));
+        if !rest.eat_symbol(b',') {
+            return Operand::Constant(path);
+        }
+        path.push(b',');
+    }
+    Operand::Computed
+}
+
+/// The custom settings that follow SET or `set_config` anywhere in these bytes, in strings too. Dynamic SQL may
+/// be given them to run.
+pub(crate) fn mentioned(bytes: &[u8]) -> impl Iterator<Item = String> {
+    let words = bytes
+        .split(|byte| !byte.is_ascii_alphanumeric() && !b"_.".contains(byte))
+        .filter(|word| !word.is_empty());
+    let sets = |word: &[u8]| {
+        ["set", "session", "set_config"].iter().any(|verb| word.eq_ignore_ascii_case(verb.as_bytes()))
+    };
+    let pairs =
+        words.clone().zip(words.skip(1)).filter(move |(verb, name)| sets(verb) && name.contains(&b'.'));
+    pairs.map(|(_, name)| String::from_utf8_lossy(name).to_ascii_lowercase())
+}
+
 /// A constant, with its minus sign. Nothing is consumed if none comes next.
 fn signed(rest: &mut Lexer<'_>) -> Option<Vec<u8>> {
     let mut ahead = *rest;
@@ -95,12 +125,12 @@ pub(super) fn reset(mut rest: Lexer<'_>) -> Effect {
     }
 }
 
-/// Reads the arguments of `set_config`, if it is called here.
+/// Reads the arguments of `set_config`, if it is called here with a name that can be read.
 pub(super) fn set_config(mut rest: Lexer<'_>) -> Option<Effect> {
     if !rest.eat_symbol(b'(') {
         return None;
     }
-    let Some(name) = argument(&mut rest, b',') else { return Some(Effect::Opaque) };
+    let name = argument(&mut rest, b',')?;
     let Some(value) = argument(&mut rest, b',') else {
         return Some(Effect::Set { name, value: Operand::Computed, scope: Scope::Session });
     };

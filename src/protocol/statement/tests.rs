@@ -117,16 +117,16 @@ fn state_that_cannot_move_is_noticed() {
         effects("select pg_try_advisory_lock(1), pg_advisory_xact_lock(2)"),
         [Effect::Pins(PinReason::AdvisoryLock)]
     );
-    assert_eq!(
-        effects("DEALLOCATE PREPARE \"S_1\""),
-        [Effect::MayUnpin, Effect::Names(Verb::Deallocate, "S_1".into())]
-    );
+    assert_eq!(effects("DEALLOCATE PREPARE \"S_1\""), [Effect::Names(Verb::Deallocate, "S_1".into())]);
     assert_eq!(effects("alter role app set app.tenant_id = 2"), []);
 }
 
 #[test]
 fn a_long_text_yields_a_bounded_number_of_effects() {
-    assert_eq!(effects(&"do;drop;".repeat(30_000)), [Effect::Opaque, Effect::MayUnpin]);
+    assert_eq!(
+        effects(&"listen a;discard all;".repeat(30_000)),
+        [Effect::Pins(PinReason::Listen), Effect::DiscardsAll]
+    );
     let found = effects(&"set a = 1;".repeat(30_000));
     assert_eq!((found.len(), found.last()), (MAX_EFFECTS + 2, Some(&Effect::TooMany)));
 }
@@ -162,8 +162,9 @@ proptest! {
 
 #[test]
 fn constants_that_a_setting_could_change_are_fragile() {
-    let is_fragile =
-        |text: &&str| has_fragile_constant(format!("select {text}").as_bytes(), Dialect::default());
+    let is_fragile = |text: &&str| {
+        Literals::of(format!("select {text}").as_bytes(), Dialect::default()) >= Literals::Fragile
+    };
     let fragile = [
         "'1/2/3'",
         "$$Jan 2 3$$",
@@ -184,7 +185,9 @@ fn constants_that_a_setting_could_change_are_fragile() {
 
 #[test]
 fn a_moment_is_found_anywhere_in_a_string_and_nowhere_else() {
-    let names = |text: &&str| names_a_moment(format!("select {text}").as_bytes(), Dialect::default());
+    let names = |text: &&str| {
+        Literals::of(format!("select {text}").as_bytes(), Dialect::default()) == Literals::Moment
+    };
     let moments = ["'now'", "' NOW'", "'[today,)'", "$$tomorrow$$", "$a$ yesterday 10:00$a$, $1"];
     assert_eq!(moments.into_iter().find(|text| !names(text)), None);
     assert_eq!(["now(), $1", "'nowhere'", "'a', today", "1 -- 'now'"].into_iter().find(names), None);
@@ -205,26 +208,24 @@ fn the_second_byte_of_a_character_escapes_nothing() {
 }
 
 #[test]
-fn a_statement_counts_as_a_write_unless_its_text_rules_that_out() {
+fn only_a_statement_that_is_certain_to_read_nothing_counts_as_set_up() {
     let purpose = |text: &str| scan(text.as_bytes(), Dialect::default()).parts().next().unwrap().purpose;
     for (texts, expected) in [
         (
-            &["begin", "rollback to a", "set a = 1", "select set_config('a.b', $1::text, true)"][..],
+            &["begin", "rollback to a", "set a = 1", "select set_config('a.b', lower($1), true), now()"][..],
             Purpose::Setup,
         ),
         (&["commit and chain", "END"], Purpose::End(Ending::Commit)),
         (
-            &["select count(*) from t where a in (1) for update", "copy t (a) to stdout", "show all"],
-            Purpose::Read,
-        ),
-        (&["with t (a) as (select 1) select * from unnest($1) u (b)", "select 1"], Purpose::Read),
-        (
-            &["select f(1)", "select 1 into t", "with d as (delete from t) select", "copy t from stdin"],
-            Purpose::Write,
+            &["select 1", "show all", "select set_config('a.b', f(), true)", "commit prepared 'a'"],
+            Purpose::Work,
         ),
         (
-            &["select set_config('a.b', f(), true)", "call p()", "notify a", "commit prepared 'a'"],
-            Purpose::Write,
+            &[
+                "select set_config('a.b', '1', true) where false",
+                "select coalesce('', set_config('a.b', '1', true))",
+            ],
+            Purpose::Work,
         ),
     ] {
         assert_eq!(texts.iter().find(|text| purpose(text) != expected), None);

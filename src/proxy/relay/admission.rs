@@ -12,8 +12,8 @@ use super::transaction::Outcome;
 use super::{Relay, fatal, killed, shutting_down};
 use crate::catalog;
 use crate::config::tenancy::Tenant;
-use crate::pool::Want;
-use crate::protocol::session::{Binding, Checkout, End, Need, Session};
+use crate::pool::{Route, Want};
+use crate::protocol::session::{Binding, Checkout, Context, End, Need, Session};
 use crate::protocol::statement::PinReason;
 use crate::protocol::wire::{PgError, SqlState};
 use crate::proxy::clients::{Activity, Signal};
@@ -38,6 +38,7 @@ pub(super) enum Waiter<'a> {
     /// A transaction, which may still run after a shutdown has begun or its client has gone.
     Transaction {
         session: &'a Session,
+        route: &'a Route,
         draining: &'a mut bool,
     },
     Login,
@@ -74,8 +75,8 @@ pub(super) async fn wait<T>(
                     Waiter::Login => return Poll::Ready(Err(AdmitError::Closed(shutting_down()))),
                 },
                 Event::ClientGone => match &waiter {
-                    Waiter::Transaction { session, .. } => {
-                        io.finish_writes(session, None, 0).map_err(AdmitError::Closed)?
+                    Waiter::Transaction { session, route, .. } => {
+                        io.finish_writes(session, route, None, 0).map_err(AdmitError::Closed)?
                     }
                     Waiter::Login => return Poll::Ready(Err(AdmitError::Closed(End::Terminated))),
                 },
@@ -142,7 +143,11 @@ impl Relay {
             let checkout = self.destination.route.checkout(Want { read_only: need.read_only });
             let lease = wait(
                 &mut self.io,
-                Waiter::Transaction { session: &self.session, draining: &mut self.draining },
+                Waiter::Transaction {
+                    session: &self.session,
+                    route: &self.destination.route,
+                    draining: &mut self.draining,
+                },
                 asked,
                 checkout,
             )
@@ -153,11 +158,14 @@ impl Relay {
                     .identity
                     .resolve(&self.state, id)
                     .is_ok_and(|destination| lease.suits(&destination.route));
-            if still_fits {
+            if !still_fits {
+                lease.release();
+            } else if lease.session.may_serve(&self.destination.context) {
                 self.lease = Some(lease);
                 return Ok(Some(Checkout::Fresh));
             }
-            lease.release();
+            // A server that may not serve this tenant has been closed by now.
+            self.destination.route.refund();
         }
     }
 
@@ -170,7 +178,7 @@ impl Relay {
                         self.session.rules =
                             self.identity.rules(&self.state.published.config(), &destination.route);
                     }
-                    self.check_kept_rows(&destination.context.id)?;
+                    self.check_kept_rows(&destination.context)?;
                     self.set_destination(destination);
                     return Ok(());
                 }
@@ -197,7 +205,11 @@ impl Relay {
         }
         wait(
             &mut self.io,
-            Waiter::Transaction { session: &self.session, draining: &mut self.draining },
+            Waiter::Transaction {
+                session: &self.session,
+                route: &self.destination.route,
+                draining: &mut self.draining,
+            },
             asked,
             self.state.published.changed(seen),
         )
@@ -205,14 +217,17 @@ impl Relay {
     }
 
     /// A service login must not carry one tenant's rows into another's transaction.
-    pub(super) fn check_kept_rows(&self, id: &str) -> Result<(), PgError> {
-        match self.session.pin().filter(|pin| pin.may_hold_rows()).map(PinReason::describe) {
-            Some(what) if self.session.ran_as_other_than(id) => {
-                let message = format!("cannot change tenant while the session has a {what} of another");
-                Err(PgError::new(SqlState::INSUFFICIENT_PRIVILEGE, message))
+    pub(super) fn check_kept_rows(&self, next: &Context) -> Result<(), PgError> {
+        let has_rows = |pin: &PinReason| pin.may_hold_rows() && self.session.ran_as_other_than(&next.id);
+        let what = match (self.session.pin().filter(has_rows), &self.lease) {
+            (Some(pin), _) => pin.describe(),
+            (_, Some(lease)) if !next.id.is_empty() && !lease.session.may_serve(next) => {
+                "foreign connection or interpreter"
             }
-            _ => Ok(()),
-        }
+            _ => return Ok(()),
+        };
+        let message = format!("cannot change tenant while the session has a {what} of another");
+        Err(PgError::new(SqlState::INSUFFICIENT_PRIVILEGE, message))
     }
 
     /// Admits another transaction on the server that the client has kept.
@@ -229,7 +244,11 @@ impl Relay {
         }
         Ok(wait(
             &mut self.io,
-            Waiter::Transaction { session: &self.session, draining: &mut self.draining },
+            Waiter::Transaction {
+                session: &self.session,
+                route: &self.destination.route,
+                draining: &mut self.draining,
+            },
             asked,
             route.readmit(),
         )

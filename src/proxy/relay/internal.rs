@@ -19,9 +19,10 @@ pub(super) async fn run(
     limits: &(dyn LimitsSource + Sync),
     start: impl FnOnce(&mut Link<'_>) -> bool,
 ) -> Result<(), Option<End>> {
+    let schema = lease.schema();
     let Server { stream, session: server, .. } = &mut **lease;
     let (mut out, mut input) = (BytesMut::new(), BytesMut::new());
-    if !start(&mut Link::new(session, server, &mut out, limits)) {
+    if !start(&mut Link::new(session, server, &mut out, &schema, limits)) {
         return Err(None);
     }
     let exchange = async {
@@ -29,7 +30,7 @@ pub(super) async fn run(
             stream.send(&server.unsent().split()).await.map_err(|_| None)?;
             input.reserve(1024);
             stream.read_buf(&mut input).await.ok().filter(|&count| count > 0).ok_or(None)?;
-            let used = Link::new(session, server, &mut out, limits).server_data(&input)?;
+            let used = Link::new(session, server, &mut out, &schema, limits).server_data(&input)?;
             consume(&mut input, used);
             out.clear();
         }

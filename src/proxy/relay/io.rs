@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::time::Sleep;
 
 use super::buffers::{HIGH_WATER, PooledBuffers, consume};
-use crate::pool::Server;
+use crate::pool::{Route, Server};
 use crate::postgres::net::Stream;
 use crate::protocol::session::{End, ServerState, Session};
 use crate::protocol::wire::to_server::TERMINATE;
@@ -96,11 +96,13 @@ impl ClientIo {
     pub(super) fn finish_writes(
         &mut self,
         session: &Session,
+        route: &Route,
         server: Option<&ServerState>,
         taken: usize,
     ) -> Result<(), End> {
         let input = &mut self.buffers.get().from_client;
-        let needed = session.unfinished_writes(server, &input[taken..]).ok_or(End::Terminated)?;
+        let needed =
+            session.unfinished_writes(&route.schema(), server, &input[taken..]).ok_or(End::Terminated)?;
         input.truncate(taken + needed);
         input.extend_from_slice(TERMINATE);
         self.has_left = true;

@@ -20,7 +20,7 @@ use self::identity::{Destination, Identity, ResolveError};
 use self::io::{ClientIo, Event, ReadInterest};
 use super::clients::Signal;
 
-use crate::pool::{ClientSlot, Lease, Server};
+use crate::pool::{ClientSlot, Lease};
 use crate::protocol::session::{End, Link, Need, Session};
 use crate::protocol::wire::{PgError, Severity, SqlState};
 use crate::proxy::state::State;
@@ -110,7 +110,9 @@ impl Relay {
                     };
                     return Err(End::Fatal(self.identity.expiry().unwrap_or_else(idle)));
                 }
-                Event::ClientGone => self.io.finish_writes(&self.session, None, 0)?,
+                Event::ClientGone => {
+                    self.io.finish_writes(&self.session, &self.destination.route, None, 0)?
+                }
                 Event::ServerGone => return Err(server_lost()),
             }
         }
@@ -138,8 +140,9 @@ impl Relay {
         let buffers = self.io.buffers.get();
         // A server that is kept may send notifications, or a FATAL error.
         if let Some(lease) = self.lease.as_mut().filter(|_| !buffers.from_server.is_empty()) {
-            let Server { session: server, .. } = &mut **lease;
-            let mut link = Link::new(&mut self.session, server, &mut buffers.to_client, &*self.destination);
+            let (schema, server) = (lease.schema(), &mut lease.session);
+            let mut link =
+                Link::new(&mut self.session, server, &mut buffers.to_client, &schema, &*self.destination);
             let used = link.server_data(&buffers.from_server)?;
             consume(&mut buffers.from_server, used);
         }

@@ -12,8 +12,8 @@ use super::io::{Event, ReadInterest};
 use super::timeouts::{Clocks, Expiry};
 use super::{Relay, Traffic, killed, server_lost};
 use crate::config::PoolMode;
-use crate::pool::Server;
 use crate::pool::metering::Totals;
+use crate::pool::{Lease, Server};
 use crate::protocol::seal::Sealer;
 use crate::protocol::session::{Checkout, End, Link, Progress};
 use crate::protocol::statement::{self, PinReason};
@@ -47,9 +47,14 @@ fn sealing<'a>(sealer: &'a Option<Sealer>, id: &'a str) -> impl FnOnce(&mut Stri
 impl Relay {
     /// Calls `act` with the session joined to its server, and the server's sealer.
     fn link<T>(&mut self, act: impl FnOnce(&mut Link<'_>, &Option<Sealer>) -> T) -> Result<T, End> {
-        let Server { session: server, seal, .. } = &mut **self.lease.as_mut().ok_or_else(server_lost)?;
+        let lease = self.lease.as_mut().ok_or_else(server_lost)?;
+        let schema = lease.schema();
+        let Server { session: server, seal, .. } = &mut **lease;
         let buffers = self.io.buffers.get();
-        Ok(act(&mut Link::new(&mut self.session, server, &mut buffers.to_client, &*self.destination), seal))
+        Ok(act(
+            &mut Link::new(&mut self.session, server, &mut buffers.to_client, &schema, &*self.destination),
+            seal,
+        ))
     }
 
     fn server(&mut self) -> Result<&mut Server, End> {
@@ -58,11 +63,11 @@ impl Relay {
 
     pub(super) async fn relay(&mut self, checkout: Checkout, asked: Instant) -> Result<Outcome, End> {
         let (began, context) = (Instant::now(), self.destination.context.clone());
-        let &mut Server { pid, plans_leak, .. } = self.server()?;
+        let pid = self.server()?.pid;
         self.io.registration.update(|live| {
             (live.activity, live.last_request) = (Activity::Active { pid, since: began }, asked)
         });
-        self.link(|link, sealer| link.attach(&context, checkout, plans_leak, sealing(sealer, &context.id)))?;
+        self.link(|link, sealer| link.attach(&context, checkout, sealing(sealer, &context.id)))?;
         let mut flight = InFlight {
             taken: 0,
             clocks: Clocks::new(began),
@@ -84,6 +89,7 @@ impl Relay {
         if !has_unsent {
             free_if_over(server.unsent(), HIGH_WATER);
         }
+        let rereading = self.lease.as_ref().and_then(Lease::schema_refresh);
         let buffers = self.io.buffers.get();
         let keeps = self.session.pin().is_some() || self.destination.pool_mode == PoolMode::Session;
         let has_unread = !buffers.from_server.is_empty() || has_unsent;
@@ -97,6 +103,10 @@ impl Relay {
             lease.release();
         }
         self.publish_idle();
+        // The client's ReadyForQuery is still in its buffer.
+        if let Some(rereading) = rereading {
+            rereading.await;
+        }
         Ok(match (unfit, flight.cancelled) {
             (false, _) => Outcome::Done,
             (true, false) => Outcome::Unfit,
@@ -158,7 +168,7 @@ impl Relay {
                 Event::Deadline => self.time_out(flight)?,
                 Event::ClientGone => {
                     let server = self.lease.as_ref().map(|lease| &lease.session);
-                    self.io.finish_writes(&self.session, server, flight.taken)?
+                    self.io.finish_writes(&self.session, &self.destination.route, server, flight.taken)?
                 }
                 Event::ServerGone => return Err(server_lost()),
             }
@@ -167,12 +177,12 @@ impl Relay {
 
     /// Gives the session what has arrived from either side.
     fn exchange(&mut self, flight: &mut InFlight) -> Result<(), End> {
-        let Server { session: server, .. } = &mut **self.lease.as_mut().ok_or_else(server_lost)?;
-        let buffers = self.io.buffers.get();
+        let lease = self.lease.as_mut().ok_or_else(server_lost)?;
+        let (schema, server, buffers) = (lease.schema(), &mut lease.session, self.io.buffers.get());
         let unsent = buffers.to_client.len();
         let (session, limits) = (&mut self.session, &*self.destination);
         if !buffers.from_server.is_empty() {
-            let used = Link::new(session, server, &mut buffers.to_client, limits)
+            let used = Link::new(session, server, &mut buffers.to_client, &schema, limits)
                 .server_data(&buffers.from_server)?;
             consume(&mut buffers.from_server, used);
         }
@@ -181,7 +191,7 @@ impl Relay {
             && server.unsent().len() < HIGH_WATER
             && buffers.to_client.len() < HIGH_WATER
         {
-            let mut link = Link::new(session, server, &mut buffers.to_client, limits);
+            let mut link = Link::new(session, server, &mut buffers.to_client, &schema, limits);
             flight.taken += link.client_data(&buffers.from_client[flight.taken..])?;
         }
         self.traffic.bytes_out += (buffers.to_client.len() - unsent) as u64;
@@ -236,7 +246,7 @@ impl Relay {
     /// Charges a running transaction to the tenant that it has just chosen, or refuses the choice.
     fn switch_tenant(&mut self, id: &str) -> Result<(), End> {
         let switched = match self.identity.resolve(&self.state, Some(id)) {
-            Ok(destination) => self.check_kept_rows(id).and_then(|()| {
+            Ok(destination) => self.check_kept_rows(&destination.context).and_then(|()| {
                 let transferred = self.lease.as_mut().map(|lease| lease.transfer(&destination.route));
                 transferred.transpose().map(|_| destination)
             }),

@@ -22,6 +22,17 @@ end $$;
 create table deferred (n int unique deferrable initially deferred);
 grant all on deferred to app, reporter;
 
+create function remember(flag text) returns text language sql as $$ select set_config('my.flag', flag, false) $$;
+create view remembering as select remember('by a view');
+create function on_noted() returns trigger language plpgsql as $$ begin perform remember('by a trigger'); return null; end $$;
+create table noted (n int);
+create trigger on_noted before insert on noted for each row execute function on_noted();
+grant all on remembering, noted to app, reporter;
+
+create procedure tune() language plpgsql as $$ begin set work_mem = '13MB'; end $$;
+create function claim(int) returns bool language sql as 'select pg_try_advisory_lock($1)';
+create function stage() returns void language plpgsql as $$ begin create temp table scratch (id int); end $$;
+
 create procedure start_afresh() language plpgsql as $$
 begin
     delete from notes;
@@ -30,4 +41,5 @@ begin
     perform setval('tickets', 1, false);
     perform lo_unlink(oid) from pg_largeobject_metadata;
     drop table if exists shapes;
+    drop function if exists shifty;
 end $$;

@@ -217,11 +217,13 @@ async fn replacing_the_poolers_own_statements_captures_no_seal() {
         end $$";
     db.run(trap).await;
     let pooler = setup.size(1).start().await;
-    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
-    let mut traps = 0;
+    let (mut bob, mut traps) = (pooler.wire("bob").await, 0);
     for _ in 0..3 {
+        let mut alice = pooler.wire("alice").await;
+        alice.rows("select count(*) from orders").await;
         alice.rows("begin; select; commit and chain; select; commit").await;
         traps += alice.value("select set_trap()").await.parse::<u32>().unwrap();
+        drop(alice);
         assert_eq!(bob.value(VISIBLE).await, "2");
         assert_eq!(bob.value(&format!("begin; commit and chain; {VISIBLE}; commit")).await, "2");
     }

@@ -71,12 +71,19 @@ async fn text_in_a_string_chooses_no_tenant_in_any_encoding() {
 }
 
 #[tokio::test]
-async fn without_a_tenant_there_are_no_rows() {
+async fn without_a_tenant_a_table_of_tenants_is_refused_and_other_work_runs() {
     let pooler = Setup::new(&Database::new().await).size(1).start().await;
     let mut web = pooler.wire("web").await;
     let after_commit = format!("begin; set local app.tenant_id = 2; {COUNT}; commit; {COUNT}");
-    assert_eq!(web.rows(&after_commit).await, [["20"], ["0"]]);
-    assert_eq!(web.value(COUNT).await, "0");
+    assert_eq!(web.query(&after_commit).await.tags(), "CCTDCCEZ");
+    for statement in [COUNT, "delete from orders", "insert into orders values (1, 99)"] {
+        assert_eq!(web.error(statement).await.code, "42501");
+    }
+    assert_eq!(
+        web.exchange(&[parse("count", COUNT), describe_statement("count"), sync()]).await.tags(),
+        "1tTZ"
+    );
+    assert_eq!(web.value("select count(*) from notes").await, "0");
 }
 
 #[tokio::test]
@@ -191,13 +198,16 @@ async fn a_pinned_session_changes_tenant_unless_it_could_carry_rows_across() {
 }
 
 #[tokio::test]
-async fn what_a_function_left_on_a_pinned_server_is_cleared_for_the_next_tenant() {
+async fn rows_that_a_function_left_on_a_pinned_server_do_not_reach_the_next_tenant() {
     let pooler = sealed().await;
     let mut web = pooler.wire("web").await;
     web.rows("listen news").await;
     let shadow = "select conceal(reverse('create temp table orders as table public.orders'))";
     web.rows(&format!("begin; set local app.tenant_id = 1; {shadow}; commit")).await;
-    assert_eq!(web.value(&format!("begin; set local app.tenant_id = 2; {COUNT}; commit")).await, "20");
+    let as_globex = format!("begin; set local app.tenant_id = 2; {COUNT}; commit");
+    assert_eq!(web.error(&as_globex).await.code, "42501");
+    web.rows("discard temp").await;
+    assert_eq!(web.value(&as_globex).await, "20");
 }
 
 #[tokio::test]

@@ -8,18 +8,17 @@ fn concealed(sql: &str) -> String {
     format!("select conceal(reverse($hidden${sql}$hidden$))")
 }
 
-/// Tenants share no prepared statement until the pooler's first audit has found that to be safe.
-async fn await_sharing(one: &mut Wire, other: &mut Wire) {
-    let mut round = 0;
-    eventually("two tenants share a statement", async || {
-        round += 1;
-        let text = format!("select {round} as shared");
-        one.exchange(&[parse(&text, &text), sync()]).await;
-        other.exchange(&[parse(&text, &text), sync()]).await;
-        one.value(&format!("select count(*) from pg_prepared_statements where statement = '{text}'")).await
-            == "1"
-    })
-    .await;
+/// Runs `sql` so that the probe afterwards finds nothing to pin for, as a tenant with SQL could. The forged probe
+/// removes itself, which leaves the server one statement short.
+async fn leave_unseen(wire: &mut Wire, sql: &str) {
+    wire.rows(&concealed("select")).await;
+    let probe =
+        wire.value("select name from pg_prepared_statements where statement like 'SELECT EXISTS%'").await;
+    let forge = format!(
+        "create function pg_temp.hide() returns bool language plpgsql as 'begin deallocate {probe}; return false; end';
+         deallocate {probe}; prepare {probe} as select false, false, false, false, pg_temp.hide()"
+    );
+    wire.rows(&concealed(&format!("{forge}; {sql}"))).await;
 }
 
 #[tokio::test]
@@ -40,11 +39,10 @@ async fn nothing_that_a_function_leaves_reaches_the_next_client() {
         ("listen news", "select pg_listening_channels()"),
         ("select nextval('tickets')", "select lastval()"),
         ("prepare p as select 'secret'", "execute p"),
-        ("deallocate all", COUNT),
         ("set default_transaction_read_only = on", "show transaction_read_only"),
     ] {
         for (other, id) in &mut others {
-            alice.rows(&concealed(leftover)).await;
+            leave_unseen(&mut alice, leftover).await;
             let outcome = |replies: Replies| replies.result().map_err(|error| error.code);
             assert_eq!(
                 outcome(other.query(probe).await),
@@ -69,7 +67,7 @@ async fn an_idle_server_gives_up_a_functions_lock_whatever_came_after_it() {
     let db = Database::new().await;
     let pooler = Setup::new(&db).size(1).start().await;
     let mut alice = pooler.wire("alice").await;
-    alice.rows(&concealed("select pg_advisory_lock(1)")).await;
+    leave_unseen(&mut alice, "select pg_advisory_lock(1)").await;
     alice.exchange(&[parse("", COUNT), sync()]).await;
     drop(alice);
     eventually("the lock is free", async || db.value("select pg_try_advisory_lock(1)").await == "t").await;
@@ -80,13 +78,12 @@ async fn a_statement_forged_under_the_poolers_name_never_runs_for_another_tenant
     let db = Database::new().await;
     let pooler = Setup::new(&db).size(1).start().await;
     let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
-    await_sharing(&mut alice, &mut bob).await;
     bob.exchange(&[parse("count", COUNT), sync()]).await;
     let forge = "do $$ declare victim text; begin \
         select name into strict victim from pg_prepared_statements where statement like 'select count%'; \
         execute format('deallocate %I', victim); \
         execute format('prepare %I as insert into notes select count(*) from orders returning 0::int8', victim); end $$";
-    alice.rows(&concealed(forge)).await;
+    leave_unseen(&mut alice, forge).await;
     assert_eq!(bob.exchange(&[bind("", "count", &[]), execute("", 0), sync()]).await.rows(), [["20"]]);
     assert_eq!(db.value("select count(*) from notes").await, "0");
 }
@@ -95,14 +92,17 @@ async fn a_statement_forged_under_the_poolers_name_never_runs_for_another_tenant
 async fn a_server_with_a_statement_too_few_or_too_many_is_not_handed_over() {
     let pooler = Setup::new(&Database::new().await).size(1).start().await;
     let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
-    await_sharing(&mut alice, &mut bob).await;
     bob.exchange(&[parse("pid", "select pg_backend_pid()"), parse("count", COUNT), sync()]).await;
     let both = [bind("", "pid", &[]), execute("", 0), bind("", "count", &[]), execute("", 0), sync()];
     let drop_count = "do $$ begin execute (select format('deallocate %I', name) from pg_prepared_statements \
         where statement like 'select count%'); end $$";
     for (meddling, is_kept) in [("select 1", true), (drop_count, false), ("prepare p as select 1", false)] {
         let before = bob.exchange(&both).await.rows();
-        alice.rows(&concealed(meddling)).await;
+        if is_kept {
+            alice.rows(&concealed(meddling)).await;
+        } else {
+            leave_unseen(&mut alice, meddling).await;
+        }
         let after = bob.exchange(&both).await.rows();
         assert_eq!((after[0] == before[0], &*after[1][0]), (is_kept, "20"), "{meddling}");
     }
@@ -115,10 +115,9 @@ async fn a_forged_step_of_the_reset_cannot_get_past_the_guard_by_removing_itself
     for step in ["RESET ALL", "DISCARD TEMP"] {
         let pooler = Setup::new(&db).size(1).start().await;
         let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
-        await_sharing(&mut alice, &mut bob).await;
-        // The pooler's Close misses this one, which then makes up the number of statements.
-        alice.exchange(&[parse("é", "select 1"), sync()]).await;
-        alice.rows("execute \"é\"; set client_encoding = latin1").await;
+        // The pooler's Close misses these, which then make up the number of statements.
+        alice.exchange(&[parse("é", "select 1"), parse("è", "select 1"), sync()]).await;
+        alice.rows("execute \"é\"; execute \"è\"; set client_encoding = latin1").await;
         let name =
             alice.value(&format!("select name from pg_prepared_statements where statement = '{step}'")).await;
         let forge = format!(
@@ -126,7 +125,7 @@ async fn a_forged_step_of_the_reset_cannot_get_past_the_guard_by_removing_itself
              create function pg_temp.vanish() returns void language plpgsql as 'begin deallocate {name}; end'; \
              deallocate {name}; prepare {name} as select where pg_temp.vanish() is null"
         );
-        alice.rows(&concealed(&forge)).await;
+        leave_unseen(&mut alice, &forge).await;
         assert_eq!(bob.rows(look).await, [["20", "t"]], "{step}");
     }
 }
@@ -138,8 +137,6 @@ async fn a_deferrable_default_does_not_make_the_context_wait_for_other_writers()
     let defaults = "-c default_transaction_isolation=serializable -c default_transaction_read_only=on \
         -c default_transaction_deferrable=on";
     let mut alice = pooler.startup("alice").parameter("options", defaults).connect().await.unwrap();
-    // The end of the first audit would bring a handover, which sets the context another way.
-    await_sharing(&mut pooler.wire("carol").await, &mut pooler.wire("bob").await).await;
     assert_eq!(alice.value(COUNT).await, "10");
     let mut writer = db.private("2").await;
     writer.rows("begin isolation level serializable; table orders").await;
@@ -151,7 +148,8 @@ async fn a_deferrable_default_does_not_make_the_context_wait_for_other_writers()
 async fn clients_with_and_without_an_application_name_take_turns_on_a_sealed_server() {
     let pooler = Setup::new(&Database::new().await).size(1).sealed().await.start().await;
     let named = pooler.startup("alice").parameter("application_name", "shop").connect().await.unwrap();
-    let mut clients = [(pooler.wire("bob").await, "20"), (named, "10"), (pooler.wire("web").await, "0")];
+    let mut clients =
+        [(pooler.wire("bob").await, "20"), (named, "10"), (pooler.wire("web.globex").await, "20")];
     let text = "select count(*), current_setting('application_name') = 'shop' from orders";
     for (wire, _) in &mut clients {
         wire.exchange(&[parse("look", text), sync()]).await.rows();
@@ -168,7 +166,6 @@ async fn clients_with_and_without_an_application_name_take_turns_on_a_sealed_ser
 async fn no_tenant_decides_what_a_constant_in_anothers_statement_means() {
     let pooler = Setup::new(&Database::new().await).size(1).start().await;
     let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
-    await_sharing(&mut alice, &mut bob).await;
     let (prepare, run) =
         (parse("day", "select date '01/02/2020'"), [bind("", "day", &[]), execute("", 0), sync()]);
     bob.exchange(&[prepare.clone(), sync()]).await;

@@ -1,5 +1,6 @@
 //! What a session keeps, what pins it, and what the next tenant never sees.
 
+mod code;
 mod departure;
 mod isolation;
 mod limits;

@@ -6,8 +6,9 @@ use bytes::BytesMut;
 
 use super::session::Session;
 use crate::protocol::session::frontend::{self, Bind, Frame, Request, Target};
-use crate::protocol::session::parsed::{Home, NO_TYPES, Statement};
-use crate::protocol::statement::{self, Class, Effect, Ending, Operand, Purpose, Scan};
+use crate::protocol::session::parsed::{Home, Statement};
+use crate::protocol::session::text::{NO_TYPES, Text};
+use crate::protocol::statement::{Class, Effect, Ending, Operand, Purpose, Scan};
 use crate::protocol::wire::tag::backend::*;
 use crate::protocol::wire::{self, Status, to_client};
 
@@ -46,19 +47,21 @@ impl Session {
     }
 
     fn can_defer_prepared(&self, statement: &Statement) -> bool {
-        self.can_defer(&statement.scan, statement.definition.len()) && statement.parameter_types() == NO_TYPES
+        self.can_defer(statement.scan(), statement.text.size()) && statement.parameter_types() == NO_TYPES
     }
 
     /// Stands in for the server while a transaction only opens, sets itself up or ends.
     pub(super) fn defer(&mut self, frame: &Frame<'_>, following: &[u8], out: &mut BytesMut) -> Local {
         match frame.request {
             Request::Query(text) if text.len() <= MAX_DEFERRED_TEXT => return self.defer_query(text, out),
-            Request::Parse { name, definition } if definition.len() <= MAX_DEFERRED_TEXT => {
-                let statement = Statement::new(definition, Home::Cache, self.dialect());
+            Request::Parse { name, sql, types } if sql.len() <= MAX_DEFERRED_TEXT => {
+                let statement = Statement::new(Text::new(sql, types, self.dialect()), Home::Cache);
                 if !self.can_defer_prepared(&statement) {
                     return Local::NeedsServer;
                 }
-                if let Err(refusal) = self.statements.admit(name, definition, self.rules.client_statements) {
+                if let Err(refusal) =
+                    self.statements.admit(name, statement.text.size(), self.rules.client_statements)
+                {
                     self.fail(frame, &refusal, out);
                 } else {
                     self.statements.insert(name, statement);
@@ -77,16 +80,14 @@ impl Session {
         Local::Answered(0)
     }
 
-    fn defer_query(&mut self, text: &[u8], out: &mut BytesMut) -> Local {
-        let scan = statement::scan(text, self.dialect());
+    fn defer_query(&mut self, sql: &[u8], out: &mut BytesMut) -> Local {
+        let text = Text::new(sql, NO_TYPES, self.dialect());
+        let scan = &text.analysis.scan;
         let first = scan.parts().next().map(|part| part.purpose);
         if first.is_none() && self.status != Status::Idle {
             to_client::bare(out, EMPTY_QUERY_RESPONSE);
-        } else if self.can_defer(&scan, text.len()) {
-            self.complete(
-                Statement::new(&[text, b"\0", NO_TYPES].concat(), Home::Query, self.dialect()),
-                out,
-            );
+        } else if self.can_defer(scan, sql.len()) {
+            self.complete(Statement::new(text, Home::Query), out);
         } else {
             // A failed transaction in which nothing ran may as well be ended on a server.
             if self.status == Status::Failed && matches!(first, Some(Purpose::End(_))) {
@@ -131,14 +132,14 @@ impl Session {
     }
 
     fn complete(&mut self, statement: Arc<Statement>, out: &mut BytesMut) {
-        let tag = match (statement.scan.class, self.status) {
+        let tag = match (statement.scan().class, self.status) {
             (Class::Begin(tag), _) => tag,
             (Class::End(Ending::Commit), Status::InBlock) => "COMMIT",
             (Class::End(_), _) => "ROLLBACK",
             _ => "SET",
         };
         to_client::command_complete(out, tag);
-        if matches!(statement.scan.class, Class::End(_)) {
+        if matches!(statement.scan().class, Class::End(_)) {
             self.deferred.clear();
             self.status = Status::Idle;
         } else {

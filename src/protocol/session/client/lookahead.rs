@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::session::{Choice, Session};
+use super::session::{Session, SkipCause};
+use crate::protocol::model::{Snapshot, Viewer};
+use crate::protocol::session::analysis::{Analysis, Classifier};
 use crate::protocol::session::frontend::{self, Frame, Request, STREAM_HEAD, Target};
-use crate::protocol::session::parsed::{Arguments, Home, Statement, text_of};
+use crate::protocol::session::parsed::{Arguments, Home, Statement};
 use crate::protocol::session::rules::Binding;
 use crate::protocol::session::server::ServerState;
+use crate::protocol::session::text::Text;
 use crate::protocol::session::transaction::Progress;
-use crate::protocol::statement::{self, Access, Effect, Scan, Scope};
+use crate::protocol::statement::{Access, Effect, Scan, Scope};
 use crate::protocol::wire::Status;
 use crate::protocol::wire::tag::frontend::{BIND, FUNCTION_CALL, PARSE, QUERY};
 
@@ -31,16 +34,18 @@ impl Session {
         &self,
         request: Request<'a>,
         parsed: &mut Parsed<'a>,
-        look: impl FnOnce(&Scan, Arguments<'_>) -> T,
+        look: impl FnOnce(&[u8], &Analysis, Arguments<'_>) -> T,
     ) -> Option<T> {
         match request {
-            Request::Query(text) => Some(look(&statement::scan(text, self.dialect()), Arguments::default())),
+            Request::Query(text) => Some(Text::analyse(text, self.dialect(), |analysis| {
+                look(text, analysis, Arguments::default())
+            })),
             Request::Bind(bind) => {
                 let statement = parsed.get(bind.statement).or_else(|| self.statements.get(bind.statement))?;
-                Some(look(&statement.scan, statement.arguments(bind.rest)))
+                Some(look(&statement.text.sql, &statement.text.analysis, statement.arguments(bind.rest)))
             }
-            Request::Parse { name, definition } => {
-                parsed.insert(name, Statement::new(definition, Home::Unnamed, self.dialect()));
+            Request::Parse { name, sql, types } => {
+                parsed.insert(name, Statement::new(Text::new(sql, types, self.dialect()), Home::Unnamed));
                 None
             }
             _ => None,
@@ -53,7 +58,7 @@ impl Session {
         while let Ok(Some(frame)) = frontend::next(&input[at..], self.rules.max_query_size) {
             at += frame.bytes.len();
             open = self
-                .inspect(frame.request, &mut parsed, |scan, _| scan.leaves_block)
+                .inspect(frame.request, &mut parsed, |_, analysis, _| analysis.scan.leaves_block)
                 .flatten()
                 .unwrap_or(open);
             if matches!(frame.request, Request::Query(_) | Request::Sync) {
@@ -65,8 +70,15 @@ impl Session {
 
     /// For a client that has gone: how much of the input that it left must still run, so that every whole batch
     /// which may write is finished. `None` if nothing must, not even what `server` is working on.
-    pub(crate) fn unfinished_writes(&self, server: Option<&ServerState>, input: &[u8]) -> Option<usize> {
+    pub(crate) fn unfinished_writes(
+        &self,
+        schema: &Snapshot,
+        server: Option<&ServerState>,
+        input: &[u8],
+    ) -> Option<usize> {
         let server = server.filter(|server| server.progress() != Progress::Done);
+        let viewer = Viewer { role: &schema.role, search_path: None };
+        let classifier = Classifier { schema, viewer, has_changed: false };
         let mut at = self.dropping + server.map_or(0, |server| server.pipeline.unforwarded());
         let batch = server.map(|server| &server.transaction.batch);
         let mut in_block = self.in_block() || batch.is_some_and(|batch| batch.in_block());
@@ -76,7 +88,9 @@ impl Session {
             frontend::next(input.get(at..)?, self.rules.max_query_size)
         {
             at += frame.bytes.len();
-            let look = |scan: &Scan, _: Arguments<'_>| (scan.may_commit_write(in_block), scan.leaves_block);
+            let look = |sql: &[u8], analysis: &Analysis, _: Arguments<'_>| {
+                (classifier.may_commit_write(sql, analysis, in_block), analysis.scan.leaves_block)
+            };
             // A statement that is not known counts as a write.
             let unknown =
                 (!in_block && matches!(frame.request, Request::Bind(_) | Request::FunctionCall), None);
@@ -112,12 +126,12 @@ impl Session {
             at += frame.bytes.len();
             match frame.request {
                 Request::Parse { .. } => {
-                    self.inspect(frame.request, &mut parsed, |_, _| ()).unwrap_or_default()
+                    self.inspect(frame.request, &mut parsed, |_, _, _| ()).unwrap_or_default()
                 }
                 Request::Describe(Target::Statement(_)) | Request::Close(_) => {}
                 request => {
-                    break self.inspect(request, &mut parsed, |scan, arguments| {
-                        self.need_of(Some(scan), arguments)
+                    break self.inspect(request, &mut parsed, |_, analysis, arguments| {
+                        self.need_of(Some(&analysis.scan), arguments)
                     });
                 }
             }
@@ -133,7 +147,7 @@ impl Session {
             chosen.map(|id| String::from_utf8_lossy(&id).into()).or_else(|| self.choice.id().map(Box::from));
         let asked = scan
             .and_then(|scan| scan.modes?.access)
-            .or_else(|| self.deferred.iter().rev().find_map(|deferred| deferred.scan.modes?.access));
+            .or_else(|| self.deferred.iter().rev().find_map(|deferred| deferred.scan().modes?.access));
         let by_default = || self.settings.get("default_transaction_read_only") == Some("on");
         // What a replica would pin, such as a held cursor, would keep the client's writes there too.
         let pins = scan
@@ -173,6 +187,13 @@ impl Session {
         Some(if opens_block { Scope::Session } else { scope })
     }
 
+    /// Drops a message that follows a failed one. If that loses a change of tenant through a refusal of ours, says
+    /// for how long it would have held.
+    pub(in crate::protocol::session) fn skip(&mut self, frame: &Frame<'_>) -> Option<Scope> {
+        self.dropping = frame.missing;
+        (self.skipping == Some(SkipCause::Refusal)).then(|| self.note_refused(frame.request, 0))?
+    }
+
     /// Takes note that the pooler refused this message, or a Query from byte `from` on. If that would have
     /// changed the tenant, says for how long.
     pub(in crate::protocol::session) fn note_refused(
@@ -180,19 +201,19 @@ impl Session {
         request: Request<'_>,
         from: usize,
     ) -> Option<Scope> {
-        let look = |scan: &Scan, arguments: Arguments<'_>| self.change_of_tenant(scan, arguments, from);
+        let look = |_: &[u8], analysis: &Analysis, arguments: Arguments<'_>| {
+            self.change_of_tenant(&analysis.scan, arguments, from)
+        };
         let scope = match request {
             _ if self.binding != Binding::Service => None,
-            Request::Parse { definition, .. } => {
-                self.inspect(Request::Query(text_of(definition)), &mut Parsed::default(), look)?
-            }
+            Request::Parse { sql, .. } => self.inspect(Request::Query(sql), &mut Parsed::default(), look)?,
             Request::Describe(Target::Statement(name)) => {
-                look(&self.statements.get(name)?.scan, Arguments::default())
+                look(b"", &self.statements.get(name)?.text.analysis, Arguments::default())
             }
             request => self.inspect(request, &mut Parsed::default(), look)?,
         }?;
         if scope == Scope::Session {
-            self.choice = Choice::Refused;
+            self.refuse_choice();
         }
         Some(scope)
     }

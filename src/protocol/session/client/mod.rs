@@ -7,6 +7,6 @@ mod session;
 mod settings;
 
 pub(crate) use self::lookahead::Need;
-pub(super) use self::session::Choice;
 pub(crate) use self::session::Session;
+pub(super) use self::session::{Choice, SkipCause};
 pub(super) use self::settings::selects_data;

@@ -72,13 +72,12 @@ impl Session {
         match frame.request {
             Request::Terminate => return Err(End::Terminated),
             Request::Sync => {
-                self.is_skipping = false;
+                self.skipping = None;
                 to_client::ready(out, self.status);
             }
             Request::Flush | Request::CopyData | Request::CopyEnd => self.dropping = frame.missing,
-            _ if self.is_skipping => {
-                self.dropping = frame.missing;
-                self.note_refused(frame.request, 0);
+            _ if self.skipping.is_some() => {
+                self.skip(frame);
             }
             // A pinned server may have a statement or a cursor of that name.
             Request::Close(target) if self.pin.is_none() || self.status == Status::Failed => {

@@ -39,6 +39,12 @@ impl Choice {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SkipCause {
+    ServerError,
+    Refusal,
+}
+
 pub(crate) struct Session {
     pub(crate) rules: Rules,
     pub(crate) tally: Tally,
@@ -51,12 +57,12 @@ pub(crate) struct Session {
     /// The opening statements of a transaction, which were answered and which no server has seen yet.
     pub(in crate::protocol::session) deferred: Vec<Arc<Statement>>,
     /// An extended-protocol message failed, so all up to the next Sync is dropped.
-    pub(in crate::protocol::session) is_skipping: bool,
+    pub(in crate::protocol::session) skipping: Option<SkipCause>,
     /// Bytes still to come of a message that is being dropped.
     pub(in crate::protocol::session) dropping: usize,
     pub(in crate::protocol::session) pin: Option<PinReason>,
-    /// It has seeded `random()`, and so keeps its server until DISCARD ALL.
-    pub(in crate::protocol::session) is_seeded: bool,
+    /// A reason to keep its server that no probe can see, and that lasts until DISCARD ALL.
+    pub(in crate::protocol::session) unseen_pin: Option<PinReason>,
     pub(in crate::protocol::session) turn: Turn,
     reported: Reported,
     dialect: Dialect,
@@ -78,10 +84,10 @@ impl Session {
             statements: ClientStatements::default(),
             status: Status::Idle,
             deferred: Vec::new(),
-            is_skipping: false,
+            skipping: None,
             dropping: 0,
             pin: None,
-            is_seeded: false,
+            unseen_pin: None,
             turn: Turn(SESSIONS.fetch_add(1, Ordering::Relaxed), 0),
             dialect: reported.dialect(),
             reported,
@@ -96,6 +102,10 @@ impl Session {
 
     pub(in crate::protocol::session) fn last_tenant(&self) -> Option<&Context> {
         self.last_tenant.as_deref()
+    }
+
+    pub(in crate::protocol::session) fn refuse_choice(&mut self) {
+        self.choice = Choice::Refused;
     }
 
     /// Whom a transaction starts as, on a server that is set up for the tenant with this id.
@@ -170,7 +180,7 @@ impl Session {
         }
         match frame.request {
             Request::Query(_) | Request::FunctionCall => to_client::ready(out, self.status),
-            _ => self.is_skipping = true,
+            _ => self.skipping = Some(SkipCause::Refusal),
         }
     }
 }

@@ -95,17 +95,27 @@ impl Settings {
         let (tenant, carried) = (&profile.context.settings, &profile.settings);
         let is_clients = |(name, value): &Setting| {
             let is_managed = self.binding != Binding::Free && name.eq_ignore_ascii_case(tenant_setting);
-            let was_set = findings.named.contains(name) || lookup(carried, name).is_some();
+            let was_set = findings.covers_code() && selects_data(name) && lookup(tenant, name).is_some()
+                || findings.named.contains(name)
+                || lookup(carried, name).is_some();
             // The tenant's settings are in the session too, spelt as the server likes.
             let is_tenants = lookup(tenant, name).is_some_and(|given| given == value || !was_set);
             // `none` is a choice too where the server role has a default role.
-            let is_default = name == "role" && value == "none" && !was_set && !findings.is_opaque();
-            !(is_managed || is_tenants || is_default || NOT_CARRIED.contains(&name.as_str()))
+            let is_default = name == "role" && value == "none" && !was_set && !findings.covers_code();
+            // A custom setting reads as empty once any client of the server has used its name.
+            let is_guess = value.is_empty() && name.contains('.') && !was_set;
+            !(is_managed || is_guess || is_tenants || is_default || NOT_CARRIED.contains(&name.as_str()))
         };
         let unasked =
             carried.iter().filter(|setting| !findings.covers_all() && !findings.named.contains(&setting.0));
         let found = findings.values.clone().into_iter().filter(is_clients);
         let mut settings: Vec<Setting> = unasked.cloned().chain(found).collect();
+        // Code that resets a setting returns it to the server's default, and should to the startup value.
+        let startup = self.startup_under(&profile.context).into_iter();
+        let lost: Vec<_> = startup
+            .filter(|own| !findings.values.contains_key(&own.0) && lookup(&settings, &own.0).is_none())
+            .collect();
+        settings.extend(lost);
         // A custom setting that was reset lives on as empty, which is not worth a pin.
         if !findings.is_oversized && !can_follow(&settings) {
             settings.retain(|(name, value)| {
@@ -114,7 +124,17 @@ impl Settings {
         }
         settings.sort();
         settings.truncate(MAX_REMEMBERED);
-        let can_follow = !findings.is_oversized && can_follow(&settings);
+        // Code that runs as its owner can set what the client itself may not, and so what no handover could.
+        let is_privileged = |name: &String| {
+            !findings.named.contains(name)
+                && lookup(carried, name).is_none()
+                && lookup(tenant, name).is_none()
+        };
+        let is_too_privileged = findings.covers_code() && findings.privileged.iter().any(is_privileged);
+        settings.retain(|(name, _)| {
+            !(is_too_privileged && findings.privileged.contains(name) && is_privileged(name))
+        });
+        let can_follow = !is_too_privileged && !findings.is_oversized && can_follow(&settings);
         (settings, can_follow)
     }
 

@@ -6,9 +6,9 @@
 
 use super::joined::Link;
 use crate::protocol::seal;
+use crate::protocol::session::analysis::hash;
 use crate::protocol::session::frontend::Target;
 use crate::protocol::session::internal::InternalStatement::{self, *};
-use crate::protocol::session::parsed::hash;
 use crate::protocol::session::pipeline::Disposition::{self, Handover, Swallow};
 use crate::protocol::session::pipeline::OnReply;
 use crate::protocol::session::rules::{Binding, lookup};
@@ -22,13 +22,23 @@ impl Link<'_> {
     /// Hands the server over to this client, if that is due.
     pub(super) fn reset_server(&mut self) {
         let Some((profile, handover)) = self.server.setup.take_handover() else { return };
+        if handover.evicts_statements {
+            self.server.statements.evict_all();
+        }
+        self.server.statements.forget_clients_unnamed();
         self.server.statements.close_pending(&mut self.server.pipeline, Handover);
-        self.steps(&[Begin, ResetAll]);
+        self.steps(&[Begin]);
+        match &handover.resets_only {
+            None => self.steps(&[ResetAll]),
+            Some(names) => names.iter().for_each(|name| {
+                self.server.inject(Reset, &[name.as_bytes()], Portal::Unnamed, Handover, OnReply::Nothing)
+            }),
+        }
         let mut application = "";
         if handover.clears == Clears::Everything {
             application =
                 lookup(&profile.settings, "application_name").filter(|name| name.is_ascii()).unwrap_or("");
-            self.guard(&profile, application);
+            self.clear(&profile, application, handover.checks_statements);
             self.steps(&[CloseAll, Unlisten, DiscardTemp, DiscardSequences]);
         } else {
             if handover.clears == Clears::TenantsRows {
@@ -53,23 +63,32 @@ impl Link<'_> {
         steps.iter().for_each(|&step| self.server.step(step, Handover));
     }
 
-    /// See [`guard_text`](crate::protocol::session::internal::guard_text).
-    fn guard(&mut self, profile: &Profile, application: &str) {
+    /// Sends the one query of a handover; see [`clear_text`](crate::protocol::session::internal::clear_text).
+    fn clear(&mut self, profile: &Profile, application: &str, checks_statements: bool) {
         let server = &mut *self.server;
-        let wanted = [(seal::SETTING, server.setup.seal()), ("application_name", application)];
-        let wanted = wanted.iter().filter(|extra| !extra.1.is_empty());
-        let extras = server.statements.prepare_guard(&mut server.pipeline, wanted.clone().count());
-        let statements = (server.statements.count() as i64).to_be_bytes();
         // Whoever came before may have seeded `random()`.
-        let turn = [self.session.turn.0, self.session.turn.1].map(u64::to_be_bytes);
-        let seed = (hash(turn.as_flattened()) as i64 as f64 / i64::MAX as f64).to_be_bytes();
+        let seed = (hash(&self.session.turn) as i64 as f64 / i64::MAX as f64).to_be_bytes();
         let context = [self.session.rules.tenant_setting.as_bytes(), profile.id().as_bytes()];
-        // Extras that the guard has room for and this client lacks set the context once more.
-        let mut pairs = [[&statements[..], &seed], context, context, context];
-        for (pair, (name, value)) in pairs[2..].iter_mut().zip(wanted) {
-            *pair = [name.as_bytes(), value.as_bytes()];
+        let extras = [(seal::SETTING, server.setup.seal()), ("application_name", application)];
+        let (mut parameters, mut count) = ([&seed[..], context[0], context[1], b"", b"", b"", b"", b""], 3);
+        for (name, value) in extras.into_iter().filter(|extra| !extra.1.is_empty()) {
+            (parameters[count], parameters[count + 1], count) =
+                (name.as_bytes(), value.as_bytes(), count + 2);
         }
-        server.pipeline.run(b"", b"", pairs[..2 + extras].as_flattened(), Handover);
+        let extras = (count - 3) / 2;
+        if !checks_statements {
+            let name = server.statements.prepare(
+                &mut server.pipeline,
+                [Clear, ClearAnd1, ClearAnd2][extras],
+                Handover,
+            );
+            server.pipeline.run(b"", &name, &parameters[..count], Handover);
+            return;
+        }
+        let statements = (server.statements.count() as i64).to_be_bytes();
+        parameters[count] = &statements;
+        server.statements.prepare_guard(&mut server.pipeline, extras);
+        server.pipeline.run(b"", b"", &parameters[..=count], Handover);
         // A forgery that ran ahead of the guard could have deallocated itself to get past it.
         for ahead in [Begin, ResetAll] {
             server.pipeline.describe(Target::Statement(&ahead.name()), Handover);

@@ -3,7 +3,9 @@
 use memchr::memmem;
 
 use super::joined::Link;
-use crate::protocol::session::pipeline::{Disposition, OnReply, PendingReply, Reply, SkipEnd, Undo};
+use crate::protocol::session::client::SkipCause;
+use crate::protocol::session::internal::TENANT_CHANGED;
+use crate::protocol::session::pipeline::{Disposition, OnReply, PendingReply, Reply, SkipUntil, Undo};
 use crate::protocol::session::rules::End;
 use crate::protocol::session::transaction::Phase;
 use crate::protocol::wire::tag::backend::PARSE_COMPLETE;
@@ -88,7 +90,9 @@ impl Link<'_> {
             self.report(message)
         }
         self.skip(has_code(error, SqlState::QUERY_CANCELED));
-        if is_lost {
+        let is_forbidden =
+            disposition == Disposition::Probe && has_code(error, SqlState::INSUFFICIENT_PRIVILEGE);
+        if is_lost || is_forbidden && self.server.statements.assume_hardened() {
             self.server.statements.distrust();
             self.server.transaction.probe.ask_again();
         }
@@ -108,7 +112,7 @@ impl Link<'_> {
     fn unprompted_error(&mut self, message: Message<'_>, is_fatal: bool) -> Result<(), End> {
         self.pass(message);
         // A statement timeout can strike between two messages of a batch.
-        self.session.is_skipping = true;
+        self.session.skipping = Some(SkipCause::ServerError);
         if is_fatal || *self.server.transaction.phase() != Phase::Open {
             Err(End::ServerFatal)
         } else {
@@ -122,6 +126,11 @@ impl Link<'_> {
         self.server.transaction.probe.statement_failed();
         let error = message.body();
         let refusal = match self.oldest().map(|failed| &failed.on_reply) {
+            Some(OnReply::ChecksTenant | OnReply::Rewritten(_))
+                if memmem::find(read::field(error, b'M'), TENANT_CHANGED.as_bytes()).is_some() =>
+            {
+                Some(Box::new(self.tenant_changed_unseen()))
+            }
             Some(OnReply::Refuses(refusal)) => Some(refusal.clone()),
             Some(OnReply::Rewritten(rewrite)) => rewrite.refusal(error).cloned().map(Box::new),
             Some(&OnReply::SkippedParse(key)) => {
@@ -154,11 +163,13 @@ impl Link<'_> {
             self.session.status = Status::Failed;
         }
         let Some((end, mut skipped)) = self.server.pipeline.fail() else { return };
-        let end = if swallowed_sync { SkipEnd::OwedSync } else { end };
-        if end == SkipEnd::OwedSync {
+        let end = if swallowed_sync { SkipUntil::WeSync } else { end };
+        if end == SkipUntil::WeSync {
             self.server.transaction.enter(Phase::AwaitingReplies { then_sync: true });
         }
-        self.session.is_skipping = end == SkipEnd::ClientsSync;
+        let is_ours = skipped.first().is_some_and(|failed| matches!(failed.on_reply, OnReply::Refuses(_)));
+        let cause = if is_ours { SkipCause::Refusal } else { SkipCause::ServerError };
+        self.session.skipping = (end == SkipUntil::ClientSyncs).then_some(cause);
         // A Parse that fails takes the unnamed statement with it.
         if let Some(PendingReply { undo: Undo::Unnamed(previous), .. }) = skipped.first_mut() {
             *previous = None;

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 
+use crate::protocol::model::{Snapshot, Viewer};
+use crate::protocol::session::analysis::Classifier;
 use crate::protocol::session::client::Session;
 use crate::protocol::session::frontend::Target;
 use crate::protocol::session::pipeline::{Disposition, OnReply};
@@ -11,12 +13,16 @@ use crate::protocol::session::prepared::Preparer;
 use crate::protocol::session::rules::{Checkout, Context, LimitsSource};
 use crate::protocol::session::server::ServerState;
 use crate::protocol::session::setup::{Arrival, Profile, ServerSetup};
-use crate::protocol::session::transaction::{ContextState, Intended, Phase, Probe, Transaction};
-use crate::protocol::wire::{PgError, Status};
+use crate::protocol::session::transaction::{
+    ContextState, Intended, Phase, Probe, SchemaChange, Transaction,
+};
+use crate::protocol::statement::PinReason;
+use crate::protocol::wire::{PgError, SqlState, Status};
 
 pub(crate) struct Link<'a> {
     pub(super) session: &'a mut Session,
     pub(super) server: &'a mut ServerState,
+    pub(super) schema: &'a Snapshot,
     pub(super) limits: &'a dyn LimitsSource,
     to_client: &'a mut BytesMut,
 }
@@ -28,14 +34,31 @@ pub(super) enum Taken {
     NotYet,
 }
 
+pub(super) fn denied(message: impl Into<String>) -> PgError {
+    PgError::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
+}
+
+fn classifier<'a>(
+    schema: &'a Snapshot,
+    setup: &'a ServerSetup,
+    transaction: &'a Transaction,
+) -> Classifier<'a> {
+    let setting = |name| setup.profile().and_then(|profile| profile.get(name));
+    let role = transaction.role.as_deref().or_else(|| setting("role")).filter(|role| *role != "none");
+    let search_path = transaction.search_path.as_deref().or_else(|| setting("search_path"));
+    let viewer = Viewer { role: role.unwrap_or(&schema.role), search_path };
+    Classifier { schema, viewer, has_changed: transaction.schema_change() == SchemaChange::Written }
+}
+
 impl<'a> Link<'a> {
     pub(crate) fn new(
         session: &'a mut Session,
         server: &'a mut ServerState,
         to_client: &'a mut BytesMut,
+        schema: &'a Snapshot,
         limits: &'a dyn LimitsSource,
     ) -> Self {
-        Self { session, server, limits, to_client }
+        Self { session, server, schema, limits, to_client }
     }
 
     /// Starts a transaction. `seal` makes the seal for the context's tenant, and is called only if the server
@@ -44,7 +67,6 @@ impl<'a> Link<'a> {
         &mut self,
         context: &Arc<Context>,
         checkout: Checkout,
-        plans_leak: bool,
         seal: impl FnOnce(&mut String),
     ) {
         let session = &mut *self.session;
@@ -52,7 +74,16 @@ impl<'a> Link<'a> {
         let (settings, names_tenant) = (session.settings.under(context), intended == Intended::ServersTenant);
         let profile = Profile { context: context.clone(), settings, names_tenant };
         let changes_tenant = session.ran_as_other_than(&context.id);
-        let arrival = Arrival { profile, checkout, previous: session.turn, changes_tenant, plans_leak };
+        let (has_unknown_settings, generation) =
+            (session.unseen_pin == Some(PinReason::ComputedSetting), self.schema.generation);
+        let arrival = Arrival {
+            profile,
+            checkout,
+            previous: session.turn,
+            changes_tenant,
+            has_unknown_settings,
+            generation,
+        };
         session.turn.1 += 1;
         self.server.setup.receive(arrival, session.turn, seal);
         self.server.pipeline.begin(checkout == Checkout::Fresh);
@@ -98,7 +129,7 @@ impl<'a> Link<'a> {
         let server = &mut *self.server;
         let is_between_batches =
             matches!(server.transaction.phase(), Phase::Done(_)) || self.session.in_block();
-        if !is_between_batches || server.pipeline.drained().is_none() || self.session.is_skipping {
+        if !is_between_batches || server.pipeline.drained().is_none() || self.session.skipping.is_some() {
             return false;
         }
         server.pipeline.begin(false);
@@ -109,7 +140,8 @@ impl<'a> Link<'a> {
         server.transaction = Transaction::new(Checkout::Fresh, Intended::Nobody, Probe::default());
         server.transaction.await_replies();
         server.statements.forget_named();
-        (server.setup, server.reply_rest.is_clients) = (ServerSetup::default(), false);
+        server.setup.forget();
+        server.reply_rest.is_clients = false;
         true
     }
 
@@ -138,9 +170,13 @@ impl<'a> Link<'a> {
         self.server.setup.context()
     }
 
+    pub(super) fn classifier(&self) -> Classifier<'_> {
+        classifier(self.schema, &self.server.setup, &self.server.transaction)
+    }
+
     pub(super) fn preparer(&mut self) -> Preparer<'_> {
         Preparer {
-            dialect: self.session.dialect(),
+            classifier: classifier(self.schema, &self.server.setup, &self.server.transaction),
             client: &mut self.session.statements,
             server: &mut self.server.statements,
             pipeline: &mut self.server.pipeline,
@@ -168,7 +204,6 @@ impl<'a> Link<'a> {
         let doomed =
             self.server.pipeline.describe(Target::Portal(b"refused by landlord"), Disposition::Swallow);
         doomed.on_reply = OnReply::Refuses(Box::new(refusal));
-        self.server.transaction.batch.refuse();
         self.barrier();
     }
 }

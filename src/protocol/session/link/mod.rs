@@ -5,6 +5,7 @@ mod errors;
 mod joined;
 mod portals;
 mod queries;
+mod reach;
 mod replies;
 mod requests;
 mod resets;

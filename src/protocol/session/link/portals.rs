@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::joined::{Link, Taken};
-use super::vetting::Verdict;
+use super::vetting::{Checks, Verdict};
 use crate::protocol::session::frontend::{Bind, Frame};
 use crate::protocol::session::parsed::Statement;
 use crate::protocol::session::rules::Binding;
@@ -16,12 +16,14 @@ use crate::protocol::wire::{PgError, Status};
 impl Link<'_> {
     pub(super) fn bind(&mut self, frame: &Frame<'_>, bind: Bind<'_>) -> Taken {
         let statement = self.session.statements.get(bind.statement).cloned();
-        let verdict = match &statement {
-            Some(statement) => self.vet(&statement.scan, statement.arguments(bind.rest)),
+        let (verdict, checks) = match &statement {
+            Some(statement) => {
+                self.vet(&statement.text.sql, &statement.text.analysis, statement.arguments(bind.rest))
+            }
             None => self.vet_unseen(),
         };
         match verdict {
-            Verdict::Pass => return self.bind_vetted(frame, bind, statement.as_ref()),
+            Verdict::Pass => return self.bind_vetted(frame, bind, statement.as_ref(), &checks),
             Verdict::Switch(id) => self.switch(id),
             Verdict::Refuse(_, refusal) => self.refuse_next(refusal),
         }
@@ -33,6 +35,7 @@ impl Link<'_> {
         frame: &Frame<'_>,
         bind: Bind<'_>,
         statement: Option<&Arc<Statement>>,
+        checks: &Checks,
     ) -> Taken {
         if !self.session.deferred.is_empty() {
             self.start_running(|_| {});
@@ -45,22 +48,16 @@ impl Link<'_> {
         let portal = if bind.portal.is_empty() { Portal::Unnamed } else { Portal::Internal };
         self.start_running(|link| match statement {
             Some(statement) => {
-                link.remember(statement.text(), &statement.scan);
-                link.provide(&statement.scan, Some(portal));
+                link.remember(&statement.text.sql, statement.scan());
+                link.provide(&statement.text.sql, &statement.text.analysis, Some(portal));
             }
-            None => link.provide_for_unseen(portal),
+            None => link.provide_for_unseen(Some(portal)),
         });
+        if let Some(&(_, intended)) = checks.first().filter(|_| self.session.status != Status::Failed) {
+            self.check_tenant(intended, portal);
+        }
         self.preparer().bind(frame, bind, &location);
         Taken::Yes
-    }
-
-    /// For a statement that no Parse made. SQL's PREPARE may have, and its text was not scanned as it now runs.
-    fn provide_for_unseen(&mut self, portal: Portal) {
-        self.enter_context(Class::Plain, Some(portal));
-        self.server.transaction.batch.note_writes(None);
-        if self.session.pin.is_some() {
-            self.server.transaction.probe.suspect_settings();
-        }
     }
 
     fn watch(&mut self, portal: &[u8], statement: Option<&Arc<Statement>>) -> Result<(), PgError> {
@@ -68,7 +65,7 @@ impl Link<'_> {
         if transaction.portals.remove(portal).is_some() {
             transaction.probe.doubt();
         }
-        let watched = statement.filter(|statement| statement.scan.class != Class::Plain);
+        let watched = statement.filter(|statement| statement.scan().class != Class::Plain);
         watched.map_or(Ok(()), |statement| transaction.portals.insert(portal, statement))
     }
 
@@ -77,7 +74,7 @@ impl Link<'_> {
         let statement = self.server.transaction.portals.remove(portal);
         let (class, effects) = statement
             .as_ref()
-            .map_or((Class::Plain, &[][..]), |bound| (bound.scan.class, &bound.scan.effects));
+            .map_or((Class::Plain, &[][..]), |bound| (bound.scan().class, &bound.scan().effects));
         for located in effects {
             if let Effect::Names(verb @ (Verb::Deallocate | Verb::Prepare), name) = &located.effect {
                 self.preparer().lend(*verb, name);

@@ -1,21 +1,38 @@
 //! Query and FunctionCall: the messages that are a whole batch, and are answered up to ReadyForQuery.
 
 use super::joined::{Link, Taken};
-use super::vetting::Verdict;
+use super::resets::expression;
+use super::vetting::{Checks, Verdict};
+use crate::protocol::session::analysis::Analysis;
 use crate::protocol::session::frontend::Frame;
+use crate::protocol::session::internal::TENANT_CHANGED;
 use crate::protocol::session::parsed::Arguments;
 use crate::protocol::session::pipeline::{Disposition, OnReply};
-use crate::protocol::session::rewrite::Rewrite;
-use crate::protocol::statement::{self, Class, Scan};
-use crate::protocol::wire::PgError;
+use crate::protocol::session::rewrite::{Edit, PROGRESS, Rewrite, Spliced};
+use crate::protocol::session::server::Portal;
+use crate::protocol::session::text::Text;
+use crate::protocol::session::transaction::Intended;
+use crate::protocol::statement::{self, Effect, Scan};
+use crate::protocol::wire::{PgError, Status};
 
 impl Link<'_> {
-    pub(super) fn query(&mut self, frame: &Frame<'_>, text: &[u8], refusal: Option<PgError>) -> Taken {
+    pub(super) fn query(&mut self, frame: &Frame<'_>, sql: &[u8], refusal: Option<PgError>) -> Taken {
         self.server.transaction.batch.release_replies();
-        let scan = statement::scan(text, self.session.dialect());
-        let refused = match refusal
-            .map_or_else(|| self.vet(&scan, Arguments::default()), |refusal| Verdict::Refuse(0, refusal))
-        {
+        Text::analyse(sql, self.session.dialect(), |analysis| self.send_query(frame, sql, analysis, refusal))
+    }
+
+    fn send_query(
+        &mut self,
+        frame: &Frame<'_>,
+        sql: &[u8],
+        analysis: &Analysis,
+        refusal: Option<PgError>,
+    ) -> Taken {
+        let (verdict, checks) = match refusal {
+            Some(refusal) => (Verdict::Refuse(0, refusal), Checks::new()),
+            None => self.vet(sql, analysis, Arguments::default()),
+        };
+        let refused = match verdict {
             Verdict::Pass => None,
             Verdict::Refuse(at, refusal) => {
                 self.note_refused(frame.request, at);
@@ -26,14 +43,18 @@ impl Link<'_> {
                 return Taken::NotYet;
             }
         };
-        self.remember(text, &scan);
+        self.remember(sql, &analysis.scan);
         self.start_running(|link| {
-            if !statement::is_ping(text) {
-                link.provide(&scan, None);
+            if !statement::is_ping(sql) {
+                link.provide(sql, analysis, None);
             }
         });
-        if !self.send_edited(text, &scan, refused) {
+        let edits =
+            self.edits(&analysis.scan, &checks, refused.as_ref().map_or(sql.len(), |refused| refused.0));
+        if edits.is_empty() && refused.is_none() {
             self.server.pipeline.forward(frame);
+        } else {
+            self.send_edited(sql, edits, refused);
         }
         self.server.transaction.await_replies();
         Taken::Yes
@@ -41,27 +62,65 @@ impl Link<'_> {
 
     pub(super) fn call_function(&mut self, frame: &Frame<'_>, refusal: Option<PgError>) {
         self.server.transaction.batch.release_replies();
-        self.start_running(|link| link.enter_context(Class::Utility, None));
-        if let Verdict::Refuse(_, refusal) =
-            refusal.map_or_else(|| self.vet_unseen(), |refusal| Verdict::Refuse(0, refusal))
-        {
+        let (verdict, checks) =
+            refusal.map_or_else(|| self.vet_unseen(), |refusal| (Verdict::Refuse(0, refusal), Checks::new()));
+        self.start_running(|link| link.provide_for_unseen(None));
+        if let Verdict::Refuse(_, refusal) = verdict {
             // A Query that fails is answered just as a call that fails.
             self.session.dropping = frame.missing;
-            self.send_edited(b"", &statement::scan(b"", self.session.dialect()), Some((0, refusal)));
+            self.send_edited(b"", Vec::new(), Some((0, refusal)));
         } else {
-            self.server.transaction.batch.note_writes(None);
+            if let Some(&(_, intended)) = checks.first().filter(|_| self.session.status == Status::InBlock) {
+                self.check_tenant(intended, Portal::Internal);
+            }
             self.server.pipeline.forward(frame).on_reply = OnReply::FunctionCall;
         }
         self.server.transaction.await_replies();
     }
 
-    /// Returns false, and sends nothing, if the text can go as it is.
-    fn send_edited(&mut self, text: &[u8], scan: &Scan, refused: Option<(usize, PgError)>) -> bool {
-        let is_timed = self.context().is_some_and(|context| context.times_statements);
-        let edit = Rewrite::new(text, scan, refused, is_timed, |name, scope| self.keeping_block(name, scope));
-        let Some((edited, rewrite)) = edit else { return false };
+    fn send_edited(&mut self, sql: &[u8], edits: Vec<Edit>, refused: Option<(usize, PgError)>) {
+        let (edited, rewrite) = Rewrite::new(sql, edits, refused);
         self.server.pipeline.query(&edited, Disposition::Forward).on_reply =
             OnReply::Rewritten(Box::new(rewrite));
-        true
+    }
+
+    /// What must change in the statements before byte `end`.
+    fn edits(&self, scan: &Scan, checks: &Checks, end: usize) -> Vec<Edit> {
+        let is_timed = self.context().is_some_and(|context| context.times_statements);
+        let mut resets =
+            scan.effects.iter().filter(|found| matches!(found.effect, Effect::Reset { .. })).peekable();
+        let mut parts = scan.parts().take_while(|part| part.span.start < end).enumerate().peekable();
+        let (mut edits, mut checks) = (Vec::new(), checks.iter().peekable());
+        while let Some((index, part)) = parts.next() {
+            let added = |index, at, sql| Edit { index, span: at..at, sql, kind: Spliced::Added };
+            if let Some(&(_, intended)) = checks.next_if(|check| check.0 == index) {
+                edits.push(added(index, part.span.start, self.checking_block(intended)));
+            }
+            if let Some(Effect::Reset { name, scope, tag }) =
+                resets.next_if(|reset| reset.index == index).map(|reset| &reset.effect)
+                && let Some(sql) = self.keeping_block(name.as_deref(), *scope)
+            {
+                edits.push(Edit { index, span: part.span.clone(), sql, kind: Spliced::InPlaceOf(tag) });
+            }
+            // A notice makes the server send at once what it would keep until the Query's end.
+            if is_timed && part.takes_snapshot() && parts.peek().is_some() {
+                edits.push(added(
+                    index + 1,
+                    part.span.end,
+                    format!(";DO $$BEGIN RAISE INFO '{PROGRESS}'; END$$"),
+                ));
+            }
+        }
+        edits
+    }
+
+    /// A statement that fails if code has changed the tenant.
+    fn checking_block(&self, intended: Intended) -> String {
+        let (setting, id) =
+            (expression(&self.session.rules.tenant_setting), expression(self.expected_id(intended)));
+        format!(
+            "DO $$BEGIN IF COALESCE(pg_catalog.current_setting({setting}, true), '') OPERATOR(pg_catalog.<>) {id} \
+             THEN RAISE '{TENANT_CHANGED}'; END IF; END$$;"
+        )
     }
 }

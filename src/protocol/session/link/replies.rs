@@ -6,6 +6,7 @@ use crate::protocol::session::rewrite::{PROGRESS, Rewrite, Spliced};
 use crate::protocol::session::rules::{Checkout, End};
 use crate::protocol::session::server::ReplyRest;
 use crate::protocol::session::transaction::Phase;
+use crate::protocol::statement::PinReason;
 use crate::protocol::wire::tag::backend::*;
 use crate::protocol::wire::{Header, Message, PgError, SqlState, Status, read, to_client};
 
@@ -194,7 +195,10 @@ impl Link<'_> {
             None => self.pass(message),
         }
         self.session.tally.statements += 1;
-        self.session.is_seeded |= self.server.transaction.probe.has_seeded();
+        // Unlike a seed, a computed setting is gone after RESET ALL, and must outlast a change of tenant.
+        if self.session.unseen_pin != Some(PinReason::ComputedSetting) {
+            self.session.unseen_pin = self.server.transaction.probe.unseen_pin().or(self.session.unseen_pin);
+        }
         match message.body() {
             b"ROLLBACK\0" => self.server.transaction.probe.doubt(),
             b"DEALLOCATE\0" => self.server.must_close |= self.preparer().deallocated(),

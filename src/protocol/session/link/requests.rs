@@ -4,11 +4,12 @@ use super::joined::{Link, Taken};
 use super::vetting::Verdict;
 use crate::protocol::session::frontend::{self, Frame, Request, Target};
 use crate::protocol::session::internal::InternalStatement;
-use crate::protocol::session::parsed::{Arguments, Home, text_of};
+use crate::protocol::session::parsed::{Arguments, Home};
 use crate::protocol::session::pipeline::{Disposition, Reply};
 use crate::protocol::session::prepared::Location;
 use crate::protocol::session::rules::{Binding, End};
 use crate::protocol::session::server::Portal;
+use crate::protocol::session::text::Text;
 use crate::protocol::session::transaction::{ContextState, Phase, Stage, TenantTracker};
 use crate::protocol::statement::{self, Class, Effect, Ending, PinReason, Scan};
 use crate::protocol::wire::{Malformed, Status};
@@ -58,11 +59,9 @@ impl Link<'_> {
             }
             Request::Sync => self.take_sync(),
             Request::CopyData | Request::CopyEnd => self.session.dropping = frame.missing,
-            request if self.session.is_skipping => {
-                self.session.dropping = frame.missing;
-                if self.server.transaction.batch.was_refused() {
-                    self.note_refused(request, 0);
-                }
+            _ if self.session.skipping.is_some() => {
+                let scope = self.session.skip(frame);
+                self.server.transaction.tenant.refuse(scope);
             }
             Request::Flush => {
                 self.server.transaction.batch.release_replies();
@@ -81,7 +80,7 @@ impl Link<'_> {
     }
 
     fn take_sync(&mut self) {
-        let (server, was_skipping) = (&mut *self.server, std::mem::take(&mut self.session.is_skipping));
+        let (server, was_skipping) = (&mut *self.server, self.session.skipping.take().is_some());
         // On PostgreSQL 18 a Query inside a batch leaves the batch's transaction open, and a Sync right after it
         // reports success without committing. Any Describe in between makes that Sync commit.
         if !was_skipping && server.transaction.batch.follows_query() && self.session.status == Status::InBlock
@@ -150,11 +149,11 @@ impl Link<'_> {
             self.start_running(|_| {});
         }
         match frame.request {
-            Request::Parse { name: [], definition } => {
-                self.preparer().parse_unnamed(frame, definition, following)
-            }
-            Request::Parse { name, definition } => {
-                if let Err(refusal) = self.preparer().parse_named(name, definition) {
+            Request::Parse { name, sql, types } => {
+                let text = Text::new(sql, types, self.session.dialect());
+                if name.is_empty() {
+                    self.preparer().parse_unnamed(frame, text, following);
+                } else if let Err(refusal) = self.preparer().parse_named(name, text) {
                     self.refuse(refusal);
                 }
             }
@@ -194,10 +193,12 @@ impl Link<'_> {
         let class_of = |text| Some(statement::scan(text, self.session.dialect()).class);
         let class = match request {
             Request::Query(text) => class_of(text),
-            Request::Parse { definition, .. } => class_of(text_of(definition)),
-            Request::Bind(bind) => self.session.statements.get(bind.statement).map(|bound| bound.scan.class),
+            Request::Parse { sql, .. } => class_of(sql),
+            Request::Bind(bind) => {
+                self.session.statements.get(bind.statement).map(|bound| bound.scan().class)
+            }
             Request::Execute { portal } => {
-                self.server.transaction.portals.get(portal).map(|bound| bound.scan.class)
+                self.server.transaction.portals.get(portal).map(|bound| bound.scan().class)
             }
             _ => return request != Request::FunctionCall,
         };
@@ -216,11 +217,11 @@ impl Link<'_> {
         };
         match request {
             _ if self.session.deferred.is_empty() || self.server.has_run() => false,
-            Request::Parse { definition, .. } => {
-                !may_choose(&statement::scan(text_of(definition), self.session.dialect()))
+            Request::Parse { sql, types, .. } => {
+                !may_choose(&Text::new(sql, types, self.session.dialect()).analysis.scan)
             }
             Request::Describe(Target::Statement(name)) => {
-                self.session.statements.get(name).is_none_or(|statement| !may_choose(&statement.scan))
+                self.session.statements.get(name).is_none_or(|statement| !may_choose(statement.scan()))
             }
             _ => false,
         }
@@ -233,13 +234,12 @@ impl Link<'_> {
         }
         provide(self);
         self.server.transaction.reach(Stage::Running);
-        self.server.setup.set_leftovers(true);
     }
 
     fn send_deferred(&mut self) {
         if self.server.transaction.context() == ContextState::Due {
             self.enter_context(Class::Control, None);
-        } else if self.session.deferred.iter().any(|deferred| deferred.scan.modes.is_some()) {
+        } else if self.session.deferred.iter().any(|deferred| deferred.scan().modes.is_some()) {
             // Parsing takes a snapshot, after which the transaction's modes could not be set.
             self.in_own_block(|_| {});
         }
@@ -250,7 +250,10 @@ impl Link<'_> {
         for index in 0..self.session.deferred.len() {
             let statement = self.session.deferred[index].clone();
             // Only a SET LOCAL that the choice of tenant replaces can fail this.
-            if !matches!(self.vet(&statement.scan, Arguments::default()), Verdict::Pass) {
+            if !matches!(
+                self.vet(&statement.text.sql, &statement.text.analysis, Arguments::default()).0,
+                Verdict::Pass
+            ) {
                 continue;
             }
             let name = self.preparer().cached_name(&statement);
@@ -258,7 +261,7 @@ impl Link<'_> {
             let portal = if statement.home == Home::Query { Portal::Internal } else { Portal::Unnamed };
             self.server.pipeline.run(portal.name(), name.as_bytes(), &[], Disposition::Swallow);
             self.server.close_portal(portal, Disposition::Swallow);
-            self.server.transaction.batch.executed(statement.scan.class, false);
+            self.server.transaction.batch.executed(statement.scan().class, false);
         }
         self.server.transaction.tenant = after;
     }

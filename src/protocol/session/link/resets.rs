@@ -12,7 +12,7 @@ use crate::protocol::statement::Scope;
 use crate::protocol::wire::Setting;
 
 /// Text as an SQL expression that means the same in every encoding and quoting mode.
-fn expression(text: &str) -> String {
+pub(super) fn expression(text: &str) -> String {
     format!("pg_catalog.convert_from(pg_catalog.decode('{}', 'hex'), 'UTF8')", hex::encode(text))
 }
 

@@ -108,7 +108,9 @@ impl Link<'_> {
     /// Returns whether there was anything to ask.
     fn send_probe(&mut self) -> bool {
         let probe = &mut self.server.transaction.probe;
-        let Some(questions) = probe.take_due(self.session.pin == Some(PinReason::Settings)) else {
+        let Some(questions) = probe
+            .take_due(matches!(self.session.pin, Some(PinReason::Settings | PinReason::ComputedSetting)))
+        else {
             return false;
         };
         let (covers_all, asks_pins, mut names) =
@@ -117,6 +119,7 @@ impl Link<'_> {
             // The list of all settings has neither the role nor custom ones.
             let carried = self.server.setup.profile().into_iter().flat_map(|profile| &*profile.settings);
             names.extend(carried.map(|setting| setting.0.clone()));
+            names.extend(questions.guessed.iter().cloned());
             names.retain(|name| name.contains('.'));
             names.insert("role".to_owned());
         }
@@ -141,14 +144,15 @@ impl Link<'_> {
         let Some(profile) = self.server.setup.profile().cloned() else { return };
         if findings.has_failed {
             if findings.tenant.is_some() {
-                self.session.choice = Choice::Refused;
+                self.session.refuse_choice();
             }
             // The server has the truth, so the client stays with it, and it is asked again next time.
             return self.pin_to(Some(PinReason::Unknown));
         }
-        if let Some(change) = findings.tenant {
-            let id = findings.values.get(&*self.session.rules.tenant_setting).map_or("", |id| id);
-            self.adopt_choice(id, change, &profile);
+        let id = findings.values.get(&*self.session.rules.tenant_setting).map_or("", |id| id);
+        let changes_tenant = findings.tenant.is_some_and(|change| self.adopt_choice(id, change, &profile));
+        if findings.has_reset_all {
+            self.session.unseen_pin.take_if(|pin| *pin == PinReason::ComputedSetting);
         }
         let had_too_many = self.session.pin == Some(PinReason::Settings);
         let (settings, can_follow) =
@@ -159,34 +163,36 @@ impl Link<'_> {
                 return;
             }
         } else if findings.asks_pins {
-            self.pin_to(findings.pin.or(self.session.is_seeded.then_some(PinReason::Seed)));
+            self.pin_to(findings.pin.or(self.session.unseen_pin));
         }
         if findings.has_reset {
             self.session.settings.reset_hidden(&profile.context);
         }
         self.session.settings.adopt(&profile.context, settings);
-        if findings.tenant.is_some() && self.session.choice.id().is_none() {
+        if changes_tenant && self.session.choice.id().is_none() {
             self.session.settings.drop_overrides();
         }
         self.server
             .setup
             .follow(Profile { settings: self.session.settings.under(&profile.context), ..profile });
-        if findings.tenant.is_some() || (findings.is_opaque() || had_too_many) && self.session.pin.is_none() {
+        if changes_tenant || (findings.covers_code() || had_too_many) && self.session.pin.is_none() {
             self.server.setup.distrust();
         }
     }
 
-    /// Only an id that was checked on its way in is taken.
-    fn adopt_choice(&mut self, id: &str, change: TenantChange, profile: &Profile) {
-        if self.session.choice == Choice::Refused || self.session.choice.id() == Some(id) {
-            return;
-        }
-        if id.is_empty() && change == TenantChange::Cleared {
-            self.session.choice = Choice::Nobody;
-        } else if !id.is_empty() && *profile.context.id == *id {
-            self.session.choice = Choice::Tenant(id.into());
-            self.session.settings.drop_overrides();
-        }
+    /// Only an id that was checked on its way in is taken. Returns whether the session's tenant has changed.
+    fn adopt_choice(&mut self, id: &str, change: TenantChange, profile: &Profile) -> bool {
+        self.session.choice = match (id, change) {
+            _ if self.session.choice == Choice::Refused => return true,
+            ("", TenantChange::Cleared) => Choice::Nobody,
+            _ if id == profile.id() => return false,
+            (_, TenantChange::Chosen | TenantChange::Cleared) if *id == *profile.context.id => {
+                Choice::Tenant(id.into())
+            }
+            _ => Choice::Refused,
+        };
+        self.session.settings.drop_overrides();
+        true
     }
 
     fn pin_to(&mut self, pin: Option<PinReason>) {
@@ -195,7 +201,7 @@ impl Link<'_> {
             let message =
                 format!("your tier does not allow session state, so this was discarded: {}", pin.describe());
             PgError::new(SqlState::FEATURE_NOT_SUPPORTED, message).write(Severity::Warning, self.reply());
-            (self.session.pin, self.session.is_seeded, self.server.must_close) = (None, false, true);
+            (self.session.pin, self.session.unseen_pin, self.server.must_close) = (None, None, true);
         }
     }
 
@@ -203,7 +209,7 @@ impl Link<'_> {
     pub(super) fn discarded(&mut self) {
         self.preparer().deallocated_all();
         let session = &mut *self.session;
-        (session.pin, session.choice, session.is_seeded) = (None, Choice::Nobody, false);
+        (session.pin, session.choice, session.unseen_pin) = (None, Choice::Nobody, None);
         session.settings.discard();
         let names_tenant = session.binding != Binding::Service;
         if let Some(Profile { context, .. }) = self.server.setup.profile().cloned() {

@@ -1,7 +1,9 @@
 //! Judges what a statement would do to the session, and notes what to ask the server afterwards.
 
-use super::joined::Link;
+use super::joined::{Link, denied};
+use crate::protocol::model::Reach;
 use crate::protocol::seal;
+use crate::protocol::session::analysis::Analysis;
 use crate::protocol::session::client::{Choice, selects_data};
 use crate::protocol::session::frontend::Request;
 use crate::protocol::session::parsed::Arguments;
@@ -10,7 +12,7 @@ use crate::protocol::session::rules::{Binding, Checkout, Context, lookup};
 use crate::protocol::session::server::Portal;
 use crate::protocol::session::transaction::{ContextState, Intended, TenantChange, TenantTracker};
 use crate::protocol::statement::{
-    Class, Effect, LIMITS_SETTING, Located, MAX_EFFECTS, Operand, Purpose, Scan, Scope, Verb,
+    Class, Effect, LIMITS_SETTING, Located, MAX_EFFECTS, Operand, PinReason, Purpose, Scope, Verb,
 };
 use crate::protocol::wire::{PgError, SqlState};
 
@@ -25,12 +27,11 @@ pub(super) enum Verdict {
     Switch(Box<str>),
 }
 
+/// The statements of a text, by index, ahead of which the tenant must be checked, and whom it should be there.
+pub(super) type Checks = Vec<(usize, Intended)>;
+
 /// The tenant to switch to, if there is one.
 type Vetted = Result<Option<Box<str>>, PgError>;
-
-fn denied(message: impl Into<String>) -> PgError {
-    PgError::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
-}
 
 fn too_many(limit: usize, what: &str) -> PgError {
     PgError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, format!("one query may have at most {limit} {what}"))
@@ -39,51 +40,75 @@ fn too_many(limit: usize, what: &str) -> PgError {
 impl Link<'_> {
     /// Judges a text before it is sent. What it notes only makes the pooler ask more, so it does no harm if
     /// the statement never runs.
-    pub(super) fn vet(&mut self, scan: &Scan, arguments: Arguments<'_>) -> Verdict {
-        let (mut tenant, mut effects, mut resets) =
-            (self.server.transaction.tenant, scan.effects.iter().peekable(), 0);
+    pub(super) fn vet(
+        &mut self,
+        sql: &[u8],
+        analysis: &Analysis,
+        arguments: Arguments<'_>,
+    ) -> (Verdict, Checks) {
+        let (scan, mut checks, mut resets) = (&analysis.scan, Checks::new(), 0);
+        let (mut tenant, mut effects) = (self.server.transaction.tenant, scan.effects.iter().peekable());
         for (index, part) in scan.parts().enumerate() {
-            // Work is judged before its own choice of tenant, which runs once for each row, and so perhaps never.
-            let vetted = match part.purpose {
-                Purpose::Setup | Purpose::End(_) => Ok(()),
-                Purpose::Savepoint if tenant.now() == Intended::Refused => Ok(()),
-                // A rollback to a savepoint would undo a later choice, and not what the handover has set for it.
-                Purpose::Savepoint | Purpose::Read | Purpose::Write => self.vet_work(tenant.now()),
-            };
-            if let Err(refusal) = vetted {
-                return Verdict::Refuse(part.span.start, refusal);
-            }
-            while let Some(Located { effect, .. }) = effects.next_if(|located| located.index == index) {
-                resets += usize::from(matches!(effect, Effect::Reset { .. }));
-                match self.vet_effect(effect, arguments, &mut tenant) {
-                    _ if resets > MAX_RESETS => {
-                        return Verdict::Refuse(part.span.start, too_many(MAX_RESETS, "RESET statements"));
+            let mut vet_part = || {
+                self.vet_purpose(part.purpose, tenant.now())?;
+                if tenant.is_in_doubt() && part.takes_snapshot() {
+                    checks.push((index, tenant.now()));
+                }
+                while let Some(Located { effect, .. }) = effects.next_if(|located| located.index == index) {
+                    resets += usize::from(matches!(effect, Effect::Reset { .. }));
+                    if resets > MAX_RESETS {
+                        return Err(too_many(MAX_RESETS, "RESET statements"));
                     }
-                    Ok(None) => {}
-                    Ok(Some(id)) => return Verdict::Switch(id),
-                    Err(refusal) => return Verdict::Refuse(part.span.start, refusal),
+                    if let Some(id) = self.vet_effect(effect, part.purpose, arguments, &mut tenant)? {
+                        return Ok(Some(id));
+                    }
                 }
-                if matches!(effect, Effect::Set { .. }) && part.purpose != Purpose::Setup {
-                    self.server.transaction.probe.doubt();
+                let reach = self.classifier().reach(sql, analysis, part);
+                self.vet_rows(&reach, tenant.now())?;
+                self.note_reach(
+                    &reach,
+                    part.purpose,
+                    [&sql[part.span.clone()], arguments.bound],
+                    &mut tenant,
+                );
+                Ok(None)
+            };
+            match (vet_part(), part.purpose) {
+                (Ok(None), Purpose::End(ending)) => tenant.end(ending),
+                (Ok(None), _) => {}
+                (Ok(Some(id)), _) => return (Verdict::Switch(id), checks),
+                (Err(refusal), _) => {
+                    // The statements before it still run.
+                    if tenant.is_in_doubt() {
+                        self.server.transaction.tenant.doubt();
+                    }
+                    return (Verdict::Refuse(part.span.start, refusal), checks);
                 }
-            }
-            if let Purpose::End(ending) = part.purpose {
-                tenant.end(ending);
             }
         }
         self.server.transaction.tenant = tenant;
-        Verdict::Pass
+        (Verdict::Pass, checks)
     }
 
     /// Judges work whose text we do not have: a FunctionCall, or a statement that SQL's PREPARE made.
-    pub(super) fn vet_unseen(&self) -> Verdict {
-        self.vet_work(self.server.transaction.tenant.now())
-            .map_or_else(|refusal| Verdict::Refuse(0, refusal), |()| Verdict::Pass)
+    pub(super) fn vet_unseen(&mut self) -> (Verdict, Checks) {
+        let mut tenant = self.server.transaction.tenant;
+        let checks = Vec::from_iter(tenant.is_in_doubt().then_some((0, tenant.now())));
+        if let Err(refusal) = self.vet_purpose(Purpose::Work, tenant.now()) {
+            return (Verdict::Refuse(0, refusal), checks);
+        }
+        self.note_reach(&Reach::default().suspected(), Purpose::Work, [b""; 2], &mut tenant);
+        self.server.transaction.tenant = tenant;
+        (Verdict::Pass, checks)
     }
 
-    /// Refuses work that would run as, or in the schema of, a tenant that the client does not mean.
-    fn vet_work(&self, intended: Intended) -> Result<(), PgError> {
+    /// Refuses work that would run as, or in the schema of, a tenant that the client does not mean. That includes
+    /// work with a choice inside, which runs once for each row and so perhaps never, and a SAVEPOINT, a rollback to
+    /// which would undo a later choice but not what the handover has set for it.
+    fn vet_purpose(&self, purpose: Purpose, intended: Intended) -> Result<(), PgError> {
         match intended {
+            _ if matches!(purpose, Purpose::Setup | Purpose::End(_)) => Ok(()),
+            Intended::Refused if purpose == Purpose::Savepoint => Ok(()),
             Intended::ServersTenant => Ok(()),
             Intended::Nobody if self.context().is_none_or(|context| context.is_like_no_tenant) => Ok(()),
             Intended::Nobody | Intended::AnotherTenant => Err(self.outside_choice()),
@@ -101,33 +126,35 @@ impl Link<'_> {
     }
 
     pub(super) fn note_refused(&mut self, request: Request<'_>, from: usize) {
-        match self.session.note_refused(request, from) {
-            Some(Scope::Session) => self.server.transaction.tenant.force(Intended::Refused),
-            Some(Scope::Transaction) => {
-                self.server.transaction.tenant.set(Intended::Refused, Scope::Transaction)
-            }
-            None => {}
-        }
+        self.server.transaction.tenant.refuse(self.session.note_refused(request, from));
     }
 
     fn vet_effect(
         &mut self,
         effect: &Effect,
+        purpose: Purpose,
         arguments: Arguments<'_>,
         tenant: &mut TenantTracker,
     ) -> Vetted {
         let (session, probe) = (&*self.session, &mut self.server.transaction.probe);
+        if matches!(effect, Effect::Set { .. }) && purpose != Purpose::Setup {
+            probe.doubt();
+        }
         match effect {
             Effect::Set { name, value, scope } => match arguments.resolve(name) {
                 Some(name) if session.is_tenant_setting(&name) && session.binding != Binding::Free => {
                     return self.vet_choice(arguments.resolve(value).as_deref(), *scope, tenant);
                 }
-                Some(name) => self.vet_setting(
-                    &String::from_utf8_lossy(&name).to_ascii_lowercase(),
-                    *scope,
-                    tenant.now(),
-                )?,
-                None => probe.suspect_everything(),
+                Some(name) => {
+                    let name = String::from_utf8_lossy(&name).to_ascii_lowercase();
+                    self.vet_setting(&name, *scope, tenant.now())?;
+                    self.follow_viewer(Some(&name), arguments.resolve(value).as_deref());
+                }
+                // The name is a parameter too far into a long Bind.
+                None => {
+                    probe.pin_for(PinReason::ComputedSetting);
+                    tenant.doubt();
+                }
             },
             Effect::Reset { name, scope, .. } => {
                 probe.reset(name.as_deref(), *scope);
@@ -136,29 +163,34 @@ impl Link<'_> {
                 if clears_tenant && session.binding == Binding::Service {
                     self.accept_choice(Intended::Nobody, *scope, tenant);
                 }
+                self.follow_viewer(name.as_deref(), None);
             }
             Effect::Pins(reason) => {
                 probe.suspect_pins();
+                if *reason == PinReason::Prepared {
+                    self.server.setup.note_prepare();
+                }
                 if self.context().is_some_and(|context| !context.may_pin) {
                     let message =
                         format!("your tier does not allow session state such as this: {}", reason.describe());
                     return Err(PgError::new(SqlState::FEATURE_NOT_SUPPORTED, message));
                 }
             }
-            Effect::Seeds => probe.seed(),
-            Effect::MayPin => probe.suspect_pins(),
-            Effect::MayUnpin if session.pin.is_some() => probe.suspect_pins(),
-            // What SQL's PREPARE made was not scanned as it now runs.
-            Effect::Names(Verb::Execute, _) if session.pin.is_some() => probe.suspect_settings(),
             Effect::TooMany => return Err(too_many(MAX_EFFECTS, "settings and statement names")),
             Effect::Opaque => probe.suspect_everything(),
-            Effect::MayUnpin
-            | Effect::Names(..)
-            | Effect::DeallocatesAll
-            | Effect::DiscardsAll
-            | Effect::ReadsLimits => {}
+            Effect::Names(..) | Effect::DeallocatesAll | Effect::DiscardsAll | Effect::ReadsLimits => {}
         }
         Ok(None)
+    }
+
+    /// Notes a change of the settings by which the model reads the statements that follow. No name means all.
+    fn follow_viewer(&mut self, name: Option<&str>, value: Option<&[u8]>) {
+        let value = || value.map(|value| String::from_utf8_lossy(value).into_owned());
+        match name {
+            Some("role") => self.server.transaction.role = value(),
+            Some("search_path") | None => self.server.transaction.search_path = value(),
+            _ => {}
+        }
     }
 
     fn vet_setting(&mut self, name: &str, scope: Scope, intended: Intended) -> Result<(), PgError> {
@@ -173,7 +205,7 @@ impl Link<'_> {
         };
         match name {
             seal::SETTING => return Err(denied(format!("only the pooler sets {name}"))),
-            "seed" => self.server.transaction.probe.seed(),
+            "seed" => self.server.transaction.probe.pin_for(PinReason::Seed),
             _ if selects_data(name) && outlasts_choice() => return Err(self.outside_choice()),
             _ => self.server.transaction.probe.touch(name, scope),
         }
@@ -223,7 +255,11 @@ impl Link<'_> {
     }
 
     /// Sends what a vetted text needs ahead of it. `portal` is given for a Bind.
-    pub(super) fn provide(&mut self, scan: &Scan, portal: Option<Portal>) {
+    pub(super) fn provide(&mut self, sql: &[u8], analysis: &Analysis, portal: Option<Portal>) {
+        let scan = &analysis.scan;
+        if self.classifier().may_commit_write(sql, analysis, self.server.transaction.batch.in_block()) {
+            self.server.transaction.batch.note_write();
+        }
         self.enter_context(scan.class, portal);
         let sets_tenant = |located: &Located| match &located.effect {
             Effect::Set { name: Operand::Constant(name), .. } => self.session.is_tenant_setting(name),
@@ -235,7 +271,6 @@ impl Link<'_> {
             self.back_late_choice();
         }
         let transaction = &mut self.server.transaction;
-        transaction.batch.note_writes(Some(scan));
         // The client's own choice stands from here on.
         if transaction.tenant.is_settled() {
             transaction.set_context(ContextState::InPlace);
@@ -253,6 +288,14 @@ impl Link<'_> {
                 }
                 _ => {}
             }
+        }
+    }
+
+    /// The same for work whose text we do not have.
+    pub(super) fn provide_for_unseen(&mut self, portal: Option<Portal>) {
+        self.enter_context(if portal.is_some() { Class::Plain } else { Class::Utility }, portal);
+        if !self.server.transaction.batch.in_block() {
+            self.server.transaction.batch.note_write();
         }
     }
 

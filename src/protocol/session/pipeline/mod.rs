@@ -41,13 +41,13 @@ pub(super) struct Drained(());
 
 /// What ends the skipping that follows an error in the extended protocol.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum SkipEnd {
+pub(super) enum SkipUntil {
     /// A Sync that is on its way, and after which the client may go on.
-    SentSync,
+    SyncSent,
     /// A Sync that the client has yet to send.
-    ClientsSync,
+    ClientSyncs,
     /// A Sync of ours: what failed was sent for a Query, whose client awaits ReadyForQuery.
-    OwedSync,
+    WeSync,
 }
 
 impl Pipeline {
@@ -227,13 +227,13 @@ impl Pipeline {
 
     /// The oldest request has failed. Tells until when the server now skips, and returns what it skips, the
     /// failed request included. `None` if that was a Query or a Sync, after which it skips nothing.
-    pub(super) fn fail(&mut self) -> Option<(SkipEnd, Vec<PendingReply>)> {
+    pub(super) fn fail(&mut self) -> Option<(SkipUntil, Vec<PendingReply>)> {
         self.pending.front().filter(|failed| !matches!(failed.reply, Reply::SimpleQuery | Reply::Ready))?;
         let last = self.pending.back()?;
         let end = match (last.reply, last.disposition) {
-            (Reply::Ready, Disposition::Forward | Disposition::Probe) => SkipEnd::SentSync,
-            (Reply::SimpleQuery, _) if self.pending.len() <= self.for_latest_message => SkipEnd::OwedSync,
-            _ => SkipEnd::ClientsSync,
+            (Reply::Ready, Disposition::Forward | Disposition::Probe) => SkipUntil::SyncSent,
+            (Reply::SimpleQuery, _) if self.pending.len() <= self.for_latest_message => SkipUntil::WeSync,
+            _ => SkipUntil::ClientSyncs,
         };
         let skipped = self.pending.len() - usize::from(last.reply == Reply::Ready);
         Some((end, self.pending.drain(..skipped).collect()))

@@ -104,6 +104,8 @@ pub enum OnReply {
     Rewritten(Box<Rewrite>),
     /// Applies a setting of the client's or the tenant's, so a failure is not the server's fault.
     Setting,
+    /// Fails if code has changed the tenant.
+    ChecksTenant,
     /// The row tells what pins the client, and is not a setting.
     Pins,
 }

@@ -8,6 +8,7 @@ use crate::protocol::session::internal::PREFIX;
 use crate::protocol::session::parsed::Statement;
 use crate::protocol::session::rules::{Budget, Context};
 use crate::protocol::session::setup::PlanScope;
+use crate::protocol::session::text::Text;
 
 /// How many texts are remembered in order to tell a repeated unnamed statement from a single one.
 const MAX_SEEN: usize = 1024;
@@ -33,7 +34,7 @@ struct Cached {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Sharing {
     Scope,
-    /// Parsed while settings were changing, so it serves only the Parse that made it.
+    /// Its meaning or its plan may depend on the client, so it serves only the Parse that made it.
     Private,
 }
 
@@ -62,10 +63,10 @@ impl Cache {
 
     /// The server's name for a statement that gives what `statement` gave when its client prepared it.
     pub(super) fn find(&mut self, statement: &Arc<Statement>, scope: &PlanScope) -> Option<ServerName> {
-        let cached = self.entries.get_mut(&key(statement.hash, scope))?;
+        let cached = self.entries.get_mut(&key(statement.text.hash, scope))?;
         let alike = || {
             cached.sharing == Sharing::Scope
-                && cached.statement.definition == statement.definition
+                && cached.statement.text.is_same(&statement.text)
                 && cached.statement.shape.get() == statement.shape.get()
         };
         if cached.scope != *scope || !(Arc::ptr_eq(&cached.statement, statement) || alike()) {
@@ -76,12 +77,10 @@ impl Cache {
         Some(cached.name)
     }
 
-    /// A statement with this definition, whoever prepared it.
-    pub(super) fn shared(&self, hash: u64, definition: &[u8], scope: &PlanScope) -> Option<&Arc<Statement>> {
-        let cached = self.entries.get(&key(hash, scope))?;
-        (cached.sharing == Sharing::Scope
-            && cached.scope == *scope
-            && *cached.statement.definition == *definition)
+    /// A statement with this text, whoever prepared it.
+    pub(super) fn shared(&self, text: &Arc<Text>, scope: &PlanScope) -> Option<&Arc<Statement>> {
+        let cached = self.entries.get(&key(text.hash, scope))?;
+        (cached.sharing == Sharing::Scope && cached.scope == *scope && cached.statement.text.is_same(text))
             .then_some(&cached.statement)
     }
 
@@ -112,22 +111,21 @@ impl Cache {
         sharing: Sharing,
         budget: Budget,
     ) -> (u64, ServerName) {
-        let key = key(statement.hash, scope);
+        let key = key(statement.text.hash, scope);
         self.evict(key);
-        while self.entries.len() >= budget.count || self.bytes + statement.definition.len() > budget.bytes {
+        while self.entries.len() >= budget.count || self.bytes + statement.text.size() > budget.bytes {
             let Some((&oldest, _)) = self.entries.iter().min_by_key(|entry| entry.1.used) else { break };
             self.evict(oldest);
         }
         let name = self.next_name();
-        self.bytes += statement.definition.len();
+        self.bytes += statement.text.size();
         let cached =
             Cached { statement: statement.clone(), scope: scope.clone(), sharing, name, used: self.clock };
         self.entries.insert(key, cached);
         (key, name)
     }
 
-    /// Has a statement closed before anyone but `holder` uses the server. Whoever has the server can make it read
-    /// a statement's constants anew, under settings that the pooler does not see.
+    /// Has a statement closed before anyone but `holder` uses the server.
     pub(super) fn reserve(&mut self, key: u64, holder: &Arc<Context>) {
         self.reserved.insert(key);
         self.holder = Some(holder.clone());
@@ -152,7 +150,7 @@ impl Cache {
     pub(super) fn evict(&mut self, key: u64) {
         if let Some(cached) = self.entries.remove(&key) {
             self.reserved.remove(&key);
-            self.bytes -= cached.statement.definition.len();
+            self.bytes -= cached.statement.text.size();
             self.pending_close.push(cached.name.as_bytes().into());
         }
     }

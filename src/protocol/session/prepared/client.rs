@@ -24,14 +24,12 @@ impl ClientStatements {
     }
 
     /// Whether a new statement may take this name.
-    pub fn admit(&self, name: &[u8], definition: &[u8], budget: Budget) -> Result<(), PgError> {
+    pub fn admit(&self, name: &[u8], size: usize, budget: Budget) -> Result<(), PgError> {
         if self.named.contains_key(name) {
             let message = format!("prepared statement \"{}\" already exists", String::from_utf8_lossy(name));
             return Err(PgError::new(SqlState::DUPLICATE_STATEMENT, message));
         }
-        if !name.is_empty()
-            && (self.named.len() >= budget.count || self.bytes + definition.len() > budget.bytes)
-        {
+        if !name.is_empty() && (self.named.len() >= budget.count || self.bytes + size > budget.bytes) {
             let message = format!(
                 "a client may have {} prepared statements of {} bytes in all",
                 budget.count, budget.bytes
@@ -47,7 +45,7 @@ impl ClientStatements {
         if name.is_empty() {
             self.unnamed = Some(statement);
         } else {
-            self.bytes += statement.definition.len();
+            self.bytes += statement.text.size();
             self.named.insert(name.into(), statement);
         }
     }
@@ -56,7 +54,7 @@ impl ClientStatements {
         if name.is_empty() {
             return self.unnamed.take();
         }
-        self.named.remove(name).inspect(|removed| self.bytes -= removed.definition.len())
+        self.named.remove(name).inspect(|removed| self.bytes -= removed.text.size())
     }
 
     pub(super) fn remove_named(&mut self) {

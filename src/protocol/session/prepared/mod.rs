@@ -10,19 +10,19 @@ use self::cache::{ServerName, Sharing};
 pub(super) use self::client::ClientStatements;
 pub(super) use self::server::ServerStatements;
 use self::server::Unnamed;
+use super::analysis::Classifier;
 use super::frontend::{self, Bind, Frame, Request, Target};
 use super::internal::PREFIX;
-use super::parsed::{Home, NO_TYPES, Shape, Statement, hash};
+use super::parsed::{Home, Shape, Statement};
 use super::pipeline::Disposition::{Forward, Swallow};
 use super::pipeline::{OnReply, PendingReply, Pipeline, Undo};
 use super::rules::Rules;
 use super::setup::ServerSetup;
-use crate::protocol::statement::{Class, Dialect, Verb, has_fragile_constant, names_a_moment};
+use super::text::{MAX_SHARED, NO_TYPES, Text};
+use crate::protocol::statement::{Class, Literals, Verb};
 use crate::protocol::wire::tag::backend::{CLOSE_COMPLETE, PARSE_COMPLETE};
 use crate::protocol::wire::{PgError, SqlState, Status};
 
-/// Longer unnamed statements are mostly data, and seldom repeat.
-const MAX_REUSED: usize = 16 * 1024;
 /// Bounds the recursion through statements that execute one another.
 const MAX_NESTED_EXECUTE: usize = 64;
 
@@ -33,7 +33,7 @@ pub(super) struct Preparer<'a> {
     pub pipeline: &'a mut Pipeline,
     pub setup: &'a ServerSetup,
     pub rules: &'a Rules,
-    pub dialect: Dialect,
+    pub classifier: Classifier<'a>,
     pub status: Status,
     /// The transaction may have changed a setting that parsing reads.
     pub settings_in_flux: bool,
@@ -57,12 +57,17 @@ impl Preparer<'_> {
     }
 
     /// Always parses, so that the client gets today's errors and today's shape.
-    pub(super) fn parse_named(&mut self, name: &[u8], definition: &[u8]) -> Result<(), PgError> {
-        let statement = Statement::new(definition, Home::Cache, self.dialect);
-        if let Err(refusal) = self.client.admit(name, definition, self.rules.client_statements) {
+    pub(super) fn parse_named(&mut self, name: &[u8], text: Arc<Text>) -> Result<(), PgError> {
+        let statement = Statement::new(text, Home::Cache);
+        if let Err(refusal) = self.client.admit(name, statement.text.size(), self.rules.client_statements) {
             // PostgreSQL finds fault with the text before it looks at the name.
             let temporary = self.server.cache.next_name();
-            self.pipeline.parse(temporary.as_bytes(), statement.text(), statement.parameter_types(), Swallow);
+            self.pipeline.parse(
+                temporary.as_bytes(),
+                &statement.text.sql,
+                statement.parameter_types(),
+                Swallow,
+            );
             self.server.cache.pending_close.push(temporary.as_bytes().into());
             return Err(refusal);
         }
@@ -73,18 +78,21 @@ impl Preparer<'_> {
     }
 
     /// `following` is the input after this message.
-    pub(super) fn parse_unnamed(&mut self, frame: &Frame<'_>, definition: &[u8], following: &[u8]) {
+    pub(super) fn parse_unnamed(&mut self, frame: &Frame<'_>, text: Arc<Text>, following: &[u8]) {
         let previous = Undo::Unnamed(self.client.remove(b""));
-        let may_cache =
-            self.rules.prepare_unnamed && definition.len() <= MAX_REUSED && self.status != Status::Failed;
-        if may_cache && let Some(statement) = self.reusable(definition, following) {
+        let may_cache = self.rules.prepare_unnamed
+            && text.size() <= MAX_SHARED
+            && self.status != Status::Failed
+            && text.analysis.scan.class == Class::Plain
+            && text.literals() != Literals::Moment;
+        if may_cache && let Some(statement) = self.reusable(&text, following) {
             self.server.batch.skipped_parse = true;
             self.pipeline.synthesize(None).undo = previous;
             return self.client.insert(b"", statement);
         }
-        let mut statement = Statement::new(definition, Home::Unnamed, self.dialect);
-        if may_cache && self.is_timeless(&statement) && self.server.cache.has_seen(statement.hash) {
-            statement = Statement::new(definition, Home::Cache, self.dialect);
+        let is_repeated = may_cache && self.server.cache.has_seen(text.hash);
+        let statement = Statement::new(text, if is_repeated { Home::Cache } else { Home::Unnamed });
+        if is_repeated {
             self.pipeline.synthesize(None).undo = previous;
             self.cache(&statement);
             self.pipeline.synthesize(Some(PARSE_COMPLETE)).undo = Undo::Unnamed(None);
@@ -96,38 +104,49 @@ impl Preparer<'_> {
         self.client.insert(b"", statement);
     }
 
-    /// Whether a statement means the same whenever it is parsed.
-    fn is_timeless(&self, statement: &Statement) -> bool {
-        statement.scan.class == Class::Plain && !names_a_moment(statement.text(), self.dialect)
-    }
-
     /// The server's copy of an unnamed statement that is bound at once.
-    fn reusable(&self, definition: &[u8], following: &[u8]) -> Option<Arc<Statement>> {
+    fn reusable(&self, text: &Arc<Text>, following: &[u8]) -> Option<Arc<Statement>> {
         let next = frontend::next(following, 0).ok()??;
         let bound_next =
             matches!(next.request, Request::Bind(Bind { statement: [], .. })) && next.missing == 0;
         if !bound_next || self.client.distrusts_cache || self.settings_in_flux {
             return None;
         }
-        let statement = self.server.cache.shared(hash(definition), definition, self.setup.scope())?;
-        (self.is_timeless(statement) && statement.scan.effects.is_empty()).then(|| statement.clone())
+        self.server
+            .cache
+            .shared(text, self.setup.scope())
+            .filter(|_| text.analysis.scan.effects.is_empty())
+            .cloned()
     }
 
     /// Parses a statement into the server's cache.
     fn cache(&mut self, statement: &Arc<Statement>) -> ServerName {
-        let is_private = self.settings_in_flux || statement.executed_name().is_some();
+        let text = &statement.text;
+        let has_private_plan = text
+            .analysis
+            .scan
+            .parts()
+            .any(|part| self.classifier.reach(&text.sql, &text.analysis, part).has_private_plan());
+        let is_private = has_private_plan || self.settings_in_flux || statement.executed_name().is_some();
         let sharing = if is_private { Sharing::Private } else { Sharing::Scope };
         let (key, name) =
             self.server.cache.insert(statement, self.setup.scope(), sharing, self.rules.server_statements);
-        if let Some(profile) = self.setup.profile()
-            && has_fragile_constant(statement.text(), self.dialect)
-        {
-            self.server.cache.reserve(key, &profile.context);
+        if let Some(profile) = self.setup.profile() {
+            let is_tenants_own = match text.literals() {
+                Literals::None => false,
+                // Whoever has the server can read the texts of its statements,
+                Literals::Firm => !text.is_common(&profile.context.tenant),
+                // and make it read their constants anew, under settings that the pooler does not see.
+                Literals::Fragile | Literals::Moment => true,
+            };
+            if is_tenants_own || has_private_plan {
+                self.server.cache.reserve(key, &profile.context);
+            }
         }
         self.server.close_pending(self.pipeline, Swallow);
         self.before_parse(statement);
         self.parse_again(name.as_bytes(), statement).undo = Undo::Cached(key);
-        if statement.scan.class == Class::Plain {
+        if statement.scan().class == Class::Plain {
             let target = Target::Statement(name.as_bytes());
             self.pipeline.describe(target, Swallow).on_reply = OnReply::Shape(statement.clone(), key);
         }
@@ -136,7 +155,7 @@ impl Preparer<'_> {
 
     fn before_parse(&mut self, statement: &Statement) {
         self.server.batch.has_snapshot |=
-            matches!(statement.scan.class, Class::Plain | Class::Utility | Class::Mixed);
+            matches!(statement.scan().class, Class::Plain | Class::Utility | Class::Mixed);
         self.lend_executed(statement);
     }
 
@@ -151,7 +170,7 @@ impl Preparer<'_> {
 
     /// With the parameter types that the statement had at first.
     fn parse_again(&mut self, name: &[u8], statement: &Statement) -> &mut PendingReply {
-        self.pipeline.parse(name, statement.text(), statement.parameter_types(), Swallow)
+        self.pipeline.parse(name, &statement.text.sql, statement.parameter_types(), Swallow)
     }
 
     pub(super) fn cached_name(&mut self, statement: &Arc<Statement>) -> ServerName {
@@ -166,7 +185,7 @@ impl Preparer<'_> {
                     return Ok(Location::Cached(name));
                 }
                 let name = self.cache(statement);
-                let has_shape = statement.scan.class == Class::Plain;
+                let has_shape = statement.scan().class == Class::Plain;
                 return Ok(if has_shape { Location::Unverified } else { Location::Cached(name) });
             }
             Some(statement) if self.server.unnamed.is(statement) => {}
@@ -197,7 +216,7 @@ impl Preparer<'_> {
         };
         let skipped =
             self.client.get(bind.statement).filter(|_| std::mem::take(&mut self.server.batch.skipped_parse));
-        let key = skipped.map(|statement| cache::key(statement.hash, self.setup.scope()));
+        let key = skipped.map(|statement| cache::key(statement.text.hash, self.setup.scope()));
         self.pipeline.forward_renamed(frame, bind, name.as_bytes()).on_reply =
             key.map_or(OnReply::UsesCached, OnReply::SkippedParse);
     }
@@ -211,7 +230,7 @@ impl Preparer<'_> {
             self.pipeline.describe(Target::Statement(name.as_bytes()), Forward).on_reply =
                 OnReply::UsesCached;
         } else {
-            let reads_values = self.client.get(name).filter(|statement| !statement.scan.effects.is_empty());
+            let reads_values = self.client.get(name).filter(|statement| !statement.scan().effects.is_empty());
             self.pipeline.forward(frame).on_reply =
                 reads_values.cloned().map_or(OnReply::Nothing, OnReply::Types);
         }

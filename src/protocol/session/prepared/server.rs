@@ -5,9 +5,10 @@ use std::sync::{Arc, Weak};
 
 use super::cache::Cache;
 use crate::protocol::session::frontend::Target;
-use crate::protocol::session::internal::{InternalSet, InternalStatement, StatementListSource, guard_text};
-use crate::protocol::session::parsed::{NO_TYPES, Statement};
+use crate::protocol::session::internal::{InternalSet, InternalStatement, StatementListSource, clear_text};
+use crate::protocol::session::parsed::Statement;
 use crate::protocol::session::pipeline::{Disposition, Pipeline, Undo};
+use crate::protocol::session::text::NO_TYPES;
 
 #[derive(Default)]
 pub struct ServerStatements {
@@ -23,7 +24,7 @@ pub struct ServerStatements {
 pub(super) enum Unnamed {
     #[default]
     Unknown,
-    /// With room for this many settings besides the context.
+    /// With this many settings besides the context.
     Guard {
         extras: usize,
     },
@@ -69,25 +70,19 @@ impl ServerStatements {
         disposition: Disposition,
     ) -> [u8; 10] {
         if self.internal.insert(statement) {
-            let text = self.source.fill(statement.text());
+            let text = statement.text(self.source);
             pipeline.parse(&statement.name(), text.as_bytes(), NO_TYPES, disposition).undo =
                 Undo::Internal(statement);
         }
         statement.name()
     }
 
-    /// Makes the guard the unnamed statement, and returns how many extras it takes. A spare one costs far less
-    /// than a Parse.
-    pub fn prepare_guard(&mut self, pipeline: &mut Pipeline, needed: usize) -> usize {
-        match self.unnamed {
-            Unnamed::Guard { extras } if extras >= needed => extras,
-            _ => {
-                let text = guard_text(self.source, needed);
-                pipeline.parse(b"", text.as_bytes(), NO_TYPES, Disposition::Handover).undo =
-                    Undo::ServerUnnamed;
-                self.unnamed = Unnamed::Guard { extras: needed };
-                needed
-            }
+    /// Makes the guard the unnamed statement.
+    pub fn prepare_guard(&mut self, pipeline: &mut Pipeline, extras: usize) {
+        if !matches!(self.unnamed, Unnamed::Guard { extras: known } if known == extras) {
+            let text = clear_text(extras, Some(self.source));
+            pipeline.parse(b"", text.as_bytes(), NO_TYPES, Disposition::Handover).undo = Undo::ServerUnnamed;
+            self.unnamed = Unnamed::Guard { extras };
         }
     }
 
@@ -119,6 +114,23 @@ impl ServerStatements {
     pub fn distrust(&mut self) {
         self.cache.evict_all();
         self.cache.pending_close.extend(std::mem::take(&mut self.internal).names().map(Box::from));
+    }
+
+    /// The database may have been hardened since this server was opened. False if it was known to be.
+    pub fn assume_hardened(&mut self) -> bool {
+        std::mem::replace(&mut self.source, StatementListSource::Hardened) != StatementListSource::Hardened
+    }
+
+    /// The schema has changed, and with it perhaps who may share a statement.
+    pub fn evict_all(&mut self) {
+        self.cache.evict_all();
+    }
+
+    /// The plan of a client's unnamed statement must not outlast a handover.
+    pub fn forget_clients_unnamed(&mut self) {
+        if matches!(self.unnamed, Unnamed::Client(_)) {
+            self.forget_unnamed();
+        }
     }
 
     pub fn evict(&mut self, key: u64) {

@@ -1,12 +1,15 @@
 //! Whom a server is set up for, and what it takes to hand it over to the next client.
 
+mod leftovers;
 mod profile;
 
+use self::leftovers::Leftovers;
 pub(super) use self::profile::{PlanScope, Profile, layered};
 use super::rules::{Checkout, Context};
+use crate::protocol::model::Reach;
 
 /// A session's serial number, and how many transactions it has begun.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Turn(pub u64, pub u64);
 
 #[derive(Default)]
@@ -16,10 +19,11 @@ pub(super) struct ServerSetup {
     turn: Option<Turn>,
     seal: String,
     scope: PlanScope,
-    /// Whether a cached plan may have a tenant baked into it.
-    plans_leak: bool,
-    /// A client's statement has run since it was last cleared, so a function may have left a lock or the like.
-    has_leftovers: bool,
+    leftovers: Leftovers,
+    /// The snapshot of the schema by which its statements were judged since it last came from the pool.
+    generation: Option<u64>,
+    /// A client's statement has run since the pool last swept it.
+    is_unswept: bool,
 }
 
 #[derive(Default)]
@@ -41,45 +45,79 @@ pub(super) struct Arrival {
     pub previous: Turn,
     /// Whether the client last ran as another tenant.
     pub changes_tenant: bool,
-    pub plans_leak: bool,
+    /// Whether it has set a setting whose name we do not know, and which must therefore not be reset.
+    pub has_unknown_settings: bool,
+    pub generation: u64,
 }
 
-/// What a handover clears besides the settings, which it always resets and applies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What is sent ahead of a client's first statement, besides its context and its settings.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Handover {
+    /// The settings to reset, if not all.
+    pub resets_only: Option<Vec<String>>,
     pub clears: Clears,
-    /// Functions keep plans of their own, which may have a tenant baked in.
+    /// Lists the prepared statements, which costs more the more there are.
+    pub checks_statements: bool,
     pub discards_plans: bool,
+    /// The snapshot that a server from the pool is judged by from here on.
+    pub generation: Option<u64>,
+    /// The schema has changed, so the cached statements are closed.
+    pub evicts_statements: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Clears {
+    #[default]
     Nothing,
     /// Cursors, temporary tables and sequence values, for a client that keeps its server and changes tenant.
     TenantsRows,
-    /// Those, locks, listeners and the random seed. The prepared statements are checked, too.
+    /// Those, locks, listeners and the random seed.
     Everything,
 }
 
-/// `None` if the server is as this client's previous transaction left it.
+impl Handover {
+    fn spares(&self, before: Leftovers) -> Leftovers {
+        if self.clears == Clears::Everything {
+            Leftovers { memory: before.memory, ..Leftovers::default() }
+        } else {
+            before
+        }
+    }
+}
+
+/// `None` if the server is fit for the client as it is. A change of tenant always gets the reset, whatever the
+/// model says of the statements before.
 fn plan_handover(old: &ServerSetup, new: &Arrival) -> Option<Handover> {
     let is_set_up = matches!(&old.state, State::Applied(profile) if *profile == new.profile);
-    if is_set_up && old.turn == Some(new.previous) && old.plans_leak == new.plans_leak {
-        return None;
+    let schema_changed = old.generation != Some(new.generation);
+    let discards_plans = old.leftovers.plans || schema_changed && old.generation.is_some();
+    if new.checkout == Checkout::Kept {
+        let known =
+            old.profile().into_iter().flat_map(Profile::all_settings).map(|setting| setting.0.clone());
+        return (!is_set_up).then(|| Handover {
+            resets_only: new.has_unknown_settings.then(|| known.collect()),
+            clears: if new.changes_tenant { Clears::TenantsRows } else { Clears::Nothing },
+            discards_plans: discards_plans && new.changes_tenant,
+            evicts_statements: schema_changed && new.changes_tenant,
+            checks_statements: false,
+            generation: None,
+        });
     }
-    let clears = match new.checkout {
-        Checkout::Fresh => Clears::Everything,
-        Checkout::Kept if new.changes_tenant => Clears::TenantsRows,
-        Checkout::Kept => Clears::Nothing,
-    };
-    Some(Handover { clears, discards_plans: new.plans_leak })
+    let follows_itself = old.turn == Some(new.previous);
+    (!is_set_up || schema_changed || old.leftovers.state && !follows_itself).then(|| Handover {
+        resets_only: None,
+        clears: Clears::Everything,
+        checks_statements: old.leftovers.statements || schema_changed && old.generation.is_some(),
+        discards_plans,
+        evicts_statements: schema_changed,
+        generation: Some(new.generation),
+    })
 }
 
 impl ServerSetup {
     /// `seal` makes the seal for the arriving tenant, and is called only if there is to be a handover.
     pub(super) fn receive(&mut self, arrival: Arrival, turn: Turn, seal: impl FnOnce(&mut String)) {
         if let Some(handover) = plan_handover(self, &arrival) {
-            self.plans_leak = arrival.plans_leak;
             self.reseal(&arrival.profile, seal);
             self.enter(State::Pending(arrival.profile, handover));
         }
@@ -100,7 +138,7 @@ impl ServerSetup {
 
     /// DISCARD ALL has cleared the server, so it needs this profile again.
     pub(super) fn discarded(&mut self, profile: Profile) {
-        self.enter(State::Pending(profile, Handover { clears: Clears::Nothing, discards_plans: false }));
+        self.enter(State::Pending(profile, Handover::default()));
     }
 
     /// Makes sure of a handover before the next transaction, even of the same client.
@@ -113,14 +151,16 @@ impl ServerSetup {
     /// The handover that is due, which the caller must now send.
     pub(super) fn take_handover(&mut self) -> Option<(Profile, Handover)> {
         let State::Pending(profile, handover) = &self.state else { return None };
-        let due = (profile.clone(), *handover);
+        self.leftovers = handover.spares(std::mem::take(&mut self.leftovers));
+        self.generation = handover.generation.or(self.generation);
+        let due = (profile.clone(), handover.clone());
         self.state = State::Applied(profile.clone());
         Some(due)
     }
 
     fn enter(&mut self, state: State) {
         self.state = state;
-        self.scope = self.profile().map(|profile| profile.plan_scope(self.plans_leak)).unwrap_or_default();
+        self.scope = self.profile().map(|profile| profile.plan_scope()).unwrap_or_default();
     }
 
     fn reseal(&mut self, profile: &Profile, seal: impl FnOnce(&mut String)) {
@@ -155,11 +195,33 @@ impl ServerSetup {
         &self.scope
     }
 
-    pub(super) fn has_leftovers(&self) -> bool {
-        self.has_leftovers
+    pub(super) fn note_reach(&mut self, reach: &Reach, is_pinned: bool) {
+        if let State::Pending(profile, _) | State::Applied(profile) | State::Altered(profile) = &self.state {
+            self.leftovers.note(reach, is_pinned, &profile.context);
+        }
+        self.is_unswept = true;
     }
 
-    pub(super) fn set_leftovers(&mut self, has_leftovers: bool) {
-        self.has_leftovers = has_leftovers;
+    /// SQL's PREPARE is on its way, which could take a name of ours.
+    pub(super) fn note_prepare(&mut self) {
+        (self.leftovers.state, self.leftovers.statements) = (true, true);
+    }
+
+    /// DISCARD ALL was sent for a client that has gone.
+    pub(super) fn forget(&mut self) {
+        let leftovers = Leftovers { memory: self.leftovers.memory.take(), ..Leftovers::default() };
+        *self = Self { leftovers, ..Self::default() };
+    }
+
+    pub(super) fn may_serve(&self, context: &Context) -> bool {
+        self.leftovers.allow(context)
+    }
+
+    pub(super) fn is_unswept(&self) -> bool {
+        self.is_unswept
+    }
+
+    pub(super) fn swept(&mut self) {
+        self.is_unswept = false;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::protocol::session::parsed::hash;
+use crate::protocol::session::analysis::hash;
 use crate::protocol::session::rules::{Context, lookup};
 use crate::protocol::wire::Setting;
 
@@ -28,13 +28,17 @@ impl Profile {
         if self.names_tenant { &self.context.id } else { "" }
     }
 
+    pub fn get(&self, name: &str) -> Option<&str> {
+        lookup(&self.settings, name).or_else(|| lookup(&self.context.settings, name))
+    }
+
     pub fn all_settings(&self) -> impl Iterator<Item = &Setting> {
         layered(&self.context.settings, &self.settings)
     }
 
     /// Settings such as DateStyle are baked into a statement when it is parsed, so statements are shared only
     /// between clients that agree on them.
-    pub(super) fn plan_scope(&self, plans_leak: bool) -> PlanScope {
+    pub(super) fn plan_scope(&self) -> PlanScope {
         let is_harmless = |(name, value): &Setting| {
             name.contains('.')
                 || name.ends_with("_timeout")
@@ -42,7 +46,7 @@ impl Profile {
                 || name == "role" && value == "none"
         };
         let mut key = Vec::new();
-        if plans_leak || self.context.own_plans {
+        if self.context.own_plans {
             key.extend([self.context.tenant.as_bytes(), b"\x01"].concat());
         }
         for (name, value) in self.all_settings().filter(|setting| !is_harmless(setting)) {

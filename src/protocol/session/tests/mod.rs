@@ -9,7 +9,7 @@ use proptest::test_runner::RngSeed;
 
 use self::relay::{Client, Relay};
 use super::frontend::Target;
-use super::parsed::NO_TYPES;
+use super::text::NO_TYPES;
 use crate::protocol::wire::tag::frontend::{CLOSE, COPY_DATA, COPY_DONE, COPY_FAIL};
 use crate::protocol::wire::{self, Header, to_server};
 

@@ -139,7 +139,7 @@ impl Backend {
             }),
             "reset all" => (self.session, self.local) = (String::new(), None),
             sql if sql.starts_with("begin") => self.block = Some(Status::InBlock),
-            sql if sql.contains("end, $4, false)") => self.session = parameter(4),
+            sql if sql.contains(", $3, false)") => self.session = parameter(3),
             sql if sql.contains("set_config($1, $2, $3)") && parameter(3) == "\x01" => {
                 self.local = Some(parameter(2))
             }

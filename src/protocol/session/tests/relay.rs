@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::{Buf, BytesMut};
 
 use super::model::Backend;
+use crate::protocol::model::{Model, Snapshot};
 use crate::protocol::session::*;
 use crate::protocol::wire::{PgError, SqlState};
 
@@ -48,6 +49,7 @@ fn context(id: &str) -> Result<Arc<Context>, PgError> {
 /// Every read is cut to the next of `cuts`.
 pub(super) struct Relay {
     server: ServerState,
+    schema: Snapshot,
     pub(super) backend: Backend,
     cuts: Box<dyn Iterator<Item = usize>>,
     pub(super) to_client: BytesMut,
@@ -59,7 +61,9 @@ impl Relay {
     pub(super) fn new(cuts: Vec<usize>, fails_in: Option<usize>) -> Self {
         let (server, mut backend, to_client, checkouts) = <(_, Backend, _, _)>::default();
         backend.fails_in = fails_in;
-        Self { server, backend, cuts: Box::new(cuts.into_iter().cycle()), to_client, checkouts }
+        let schema =
+            Snapshot { model: Model::unread().into(), role: "app".into(), generation: 0, is_current: false };
+        Self { server, schema, backend, cuts: Box::new(cuts.into_iter().cycle()), to_client, checkouts }
     }
 
     fn read(&mut self, from: &mut BytesMut, into: &mut BytesMut) -> bool {
@@ -96,7 +100,7 @@ impl Relay {
     }
 
     fn link<'a>(&'a mut self, session: &'a mut Session) -> Link<'a> {
-        Link::new(session, &mut self.server, &mut self.to_client, &NoLimits)
+        Link::new(session, &mut self.server, &mut self.to_client, &self.schema, &NoLimits)
     }
 
     fn transact(
@@ -108,7 +112,7 @@ impl Relay {
     ) -> Result<(), End> {
         let (mut in_transit, mut replies, mut taken) = (BytesMut::new(), BytesMut::new(), 0);
         self.checkouts.push(first.id.to_string());
-        self.link(session).attach(first, Checkout::Fresh, false, |_| {});
+        self.link(session).attach(first, Checkout::Fresh, |_| {});
         loop {
             replies.advance(self.link(session).server_data(&replies)?);
             taken += self.link(session).client_data(&input[taken..])?;

@@ -1,6 +1,6 @@
 //! What holds from one ReadyForQuery to the next.
 
-use crate::protocol::statement::{Class, Scan};
+use crate::protocol::statement::Class;
 use crate::protocol::wire::{PgError, Status};
 
 #[derive(Default)]
@@ -11,8 +11,6 @@ pub struct Batch {
     /// The batch before it was a Query or FunctionCall.
     follows_query: bool,
     may_commit_write: bool,
-    /// The pooler has refused one of its messages.
-    was_refused: bool,
     delivery: Delivery,
     /// Statements of its Query that have completed.
     completed: usize,
@@ -82,14 +80,6 @@ impl Batch {
         self.delivery == Delivery::Withheld
     }
 
-    pub fn refuse(&mut self) {
-        self.was_refused = true;
-    }
-
-    pub fn was_refused(&self) -> bool {
-        self.was_refused
-    }
-
     pub fn inject_block(&mut self) {
         self.has_injected_block = true;
     }
@@ -102,9 +92,8 @@ impl Batch {
         self.follows_query
     }
 
-    /// Notes a text that is being sent. `None` stands for one that we have not seen.
-    pub fn note_writes(&mut self, scan: Option<&Scan>) {
-        self.may_commit_write |= scan.map_or(!self.in_block(), |scan| scan.may_commit_write(self.in_block()));
+    pub fn note_write(&mut self) {
+        self.may_commit_write = true;
     }
 
     pub fn may_commit_write(&self) -> bool {

@@ -74,10 +74,25 @@ pub(super) struct Transaction {
     refusal: Option<Box<PgError>>,
     /// What every further statement gets, except one that rolls back.
     revocation: Option<Box<PgError>>,
+    schema_change: SchemaChange,
+    /// The role and the `search_path`, where the transaction's own statements have set them.
+    pub role: Option<String>,
+    pub search_path: Option<String>,
     pub batch: Batch,
     pub portals: Portals,
     pub tenant: TenantTracker,
     pub probe: Probe,
+}
+
+/// Whether a transaction has changed the schema.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum SchemaChange {
+    #[default]
+    None,
+    /// It ran SQL that is put together at run time.
+    Possible,
+    /// A statement of its own, or code that one reaches, has DDL in it.
+    Written,
 }
 
 /// Whether the tenant setting is known to be right for this transaction.
@@ -131,6 +146,14 @@ impl Transaction {
 
     pub(super) fn reach(&mut self, stage: Stage) {
         self.stage = self.stage.max(stage);
+    }
+
+    pub(super) fn schema_change(&self) -> SchemaChange {
+        self.schema_change
+    }
+
+    pub(super) fn note_schema_change(&mut self, change: SchemaChange) {
+        self.schema_change = self.schema_change.max(change);
     }
 
     pub(super) fn checkout(&self) -> Checkout {

@@ -26,7 +26,7 @@ impl Portals {
     }
 
     pub fn insert(&mut self, name: &[u8], statement: &Arc<Statement>) -> Result<(), PgError> {
-        let bytes: usize = self.0.iter().map(|portal| portal.1.definition.len()).sum();
+        let bytes: usize = self.0.iter().map(|portal| portal.1.text.size()).sum();
         if self.0.len() >= MAX_COUNT || bytes > MAX_BYTES {
             let message =
                 format!("at most {MAX_COUNT} utility statements, of 1 MiB, may be bound and not executed");

@@ -11,6 +11,7 @@ use crate::protocol::wire::read;
 /// How many settings, and how many bytes of their values, are kept track of.
 const MAX_TRACKED: usize = 4096;
 const MAX_TRACKED_BYTES: usize = 1024 * 1024;
+const MAX_GUESSED: usize = 1024;
 const MAX_NAME: usize = 255;
 
 /// In the order of the columns of `InternalStatement::ShowPins`, those that can hold rows first.
@@ -30,8 +31,8 @@ pub struct Probe {
     has_local: bool,
     /// A statement may not have run, or was rolled back, so a setting that it names may not be the client's.
     is_doubtful: bool,
-    /// A statement that seeds `random()` is on its way.
-    is_seeding: bool,
+    /// A statement is on its way that pins the client for this reason, which the server cannot be asked about.
+    unseen_pin: Option<PinReason>,
     /// The parameters as the client knew them when the transaction began, until they have been compared.
     reported_before: Option<Reported>,
     found_bytes: usize,
@@ -52,14 +53,20 @@ enum Attempt {
 pub struct Findings {
     /// Settings that were set by name.
     pub named: BTreeSet<String>,
+    /// Custom settings that code may have set.
+    pub guessed: BTreeSet<String>,
     pub extent: Extent,
     pub has_reset: bool,
+    /// The last that may have happened to a setting with a computed name was RESET ALL.
+    pub has_reset_all: bool,
     pub asks_pins: bool,
     /// A service login set its tenant for the session.
     pub tenant: Option<TenantChange>,
     pub values: BTreeMap<String, String>,
     /// A value was too long to keep, and is given as empty.
     pub is_oversized: bool,
+    /// Those of the values that take a privilege to set.
+    pub privileged: Vec<String>,
     pub pin: Option<PinReason>,
     pub has_failed: bool,
 }
@@ -71,12 +78,13 @@ pub enum Extent {
     Named,
     /// Any that PostgreSQL lists.
     Listed,
-    /// Custom ones too, whose names we do not know.
-    Unknown,
+    /// The same, by code whose statements we did not see.
+    ByCode,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TenantChange {
+    Unseen,
     Chosen,
     Cleared,
 }
@@ -86,8 +94,8 @@ impl Findings {
         self.extent >= Extent::Listed
     }
 
-    pub fn is_opaque(&self) -> bool {
-        self.extent == Extent::Unknown
+    pub fn covers_code(&self) -> bool {
+        self.extent >= Extent::ByCode
     }
 }
 
@@ -110,6 +118,12 @@ impl Probe {
         }
     }
 
+    pub fn guess(&mut self, name: &str) {
+        if self.findings.guessed.len() < MAX_GUESSED && name.len() <= MAX_NAME {
+            self.findings.guessed.insert(name.to_owned());
+        }
+    }
+
     pub fn touch_tenant(&mut self, change: TenantChange) {
         self.findings.tenant = self.findings.tenant.max(Some(change));
     }
@@ -119,6 +133,7 @@ impl Probe {
         self.has_local |= scope == Scope::Transaction;
         if scope == Scope::Session {
             self.findings.has_reset = true;
+            self.findings.has_reset_all |= name.is_none();
             self.suspect_settings();
         }
         name.filter(|name| name.contains('.')).inspect(|name| self.touch(name, scope));
@@ -129,16 +144,16 @@ impl Probe {
     }
 
     pub fn statement_failed(&mut self) {
-        (self.is_doubtful, self.is_seeding) = (true, false);
+        (self.is_doubtful, self.unseen_pin, self.findings.has_reset_all) = (true, None, false);
     }
 
-    pub fn seed(&mut self) {
-        (self.is_seeding, self.findings.asks_pins) = (true, true);
+    pub fn pin_for(&mut self, reason: PinReason) {
+        (self.unseen_pin, self.findings.asks_pins, self.findings.has_reset_all) = (Some(reason), true, false);
     }
 
-    /// Whether a statement that has just succeeded may have seeded `random()`.
-    pub fn has_seeded(&self) -> bool {
-        self.is_seeding
+    /// What a statement that has just succeeded may have pinned the client for.
+    pub fn unseen_pin(&self) -> Option<PinReason> {
+        self.unseen_pin
     }
 
     pub fn suspect_pins(&mut self) {
@@ -149,8 +164,12 @@ impl Probe {
         self.findings.extent = self.findings.extent.max(Extent::Listed);
     }
 
+    pub fn suspect_code(&mut self) {
+        self.findings.extent = self.findings.extent.max(Extent::ByCode);
+    }
+
     pub fn suspect_everything(&mut self) {
-        (self.findings.extent, self.findings.asks_pins) = (Extent::Unknown, true);
+        (self.findings.extent, self.findings.asks_pins) = (Extent::ByCode, true);
     }
 
     pub fn settings_in_flux(&self) -> bool {
@@ -167,7 +186,9 @@ impl Probe {
             Attempt::SecondDue => Attempt::Second,
             _ => return None,
         };
-        if recounts || self.is_doubtful && !named.is_empty() {
+        if recounts {
+            self.suspect_code();
+        } else if self.is_doubtful && !named.is_empty() {
             self.suspect_settings();
         }
         self.findings.asks_pins |= recounts;
@@ -207,6 +228,9 @@ impl Probe {
         self.findings.is_oversized |= value.is_none();
         let value = String::from_utf8_lossy(value.unwrap_or_default()).into_owned();
         self.found_bytes += value.len();
+        if columns.next() == Some(Some(&[1])) {
+            self.findings.privileged.push(name.clone());
+        }
         self.findings.values.insert(name, value);
     }
 }

@@ -22,11 +22,13 @@ pub struct TenantTracker {
     after_rollback: Intended,
     /// The transaction has named its tenant, or has read as one, and so cannot have another.
     is_settled: bool,
+    /// Code has run that may have changed the setting, so it is checked ahead of all further work.
+    is_in_doubt: bool,
 }
 
 impl TenantTracker {
     pub fn new(intended: Intended) -> Self {
-        Self { now: intended, after_commit: intended, after_rollback: intended, is_settled: false }
+        Self { now: intended, after_commit: intended, after_rollback: intended, ..Self::default() }
     }
 
     pub fn now(self) -> Intended {
@@ -42,11 +44,28 @@ impl TenantTracker {
 
     /// A change that no rollback undoes.
     pub fn force(&mut self, intended: Intended) {
-        *self = Self { is_settled: self.is_settled, ..Self::new(intended) };
+        (self.now, self.after_commit, self.after_rollback) = (intended, intended, intended);
+    }
+
+    /// The pooler has refused a change that would have held for this long, if any.
+    pub fn refuse(&mut self, scope: Option<Scope>) {
+        match scope {
+            Some(Scope::Session) => self.force(Intended::Refused),
+            Some(Scope::Transaction) => self.now = Intended::Refused,
+            None => {}
+        }
     }
 
     pub fn end(&mut self, ending: Ending) {
         self.force(if ending == Ending::Commit { self.after_commit } else { self.after_rollback });
+    }
+
+    pub fn doubt(&mut self) {
+        self.is_in_doubt = true;
+    }
+
+    pub fn is_in_doubt(self) -> bool {
+        self.is_in_doubt
     }
 
     pub fn settle(&mut self) {

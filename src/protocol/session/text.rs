@@ -1,0 +1,117 @@
+//! The text of a statement. Clients that send the same share one copy, which is scanned and classified once.
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use foldhash::HashMap;
+
+use super::analysis::{Analysis, hash};
+
+use crate::protocol::statement::{Dialect, Literals};
+
+/// The parameter types of a statement that has none, or leaves them to the server.
+pub(super) const NO_TYPES: &[u8] = &[0, 0];
+/// A longer text is mostly data, and seldom repeats.
+pub(super) const MAX_SHARED: usize = 16 * 1024;
+/// How many texts, and how many bytes of them, each half of a thread's table holds.
+const MAX_TEXTS: usize = 4096;
+const MAX_BYTES: usize = 4 * 1024 * 1024;
+
+const NOBODY: u64 = 0;
+const SEVERAL: u64 = 1;
+
+#[derive(Debug)]
+pub(super) struct Text {
+    pub sql: Box<[u8]>,
+    /// The count and the ids of the parameter types that the client gave.
+    pub types: Box<[u8]>,
+    pub hash: u64,
+    pub analysis: Analysis,
+    literals: OnceLock<Literals>,
+    /// A digest of the one tenant that has sent it, or else `NOBODY` or `SEVERAL`.
+    sender: AtomicU64,
+}
+
+/// When the newer half is full the older is dropped, so a text stays for as long as it keeps coming.
+#[derive(Default)]
+struct Table {
+    newer: HashMap<u64, Arc<Text>>,
+    older: HashMap<u64, Arc<Text>>,
+    bytes: usize,
+}
+
+thread_local! {
+    static TEXTS: RefCell<Table> = RefCell::default();
+}
+
+impl Table {
+    fn get(
+        &mut self,
+        hash: u64,
+        fits: impl Fn(&Text) -> bool,
+        make: impl FnOnce() -> Arc<Text>,
+    ) -> Arc<Text> {
+        if let Some(text) = self.newer.get(&hash).filter(|text| fits(text)) {
+            return text.clone();
+        }
+        let text = self.older.remove(&hash).filter(|text| fits(text)).unwrap_or_else(make);
+        if self.newer.len() >= MAX_TEXTS || self.bytes >= MAX_BYTES {
+            std::mem::swap(&mut self.newer, &mut self.older);
+            self.newer.clear();
+            self.bytes = 0;
+        }
+        self.bytes += text.size();
+        self.newer.insert(hash, text.clone());
+        text
+    }
+}
+
+impl Text {
+    pub(super) fn new(sql: &[u8], types: &[u8], dialect: Dialect) -> Arc<Self> {
+        let hash = hash(&(sql, types));
+        let make = || {
+            let (analysis, literals, sender) = (Analysis::new(sql, dialect), OnceLock::new(), NOBODY.into());
+            Arc::new(Self { sql: sql.into(), types: types.into(), hash, analysis, literals, sender })
+        };
+        let fits =
+            |text: &Self| *text.sql == *sql && *text.types == *types && text.analysis.dialect == dialect;
+        if sql.len() + types.len() > MAX_SHARED {
+            make()
+        } else {
+            TEXTS.with_borrow_mut(|table| table.get(hash, fits, make))
+        }
+    }
+
+    /// Calls `look` with the analysis of a Query's text. A long one is not copied for that.
+    pub(super) fn analyse<T>(sql: &[u8], dialect: Dialect, look: impl FnOnce(&Analysis) -> T) -> T {
+        if sql.len() > MAX_SHARED {
+            look(&Analysis::new(sql, dialect))
+        } else {
+            look(&Self::new(sql, NO_TYPES, dialect).analysis)
+        }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.sql.len() + self.types.len()
+    }
+
+    pub(super) fn is_same(self: &Arc<Self>, other: &Arc<Self>) -> bool {
+        Arc::ptr_eq(self, other) || (&self.sql, &self.types) == (&other.sql, &other.types)
+    }
+
+    pub(super) fn literals(&self) -> Literals {
+        *self.literals.get_or_init(|| Literals::of(&self.sql, self.analysis.dialect))
+    }
+
+    /// Notes that this tenant sent it, and tells whether another has too. Its literals are then the
+    /// application's, and no tenant's secret.
+    pub(super) fn is_common(&self, tenant: &str) -> bool {
+        if !tenant.is_empty() {
+            let digest = hash(tenant).max(SEVERAL + 1);
+            let next = |sender| Some(if sender == NOBODY || sender == digest { digest } else { SEVERAL });
+            let _ = self.sender.fetch_update(Ordering::Relaxed, Ordering::Relaxed, next);
+        }
+        self.sender.load(Ordering::Relaxed) == SEVERAL
+    }
+}
