@@ -26,7 +26,7 @@ BEGIN
         SELECT format('GRANT EXECUTE ON FUNCTION %s TO PUBLIC', oid::regprocedure)
         FROM pg_proc
         WHERE pronamespace = 'landlord'::regnamespace AND (proname LIKE 'protect%' OR proname IN (
-            'tenant_id', 'tenant_setting', 'server_role', 'is_exempt', 'has_exemption', 'unprotect', 'upgrade_table'))
+            'claim', 'tenant_id', 'tenant_setting', 'server_role', 'is_exempt', 'has_exemption', 'unprotect', 'upgrade_table'))
     LOOP
         EXECUTE command;
     END LOOP;

@@ -1,4 +1,5 @@
--- landlord.tenant_id() for a database with a seal key. src/protocol/seal/mod.rs holds the other half.
+-- landlord.tenant_id() and landlord.claim() for a database with a seal key.
+-- src/protocol/seal/mod.rs holds the other half.
 --
 -- The installer defines binding(), tenant_setting() and current_key_id(), and privileges.sql keeps the
 -- helpers private. All are PARALLEL RESTRICTED, as a worker has another pid: the leader evaluates a
@@ -27,19 +28,27 @@ BEGIN
 END
 $$;
 
--- Every case but the usual one: no tenant, the other key of a rotation, no folded key, a forgery.
+-- Every case but the usual one: no tenant, a token's claims, the other key of a rotation, no folded key, a forgery.
 CREATE OR REPLACE FUNCTION landlord.verify_with_every_key() RETURNS text
     LANGUAGE plpgsql STABLE PARALLEL RESTRICTED SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
     tenant text := nullif(current_setting(landlord.tenant_setting(), true), '');
+    seal text := current_setting('landlord.seal', true);
+    claims text := substr(seal, 65);
+    message bytea := convert_to(tenant, 'UTF8');
 BEGIN
     IF tenant IS NULL THEN
         RETURN NULL;
     END IF;
+    IF claims <> '' THEN
+        message := decode('00', 'hex') || message || decode('00', 'hex') || convert_to(claims, 'UTF8');
+        IF encode(sha256(landlord.folded_key() || message), 'hex') = left(seal, 64) THEN
+            RETURN tenant;
+        END IF;
+    END IF;
     IF EXISTS (
-        SELECT FROM landlord.connection_keys()
-        WHERE encode(sha256(key || convert_to(tenant, 'UTF8')), 'hex') = current_setting('landlord.seal', true)
+        SELECT FROM landlord.connection_keys() WHERE encode(sha256(key || message), 'hex') = left(seal, 64)
     ) THEN
         RETURN tenant;
     END IF;
@@ -62,5 +71,20 @@ BEGIN
         THEN pg_catalog.current_setting(landlord.tenant_setting(), true)
         ELSE landlord.verify_with_every_key()
     END;
+END
+$$;
+
+-- The claim of the client's token that was configured for this setting, or NULL. It is read from the seal, which
+-- tenant_id() has just verified, so what SQL does to the setting itself changes nothing.
+CREATE OR REPLACE FUNCTION landlord.claim(setting text) RETURNS text
+    LANGUAGE plpgsql STABLE PARALLEL RESTRICTED SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    claims text := nullif(substr(current_setting('landlord.seal', true), 65), '');
+BEGIN
+    IF landlord.tenant_id() IS NULL THEN
+        RETURN NULL;
+    END IF;
+    RETURN nullif(convert_from(decode(claims, 'hex'), 'UTF8')::jsonb ->> lower(setting COLLATE "C"), '');
 END
 $$;

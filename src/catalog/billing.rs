@@ -83,7 +83,7 @@ impl Billing {
         // Taken out while in use, so that a failure or a timeout drops it.
         let client = match self.connection.take().filter(|(old, client)| old == url && !client.is_closed()) {
             Some((_, client)) => client,
-            None => store::connect(config).await?,
+            None => store::connect_with_timeouts(config, ROUND_TIMEOUT).await?,
         };
         self.usage.flush(&client, &catalog.run).await?;
         let directory = catalog.published.directory();

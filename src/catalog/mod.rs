@@ -5,6 +5,7 @@ mod calendar;
 mod entries;
 mod flush;
 mod history;
+mod misses;
 mod poolers;
 mod quotas;
 mod source;
@@ -18,6 +19,7 @@ use std::time::{Duration, SystemTime};
 
 pub(crate) use calendar::Month;
 pub(crate) use history::usage_in;
+pub(crate) use misses::Unavailable;
 use parking_lot::Mutex;
 pub(crate) use poolers::{Laggards, Mark, await_poolers, pooler_without};
 pub(crate) use quotas::QuotaLeft;
@@ -52,6 +54,7 @@ pub(crate) struct Catalog {
     rejected: AtomicUsize,
     health: tokio::sync::watch::Sender<Health>,
     loaded: AtomicBool,
+    misses: misses::Misses,
     /// Set at shutdown, after which the pooler must not report itself again.
     leaving: AtomicBool,
     /// The tenants that are out of service for a move, a restore or a deletion.
@@ -90,6 +93,7 @@ impl Catalog {
             rejected,
             health,
             loaded,
+            misses: Default::default(),
             leaving,
             operations,
             billing,

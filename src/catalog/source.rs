@@ -111,19 +111,55 @@ pub(super) async fn read_all(
     catalog: &config::Catalog,
     kind: Kind,
 ) -> Result<Update, Error> {
-    let Some((key, query)) = kind.custom_query(catalog) else { return read_table(client, kind, None).await };
+    match kind.custom_query(catalog) {
+        Some(query) => Ok(Update { kind, names: None, rows: run_custom(client, query, "", &[]).await? }),
+        None => read_table(client, kind, None).await,
+    }
+}
+
+/// Reads the entries of the user's own query whose name or id is one of `keys`. `None` if there is none.
+pub(super) async fn read_matching(
+    client: &Client,
+    catalog: &config::Catalog,
+    kind: Kind,
+    keys: &[&str],
+) -> Result<Option<Update>, Error> {
+    const BY_NAME: &str = "WHERE entry.name::text = ANY ($1)";
+    let Some(query) = kind.custom_query(catalog) else { return Ok(None) };
+    let rows = match kind {
+        // There are few, and a new tenant may be the first on its tier.
+        Kind::Tier => return read_all(client, catalog, kind).await.map(Some),
+        Kind::User => run_custom(client, query, BY_NAME, &[&keys]).await?,
+        Kind::Tenant => {
+            let by_either = format!("{BY_NAME} OR entry.id::text = ANY ($1)");
+            let found = run_custom(client, query, &by_either, &[&keys]).await?;
+            let names: Vec<&str> = found.keys().map(|name| &**name).collect();
+            if names.is_empty() {
+                return Ok(None);
+            }
+            // Again by name, to see a second row that has the name and another id.
+            run_custom(client, query, BY_NAME, &[&names]).await?
+        }
+    };
+    let names: Vec<String> = rows.keys().map(ToString::to_string).collect();
+    Ok((!names.is_empty()).then_some(Update { kind, names: Some(names), rows }))
+}
+
+async fn run_custom(
+    client: &Client,
+    (key, query): (&'static str, &str),
+    filter: &str,
+    parameters: &[&(dyn ToSql + Sync)],
+) -> Result<Rows, Error> {
     let query = query.trim_end().trim_end_matches(';');
     let sql = format!(
         "SELECT coalesce(entry.name::text, ''), jsonb_strip_nulls(to_jsonb(entry.*) - 'name')::text
-         FROM (\n{query}\n) AS entry"
+         FROM (\n{query}\n) AS entry {filter}"
     );
-    match collect(client, &sql, &[]).await {
-        Ok(rows) => Ok(Update { kind, names: None, rows }),
-        Err(Error::Query(source)) if source.as_db_error().is_some() => {
-            Err(Error::CustomQuery { key, source })
-        }
-        Err(error) => Err(error),
-    }
+    collect(client, &sql, parameters).await.map_err(|error| match error {
+        Error::Query(source) if source.as_db_error().is_some() => Error::CustomQuery { key, source },
+        other => other,
+    })
 }
 
 async fn collect(client: &Client, sql: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<Rows, Error> {

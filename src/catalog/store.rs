@@ -11,6 +11,9 @@ use crate::postgres::dial::{self, DialError};
 /// Step N takes the tables from version N to N + 1. A released step is never edited.
 const MIGRATIONS: [&str; 1] = [include_str!("../../sql/catalog_1.sql")];
 
+/// How long a pooler's own statements wait for a lock.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error("this needs a catalog: add a [catalog] section with a url")]
@@ -44,6 +47,22 @@ pub(crate) async fn connect(config: &Config) -> Result<Client, Error> {
     let mut client = dial::connect(&catalog.url).await?;
     prepare(&mut client, config, catalog).await?;
     Ok(client)
+}
+
+/// The same, for a pooler, which gives up on the connection after `limit` and opens another.
+pub(super) async fn connect_with_timeouts(config: &Config, limit: Duration) -> Result<Client, Error> {
+    let catalog = config.catalog.as_ref().ok_or(Error::NotConfigured)?;
+    let mut client = dial::connect(&catalog.url).await?;
+    set_timeouts(&client, limit).await?;
+    prepare(&mut client, config, catalog).await?;
+    Ok(client)
+}
+
+/// A backend that waits or works does not notice that its client has gone, so it must give up by itself.
+pub(super) async fn set_timeouts(client: &Client, statement: Duration) -> Result<(), Error> {
+    let (lock, statement) = (LOCK_TIMEOUT.as_millis(), statement.as_millis());
+    let sql = format!("SET lock_timeout = {lock}; SET statement_timeout = {statement}");
+    Ok(client.batch_execute(&sql).await?)
 }
 
 /// Returns whether the tables exist. Where tenants come from the user's own query, they need not.

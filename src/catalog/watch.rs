@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio_postgres::Client;
 
+use super::misses::Batch;
 use super::poolers::{HEARTBEAT, Heartbeat};
 use super::source::{self, Kind, Update};
 use super::store::{self, within};
@@ -31,6 +32,9 @@ const READ_ALL_EVERY: Duration = Duration::from_secs(30 * 60);
 const MAX_CHANGES: i64 = 20_000;
 /// A custom query is polled at intervals of at least this many times its own duration.
 const QUERY_INTERVAL_FACTOR: u32 = 20;
+/// Misses cause a read at most this often, and at intervals of at least this many times a custom query's duration.
+const MISS_INTERVAL: Duration = Duration::from_millis(25);
+const MISS_INTERVAL_FACTOR: u32 = 3;
 
 /// The current snapshot, the changes committed since snapshot `$1`, and the tenants under an operation.
 const CHANGES: &str = "
@@ -94,6 +98,7 @@ async fn follow(
         seen: None,
         read_all_at: now,
         query_at: now,
+        miss_at: now,
         report_at: now,
         query_failure: None,
     };
@@ -101,6 +106,10 @@ async fn follow(
     while current.catalog.as_ref() == Some(settings) {
         let draining = reader.refresh(woken).await?;
         tokio::time::sleep(MIN_GAP).await;
+        let missed = async {
+            tokio::time::sleep_until(reader.miss_at.into()).await;
+            catalog.misses.arrived.notified().await;
+        };
         let pause = if draining { MIN_GAP } else { settings.poll_interval.min(HEARTBEAT) };
         woken = tokio::select! {
             () = notified.notified() => true,
@@ -108,6 +117,7 @@ async fn follow(
                 current = next;
                 true
             }
+            () = missed => false,
             () = tokio::time::sleep(pause) => false,
         };
     }
@@ -116,6 +126,7 @@ async fn follow(
 
 /// Returns whether the catalog's tables exist. With a query of the user's own, they need not.
 async fn open(client: &mut Client, config: &Config, settings: &config::Catalog) -> Result<bool, Error> {
+    store::set_timeouts(client, READ_TIMEOUT).await?;
     let has_tables = store::prepare_if_needed(client, config, settings).await?;
     if !has_tables {
         tracing::warn!("{}; until then no usage is stored", Error::CannotInstall);
@@ -124,7 +135,6 @@ async fn open(client: &mut Client, config: &Config, settings: &config::Catalog) 
     if let Err(error) = client.batch_execute(&listen).await {
         tracing::warn!(cause = with_causes(&error), "cannot LISTEN on the catalog; polling only");
     }
-    client.batch_execute(&format!("SET statement_timeout = {}", READ_TIMEOUT.as_millis())).await?;
     Ok(has_tables)
 }
 
@@ -138,6 +148,7 @@ struct Reader<'a> {
     /// When each of these is next due.
     read_all_at: Instant,
     query_at: Instant,
+    miss_at: Instant,
     report_at: Instant,
     /// Why one of the user's own queries failed when last run.
     query_failure: Option<String>,
@@ -149,13 +160,25 @@ type Changes = BTreeMap<Kind, Option<Vec<String>>>;
 impl Reader<'_> {
     /// Applies what has changed. Returns whether an operation waits for this pooler's transactions.
     async fn refresh(&mut self, woken: bool) -> Result<bool, Error> {
+        let began = Instant::now();
+        let runs_queries = woken || began >= self.query_at;
+        let misses =
+            if runs_queries || began >= self.miss_at { self.catalog.misses.take() } else { Batch::default() };
+        if began >= self.miss_at {
+            self.miss_at = began + MISS_INTERVAL;
+        }
         let (changes, operations) = within(POLL_TIMEOUT, self.poll(woken)).await?;
         let mut updates = within(READ_TIMEOUT, self.read_tables(changes)).await?;
-        if woken || Instant::now() >= self.query_at {
+        if runs_queries {
             updates.extend(within(READ_TIMEOUT, self.run_custom_queries()).await?);
+        } else if !misses.keys.is_empty() {
+            updates.extend(within(READ_TIMEOUT, self.search_custom_queries(&misses)).await?);
         }
         if !updates.is_empty() {
             super::apply_updates(self.catalog, updates).await;
+        }
+        if self.query_failure.is_none() {
+            misses.answer();
         }
         let health = self.query_failure.clone().map_or(Health::Up, Health::Down);
         if self.catalog.health.send_replace(health.clone()) != health {
@@ -219,7 +242,28 @@ impl Reader<'_> {
                 Err(error) => return Err(error),
             }
         }
-        self.query_at = started + started.elapsed() * QUERY_INTERVAL_FACTOR;
+        // The time that a failed query spent waiting for a lock says nothing of its cost.
+        if self.query_failure.is_none() {
+            self.query_at = started + started.elapsed() * QUERY_INTERVAL_FACTOR;
+        }
+        Ok(updates)
+    }
+
+    /// Asks the user's own queries for just the entries that clients have missed.
+    async fn search_custom_queries(&mut self, misses: &Batch) -> Result<Vec<Update>, Error> {
+        let started = Instant::now();
+        let keys: Vec<&str> = misses.keys.iter().map(String::as_str).collect();
+        let mut updates = Vec::new();
+        for kind in Kind::ALL {
+            match source::read_matching(&self.client, self.settings, kind, &keys).await {
+                Ok(update) => updates.extend(update),
+                Err(error @ Error::CustomQuery { .. }) => {
+                    (self.query_failure, self.query_at) = (Some(with_causes(&error)), started);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.miss_at = self.miss_at.max(started + started.elapsed() * MISS_INTERVAL_FACTOR);
         Ok(updates)
     }
 

@@ -37,13 +37,15 @@ pub(super) fn run(args: Args) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The shipped file, with this database in it and no secret that anyone else has.
+/// The shipped file, with this database in it, no rates, and no secret that anyone else has.
 fn fill_template(url: &str, database: &str) -> String {
     let fill = |line: &str| match line.split(" = ").next() {
         Some("[databases.app]") => draft::heading(&["databases", database]),
         Some("url") => format!("url = {}", toml::Value::from(url)),
         // A new server allows 100 connections in all.
         Some("max_connections") => line.replace("= 200 ", "= 80  "),
+        // What a page costs differs so much between applications that no rate is safe to start with.
+        Some("rate" | "burst") => format!("# {line}"),
         Some("password") => format!("password = \"{}\"", hex::encode(rand::random::<[u8; 16]>())),
         Some("# seal_key") => format!("seal_key = \"{}\"", hex::encode(rand::random::<[u8; 32]>())),
         _ => line.to_owned(),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::error::Problem;
+use super::jwt::Jwt;
 use super::name::Identifier;
 use super::section::{Result, Section};
 use super::url::ServerUrl;
@@ -88,66 +89,6 @@ impl Auth {
     /// Whether a user with no password of its own may still find one.
     pub(crate) fn has_password_source(&self) -> bool {
         self.userlist.is_some() || self.query.is_some()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum JwtKeys {
-    File(PathBuf),
-    Url { url: String, ca: Option<PathBuf> },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Jwt {
-    pub keys: JwtKeys,
-    pub issuer: String,
-    pub audience: String,
-    pub algorithms: Vec<jsonwebtoken::Algorithm>,
-    pub tenant_claim: String,
-    pub tenant_key: TenantKey,
-    pub leeway: Duration,
-    pub refresh: Duration,
-}
-
-words! {
-    /// What a token's tenant claim holds.
-    TenantKey { Name = "name", Id = "id" }
-}
-
-impl Jwt {
-    fn read(section: &mut Section<'_>) -> Result<Self> {
-        let ca = section.optional("jwks_ca")?;
-        let keys = match (section.optional("keys_file")?, section.optional("jwks_url")?) {
-            (Some(path), None) => JwtKeys::File(path),
-            (None, Some(url)) => JwtKeys::Url { url, ca },
-            (None, None) => {
-                return Err(section.missing("jwks_url", "\"https://login.example.com/jwks.json\""));
-            }
-            (Some(_), Some(_)) => {
-                return Err(
-                    section.error("jwks_url", Problem::new("keys_file is set too", "keep one of the two"))
-                );
-            }
-        };
-        let algorithms = section.list("algorithms")?.filter(|list| !list.is_empty());
-        Ok(Self {
-            keys,
-            algorithms: algorithms.ok_or_else(|| section.missing("algorithms", "[\"RS256\"]"))?,
-            issuer: section.required("issuer", "\"https://login.example.com/\"")?,
-            audience: section.required("audience", "\"landlord\"")?,
-            tenant_claim: section.or("tenant_claim", "tenant")?,
-            tenant_key: section.or("tenant_key", "name")?,
-            leeway: section.or::<Option<Duration>>("leeway", "30s")?.unwrap_or_default(),
-            refresh: section.or("refresh", "5min")?,
-        })
-    }
-}
-
-impl super::Parse for jsonwebtoken::Algorithm {
-    fn parse(text: &str) -> std::result::Result<Self, Problem> {
-        let fix =
-            "use one of: RS256, RS384, RS512, PS256, PS384, PS512, ES256, ES384, EdDSA, HS256, HS384, HS512";
-        text.parse().map_err(|_| Problem::new("not a signature algorithm", fix))
     }
 }
 

@@ -7,6 +7,7 @@ pub(crate) mod draft;
 mod environment;
 mod error;
 mod features;
+mod jwt;
 mod name;
 mod published;
 mod section;
@@ -31,9 +32,8 @@ use std::time::Duration;
 pub(crate) use self::change::Reloaded;
 pub(crate) use self::database::{Database, DirectRole, PoolMode, Stamp};
 pub(crate) use self::error::{ConfigError, Problem, suggest};
-pub(crate) use self::features::{
-    Auth, AuthQuery, Catalog, Http, Jwt, JwtKeys, LogFormat, LogLevel, Redis, TenantKey, Tls,
-};
+pub(crate) use self::features::{Auth, AuthQuery, Catalog, Http, LogFormat, LogLevel, Redis, Tls};
+pub(crate) use self::jwt::{Jwt, JwtKeys, TenantKey};
 pub(crate) use self::name::{DatabaseName, Identifier, MAX_NAME, name};
 pub(crate) use self::published::{Published, Snapshot};
 pub(crate) use self::section::KeyValue;
@@ -197,6 +197,9 @@ impl Config {
         }
         if self.auth.jwt.is_some() && self.tls.is_none() {
             return refuse("auth", "tokens are accepted only over TLS", "add [tls] with cert and key");
+        }
+        if self.auth.jwt.as_ref().is_some_and(|jwt| jwt.claims.contains_key(&self.tenant_setting)) {
+            return refuse("auth", "jwt.claims names the tenant's setting", "use tenant_claim for that");
         }
         if !self.tenant_setting.contains('.') || self.tenant_setting.starts_with("landlord.") {
             return refuse(

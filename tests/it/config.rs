@@ -133,6 +133,13 @@ async fn init_writes_a_private_file_that_serves() {
     let mut alice =
         Startup::new(port, "alice").database(&db.name).password(password).connect().await.unwrap();
     assert_eq!(alice.value("select landlord.tenant_id()").await, "1");
+
+    let password = file["users"]["web"]["password"].as_str().unwrap();
+    let on_free_tier = Startup::new(port, "web.globex").database(&db.name).password(password);
+    let mut page = on_free_tier.connect().await.unwrap();
+    for _ in 0..100 {
+        assert_eq!(page.value("select landlord.tenant_id()").await, "2");
+    }
 }
 
 #[tokio::test]
@@ -152,6 +159,7 @@ fn the_reference_describes_every_key() {
         include_str!("../../src/config/mod.rs"),
         include_str!("../../src/config/database.rs"),
         include_str!("../../src/config/features.rs"),
+        include_str!("../../src/config/jwt.rs"),
         include_str!("../../src/config/tenants.rs"),
         include_str!("../../src/config/tiers.rs"),
         include_str!("../../src/config/users.rs"),

@@ -30,6 +30,7 @@ mod pressure;
 mod seal;
 mod service;
 mod sessions;
+mod signup;
 mod soak;
 mod stored;
 mod tls;

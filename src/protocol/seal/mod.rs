@@ -7,6 +7,13 @@
 //! seal           = hex(SHA-256(connection key || tenant id))
 //! ```
 //!
+//! For a login with a token's claims, the seal carries them and covers them, so they cannot be changed or left out:
+//!
+//! ```text
+//! claims = hex(a JSON object of settings and their values)
+//! seal   = hex(SHA-256(connection key || 0 || tenant id || 0 || claims)) || claims
+//! ```
+//!
 //! A tenant's SQL can read its own seal, so the seal must be good for nothing else: it names one tenant on
 //! one backend. The second step is a single hash because the database computes it for every statement.
 //! Extending a hashed message appends zero bytes, which PostgreSQL text cannot hold.
@@ -16,6 +23,8 @@ use std::str::FromStr;
 
 use ring::{digest, hmac};
 use subtle::ConstantTimeEq;
+
+use super::wire::Setting;
 
 /// The setting that carries the seal, beside the tenant id.
 pub(crate) const SETTING: &str = "landlord.seal";
@@ -68,6 +77,29 @@ pub(crate) struct SealKeys {
     pub(crate) previous: Option<SealKey>,
 }
 
+/// The claims of a client's token that reach SQL, each under the name of its setting.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Claims {
+    settings: Vec<Setting>,
+    /// As they stand in the seal.
+    encoded: String,
+}
+
+impl Claims {
+    pub(crate) fn new(settings: Vec<Setting>) -> Self {
+        let object: serde_json::Value = settings.iter().cloned().collect();
+        Self { encoded: hex::encode(object.to_string()), settings }
+    }
+
+    pub(crate) fn settings(&self) -> &[Setting] {
+        &self.settings
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.settings.iter().any(|setting| setting.0 == name)
+    }
+}
+
 /// Makes the seals of one server connection.
 #[derive(Clone)]
 pub(crate) struct Sealer {
@@ -96,6 +128,14 @@ impl Sealer {
         let mut text = [0; 2 * digest::SHA256_OUTPUT_LEN];
         hex::encode_to_slice(hash.finish(), &mut text).expect("two digits for each byte");
         Seal(text)
+    }
+
+    /// Appends the seal of a tenant, together with the claims of its client if that has any.
+    pub(crate) fn write(&self, tenant_id: &str, claims: Option<&Claims>, out: &mut String) {
+        let Some(Claims { encoded, .. }) = claims else { return out.push_str(self.seal(tenant_id).as_str()) };
+        let message = [self.connection_key.as_ref(), tenant_id.as_bytes(), encoded.as_bytes()].join(&0);
+        out.push_str(&hex::encode(digest::digest(&digest::SHA256, &message)));
+        out.push_str(encoded);
     }
 }
 

@@ -1,5 +1,8 @@
 //! What the core is told by the relay that drives it, and how it tells the relay that a connection must end.
 
+use std::sync::Arc;
+
+use crate::protocol::seal::Claims;
 use crate::protocol::wire::{Malformed, PgError, Setting, SqlState};
 
 /// The configuration that the core obeys.
@@ -45,6 +48,8 @@ pub(crate) struct Context {
     pub(crate) id: Box<str>,
     /// Settings that the operator gave the tenant.
     pub(crate) settings: Vec<Setting>,
+    /// Those of the client's token, which are among `settings` too. The client may not set them.
+    pub(crate) claims: Option<Arc<Claims>>,
     /// Whether the tenant's prepared statements must stay its own.
     pub(crate) own_plans: bool,
     pub(crate) may_pin: bool,

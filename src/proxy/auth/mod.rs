@@ -24,6 +24,7 @@ use self::passwords::{Deriver, Passwords};
 pub(crate) use self::sources::{SetupError, Sources};
 use self::throttle::Throttle;
 pub(crate) use self::token::Grant;
+use crate::catalog::Unavailable;
 use crate::config::tenancy::{Access, Directory, User};
 use crate::config::{Config, Secret};
 use crate::postgres::net::Peer;
@@ -40,7 +41,7 @@ pub(crate) struct Authenticator {
     /// Held while the files are read, so that the periodic check cannot undo a reload.
     reloading: Mutex<()>,
     deriver: Deriver,
-    throttle: Throttle,
+    pub(crate) throttle: Throttle,
 }
 
 /// Whom a login name stands for, if anyone, and the passwords that would prove it.
@@ -53,6 +54,8 @@ pub(crate) struct Claim<'n> {
     pub(crate) listed: bool,
     /// What the log says if the proof fails. The client learns none of it.
     pub(crate) doubt: &'static str,
+    /// Set if the name is not listed, and the catalog, which may have it, could not be read.
+    pub(crate) unjudged: Option<Unavailable>,
     peer: Peer,
     /// For a dotted name, a claim to the part before the first dot.
     stem: Option<Box<Claim<'n>>>,
@@ -61,8 +64,16 @@ pub(crate) struct Claim<'n> {
 impl<'n> Claim<'n> {
     pub(crate) fn new(directory: &Directory, name: &'n str, peer: Peer) -> Self {
         let stem = name.split_once('.').map(|(stem, _)| Box::new(Self::new(directory, stem, peer)));
-        let unknown =
-            Self { name, peer, stem, user: None, chosen: None, listed: false, doubt: "no such user" };
+        let unknown = Self {
+            name,
+            peer,
+            stem,
+            user: None,
+            chosen: None,
+            listed: false,
+            unjudged: None,
+            doubt: "no such user",
+        };
         match directory.resolve_login(name) {
             Some((user, chosen)) if may_come_from(user, peer) => {
                 Self { user: Some(user.clone()), chosen, listed: true, doubt: "wrong password", ..unknown }
@@ -131,13 +142,16 @@ impl Authenticator {
         self.sources.load_full()
     }
 
-    /// The passwords that prove a claim. It fails only if the auth query cannot be run.
+    /// The passwords that prove a claim. It fails only if the catalog or the auth query cannot be asked.
     pub(crate) async fn passwords(
         &self,
         sources: &Sources,
         claim: &mut Claim<'_>,
     ) -> Result<Passwords, PgError> {
         let mut passwords = sources.passwords(&Self::secrets(sources, claim).await?, claim.name);
+        if let Some(cause) = claim.unjudged.take().filter(|_| claim.user.is_none()) {
+            return Err(cause.into());
+        }
         // `nobody` and `nobody.x` show one salt, so `ann.x` must show that of ann's verifier.
         if let Some(stem) = claim.stem.as_mut().filter(|_| !passwords.has_verifier())
             && let Ok(secrets) = Self::secrets(sources, stem).await

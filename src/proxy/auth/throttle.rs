@@ -18,10 +18,14 @@ const LONGEST_DELAY: Duration = Duration::from_secs(1);
 /// A count is forgotten between one and two of these after its last failure.
 const GENERATION: Duration = Duration::from_secs(300);
 const MAX_PER_GENERATION: usize = 50_000;
+const UNKNOWN_NAME_MEMORY: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(super) struct Throttle {
+pub(crate) struct Throttle {
     hasher: RandomState,
+    /// When an address last tried a name that the directory lacked, by a hash of the address that is short
+    /// enough to bound the memory.
+    unknown_names: Mutex<HashMap<u16, Instant>>,
     counts: Mutex<Counts>,
 }
 
@@ -34,6 +38,19 @@ struct Counts {
 }
 
 impl Throttle {
+    pub(crate) fn note_unknown_name(&self, peer: Peer) {
+        self.unknown_names.lock().insert(self.short_hash(peer), Instant::now());
+    }
+
+    pub(crate) fn has_tried_unknown_name(&self, peer: Peer) -> bool {
+        let tried = self.unknown_names.lock().get(&self.short_hash(peer)).copied();
+        tried.is_some_and(|at| at.elapsed() < UNKNOWN_NAME_MEMORY)
+    }
+
+    fn short_hash(&self, peer: Peer) -> u16 {
+        self.hasher.hash_one(peer.ip().map(subscriber)) as u16
+    }
+
     /// Counts a verdict, and says how long to withhold it.
     ///
     /// A success waits as a failure does, or a guesser would take silence for a no and hang up.

@@ -11,11 +11,15 @@ use super::SetupError;
 use super::jwks::{KeyRing, PublicKey};
 use crate::config::tenancy::{Directory, Tenant};
 use crate::config::{Jwt, TenantKey};
+use crate::protocol::seal::Claims;
 
 /// What a good token entitles its bearer to.
 pub(crate) struct Grant {
-    claim: String,
+    /// The tenant's name or id.
+    pub(crate) claim: String,
     key: TenantKey,
+    /// `None` if no claim is configured to reach SQL.
+    pub(crate) claims: Option<Arc<Claims>>,
     /// When the token stops being valid, leeway included.
     pub(crate) expires: SystemTime,
 }
@@ -68,10 +72,30 @@ impl Tokens {
         }
         let id = header.kid.as_deref();
         let claims = self.claims(token, header.alg, id, &self.keys.holding(id).await)?;
+        self.check_recipient(&claims)?;
         self.grant(&claims)
     }
 
-    /// The claims, once the signature, the issuer and the audience have been checked.
+    /// Refuses a token that was issued for another application.
+    fn check_recipient(&self, claims: &Value) -> Result<(), Rejection> {
+        let Jwt { audience, client_ids, authorized_parties, .. } = &self.rules;
+        let is_for_us = match (audience, &claims["aud"]) {
+            (None, named) => named.is_null(),
+            (Some(ours), Value::Array(named)) => named.iter().any(|named| named.as_str() == Some(ours)),
+            (Some(ours), named) => named.as_str() == Some(ours),
+        };
+        if !is_for_us {
+            return Err(Rejection::Claim("aud".into()));
+        }
+        for (name, accepted) in [("client_id", client_ids), ("azp", authorized_parties)] {
+            if !accepted.is_empty() && !accepted.iter().any(|value| claims[name].as_str() == Some(value)) {
+                return Err(Rejection::Claim(name.into()));
+            }
+        }
+        Ok(())
+    }
+
+    /// The claims, once the signature and the issuer have been checked.
     fn claims(
         &self,
         token: &str,
@@ -81,15 +105,13 @@ impl Tokens {
     ) -> Result<Value, Rejection> {
         let mut validation = Validation::new(algorithm);
         validation.set_issuer(&[&self.rules.issuer]);
-        validation.set_audience(&[&self.rules.audience]);
-        validation.set_required_spec_claims(&["iss", "aud"]);
-        // Times are checked in `grant`: the library lets one of the wrong type pass.
-        validation.validate_exp = false;
+        validation.set_required_spec_claims(&["iss"]);
+        // We check these ourselves: the library lets one of the wrong type pass.
+        (validation.validate_exp, validation.validate_aud) = (false, false);
         for key in keys.iter().filter(|key| key.may_have_signed(algorithm, id)) {
             let claim = match jsonwebtoken::decode(token, &key.key, &validation).map_err(|e| e.into_kind()) {
                 Ok(decoded) => return Ok(decoded.claims),
                 Err(ErrorKind::InvalidIssuer) => "iss".into(),
-                Err(ErrorKind::InvalidAudience) => "aud".into(),
                 Err(ErrorKind::MissingRequiredClaim(claim)) => claim,
                 Err(_) => continue,
             };
@@ -113,11 +135,33 @@ impl Tokens {
         if claims.get("nbf").is_some() && time("nbf", Duration::ZERO)? > now + *leeway {
             return Err(Rejection::Early);
         }
-        let claim = match claims.get(tenant_claim).or_else(|| claims.pointer(tenant_claim)) {
+        let claim = match find(claims, tenant_claim) {
             Some(Value::String(text)) => text.clone(),
             Some(Value::Number(number)) if !number.is_f64() => number.to_string(),
             _ => return Err(Rejection::Claim(tenant_claim.clone())),
         };
-        Ok(Grant { claim, key: *tenant_key, expires })
+        Ok(Grant { claim, key: *tenant_key, claims: self.for_sql(claims)?, expires })
     }
+
+    /// A claim that the token lacks is the empty text, so that nothing else can take its setting.
+    fn for_sql(&self, claims: &Value) -> Result<Option<Arc<Claims>>, Rejection> {
+        let mut settings = Vec::new();
+        for (setting, name) in &self.rules.claims {
+            let value = match find(claims, name) {
+                None | Some(Value::Null) => String::new(),
+                Some(Value::String(text)) if text.contains('\0') => {
+                    return Err(Rejection::Claim(name.clone()));
+                }
+                Some(Value::String(text)) => text.clone(),
+                Some(json) => json.to_string(),
+            };
+            settings.push((setting.clone(), value));
+        }
+        Ok((!settings.is_empty()).then(|| Claims::new(settings).into()))
+    }
+}
+
+/// By its name, or by a JSON Pointer.
+fn find<'a>(claims: &'a Value, name: &str) -> Option<&'a Value> {
+    claims.get(name).or_else(|| claims.pointer(name))
 }

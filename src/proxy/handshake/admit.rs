@@ -5,8 +5,9 @@ use std::time::SystemTime;
 
 use super::prove::Proven;
 use super::startup::{Protocol, Startup};
-use crate::config::tenancy::{Access, Directory, Status, Tenant, User};
+use crate::config::tenancy::{Access, Status, Tenant, User};
 use crate::config::{Config, DatabaseName, Snapshot};
+use crate::protocol::seal::{self, Claims};
 use crate::protocol::wire::{PgError, Setting, SqlState};
 use crate::proxy::state::State;
 use crate::util::Counted;
@@ -30,25 +31,58 @@ pub(crate) struct Admission {
     pub(crate) protocol: Protocol,
     /// When the token that it logged in with runs out.
     pub(crate) expires: Option<SystemTime>,
+    pub(crate) claims: Option<Arc<Claims>>,
     /// Counts against `max_clients` until it is dropped.
     pub(crate) permit: Option<Counted>,
 }
 
-pub(super) fn decide(state: &State, proven: Proven<'_>, startup: Startup) -> Result<Admission, PgError> {
+pub(super) async fn decide(
+    state: &State,
+    proven: Proven<'_>,
+    startup: Startup,
+) -> Result<Admission, PgError> {
+    let may_be_new = {
+        let snapshot = state.published.load();
+        destination(&snapshot.config, &proven.user, &startup.database)?;
+        tenant(&snapshot, &proven, &startup.settings).is_err()
+    };
+    if may_be_new {
+        let config = state.published.config();
+        let keys = tenant_keys(&proven, &config.tenant_setting, &startup.settings);
+        Box::pin(state.catalog.look_up(&keys)).await?;
+    }
+    admit(state, proven, startup)
+}
+
+/// The names and ids by which the catalog would know the login's tenant, and the user who may act for it.
+fn tenant_keys<'a>(proven: &'a Proven<'_>, tenant_setting: &str, settings: &'a [Setting]) -> Vec<&'a str> {
+    let own = if let Access::Tenant(name) = &proven.user.access { Some(name.as_str()) } else { None };
+    let id = settings.iter().find(|(name, _)| name == tenant_setting).map(|(_, id)| id.as_str());
+    let granted = proven.grant.as_ref().map(|grant| grant.claim.as_str());
+    [Some(proven.user.name.as_str()), own, granted, proven.chosen, id].into_iter().flatten().collect()
+}
+
+fn admit(state: &State, mut proven: Proven<'_>, startup: Startup) -> Result<Admission, PgError> {
     // Loaded anew: a client can stretch its login over a reload that withdrew its user or its tenant.
     let snapshot = state.published.load();
     let Snapshot { config, directory, .. } = &**snapshot;
-    if proven.listed && !directory.user(&proven.user.name).is_some_and(|now| is_unchanged(&proven.user, now))
-    {
-        return Err(denied("the user was changed during the login").with_hint("Connect again."));
+    if proven.listed {
+        let now = directory.user(&proven.user.name).and_then(|now| refreshed(&proven.user, now));
+        proven.user =
+            now.ok_or_else(|| denied("the user was changed during the login").with_hint("Connect again."))?;
     }
     let (destination, database) = destination(config, &proven.user, &startup.database)?;
     let mut settings = startup.settings;
+    let claims = proven.grant.as_ref().and_then(|grant| grant.claims.clone());
     let (tenant, permit) = match destination {
         // Outside `max_clients`, so that an operator can get in to see why the pooler is full.
         Destination::Console => (None, None),
         Destination::Pool => {
-            let tenant = tenant(directory, &proven, &config.tenant_setting, &mut settings)?;
+            let tenant = tenant(&snapshot, &proven, &settings)?;
+            if matches!(proven.user.access, Access::Tenant(_) | Access::Service(_)) {
+                refuse_reserved(&settings, claims.as_deref())?;
+                settings.retain(|(name, _)| *name != config.tenant_setting);
+            }
             let permit = state.clients.admit(config.max_clients).ok_or_else(|| {
                 PgError::new(SqlState::TOO_MANY_CONNECTIONS, "sorry, too many clients already")
                     .with_detail("The pooler has reached max_clients.")
@@ -64,16 +98,31 @@ pub(super) fn decide(state: &State, proven: Proven<'_>, startup: Startup) -> Res
         settings: last_of_each(settings),
         protocol: startup.protocol,
         expires: proven.grant.map(|grant| grant.expires),
+        claims,
         listed: proven.listed,
         user: proven.user,
     })
 }
 
-/// A direct user's entry has gained the password that was looked up for it.
-fn is_unchanged(proven: &Arc<User>, now: &Arc<User>) -> bool {
-    Arc::ptr_eq(proven, now)
-        || proven == now
-        || User { passwords: Box::default(), ..User::clone(proven) } == **now
+/// The user to go on with, or `None` if its entry has changed in a way that the proof may not hold for.
+fn refreshed(proven: &Arc<User>, now: &Arc<User>) -> Option<Arc<User>> {
+    match (&proven.access, &now.access) {
+        _ if Arc::ptr_eq(proven, now) || proven == now => Some(proven.clone()),
+        // Each sign-up may add a tenant to a service login.
+        (Access::Service(_), Access::Service(_)) => {
+            (User { access: now.access.clone(), ..User::clone(proven) } == **now).then(|| now.clone())
+        }
+        // A direct user's entry has gained the password that was looked up for it.
+        _ => (User { passwords: Box::default(), ..User::clone(proven) } == **now).then(|| proven.clone()),
+    }
+}
+
+fn refuse_reserved(settings: &[Setting], claims: Option<&Claims>) -> Result<(), PgError> {
+    let is_reserved = |name: &str| name == seal::SETTING || claims.is_some_and(|claims| claims.has(name));
+    match settings.iter().find(|(name, _)| is_reserved(name)) {
+        Some((name, _)) => Err(denied(format!("only the pooler may set \"{name}\""))),
+        None => Ok(()),
+    }
 }
 
 fn denied(message: impl Into<String>) -> PgError {
@@ -100,12 +149,11 @@ fn destination(config: &Config, user: &User, asked: &str) -> Result<(Destination
 }
 
 /// The connection's tenant. The user, a token, the login name and startup settings may each name one, and
-/// must agree. Those settings are taken out of `settings`.
+/// must agree.
 fn tenant(
-    directory: &Directory,
+    Snapshot { config, directory, .. }: &Snapshot,
     proven: &Proven<'_>,
-    tenant_setting: &str,
-    settings: &mut Vec<Setting>,
+    settings: &[Setting],
 ) -> Result<Option<Arc<Tenant>>, PgError> {
     let user = &proven.user;
     let (own, membership) = match &user.access {
@@ -113,14 +161,11 @@ fn tenant(
         Access::Service(membership) => (None, Some(membership)),
         _ => return Ok(None),
     };
-    if let Some((name, _)) = settings.iter().find(|(name, _)| name == crate::protocol::seal::SETTING) {
-        return Err(denied(format!("only the pooler may set \"{name}\"")));
-    }
-    let ids: Vec<Setting> = settings.extract_if(.., |(name, _)| name == tenant_setting).collect();
+    let ids = settings.iter().filter(|(name, id)| *name == config.tenant_setting && !id.is_empty());
     let mut named = (own.into_iter())
         .chain(proven.grant.as_ref().map(|grant| grant.tenant(directory)))
         .chain(proven.chosen.map(|name| directory.tenant(name)))
-        .chain(ids.iter().filter(|(_, id)| !id.is_empty()).map(|(_, id)| directory.tenant_by_id(id)));
+        .chain(ids.map(|(_, id)| directory.tenant_by_id(id)));
     let Some(first) = named.next() else { return Ok(None) };
 
     // Unknown and another's get one answer, so that a user cannot list tenants.

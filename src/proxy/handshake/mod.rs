@@ -2,6 +2,7 @@
 
 mod admit;
 mod channel;
+mod lookup;
 mod prove;
 mod startup;
 
@@ -130,9 +131,11 @@ async fn converse(
         return Err(prove::tls_required("this pooler accepts only TLS connections").into());
     }
     channel.negotiate(&startup);
-    let claim = Claim::new(&state.published.directory(), name, peer);
+    let looked_up = lookup::login(state, name, peer).await;
+    let mut claim = Claim::new(&state.published.directory(), name, peer);
+    claim.unjudged = looked_up.err().filter(|_| !claim.listed);
     let proven = prove::identity(&state.auth, &sources, channel, claim).await?;
-    Ok(Purpose::Session(admit::decide(state, proven, startup)?))
+    Ok(Purpose::Session(admit::decide(state, proven, startup).await?))
 }
 
 fn needs_tls(config: &Config, peer: Peer) -> bool {

@@ -170,6 +170,7 @@ impl Relay {
     }
 
     async fn reroute(&mut self, id: Option<&str>, asked: Instant) -> Result<(), AdmitError> {
+        let mut may_be_new = id.is_some();
         loop {
             let seen = self.state.published.version();
             match self.identity.resolve(&self.state, id) {
@@ -183,10 +184,24 @@ impl Relay {
                     return Ok(());
                 }
                 Err(ResolveError::Held(tenant)) => Box::pin(self.await_release(&tenant, seen, asked)).await?,
+                Err(ResolveError::Refused(refusal)) if std::mem::take(&mut may_be_new) => {
+                    let outcome = Box::pin(self.await_catalog(id, asked)).await?;
+                    outcome.map_err(|cause| refusal.with_detail(format!("It may be new, but {cause}.")))?;
+                }
                 Err(ResolveError::Refused(refusal)) => return Err(refusal.into()),
                 Err(ResolveError::Lapsed(refusal)) => return Err(AdmitError::Closed(End::Fatal(refusal))),
             }
         }
+    }
+
+    async fn await_catalog(
+        &mut self,
+        id: Option<&str>,
+        asked: Instant,
+    ) -> Result<Result<(), catalog::Unavailable>, AdmitError> {
+        let (session, route, draining) = (&self.session, &self.destination.route, &mut self.draining);
+        let waiter = Waiter::Transaction { session, route, draining };
+        wait(&mut self.io, waiter, asked, self.identity.look_up(&self.state, id)).await
     }
 
     /// Changes the destination, and shows the console its tenant.

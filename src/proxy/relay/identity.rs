@@ -10,6 +10,7 @@ use crate::config::tenancy::{Access, Placement, Status, Tenant, User};
 use crate::config::{Config, DatabaseName, PoolMode};
 use crate::pool::Route;
 use crate::pool::metering::Account;
+use crate::protocol::seal::Claims;
 use crate::protocol::session::{Binding, Budget, Context, LimitsSource, Rules};
 use crate::protocol::wire::{PgError, SqlState};
 use crate::proxy::state::State;
@@ -25,6 +26,7 @@ pub(super) struct Identity {
     /// The tenant for the whole connection, as it was at login.
     pub(super) tenant: Option<Arc<Tenant>>,
     pub(super) expires: Option<SystemTime>,
+    pub(super) claims: Option<Arc<Claims>>,
 }
 
 /// Where transactions go, until the tenant or the configuration changes.
@@ -162,6 +164,20 @@ impl Identity {
         }
     }
 
+    /// Has the catalog read if a service login's choice would be refused: the tenant, or the right to it, may be new.
+    pub(super) async fn look_up(
+        &mut self,
+        state: &State,
+        id: Option<&str>,
+    ) -> Result<(), catalog::Unavailable> {
+        match id {
+            Some(id) if matches!(self.tenant(state, Some(id)), Err(ResolveError::Refused(_))) => {
+                state.catalog.look_up(&[id, self.user.name.as_str()]).await
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn resolve(
         &mut self,
         state: &Arc<State>,
@@ -189,6 +205,10 @@ impl Identity {
         if let Some(schema) = schema.filter(|_| settings.iter().all(|setting| setting.0 != "search_path")) {
             settings.push(("search_path".to_owned(), format!("{}, public", escape_identifier(schema))));
         }
+        if let Some(claims) = &self.claims {
+            settings.retain(|setting| !claims.has(&setting.0));
+            settings.extend_from_slice(claims.settings());
+        }
         let context = Context {
             tenant: tenant.as_ref().map_or("", |tenant| tenant.name.as_str()).into(),
             login: self.user.name.as_str().into(),
@@ -197,6 +217,7 @@ impl Identity {
                 && tenant.as_ref().is_none_or(|tenant| *tenant.placement == Placement::default()),
             times_statements: route.terms().statement_timeout.is_some(),
             settings,
+            claims: self.claims.clone(),
             own_plans: schema.is_some(),
             may_pin: route.terms().pinning,
         };

@@ -43,8 +43,8 @@ impl Relay {
     pub(crate) async fn open(state: Arc<State>, login: Login) -> Option<Box<Self>> {
         let registration = state.clients.register(&login);
         let Login { stream, mut pending, early, admission, .. } = login;
-        let Admission { user, listed, database, tenant, settings, expires, permit, .. } = admission;
-        let mut identity = Identity { user, listed, database, tenant, expires };
+        let Admission { user, listed, database, tenant, settings, expires, claims, permit, .. } = admission;
+        let mut identity = Identity { user, listed, database, tenant, expires, claims };
         let mut io = ClientIo::new(stream, registration);
         io.buffers.get().from_client.extend_from_slice(&early);
         let admitted = Admitted::find(&state, &mut identity, settings);

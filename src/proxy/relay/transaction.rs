@@ -15,7 +15,7 @@ use crate::config::PoolMode;
 use crate::pool::metering::Totals;
 use crate::pool::{Lease, Server};
 use crate::protocol::seal::Sealer;
-use crate::protocol::session::{Checkout, End, Link, Progress};
+use crate::protocol::session::{Checkout, Context, End, Link, Progress};
 use crate::protocol::statement::{self, PinReason};
 use crate::protocol::wire::{PgError, SqlState};
 use crate::proxy::clients::{Activity, Signal};
@@ -40,8 +40,8 @@ struct InFlight {
     checked: u64,
 }
 
-fn sealing<'a>(sealer: &'a Option<Sealer>, id: &'a str) -> impl FnOnce(&mut String) + 'a {
-    move |seal| seal.extend(sealer.as_ref().map(|sealer| sealer.seal(id)).as_ref().map(|seal| seal.as_str()))
+fn sealing<'a>(sealer: &'a Option<Sealer>, context: &'a Context) -> impl FnOnce(&mut String) + 'a {
+    move |seal| sealer.iter().for_each(|sealer| sealer.write(&context.id, context.claims.as_deref(), seal))
 }
 
 impl Relay {
@@ -67,7 +67,7 @@ impl Relay {
         self.io.registration.update(|live| {
             (live.activity, live.last_request) = (Activity::Active { pid, since: began }, asked)
         });
-        self.link(|link, sealer| link.attach(&context, checkout, sealing(sealer, &context.id)))?;
+        self.link(|link, sealer| link.attach(&context, checkout, sealing(sealer, &context)))?;
         let mut flight = InFlight {
             taken: 0,
             clocks: Clocks::new(began),
@@ -134,6 +134,8 @@ impl Relay {
             match server.progress() {
                 Progress::Wants(id) => {
                     let id = id.to_owned();
+                    // If the catalog is down, the tenant is refused as unknown.
+                    let _ = Box::pin(self.identity.look_up(&self.state, Some(&id))).await;
                     self.switch_tenant(&id)?;
                     continue;
                 }
@@ -262,7 +264,7 @@ impl Relay {
             Ok(destination) => {
                 let context = destination.context.clone();
                 self.set_destination(destination);
-                self.link(|link, sealer| link.retarget(&context, sealing(sealer, &context.id)))
+                self.link(|link, sealer| link.retarget(&context, sealing(sealer, &context)))
             }
             Err(refusal) => self.link(|link, _| link.refuse_next(refusal)),
         }

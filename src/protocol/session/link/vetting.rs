@@ -205,6 +205,9 @@ impl Link<'_> {
         };
         match name {
             seal::SETTING => return Err(denied(format!("only the pooler sets {name}"))),
+            _ if self.context().and_then(|it| it.claims.as_ref()).is_some_and(|claims| claims.has(name)) => {
+                return Err(denied(format!("{name} comes from the token, and cannot be set")));
+            }
             "seed" => self.server.transaction.probe.pin_for(PinReason::Seed),
             _ if selects_data(name) && outlasts_choice() => return Err(self.outside_choice()),
             _ => self.server.transaction.probe.touch(name, scope),

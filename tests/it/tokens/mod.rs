@@ -1,5 +1,7 @@
 //! A JSON Web Token as the password.
 
+mod claims;
+
 use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -56,12 +58,17 @@ struct Rig {
 
 impl Rig {
     async fn start(authority: Authority, rules: &str, keys_file: &str) -> Rig {
+        let setup = Setup::new(&Database::new().await);
+        Rig::on(setup, authority, &format!("audience = \"pooler\"\n{rules}"), keys_file).await
+    }
+
+    async fn on(setup: Setup, authority: Authority, rules: &str, keys_file: &str) -> Rig {
         let more = format!(
             "[tls]\ncert = \"server.crt\"\nkey = \"server.key\"\n\
              [users.api]\ntoken = true\ntenants = [\"acme\", \"globex\"]\n\
-             [auth.jwt]\nissuer = \"issuer\"\naudience = \"pooler\"\nalgorithms = [\"ES256\", \"HS256\"]\n{rules}"
+             [auth.jwt]\nissuer = \"issuer\"\nalgorithms = [\"ES256\", \"HS256\"]\n{rules}"
         );
-        let pooler = Pooler::prepare(&Setup::new(&Database::new().await).more(&more).text());
+        let pooler = Pooler::prepare(&setup.more(&more).text());
         fs::write(pooler.dir().join("keys"), keys_file).unwrap();
         Rig { pooler: authority.serve(pooler).await, authority }
     }
@@ -256,4 +263,39 @@ async fn a_listener_that_keeps_hearing_ends_with_its_token() {
         reply.tag == 'E' && reply.error().message.contains("token")
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_token_with_no_audience_names_its_application_in_another_claim() {
+    let (issuer, setup) = (Issuer::new("a"), Setup::new(&Database::new().await));
+    for (key, other) in [("client_id", "azp"), ("azp", "client_id")] {
+        let rules = format!("keys_file = 'keys'\n{key} = ['shop', 'phone']");
+        let rig = Rig::on(setup.clone(), Authority::new("ca"), &rules, &issuer.jwks()).await;
+        let good = issuer.sign(json!({"aud": null, key: "phone"}));
+        assert_eq!(rig.log_in("api", &good).await.unwrap().value(COUNT).await, "10");
+        for (changes, cause) in [
+            (json!({"aud": null, other: "shop"}), key),
+            (json!({"aud": null, key: "blog"}), key),
+            (json!({"aud": null, key: ["shop"]}), key),
+            (json!({"aud": "another", key: "shop"}), "aud"),
+        ] {
+            let error = rig.log_in("api", &issuer.sign(changes)).await.unwrap_err();
+            assert!(error.code == "28P01" && error.detail.contains(cause), "{cause}: {error:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_token_for_a_tenant_that_was_just_added_works() {
+    let (issuer, estate, authority) = (Issuer::new("a"), Estate::new().await, Authority::new("ca"));
+    let pooler = Pooler::prepare(&estate.config(
+        "poll_interval = '1h'\n[tls]\ncert = 'server.crt'\nkey = 'server.key'\n[users.api]\ntoken = true\ntenants = ['*']\n\
+         [auth.jwt]\nissuer = 'issuer'\naudience = 'pooler'\nalgorithms = ['ES256']\nkeys_file = 'keys'",
+    ));
+    fs::write(pooler.dir().join("keys"), issuer.jwks()).unwrap();
+    crate::signup::silence_notifications(&estate).await;
+    let rig = Rig { pooler: authority.serve(pooler).await, authority };
+    estate.sql("insert into tenants (name, id, tier) values ('new', '3', 'small')").await;
+    let mut client = rig.log_in("api", &issuer.sign(json!({"tenant": "new"}))).await.unwrap();
+    assert_eq!(client.value("show app.tenant_id").await, "3");
 }
