@@ -10,6 +10,7 @@ mod error;
 mod inspect;
 mod leftover;
 mod marks;
+mod migrations;
 mod placement;
 mod provision;
 mod recover;

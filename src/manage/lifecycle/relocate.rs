@@ -79,6 +79,7 @@ async fn prepare<'a>(
     let mut moves = Vec::new();
     for (from, to) in ends {
         let may_replace = provision(&to, &initial_schema).await? || args.replace;
+        super::migrations::prepare_move(lock, &from, &to).await?;
         let mut database_move = DatabaseMove::connect(from, to).await?;
         database_move.check(if may_replace { Existing::Replace } else { Existing::Refuse }).await?;
         if placements.extent(database_move.from.database, tenant, &tenant.placement)
