@@ -154,7 +154,8 @@ impl Config {
             shutdown_timeout: section.or("shutdown_timeout", "30s")?,
             tenant_setting: section.or::<SettingName>("tenant_setting", "app.tenant_id")?.0,
             max_query_size: section.or::<Size>("max_query_size", "64MiB")?.0,
-            max_prepared_statements: section.or::<Positive>("max_prepared_statements", "200")?.get() as usize,
+            max_prepared_statements: section.or::<Positive>("max_prepared_statements", "1000")?.get()
+                as usize,
             max_prepared_bytes: section.or::<Size>("max_prepared_bytes", "16MiB")?.0,
             prepare_unnamed: section.or("prepare_unnamed", "false")?,
             slow_query: section.or("slow_query", "off")?,

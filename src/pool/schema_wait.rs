@@ -65,7 +65,6 @@ impl PoolHandle {
     }
 }
 
-#[allow(dead_code, reason = "the session does not consult the model yet")]
 impl Lease {
     /// The latest model of this server's database.
     pub(crate) fn schema(&self) -> Arc<Snapshot> {

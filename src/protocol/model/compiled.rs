@@ -19,6 +19,7 @@ pub(super) fn built_in(name: &str, volatility: Volatility) -> Effects {
         | "pg_advisory_lock_shared"
         | "pg_try_advisory_lock"
         | "pg_try_advisory_lock_shared" => Effects::SESSION_LOCK,
+        _ if name.contains("_advisory_xact_lock") && name.starts_with("pg_") => Effects::TRANSACTION_LOCK,
         "pg_advisory_unlock" | "pg_advisory_unlock_shared" | "pg_advisory_unlock_all" => Effects::FREES,
         "nextval" | "setval" => Effects::USES_SEQUENCES | Effects::WRITES,
         "currval" | "lastval" => Effects::READS_SEQUENCES,

@@ -3,7 +3,7 @@
 use std::ops::{BitAnd, BitOr, BitOrAssign};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Effects(u32);
+pub(super) struct Effects(u64);
 
 impl Effects {
     pub const NONE: Self = Self(0);
@@ -43,6 +43,12 @@ impl Effects {
     pub const TENANT_ROWS: Self = Self(1 << 29);
     /// Reads the tenant without verifying its seal.
     pub const READS_TENANT_UNSEALED: Self = Self(1 << 30);
+    /// What it reaches depends on the value of one of its constants.
+    pub const READS_CONSTANT: Self = Self(1 << 31);
+    /// Takes an advisory lock that ends with the transaction.
+    pub const TRANSACTION_LOCK: Self = Self(1 << 32);
+    /// Code that commits or rolls back.
+    pub const ENDS_TRANSACTION: Self = Self(1 << 33);
 
     /// Code that cannot be read.
     pub const UNREADABLE: Self =

@@ -109,12 +109,19 @@ impl Reach {
         self.effects.has(Effects::TEMP_OBJECT)
     }
 
-    pub(crate) fn may_take_session_lock(&self) -> bool {
-        self.effects.has(Effects::SESSION_LOCK)
+    /// It may take an advisory lock, for however long.
+    pub(crate) fn may_lock(&self) -> bool {
+        self.effects.has(Effects::SESSION_LOCK | Effects::TRANSACTION_LOCK)
     }
 
-    pub(crate) fn may_hold_cursor(&self) -> bool {
-        self.effects.has(Effects::HELD_CURSOR)
+    /// It reaches a procedure or a block that commits or rolls back.
+    pub(crate) fn may_end_transaction(&self) -> bool {
+        self.effects.has(Effects::ENDS_TRANSACTION)
+    }
+
+    /// The same text with other constants may reach something else.
+    pub(crate) fn depends_on_constants(&self) -> bool {
+        self.effects.has(Effects::READS_CONSTANT)
     }
 
     pub(crate) fn may_listen(&self) -> bool {

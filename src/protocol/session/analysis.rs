@@ -1,29 +1,40 @@
 //! What a text says, by the scanner, and what it can reach, by the schema model.
 
-use std::hash::{BuildHasher, Hash};
-use std::sync::LazyLock;
+use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
-
+use super::recent::hash;
+use super::template::{KnownReach, MAX_TEMPLATE, Template};
 use crate::protocol::model::{Reach, Snapshot, Viewer};
-use crate::protocol::statement::{self, Dialect, Part, Purpose, Scan};
+use crate::protocol::statement::{self, Class, Dialect, Part, Purpose, Scan};
 
-pub(super) fn hash(value: &(impl Hash + ?Sized)) -> u64 {
-    static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
-    HASHER.hash_one(value)
-}
+/// For how many statements of one text the findings are kept.
+const MAX_KNOWN: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Analysis {
     pub scan: Scan,
     pub dialect: Dialect,
-    /// The reach of a text with one statement, and a digest of the snapshot and the viewer that it holds for.
-    reach: Mutex<Option<(u64, Reach)>>,
+    known: Box<[Known]>,
+}
+
+/// What has been worked out for one statement of a text.
+#[derive(Debug, Default)]
+struct Known {
+    reach: KnownReach,
+    template: OnceLock<Arc<Template>>,
 }
 
 impl Analysis {
     pub(super) fn new(sql: &[u8], dialect: Dialect) -> Self {
-        Self { scan: statement::scan(sql, dialect), dialect, reach: Mutex::default() }
+        let scan = statement::scan(sql, dialect);
+        let known = scan.parts().take(MAX_KNOWN).map(|_| Known::default()).collect();
+        Self { scan, dialect, known }
+    }
+
+    /// The normalised form of one statement of the text `sql`.
+    pub(super) fn template(&self, sql: &[u8], part: &Part) -> Arc<Template> {
+        let make = || Template::of(&sql[part.span.clone()], self.dialect);
+        self.known.get(part.index).map_or_else(make, |known| known.template.get_or_init(make).clone())
     }
 }
 
@@ -49,16 +60,29 @@ impl Classifier<'_> {
 
     /// What one statement of the text `sql` may do.
     pub(super) fn reach(self, sql: &[u8], analysis: &Analysis, part: &Part) -> Reach {
-        let classify = || self.schema.model.classify(&sql[part.span.clone()], analysis.dialect, &self.viewer);
-        let reach = match part.purpose {
-            Purpose::End(_) | Purpose::Savepoint => return Reach::default(),
-            _ if analysis.scan.parts().nth(1).is_some() => classify(),
-            _ => match &mut *analysis.reach.lock() {
-                Some((digest, reach)) if *digest == self.digest() => reach.clone(),
-                known => known.insert((self.digest(), classify())).1.clone(),
-            },
-        };
+        if matches!(part.purpose, Purpose::End(_) | Purpose::Savepoint) {
+            return Reach::default();
+        }
+        let (digest, known) = (self.digest(), analysis.known.get(part.index).map(|known| &known.reach));
+        let reach = known.and_then(|known| known.get(digest)).unwrap_or_else(|| {
+            let reach = self.classify(sql, analysis, part);
+            known.inspect(|known| known.set(digest, &reach));
+            reach
+        });
         if part.purpose == Purpose::Work && !self.is_current() { reach.suspected() } else { reach }
+    }
+
+    /// Queries that differ only in their constants are classified once.
+    fn classify(self, sql: &[u8], analysis: &Analysis, part: &Part) -> Reach {
+        let has_template = part.class == Class::Plain && part.span.len() <= MAX_TEMPLATE;
+        let template = has_template.then(|| analysis.template(sql, part));
+        template.as_ref().and_then(|template| template.reach.get(self.digest())).unwrap_or_else(|| {
+            let reach = self.schema.model.classify(&sql[part.span.clone()], analysis.dialect, &self.viewer);
+            if let Some(template) = template.filter(|_| !reach.depends_on_constants()) {
+                template.reach.set(self.digest(), &reach);
+            }
+            reach
+        })
     }
 
     /// Whether running the text may make a write permanent, given whether a block is open before it.

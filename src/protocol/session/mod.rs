@@ -15,11 +15,13 @@ mod link;
 mod parsed;
 mod pipeline;
 mod prepared;
+mod recent;
 mod reported;
 mod rewrite;
 mod rules;
 mod server;
 mod setup;
+mod template;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
-use super::analysis::hash;
+use super::recent::hash;
 use super::text::Text;
 use crate::protocol::statement::{Effect, Operand, Scan, Verb};
 use crate::protocol::wire::read::{self, Reader};

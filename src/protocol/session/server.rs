@@ -1,5 +1,7 @@
 //! What the pooler knows of a server connection, and what the pool and the relay may ask about it.
 
+use std::sync::Arc;
+
 use bytes::BytesMut;
 
 use super::frontend::Target;
@@ -9,6 +11,7 @@ use super::prepared::ServerStatements;
 use super::reported::Reported;
 use super::rules::Context;
 use super::setup::ServerSetup;
+use super::template::Template;
 use super::transaction::{Phase, Progress, SchemaChange, Stage, Transaction};
 use crate::protocol::statement::Scope;
 use crate::protocol::wire::PgError;
@@ -24,6 +27,10 @@ pub(crate) struct ServerState {
     pub(super) reply_rest: ReplyRest,
     /// The start of the latest statement, for the slow-query log.
     pub(super) text: Vec<u8>,
+    /// The statement that was sent last.
+    pub(super) template: Option<Arc<Template>>,
+    /// Our replies to a choice of tenant that was not sent. They go ahead of the server's first.
+    pub(super) held_replies: BytesMut,
     /// It may finish its transaction, but serve nobody after.
     pub(super) must_close: bool,
 }
@@ -166,6 +173,12 @@ impl ServerState {
 
     pub(crate) fn latest_text(&self) -> &[u8] {
         &self.text
+    }
+
+    /// The normalised form of the transaction's latest statement that does work.
+    #[expect(dead_code)]
+    pub(crate) fn latest_template(&self) -> Option<&Arc<Template>> {
+        self.template.as_ref()
     }
 
     /// Runs one of the pooler's statements.

@@ -4,19 +4,14 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use foldhash::HashMap;
-
-use super::analysis::{Analysis, hash};
-
+use super::analysis::Analysis;
+use super::recent::{Recent, hash};
 use crate::protocol::statement::{Dialect, Literals};
 
 /// The parameter types of a statement that has none, or leaves them to the server.
 pub(super) const NO_TYPES: &[u8] = &[0, 0];
 /// A longer text is mostly data, and seldom repeats.
 pub(super) const MAX_SHARED: usize = 16 * 1024;
-/// How many texts, and how many bytes of them, each half of a thread's table holds.
-const MAX_TEXTS: usize = 4096;
-const MAX_BYTES: usize = 4 * 1024 * 1024;
 
 const NOBODY: u64 = 0;
 const SEVERAL: u64 = 1;
@@ -33,38 +28,8 @@ pub(super) struct Text {
     sender: AtomicU64,
 }
 
-/// When the newer half is full the older is dropped, so a text stays for as long as it keeps coming.
-#[derive(Default)]
-struct Table {
-    newer: HashMap<u64, Arc<Text>>,
-    older: HashMap<u64, Arc<Text>>,
-    bytes: usize,
-}
-
 thread_local! {
-    static TEXTS: RefCell<Table> = RefCell::default();
-}
-
-impl Table {
-    fn get(
-        &mut self,
-        hash: u64,
-        fits: impl Fn(&Text) -> bool,
-        make: impl FnOnce() -> Arc<Text>,
-    ) -> Arc<Text> {
-        if let Some(text) = self.newer.get(&hash).filter(|text| fits(text)) {
-            return text.clone();
-        }
-        let text = self.older.remove(&hash).filter(|text| fits(text)).unwrap_or_else(make);
-        if self.newer.len() >= MAX_TEXTS || self.bytes >= MAX_BYTES {
-            std::mem::swap(&mut self.newer, &mut self.older);
-            self.newer.clear();
-            self.bytes = 0;
-        }
-        self.bytes += text.size();
-        self.newer.insert(hash, text.clone());
-        text
-    }
+    static TEXTS: RefCell<Recent<Text>> = RefCell::default();
 }
 
 impl Text {
@@ -79,7 +44,7 @@ impl Text {
         if sql.len() + types.len() > MAX_SHARED {
             make()
         } else {
-            TEXTS.with_borrow_mut(|table| table.get(hash, fits, make))
+            TEXTS.with_borrow_mut(|table| table.get((hash, sql.len()), fits, make))
         }
     }
 

@@ -7,8 +7,10 @@ mod assignment;
 mod constants;
 mod dialect;
 mod lexer;
+mod normal;
 mod purpose;
 mod scanner;
+mod setter;
 mod settings;
 mod sql_file;
 #[cfg(test)]
@@ -20,8 +22,10 @@ pub(crate) use assignment::session_assignment;
 pub(crate) use constants::Literals;
 pub(crate) use dialect::Dialect;
 pub(crate) use lexer::{Lexer, NAME_LENGTH, Token};
+pub(crate) use normal::{display, normalise, redact};
 pub(crate) use purpose::Purpose;
 pub(crate) use scanner::scan;
+pub(crate) use setter::{Setter, TEXT, VARCHAR};
 pub(crate) use settings::{mentioned as mentioned_settings, name as setting_name};
 pub(crate) use sql_file::{FileStatement, FileStatementKind, split_file};
 
@@ -30,6 +34,8 @@ pub(crate) const LIMITS_SETTING: &str = "landlord.limits";
 
 /// How many effects are noted for one text.
 pub(crate) const MAX_EFFECTS: usize = 20_000;
+/// How many statements of one text are read.
+pub(crate) const MAX_STATEMENTS: usize = 1_000_000;
 
 /// What the scanner found in the text of one Query or Parse.
 #[derive(Debug, PartialEq, Eq)]
@@ -40,6 +46,10 @@ pub(crate) struct Scan {
     /// What a leading BEGIN or SET TRANSACTION asks for, if anything.
     pub(crate) modes: Option<Modes>,
     pub(crate) effects: Vec<Located>,
+    /// Its first statement, if that only calls `set_config`.
+    pub(crate) setter: Option<Box<Setter>>,
+    /// It is empty or selects constants, as a client's health check does. No tenant can matter to it.
+    pub(crate) is_ping: bool,
     /// Most texts have one statement, which then costs no allocation.
     first: Option<Part>,
     others: Vec<Part>,
@@ -49,6 +59,11 @@ impl Scan {
     /// The text's statements, in order.
     pub(crate) fn parts(&self) -> impl Iterator<Item = &Part> {
         self.first.iter().chain(&self.others)
+    }
+
+    /// The same as [`Self::setter`], where the text has no other statement.
+    pub(crate) fn lone_setter(&self) -> Option<&Setter> {
+        self.setter.as_deref().filter(|_| self.others.is_empty())
     }
 
     /// Whether running the text may make a write permanent, given whether a block is open before it.
@@ -69,6 +84,8 @@ impl Scan {
 /// One statement of a text.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Part {
+    /// How many statements come before it.
+    pub(crate) index: usize,
     pub(crate) class: Class,
     pub(crate) purpose: Purpose,
     pub(crate) span: Range<usize>,
@@ -151,7 +168,7 @@ pub(crate) enum Effect {
     DeallocatesAll,
     DiscardsAll,
     ReadsLimits,
-    /// There are more than [`MAX_EFFECTS`], and the rest were not read.
+    /// There are more than [`MAX_EFFECTS`] effects or [`MAX_STATEMENTS`] statements, and the rest were not read.
     TooMany,
 }
 
@@ -224,26 +241,17 @@ pub(crate) fn is_show_limits(text: &[u8]) -> bool {
         && lexer.all(|token| token == Token::Symbol(b';'))
 }
 
-/// Whether the text is empty or selects one number, as a client's health check does. No tenant can matter to it.
-pub(crate) fn is_ping(text: &[u8]) -> bool {
-    let mut lexer = Lexer::new(text, Dialect::default());
-    (!lexer.eat(&["select"]) || matches!(lexer.next(), Some(Token::Number(_))))
-        && lexer.all(|token| token == Token::Symbol(b';'))
-}
-
-/// The text without its comments and with `?` for every constant, for logs.
-pub(crate) fn redact(text: &[u8], dialect: Dialect) -> String {
-    let mut lexer = Lexer::new(text, dialect);
-    let (mut redacted, mut end) = (Vec::new(), 0);
-    while let Some(token) = lexer.next() {
-        if lexer.span().start > end && end > 0 {
-            redacted.push(b' ');
+fn is_ping(mut lexer: Lexer<'_>) -> bool {
+    if lexer.eat(&["select"]) {
+        while matches!(lexer.next(), Some(Token::Number(_) | Token::Text(..))) {
+            if lexer.eat(&["as"]) {
+                lexer.next();
+            }
+            if !lexer.eat_symbol(b'+') && !lexer.eat_symbol(b',') {
+                return lexer.all(|token| token == Token::Symbol(b';'));
+            }
         }
-        end = lexer.span().end;
-        match token {
-            Token::Text(..) | Token::Verbatim(_) | Token::Number(_) | Token::Unread => redacted.push(b'?'),
-            _ => redacted.extend_from_slice(&text[lexer.span()]),
-        }
+        return false;
     }
-    String::from_utf8_lossy(&redacted).into_owned()
+    lexer.all(|token| token == Token::Symbol(b';'))
 }

@@ -3,21 +3,23 @@
 use super::dialect::Dialect;
 use super::lexer::{Lexer, Token};
 use super::{
-    Access, Class, Effect, Ending, LIMITS_SETTING, Located, MAX_EFFECTS, Modes, Part, PinReason, Purpose,
-    Scan, Verb, purpose, settings,
+    Access, Class, Effect, Ending, LIMITS_SETTING, Located, MAX_EFFECTS, MAX_STATEMENTS, Modes, Part,
+    PinReason, Purpose, Scan, Setter, Verb, is_ping, purpose, settings,
 };
 
 /// Scans the text of a Query or Parse.
 pub(crate) fn scan(text: &[u8], dialect: Dialect) -> Scan {
+    let mut lexer = Lexer::new(text, dialect);
     let mut scan = Scan {
         class: Class::Control,
         leaves_block: None,
         modes: None,
         effects: Vec::new(),
+        setter: None,
+        is_ping: is_ping(lexer),
         first: None,
         others: Vec::new(),
     };
-    let mut lexer = Lexer::new(text, dialect);
     let (mut index, mut marks) = (0, Vec::new());
     while let Some(first) = lexer.next() {
         if first == Token::Symbol(b';') {
@@ -28,8 +30,11 @@ pub(crate) fn scan(text: &[u8], dialect: Dialect) -> Scan {
         let class = found.opening(first, lexer);
         let purpose =
             found.ends.map_or_else(|| purpose::of(folded(first, &mut [0; 32]), lexer), Purpose::End);
+        if (index, class, purpose) == (0, Class::Plain, Purpose::Setup) {
+            scan.setter = Setter::read(lexer).map(Box::new);
+        }
         let end = found.body(first, class, &mut lexer);
-        let part = Part { class, purpose, span: start..end };
+        let part = Part { index, class, purpose, span: start..end };
         if index == 0 {
             scan.first = Some(part)
         } else {
@@ -47,7 +52,7 @@ pub(crate) fn scan(text: &[u8], dialect: Dialect) -> Scan {
         marks.extend_from_slice(&found.marks);
         let locate = |effect| Located { effect, index, span: start..end };
         scan.effects.extend(found.marks.into_iter().chain(found.effects).map(locate));
-        if scan.effects.len() > MAX_EFFECTS {
+        if scan.effects.len() > MAX_EFFECTS || index >= MAX_STATEMENTS {
             scan.effects.push(locate(Effect::TooMany));
             break;
         }

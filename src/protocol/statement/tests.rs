@@ -133,7 +133,9 @@ fn a_long_text_yields_a_bounded_number_of_effects() {
 
 #[test]
 fn only_a_text_that_reads_nothing_is_a_ping() {
-    assert!(["", ";", "-- ping", "SELECT 1;"].iter().all(|text| is_ping(text.as_bytes())));
+    let is_ping = |text| scan(text, Dialect::default()).is_ping;
+    let pings = ["", ";", "-- ping", "SELECT 1;", "select 1+1 as result", "select 'ping', 2"];
+    assert!(pings.iter().all(|text| is_ping(text.as_bytes())));
     assert!(
         !["select 1 from t", "select f()", "select 1; table t", "table t"]
             .iter()

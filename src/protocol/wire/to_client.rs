@@ -32,21 +32,32 @@ pub(crate) fn bare(out: &mut BytesMut, tag: u8) {
     out.put_slice(&[tag, 0, 0, 0, 4]);
 }
 
-/// The description and the one row of a result with one `text` column.
-pub(crate) fn text_result(out: &mut BytesMut, column: &str, value: &str) {
+/// The description of a result whose columns are all `text`.
+pub(crate) fn text_columns<'a>(
+    out: &mut BytesMut,
+    names: impl ExactSizeIterator<Item = &'a [u8]>,
+    format: u16,
+) {
     const TEXT: u32 = 25;
     message(out, ROW_DESCRIPTION, |out| {
-        out.put_u16(1);
-        put_cstr(out, column);
-        // No table, no column number; then no size, no modifier, and text format.
-        out.put_bytes(0, 6);
-        out.put_u32(TEXT);
-        out.put_bytes(0xff, 6);
-        out.put_u16(0);
+        out.put_u16(names.len() as u16);
+        for name in names {
+            put_cstr(out, name);
+            // No table and no column number; after the type, no size and no modifier.
+            out.put_bytes(0, 6);
+            out.put_u32(TEXT);
+            out.put_bytes(0xff, 6);
+            out.put_u16(format);
+        }
     });
+}
+
+pub(crate) fn text_row<'a>(out: &mut BytesMut, values: impl ExactSizeIterator<Item = &'a str>) {
     message(out, DATA_ROW, |out| {
-        out.put_u16(1);
-        out.put_u32(value.len() as u32);
-        out.put_slice(value.as_bytes());
+        out.put_u16(values.len() as u16);
+        for value in values {
+            out.put_u32(value.len() as u32);
+            out.put_slice(value.as_bytes());
+        }
     });
 }

@@ -108,7 +108,7 @@ async fn try_out(
     let mut session = Session::new(rules.clone(), Binding::Free, settings.into(), Reported::default());
     let context = Arc::new(Context::default());
     let outcome = internal::run(&mut session, &mut lease, destination, |link| {
-        link.attach(&context, Checkout::Fresh, |_| {});
+        link.attach(&context, Checkout::Fresh, &[], |_| {});
         link.try_settings();
         true
     });

@@ -150,7 +150,9 @@ impl Relay {
             return Ok(None);
         }
         let before = buffers.to_client.len();
-        let (used, need) = self.session.plan(&buffers.from_client, &mut buffers.to_client)?;
+        let mut may_choose = |id: &str| self.identity.tenant(&self.state, Some(id)).is_ok();
+        let (used, need) =
+            self.session.plan(&buffers.from_client, &mut may_choose, &mut buffers.to_client)?;
         consume(&mut buffers.from_client, used);
         self.traffic.bytes_in += used as u64;
         self.traffic.bytes_out += (buffers.to_client.len() - before) as u64;

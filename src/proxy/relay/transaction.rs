@@ -45,8 +45,8 @@ fn sealing<'a>(sealer: &'a Option<Sealer>, context: &'a Context) -> impl FnOnce(
 }
 
 impl Relay {
-    /// Calls `act` with the session joined to its server, and the server's sealer.
-    fn link<T>(&mut self, act: impl FnOnce(&mut Link<'_>, &Option<Sealer>) -> T) -> Result<T, End> {
+    /// Calls `act` with the session joined to its server, the server's sealer, and the client's input.
+    fn link<T>(&mut self, act: impl FnOnce(&mut Link<'_>, &Option<Sealer>, &[u8]) -> T) -> Result<T, End> {
         let lease = self.lease.as_mut().ok_or_else(server_lost)?;
         let schema = lease.schema();
         let Server { session: server, seal, .. } = &mut **lease;
@@ -54,6 +54,7 @@ impl Relay {
         Ok(act(
             &mut Link::new(&mut self.session, server, &mut buffers.to_client, &schema, &*self.destination),
             seal,
+            &buffers.from_client,
         ))
     }
 
@@ -67,9 +68,10 @@ impl Relay {
         self.io.registration.update(|live| {
             (live.activity, live.last_request) = (Activity::Active { pid, since: began }, asked)
         });
-        self.link(|link, sealer| link.attach(&context, checkout, sealing(sealer, &context)))?;
+        let taken = self
+            .link(|link, sealer, input| link.attach(&context, checkout, input, sealing(sealer, &context)))?;
         let mut flight = InFlight {
-            taken: 0,
+            taken,
             clocks: Clocks::new(began),
             cancel: None,
             cancelled: false,
@@ -219,7 +221,7 @@ impl Relay {
     fn time_out(&mut self, flight: &mut InFlight) -> Result<(), End> {
         match flight.clocks.expire() {
             Some(Expiry::SyncUnseen) if self.server()?.session.is_prepare_only() => {
-                self.link(|link, _| link.sync_unseen())
+                self.link(|link, _, _| link.sync_unseen())
             }
             Some(Expiry::Cancel(reason)) => {
                 self.server()?.session.explain_cancel(reason);
@@ -239,7 +241,7 @@ impl Relay {
         flight.checked = version;
         let id = Some(&*self.destination.context.id).filter(|id| !id.is_empty());
         match self.identity.tenant(&self.state, id) {
-            Err(ResolveError::Refused(refusal)) => self.link(|link, _| link.revoke(refusal)),
+            Err(ResolveError::Refused(refusal)) => self.link(|link, _, _| link.revoke(refusal)),
             Err(ResolveError::Lapsed(refusal)) => Err(End::Fatal(refusal)),
             _ => Ok(()),
         }
@@ -264,9 +266,9 @@ impl Relay {
             Ok(destination) => {
                 let context = destination.context.clone();
                 self.set_destination(destination);
-                self.link(|link, sealer| link.retarget(&context, sealing(sealer, &context)))
+                self.link(|link, sealer, _| link.retarget(&context, sealing(sealer, &context)))
             }
-            Err(refusal) => self.link(|link, _| link.refuse_next(refusal)),
+            Err(refusal) => self.link(|link, _, _| link.refuse_next(refusal)),
         }
     }
 

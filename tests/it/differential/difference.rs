@@ -78,10 +78,22 @@ impl Difference {
             (Some(r#"TimeZone is "America/Lima""#), Some("Z(T)")) => {
                 user == SERVICE && has_sent(&["set local time zone 'America/Lima'"])
             }
-            _ => false,
+            _ => self.is_refusal_without_tenant(script, user),
         }
     }
+
+    /// A service login that has cleared its tenant is refused, where a private connection finds no rows.
+    pub fn is_refusal_without_tenant(&self, script: &Script, user: &str) -> bool {
+        let Self::Replies(Divergence { line, pooled, .. }) = self else { return false };
+        let clears = |sql: &str| CLEARING.iter().any(|clearing| sql.to_lowercase().starts_with(clearing));
+        user == SERVICE
+            && fact(pooled, 0) == Some("ERROR 42501 at []")
+            && pooled[0].remark.starts_with("this statement has no tenant, and ")
+            && script.lines.iter().take(line + 1).flat_map(|it| script::statements(it)).any(clears)
+    }
 }
+
+const CLEARING: [&str; 3] = ["reset all", "reset app.tenant_id", "discard all"];
 
 const CHOOSING_ISOLATION: [&str; 2] =
     ["begin isolation level repeatable read", "set transaction isolation level serializable"];

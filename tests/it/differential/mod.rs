@@ -15,7 +15,8 @@ use generate::Conversation;
 use neighbours::Company;
 use rig::Rig;
 
-const CASES: [&str; 5] = [
+const CASES: [&str; 6] = [
+    include_str!("cases/choices.txt"),
     include_str!("cases/context.txt"),
     include_str!("cases/protocol.txt"),
     include_str!("cases/manual.txt"),
@@ -42,7 +43,9 @@ async fn written_cases(mut rig: Rig) {
     assert!(!scripts.is_empty(), "no case has that name");
     let mut reports = 0;
     for script in scripts {
-        if let Err(difference) = rig.compare(&script).await {
+        if let Err(difference) = rig.compare(&script).await
+            && !difference.is_refusal_without_tenant(&script, rig.user)
+        {
             eprintln!("== {}\n{difference}\n", script.name);
             reports += 1;
         }

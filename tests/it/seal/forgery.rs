@@ -36,7 +36,7 @@ async fn changing_the_setting_in_mid_scan_gains_nothing() {
 async fn no_tenant_sees_no_rows_and_writes_none() {
     let pooler = sealed().await.1.start().await;
     let mut web = pooler.wire("web").await;
-    assert_eq!(web.value(VISIBLE).await, "none");
+    assert_eq!(web.error(VISIBLE).await.code, "42501");
     assert_eq!(web.value("select landlord.tenant_id() is null").await, "t");
     assert_eq!(web.error("insert into orders values (1, 99)").await.code, "42501");
     web.rows("begin; set local app.tenant_id = '2'").await;

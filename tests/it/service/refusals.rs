@@ -81,8 +81,11 @@ async fn a_choice_that_could_not_even_be_prepared_counts_as_refused() {
     let (mut alice, mut web) = (pooler.wire("alice").await, pooler.wire("web").await);
     web.rows("set app.tenant_id = 1").await;
     alice.rows("begin; select 1").await;
-    let prepare =
-        [parse("", "select set_config('app.tenant_id', $1, false)"), describe_statement(""), sync()];
+    let prepare = [
+        parse("", "select set_config('app.tenant_id', $1::int::text, false)"),
+        describe_statement(""),
+        sync(),
+    ];
     assert_eq!(web.exchange(&prepare).await.error().unwrap().code, "53300");
     alice.rows("commit").await;
     assert_eq!(web.error(COUNT).await.code, "42501");

@@ -25,7 +25,6 @@ async fn leave_unseen(wire: &mut Wire, sql: &str) {
 async fn nothing_that_a_function_leaves_reaches_the_next_client() {
     let db = Database::new().await;
     let pooler = Setup::new(&db).size(1).start().await;
-    let mut alice = pooler.wire("alice").await;
     let mut others = [(pooler.wire("bob").await, "2"), (pooler.wire("alice").await, "1")];
     for (leftover, probe) in [
         ("set app.user_id = 42", "select nullif(current_setting('app.user_id', true), '')"),
@@ -42,6 +41,7 @@ async fn nothing_that_a_function_leaves_reaches_the_next_client() {
         ("set default_transaction_read_only = on", "show transaction_read_only"),
     ] {
         for (other, id) in &mut others {
+            let mut alice = pooler.wire("alice").await;
             leave_unseen(&mut alice, leftover).await;
             let outcome = |replies: Replies| replies.result().map_err(|error| error.code);
             assert_eq!(

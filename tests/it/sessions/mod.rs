@@ -2,6 +2,7 @@
 
 mod code;
 mod departure;
+mod handover;
 mod isolation;
 mod limits;
 mod pins;

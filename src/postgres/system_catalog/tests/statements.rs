@@ -33,8 +33,11 @@ pub(super) fn answers(reach: &Reach) -> BTreeSet<String> {
         ("computed-local", reach.sets_computed_name_locally()),
         ("parameter", reach.sets_parameter_name()),
         ("temp", reach.may_leave_temp_object()),
-        ("lock", reach.may_take_session_lock()),
-        ("cursor", reach.may_hold_cursor()),
+        ("lock", reach.may_lock()),
+        (
+            "cursor",
+            reach.may_hold() && !(reach.may_lock() || reach.may_listen() || reach.may_leave_temp_object()),
+        ),
         ("listen", reach.may_listen()),
         ("free", reach.may_free()),
         ("seed", reach.may_seed()),

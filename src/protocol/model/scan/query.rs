@@ -168,7 +168,7 @@ impl<'a> Scanner<'a> {
     fn built_in(&mut self, name: &[u8]) {
         match name {
             b"set_config" => self.open_set_config(),
-            b"current_setting" => self.current_setting(),
+            b"current_setting" => return self.current_setting(),
             b"query_to_xml" | b"query_to_xml_and_xmlschema" | b"ts_stat" => {
                 if let Some(query) = first_argument(self.lexer) {
                     self.nested(query, Language::Sql, false);
@@ -180,8 +180,9 @@ impl<'a> Scanner<'a> {
                     self.relation(&table, Command::Select, true);
                 }
             }
-            _ => {}
+            _ => return,
         }
+        self.note(Effects::READS_CONSTANT.when(self.language == Language::Statement));
     }
 }
 

@@ -63,6 +63,7 @@ impl Scanner<'_> {
     fn fixed_effects(&mut self, word: &[u8]) -> Option<Effects> {
         let in_code = self.language != Language::Statement;
         Some(match word {
+            b"commit" | b"rollback" if in_code => Effects::ENDS_TRANSACTION,
             b"commit" => Effects::WRITES.when(self.lexer.eat(&["prepared"])),
             b"begin" | b"start" | b"end" | b"rollback" | b"abort" | b"savepoint" | b"release" | b"lock"
             | b"fetch" | b"move" | b"checkpoint" => Effects::NONE,

@@ -26,11 +26,29 @@ pub(crate) struct Need {
 }
 
 /// The statements of Parse messages that are further ahead in the input, and so not yet in effect, by name.
-type Parsed<'a> = HashMap<&'a [u8], Arc<Statement>>;
+#[derive(Default)]
+pub(super) struct Parsed<'a> {
+    unnamed: Option<Arc<Statement>>,
+    named: HashMap<&'a [u8], Arc<Statement>>,
+}
+
+impl<'a> Parsed<'a> {
+    pub(super) fn insert(&mut self, name: &'a [u8], statement: Arc<Statement>) {
+        if name.is_empty() {
+            self.unnamed = Some(statement);
+        } else {
+            self.named.insert(name, statement);
+        }
+    }
+
+    fn get(&self, name: &[u8]) -> Option<&Arc<Statement>> {
+        if name.is_empty() { self.unnamed.as_ref() } else { self.named.get(name) }
+    }
+}
 
 impl Session {
     /// Calls `look` with the statement that a Query or Bind would run. A Parse is noted in `parsed`.
-    fn inspect<'a, T>(
+    pub(super) fn inspect<'a, T>(
         &self,
         request: Request<'a>,
         parsed: &mut Parsed<'a>,
@@ -143,11 +161,12 @@ impl Session {
         let chosen = scan
             .filter(|_| self.binding == Binding::Service)
             .and_then(|scan| self.first_choice(scan, arguments));
+        let chosen = chosen.map(|id| String::from_utf8_lossy(&id).into());
         let tenant =
-            chosen.map(|id| String::from_utf8_lossy(&id).into()).or_else(|| self.choice.id().map(Box::from));
+            self.deferred_choice().map(Box::from).or(chosen).or_else(|| self.choice.id().map(Box::from));
         let asked = scan
             .and_then(|scan| scan.modes?.access)
-            .or_else(|| self.deferred.iter().rev().find_map(|deferred| deferred.scan().modes?.access));
+            .or_else(|| self.deferred.iter().rev().find_map(|deferred| deferred.modes()?.access));
         let by_default = || self.settings.get("default_transaction_read_only") == Some("on");
         // What a replica would pin, such as a held cursor, would keep the client's writes there too.
         let pins = scan

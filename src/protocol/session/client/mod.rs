@@ -2,11 +2,15 @@
 
 mod deferred;
 mod lookahead;
+mod outline;
 mod plan;
 mod session;
+mod setters;
 mod settings;
 
+pub(super) use self::deferred::Deferred;
 pub(crate) use self::lookahead::Need;
+pub(super) use self::outline::{AnsweredChoice, Outline};
 pub(crate) use self::session::Session;
 pub(super) use self::session::{Choice, SkipCause};
 pub(super) use self::settings::selects_data;

@@ -2,7 +2,7 @@
 
 use bytes::BytesMut;
 
-use super::deferred::Local;
+use super::deferred::{Local, MayChoose};
 use super::lookahead::Need;
 use super::session::Session;
 use crate::protocol::session::frontend::{self, Frame, Request, Target};
@@ -13,7 +13,12 @@ use crate::protocol::wire::{PgError, SqlState, Status, to_client};
 
 impl Session {
     /// Answers what it can. Returns how many bytes that took, and what the rest needs unless it needs more bytes.
-    pub(crate) fn plan(&mut self, input: &[u8], out: &mut BytesMut) -> Result<(usize, Option<Need>), End> {
+    pub(crate) fn plan(
+        &mut self,
+        input: &[u8],
+        may_choose: MayChoose<'_>,
+        out: &mut BytesMut,
+    ) -> Result<(usize, Option<Need>), End> {
         let mut used = 0;
         loop {
             used += self.drop_rest(&input[used..]);
@@ -21,7 +26,7 @@ impl Session {
                 return Ok((used, None));
             };
             let end = used + frame.bytes.len();
-            match self.answer(&frame, &input[end..], out)? {
+            match self.answer(&frame, &input[end..], may_choose, out)? {
                 Local::Answered(more) => used = end + more,
                 Local::Incomplete => return Ok((used, None)),
                 Local::NeedsServer => return Ok((used, self.need(&input[used..]))),
@@ -60,7 +65,8 @@ impl Session {
             frontend::next(input, MAX_LENGTH).ok().flatten().filter(|_| self.status == Status::Idle)?;
         let Request::Query(text) = frame.request else { return None };
         statement::is_show_limits(text).then(|| {
-            to_client::text_result(out, LIMITS_SETTING, &source.limits());
+            to_client::text_columns(out, [LIMITS_SETTING.as_bytes()].into_iter(), 0);
+            to_client::text_row(out, [&*source.limits()].into_iter());
             to_client::command_complete(out, "SHOW");
             to_client::ready(out, self.status);
             self.statements.remove(b"");
@@ -68,7 +74,13 @@ impl Session {
         })
     }
 
-    fn answer(&mut self, frame: &Frame<'_>, following: &[u8], out: &mut BytesMut) -> Result<Local, End> {
+    fn answer(
+        &mut self,
+        frame: &Frame<'_>,
+        following: &[u8],
+        may_choose: MayChoose<'_>,
+        out: &mut BytesMut,
+    ) -> Result<Local, End> {
         match frame.request {
             Request::Terminate => return Err(End::Terminated),
             Request::Sync => {
@@ -87,7 +99,7 @@ impl Session {
                 to_client::bare(out, CLOSE_COMPLETE);
             }
             _ if !self.rules.defers_begin && self.status == Status::Idle => return Ok(Local::NeedsServer),
-            _ => match self.defer(frame, following, out) {
+            _ => match self.defer(frame, following, may_choose, out) {
                 Local::NeedsServer if self.status == Status::Failed => {
                     let message =
                         "current transaction is aborted, commands ignored until end of transaction block";

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::BytesMut;
 
+use super::deferred::Deferred;
 use super::settings::Settings;
 use crate::protocol::session::frontend::{Frame, Request};
-use crate::protocol::session::parsed::Statement;
 use crate::protocol::session::prepared::ClientStatements;
 use crate::protocol::session::reported::Reported;
 use crate::protocol::session::rules::{Binding, Context, Rules};
@@ -55,7 +55,7 @@ pub(crate) struct Session {
     /// The transaction status that the client was last told.
     pub(in crate::protocol::session) status: Status,
     /// The opening statements of a transaction, which were answered and which no server has seen yet.
-    pub(in crate::protocol::session) deferred: Vec<Arc<Statement>>,
+    pub(in crate::protocol::session) deferred: Vec<Deferred>,
     /// An extended-protocol message failed, so all up to the next Sync is dropped.
     pub(in crate::protocol::session) skipping: Option<SkipCause>,
     /// Bytes still to come of a message that is being dropped.
@@ -106,6 +106,12 @@ impl Session {
 
     pub(in crate::protocol::session) fn refuse_choice(&mut self) {
         self.choice = Choice::Refused;
+    }
+
+    pub(in crate::protocol::session) fn choice_succeeded(&mut self) {
+        if self.choice == Choice::Refused {
+            self.choice = Choice::Nobody;
+        }
     }
 
     /// Whom a transaction starts as, on a server that is set up for the tenant with this id.

@@ -6,11 +6,11 @@
 
 use super::joined::Link;
 use crate::protocol::seal;
-use crate::protocol::session::analysis::hash;
 use crate::protocol::session::frontend::Target;
 use crate::protocol::session::internal::InternalStatement::{self, *};
 use crate::protocol::session::pipeline::Disposition::{self, Handover, Swallow};
 use crate::protocol::session::pipeline::OnReply;
+use crate::protocol::session::recent::hash;
 use crate::protocol::session::rules::{Binding, lookup};
 use crate::protocol::session::server::{Portal, is_local};
 use crate::protocol::session::setup::{Clears, Profile};
@@ -27,7 +27,11 @@ impl Link<'_> {
         }
         self.server.statements.forget_clients_unnamed();
         self.server.statements.close_pending(&mut self.server.pipeline, Handover);
-        self.steps(&[Begin]);
+        if handover.is_inline {
+            self.server.transaction.batch.note_inline_handover();
+        } else {
+            self.steps(&[Begin]);
+        }
         match &handover.resets_only {
             None => self.steps(&[ResetAll]),
             Some(names) => names.iter().for_each(|name| {
@@ -55,7 +59,9 @@ impl Link<'_> {
                 self.server.set(name, value, Scope::Session, Portal::Unnamed, Handover);
             }
         }
-        self.steps(&[Commit]);
+        if !handover.is_inline {
+            self.steps(&[Commit]);
+        }
         self.server.transaction.set_context(ContextState::InPlace);
     }
 

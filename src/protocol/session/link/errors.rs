@@ -54,6 +54,12 @@ fn is_stale(failed: &PendingReply, error: &[u8]) -> bool {
         && read::field(error, b'R') == b"RevalidateCachedQuery"
 }
 
+/// Whether the server could not read the text of a Query, and so ran none of its statements.
+fn is_unreadable(error: &[u8]) -> bool {
+    matches!(read::field(error, b'F'), b"scan.l" | b"gram.y" | b"parser.c" | b"mbutils.c")
+        && read::field(error, b'W').is_empty()
+}
+
 impl Link<'_> {
     pub(super) fn error(&mut self, message: Message<'_>) -> Result<(), End> {
         let error = message.body();
@@ -83,6 +89,9 @@ impl Link<'_> {
                 SqlState::CONNECTION_FAILURE,
                 "the server connection could not be prepared",
             )));
+        }
+        if self.server.transaction.batch.has_inline_handover() {
+            self.server.setup.roll_back();
         }
         if disposition == Disposition::Probe {
             self.server.transaction.probe.fail()
@@ -125,6 +134,9 @@ impl Link<'_> {
         self.session.tally.errors += 1;
         self.server.transaction.probe.statement_failed();
         let error = message.body();
+        if self.oldest().is_some_and(|failed| failed.reply == Reply::SimpleQuery) && is_unreadable(error) {
+            self.server.held_replies.clear();
+        }
         let refusal = match self.oldest().map(|failed| &failed.on_reply) {
             Some(OnReply::ChecksTenant | OnReply::Rewritten(_))
                 if memmem::find(read::field(error, b'M'), TENANT_CHANGED.as_bytes()).is_some() =>

@@ -6,7 +6,7 @@ use bytes::BytesMut;
 
 use crate::protocol::model::{Snapshot, Viewer};
 use crate::protocol::session::analysis::Classifier;
-use crate::protocol::session::client::Session;
+use crate::protocol::session::client::{AnsweredChoice, Outline, Session};
 use crate::protocol::session::frontend::Target;
 use crate::protocol::session::pipeline::{Disposition, OnReply};
 use crate::protocol::session::prepared::Preparer;
@@ -14,7 +14,7 @@ use crate::protocol::session::rules::{Checkout, Context, LimitsSource};
 use crate::protocol::session::server::ServerState;
 use crate::protocol::session::setup::{Arrival, Profile, ServerSetup};
 use crate::protocol::session::transaction::{
-    ContextState, Intended, Phase, Probe, SchemaChange, Transaction,
+    ContextState, Intended, Phase, Probe, SchemaChange, Stage, Transaction,
 };
 use crate::protocol::statement::PinReason;
 use crate::protocol::wire::{PgError, SqlState, Status};
@@ -61,16 +61,24 @@ impl<'a> Link<'a> {
         Self { session, server, schema, limits, to_client }
     }
 
-    /// Starts a transaction. `seal` makes the seal for the context's tenant, and is called only if the server
-    /// has to be set up.
+    /// Starts the transaction that `input` opens, and returns how many of its bytes that took. `seal` makes the
+    /// seal for the context's tenant, and is called only if the server has to be set up.
     pub(crate) fn attach(
         &mut self,
         context: &Arc<Context>,
         checkout: Checkout,
+        input: &[u8],
         seal: impl FnOnce(&mut String),
-    ) {
+    ) -> usize {
         let session = &mut *self.session;
-        let intended = session.intended(&context.id);
+        self.server.held_replies.clear();
+        self.server.template = None;
+        let outline = match checkout {
+            Checkout::Fresh => session.outline(input, &context.id, &mut self.server.held_replies),
+            Checkout::Kept => Outline::default(),
+        };
+        let intended =
+            outline.choice.map_or_else(|| session.intended(&context.id), |_| Intended::ServersTenant);
         let (settings, names_tenant) = (session.settings.under(context), intended == Intended::ServersTenant);
         let profile = Profile { context: context.clone(), settings, names_tenant };
         let changes_tenant = session.ran_as_other_than(&context.id);
@@ -83,12 +91,20 @@ impl<'a> Link<'a> {
             changes_tenant,
             has_unknown_settings,
             generation,
+            is_plain_batch: outline.is_plain_batch,
         };
         session.turn.1 += 1;
         self.server.setup.receive(arrival, session.turn, seal);
         self.server.pipeline.begin(checkout == Checkout::Fresh);
         self.server.transaction =
             Transaction::new(checkout, intended, Probe::new(session.reported().clone()));
+        if outline.choice.is_some() || session.deferred_choice().is_some() {
+            self.server.transaction.tenant.choose();
+            session.choice_succeeded();
+        }
+        let Some(AnsweredChoice::Messages(length)) = outline.choice else { return 0 };
+        self.server.transaction.reach(Stage::Running);
+        length
     }
 
     /// Gives a transaction that began without a tenant the one that it has now chosen.
@@ -148,6 +164,12 @@ impl<'a> Link<'a> {
     /// Where replies to the client go. Once it has had one, the transaction cannot start again elsewhere.
     pub(super) fn reply(&mut self) -> &mut BytesMut {
         self.server.pipeline.forbid_retry();
+        if !self.server.held_replies.is_empty() {
+            self.to_client.extend_from_slice(&self.server.held_replies);
+            self.server.held_replies.clear();
+            self.session.tally.statements += 1;
+            self.session.tally.rows += 1;
+        }
         self.to_client
     }
 

@@ -3,6 +3,7 @@
 mod context;
 mod errors;
 mod joined;
+mod opening;
 mod portals;
 mod queries;
 mod reach;

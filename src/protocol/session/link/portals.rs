@@ -48,7 +48,7 @@ impl Link<'_> {
         let portal = if bind.portal.is_empty() { Portal::Unnamed } else { Portal::Internal };
         self.start_running(|link| match statement {
             Some(statement) => {
-                link.remember(&statement.text.sql, statement.scan());
+                link.remember(&statement.text.sql, &statement.text.analysis);
                 link.provide(&statement.text.sql, &statement.text.analysis, Some(portal));
             }
             None => link.provide_for_unseen(Some(portal)),

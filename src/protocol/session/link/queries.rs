@@ -12,7 +12,7 @@ use crate::protocol::session::rewrite::{Edit, PROGRESS, Rewrite, Spliced};
 use crate::protocol::session::server::Portal;
 use crate::protocol::session::text::Text;
 use crate::protocol::session::transaction::Intended;
-use crate::protocol::statement::{self, Effect, Scan};
+use crate::protocol::statement::{Effect, Scan};
 use crate::protocol::wire::{PgError, Status};
 
 impl Link<'_> {
@@ -43,9 +43,9 @@ impl Link<'_> {
                 return Taken::NotYet;
             }
         };
-        self.remember(sql, &analysis.scan);
+        self.remember(sql, analysis);
         self.start_running(|link| {
-            if !statement::is_ping(sql) {
+            if !analysis.scan.is_ping {
                 link.provide(sql, analysis, None);
             }
         });
@@ -53,7 +53,16 @@ impl Link<'_> {
             self.edits(&analysis.scan, &checks, refused.as_ref().map_or(sql.len(), |refused| refused.0));
         if edits.is_empty() && refused.is_none() {
             self.server.pipeline.forward(frame);
+            // We have answered the choice. Spaces in its place keep the positions of errors.
+            if let Some(choice) =
+                analysis.scan.parts().next().filter(|_| !self.server.held_replies.is_empty())
+            {
+                let unsent = self.server.unsent();
+                let text = unsent.len() - sql.len() - 1;
+                unsent[text..][choice.span.clone()].fill(b' ');
+            }
         } else {
+            self.server.held_replies.clear();
             self.send_edited(sql, edits, refused);
         }
         self.server.transaction.await_replies();

@@ -1,17 +1,15 @@
 //! Takes a client's messages in turn, as fast as its server can have them, and passes each to its handler.
 
 use super::joined::{Link, Taken};
-use super::vetting::Verdict;
+use crate::protocol::session::analysis::Analysis;
 use crate::protocol::session::frontend::{self, Frame, Request, Target};
 use crate::protocol::session::internal::InternalStatement;
-use crate::protocol::session::parsed::{Arguments, Home};
 use crate::protocol::session::pipeline::{Disposition, Reply};
 use crate::protocol::session::prepared::Location;
-use crate::protocol::session::rules::{Binding, End};
-use crate::protocol::session::server::Portal;
+use crate::protocol::session::rules::End;
 use crate::protocol::session::text::Text;
-use crate::protocol::session::transaction::{ContextState, Phase, Stage, TenantTracker};
-use crate::protocol::statement::{self, Class, Effect, Ending, PinReason, Scan};
+use crate::protocol::session::transaction::{Phase, Stage};
+use crate::protocol::statement::{self, Class, Ending, PinReason, Purpose};
 use crate::protocol::wire::{Malformed, Status};
 
 /// How much may wait to be written before no more input is taken: a short Bind can bring a long Parse.
@@ -208,64 +206,6 @@ impl Link<'_> {
         )
     }
 
-    /// Whether this Parse or Describe must see the transaction whose opening was deferred, with its settings.
-    /// Only the statement that is about to choose a tenant is prepared outside it.
-    fn ends_deferral(&self, request: Request<'_>) -> bool {
-        let may_choose = |scan: &Scan| {
-            self.session.binding == Binding::Service
-                && scan.effects.iter().any(|located| matches!(located.effect, Effect::Set { .. }))
-        };
-        match request {
-            _ if self.session.deferred.is_empty() || self.server.has_run() => false,
-            Request::Parse { sql, types, .. } => {
-                !may_choose(&Text::new(sql, types, self.session.dialect()).analysis.scan)
-            }
-            Request::Describe(Target::Statement(name)) => {
-                self.session.statements.get(name).is_none_or(|statement| !may_choose(statement.scan()))
-            }
-            _ => false,
-        }
-    }
-
-    /// Sends the deferred opening of the transaction, if any, and then what the next statement needs.
-    pub(super) fn start_running(&mut self, provide: impl FnOnce(&mut Self)) {
-        if !self.server.has_run() && !self.session.deferred.is_empty() {
-            self.send_deferred();
-        }
-        provide(self);
-        self.server.transaction.reach(Stage::Running);
-    }
-
-    fn send_deferred(&mut self) {
-        if self.server.transaction.context() == ContextState::Due {
-            self.enter_context(Class::Control, None);
-        } else if self.session.deferred.iter().any(|deferred| deferred.scan().modes.is_some()) {
-            // Parsing takes a snapshot, after which the transaction's modes could not be set.
-            self.in_own_block(|_| {});
-        }
-        // These come before the statement that has just been vetted, and so before its choice of tenant.
-        let before =
-            TenantTracker::new(self.session.intended(self.context().map_or("", |context| &context.id)));
-        let after = std::mem::replace(&mut self.server.transaction.tenant, before);
-        for index in 0..self.session.deferred.len() {
-            let statement = self.session.deferred[index].clone();
-            // Only a SET LOCAL that the choice of tenant replaces can fail this.
-            if !matches!(
-                self.vet(&statement.text.sql, &statement.text.analysis, Arguments::default()).0,
-                Verdict::Pass
-            ) {
-                continue;
-            }
-            let name = self.preparer().cached_name(&statement);
-            // A Query leaves no portal behind.
-            let portal = if statement.home == Home::Query { Portal::Internal } else { Portal::Unnamed };
-            self.server.pipeline.run(portal.name(), name.as_bytes(), &[], Disposition::Swallow);
-            self.server.close_portal(portal, Disposition::Swallow);
-            self.server.transaction.batch.executed(statement.scan().class, false);
-        }
-        self.server.transaction.tenant = after;
-    }
-
     /// Moves the transaction to the tenant that it chose: by starting it afresh, if nothing has run yet.
     pub(super) fn switch(&mut self, id: Box<str>) {
         if self.server.has_run() {
@@ -275,8 +215,12 @@ impl Link<'_> {
         }
     }
 
-    /// Keeps a statement's text for the slow-query log.
-    pub(super) fn remember(&mut self, text: &[u8], scan: &Scan) {
+    /// Notes a statement for the tenant's statistics and the slow-query log.
+    pub(super) fn remember(&mut self, text: &[u8], analysis: &Analysis) {
+        let scan = &analysis.scan;
+        if let Some(work) = scan.parts().find(|part| part.purpose == Purpose::Work) {
+            self.server.template = Some(analysis.template(text, work));
+        }
         if self.session.rules.keep_text && !matches!(scan.class, Class::End(_)) {
             self.server.text.clear();
             self.server.text.extend_from_slice(&text[..text.len().min(MAX_TEXT)]);

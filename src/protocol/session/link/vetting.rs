@@ -4,7 +4,7 @@ use super::joined::{Link, denied};
 use crate::protocol::model::Reach;
 use crate::protocol::seal;
 use crate::protocol::session::analysis::Analysis;
-use crate::protocol::session::client::{Choice, selects_data};
+use crate::protocol::session::client::selects_data;
 use crate::protocol::session::frontend::Request;
 use crate::protocol::session::parsed::Arguments;
 use crate::protocol::session::pipeline::Disposition;
@@ -12,7 +12,8 @@ use crate::protocol::session::rules::{Binding, Checkout, Context, lookup};
 use crate::protocol::session::server::Portal;
 use crate::protocol::session::transaction::{ContextState, Intended, TenantChange, TenantTracker};
 use crate::protocol::statement::{
-    Class, Effect, LIMITS_SETTING, Located, MAX_EFFECTS, Operand, PinReason, Purpose, Scope, Verb,
+    Class, Effect, LIMITS_SETTING, Located, MAX_EFFECTS, MAX_STATEMENTS, Operand, PinReason, Purpose, Scope,
+    Verb,
 };
 use crate::protocol::wire::{PgError, SqlState};
 
@@ -176,7 +177,10 @@ impl Link<'_> {
                     return Err(PgError::new(SqlState::FEATURE_NOT_SUPPORTED, message));
                 }
             }
-            Effect::TooMany => return Err(too_many(MAX_EFFECTS, "settings and statement names")),
+            Effect::TooMany => {
+                let others = format!("settings and statement names, and {MAX_STATEMENTS} statements");
+                return Err(too_many(MAX_EFFECTS, &others));
+            }
             Effect::Opaque => probe.suspect_everything(),
             Effect::Names(..) | Effect::DeallocatesAll | Effect::DiscardsAll | Effect::ReadsLimits => {}
         }
@@ -193,7 +197,12 @@ impl Link<'_> {
         }
     }
 
-    fn vet_setting(&mut self, name: &str, scope: Scope, intended: Intended) -> Result<(), PgError> {
+    pub(super) fn vet_setting(
+        &mut self,
+        name: &str,
+        scope: Scope,
+        intended: Intended,
+    ) -> Result<(), PgError> {
         let gives = |context: Option<&Context>| {
             context.is_some_and(|context| lookup(&context.settings, name).is_some())
         };
@@ -252,9 +261,7 @@ impl Link<'_> {
                 if intended == Intended::Nobody { TenantChange::Cleared } else { TenantChange::Chosen };
             self.server.transaction.probe.touch_tenant(change);
         }
-        if self.session.choice == Choice::Refused {
-            self.session.choice = Choice::Nobody;
-        }
+        self.session.choice_succeeded();
     }
 
     /// Sends what a vetted text needs ahead of it. `portal` is given for a Bind.

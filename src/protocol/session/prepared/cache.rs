@@ -9,9 +9,11 @@ use crate::protocol::session::parsed::Statement;
 use crate::protocol::session::rules::{Budget, Context};
 use crate::protocol::session::setup::PlanScope;
 use crate::protocol::session::text::Text;
+use crate::protocol::statement::Literals;
 
 /// How many texts are remembered in order to tell a repeated unnamed statement from a single one.
 const MAX_SEEN: usize = 1024;
+const MAX_DISPLACED: usize = 16;
 
 /// The prefix and a serial number in hex.
 #[derive(Clone, Copy)]
@@ -48,6 +50,8 @@ pub(super) struct Cache {
     /// The entries that serve one tenant's login only, and whose they are.
     reserved: HashSet<u64>,
     holder: Option<Arc<Context>>,
+    /// Entries whose text has been parsed again in this batch, which may yet turn out to need no replacing.
+    displaced: Vec<(u64, Cached)>,
     /// Statements that the server still has, to be closed ahead of the next message.
     pub(super) pending_close: Vec<Box<[u8]>>,
 }
@@ -58,7 +62,7 @@ pub(super) fn key(statement_hash: u64, scope: &PlanScope) -> u64 {
 
 impl Cache {
     pub(super) fn len(&self) -> usize {
-        self.entries.len()
+        self.entries.len() + self.displaced.len()
     }
 
     /// The server's name for a statement that gives what `statement` gave when its client prepared it.
@@ -112,6 +116,14 @@ impl Cache {
         budget: Budget,
     ) -> (u64, ServerName) {
         let key = key(statement.text.hash, scope);
+        let may_return = sharing == Sharing::Scope
+            && statement.text.literals() <= Literals::Firm
+            && self.displaced.len() < MAX_DISPLACED
+            && self.shared(&statement.text, scope).is_some();
+        if may_return && let Some(old) = self.entries.remove(&key) {
+            self.bytes -= old.statement.text.size();
+            self.displaced.push((key, old));
+        }
         self.evict(key);
         while self.entries.len() >= budget.count || self.bytes + statement.text.size() > budget.bytes {
             let Some((&oldest, _)) = self.entries.iter().min_by_key(|entry| entry.1.used) else { break };
@@ -123,6 +135,23 @@ impl Cache {
             Cached { statement: statement.clone(), scope: scope.clone(), sharing, name, used: self.clock };
         self.entries.insert(key, cached);
         (key, name)
+    }
+
+    /// Goes back to the statements that a second Parse has shown to be right still, for they have their plans.
+    pub(super) fn end_batch(&mut self) {
+        for (key, mut old) in self.displaced.drain(..) {
+            let is_alike = |new: &&mut Cached| {
+                let is_shared = new.sharing == Sharing::Scope && new.scope == old.scope;
+                let (new, old) = (&new.statement, &old.statement);
+                is_shared
+                    && new.text.is_same(&old.text)
+                    && new.shape.get().is_some_and(|shape| old.shape.get() == Some(shape))
+            };
+            if let Some(new) = self.entries.get_mut(&key).filter(is_alike) {
+                std::mem::swap(&mut new.name, &mut old.name);
+            }
+            self.pending_close.push(old.name.as_bytes().into());
+        }
     }
 
     /// Has a statement closed before anyone but `holder` uses the server.

@@ -337,6 +337,7 @@ impl Preparer<'_> {
     }
 
     pub(super) fn end_batch(&mut self) {
+        self.server.cache.end_batch();
         self.server.cache.pending_close.extend(std::mem::take(&mut self.server.batch).lent);
         self.client.distrusts_cache = false;
     }

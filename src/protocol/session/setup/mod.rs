@@ -48,6 +48,8 @@ pub(super) struct Arrival {
     /// Whether it has set a setting whose name we do not know, and which must therefore not be reset.
     pub has_unknown_settings: bool,
     pub generation: u64,
+    /// Whether it is one batch of plain statements, all of which have arrived.
+    pub is_plain_batch: bool,
 }
 
 /// What is sent ahead of a client's first statement, besides its context and its settings.
@@ -63,6 +65,8 @@ pub(super) struct Handover {
     pub generation: Option<u64>,
     /// The schema has changed, so the cached statements are closed.
     pub evicts_statements: bool,
+    /// It has no transaction of its own, and is undone if the client's fails.
+    pub is_inline: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -101,13 +105,18 @@ fn plan_handover(old: &ServerSetup, new: &Arrival) -> Option<Handover> {
             evicts_statements: schema_changed && new.changes_tenant,
             checks_statements: false,
             generation: None,
+            is_inline: false,
         });
     }
     let follows_itself = old.turn == Some(new.previous);
+    let checks_statements = old.leftovers.statements || schema_changed && old.generation.is_some();
+    // A setting such as `default_transaction_read_only` has had its effect once a transaction has begun.
+    let keeps_settings = || matches!(&old.state, State::Applied(profile) if profile.all_settings().eq(new.profile.all_settings()));
     (!is_set_up || schema_changed || old.leftovers.state && !follows_itself).then(|| Handover {
         resets_only: None,
         clears: Clears::Everything,
-        checks_statements: old.leftovers.statements || schema_changed && old.generation.is_some(),
+        checks_statements,
+        is_inline: new.is_plain_batch && !checks_statements && !discards_plans && keeps_settings(),
         discards_plans,
         evicts_statements: schema_changed,
         generation: Some(new.generation),
@@ -139,6 +148,16 @@ impl ServerSetup {
     /// DISCARD ALL has cleared the server, so it needs this profile again.
     pub(super) fn discarded(&mut self, profile: Profile) {
         self.enter(State::Pending(profile, Handover::default()));
+    }
+
+    /// The transaction has failed, and taken its inline handover with it. What the client's statements have left
+    /// since, such as a lock, is the client's, so the second handover spares it.
+    pub(super) fn roll_back(&mut self) {
+        if let Some(profile) = self.profile().cloned() {
+            self.state =
+                State::Pending(profile, Handover { clears: Clears::TenantsRows, ..Handover::default() });
+            self.leftovers.state = true;
+        }
     }
 
     /// Makes sure of a handover before the next transaction, even of the same client.

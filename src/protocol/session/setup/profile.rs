@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::protocol::session::analysis::hash;
+use crate::protocol::session::recent::hash;
 use crate::protocol::session::rules::{Context, lookup};
 use crate::protocol::wire::Setting;
 

@@ -82,7 +82,7 @@ impl Relay {
     pub(super) fn play(&mut self, client: &mut Client, mut unread: BytesMut) -> Result<(), End> {
         let (session, mut input) = (&mut client.session, BytesMut::new());
         loop {
-            let (used, need) = session.plan(&input, &mut self.to_client)?;
+            let (used, need) = session.plan(&input, &mut |_| true, &mut self.to_client)?;
             input.advance(used);
             match need.map(|need| context(client.tenant.or(need.tenant.as_deref()).unwrap_or(""))) {
                 Some(Ok(context)) => {
@@ -112,7 +112,7 @@ impl Relay {
     ) -> Result<(), End> {
         let (mut in_transit, mut replies, mut taken) = (BytesMut::new(), BytesMut::new(), 0);
         self.checkouts.push(first.id.to_string());
-        self.link(session).attach(first, Checkout::Fresh, |_| {});
+        taken += self.link(session).attach(first, Checkout::Fresh, input, |_| {});
         loop {
             replies.advance(self.link(session).server_data(&replies)?);
             taken += self.link(session).client_data(&input[taken..])?;

@@ -8,6 +8,8 @@ pub struct Batch {
     block: Block,
     /// It has a transaction block of the pooler's own in it.
     has_injected_block: bool,
+    /// It began with a handover that has no transaction of its own.
+    has_inline_handover: bool,
     /// The batch before it was a Query or FunctionCall.
     follows_query: bool,
     may_commit_write: bool,
@@ -86,6 +88,14 @@ impl Batch {
 
     pub fn has_injected_block(&self) -> bool {
         self.has_injected_block
+    }
+
+    pub fn note_inline_handover(&mut self) {
+        self.has_inline_handover = true;
+    }
+
+    pub fn has_inline_handover(&self) -> bool {
+        self.has_inline_handover
     }
 
     pub fn follows_query(&self) -> bool {

@@ -42,6 +42,11 @@ impl TenantTracker {
         }
     }
 
+    /// The transaction has chosen the tenant that its server is set up for.
+    pub fn choose(&mut self) {
+        (self.now, self.is_settled) = (Intended::ServersTenant, true);
+    }
+
     /// A change that no rollback undoes.
     pub fn force(&mut self, intended: Intended) {
         (self.now, self.after_commit, self.after_rollback) = (intended, intended, intended);
