@@ -107,7 +107,7 @@ fn scope(state: &State, target: &ScopeName) -> Result<Scope, PgError> {
 }
 
 fn database(state: &State, name: &str) -> Result<DatabaseName, PgError> {
-    let found = state.published.config().database(name).map(|database| database.name.clone());
+    let found = state.published.config().section_for(name).and(name.parse().ok());
     found
         .ok_or_else(|| PgError::new(SqlState::INVALID_CATALOG_NAME, format!("there is no database {name:?}")))
 }

@@ -31,4 +31,9 @@ fn sample(state: &State) {
         _ => (tenant, Demand { pinned: 1, ..Demand::default() }),
     });
     state.recent.sample(Instant::now(), &state.meter, queues.chain(holders));
+    // Clients choose the names that the wildcard serves, so there is no end to them.
+    if state.published.config().wildcard.is_some() {
+        let names = state.pools.database_names();
+        state.meter.close_accounts(|database| !names.contains(database));
+    }
 }

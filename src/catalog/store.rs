@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, GenericClient};
 
-use crate::config::{self, Config};
+use crate::config::{self, Config, DirectRole};
 use crate::postgres::dial::{self, DialError};
 
 /// Step N takes the tables from version N to N + 1. A released step is never edited.
@@ -135,8 +135,12 @@ async fn ensure_out_of_reach(
         LIMIT 1";
     let servers =
         config.databases.values().flat_map(|database| database.stamps.values().chain([&database.home]));
+    // The wildcard leads to every database, and may give all its users the role of its URL.
+    let wildcard =
+        config.wildcard.iter().map(|it| &it.template).filter(|it| it.direct_role == DirectRole::Url);
     let roles: Vec<&str> = servers
         .filter(|server| server.url.database == catalog.url.database)
+        .chain(wildcard.map(|template| &template.home))
         .map(|server| server.url.user.as_str())
         .collect();
     match client.query_opt(WITHIN_REACH, &[&roles]).await? {

@@ -13,7 +13,7 @@ pub(super) struct Args {
     ini: PathBuf,
     #[command(flatten)]
     config: ConfigPath,
-    /// A database that the * entry serves; repeat it for each
+    /// A database of the * entry that is to have a section of its own, as tenants need; repeat it for each
     #[arg(long = "database", value_name = "NAME")]
     databases: Vec<String>,
     /// Replace the file if it exists
@@ -34,7 +34,7 @@ pub(super) fn run(args: Args) -> Outcome {
         imported.remarks.iter().for_each(|remark| println!("  {remark}"));
     }
     if !imported.unresolved.is_empty() {
-        println!("\nRestrictions that could not be carried over (the file lists these too):");
+        println!("\nWhat needs an edit (the file lists these too):");
         imported.unresolved.iter().for_each(|item| println!("  {item}"));
     }
     match Config::parse(&imported.toml, path) {

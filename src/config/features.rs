@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::error::Problem;
+use super::hba::Rule;
 use super::jwt::Jwt;
 use super::name::Identifier;
 use super::section::{Result, Section};
@@ -52,6 +53,8 @@ pub(crate) struct Auth {
     pub query: Option<AuthQuery>,
     pub salt_key: Option<Secret>,
     pub jwt: Option<Jwt>,
+    /// `None` puts no condition on a login, and an empty list refuses all.
+    pub rules: Option<Vec<Rule>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,6 +85,7 @@ impl Auth {
             query,
             userlist: section.optional("userlist")?,
             salt_key: section.optional("salt_key")?,
+            rules: section.list("rules")?,
             jwt: section.section("jwt", Jwt::read)?,
         })
     }

@@ -7,6 +7,7 @@ pub(crate) mod draft;
 mod environment;
 mod error;
 mod features;
+pub(crate) mod hba;
 mod jwt;
 mod name;
 mod published;
@@ -22,12 +23,15 @@ mod tree;
 mod url;
 mod users;
 mod value;
+mod wildcard;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+
+use ipnet::IpNet;
 
 pub(crate) use self::change::Reloaded;
 pub(crate) use self::database::{Database, DirectRole, PoolMode, Stamp};
@@ -45,12 +49,15 @@ use self::name::SettingName;
 use self::section::{Result, Section};
 use self::source::Source;
 use self::value::{Mode, Positive, Size, Workers};
+use self::wildcard::{Heading, Wildcard};
 use crate::config::tenancy::Directory;
 
 pub(crate) const DEFAULT_PATH: &str = "pooler.toml";
 /// The key in which `landlord import` lists the restrictions that it could not carry over.
 pub(crate) const UNRESOLVED_KEY: &str = "unresolved";
 const DEFAULT_LISTEN: &str = "127.0.0.1:6432";
+/// The port in the Unix socket's name when there is no TCP listener to take it from.
+const USUAL_PORT: u16 = 6432;
 
 /// A whole, valid configuration. docs/configuration.md describes each key.
 #[derive(Clone)]
@@ -61,6 +68,8 @@ pub(crate) struct Config {
     pub reuse_port: bool,
     /// Whether clients beyond loopback may go without TLS.
     pub allow_plaintext: bool,
+    /// The balancers that begin each connection with a header of the PROXY protocol.
+    pub proxy_protocol_from: Vec<IpNet>,
     pub workers: usize,
     pub max_clients: usize,
     pub max_pending_logins: usize,
@@ -81,7 +90,9 @@ pub(crate) struct Config {
     pub catalog: Option<Catalog>,
     pub redis: Option<Redis>,
     pub http: Option<Http>,
+    /// Those that have a section of their own, and so may have tenants.
     pub databases: BTreeMap<DatabaseName, Arc<Database>>,
+    pub wildcard: Option<Wildcard>,
     /// The file's own tiers, tenants and users, to which the catalog adds.
     pub directory: Arc<Directory>,
     source: Source,
@@ -108,6 +119,11 @@ impl Config {
         &self.source.path
     }
 
+    /// That of the first address, which also names the Unix socket.
+    pub(crate) fn port(&self) -> u16 {
+        self.listen.first().map_or(USUAL_PORT, SocketAddr::port)
+    }
+
     pub(crate) fn database(&self, name: &str) -> Option<&Arc<Database>> {
         self.databases.get(name)
     }
@@ -121,13 +137,18 @@ impl Config {
         let context = source.context();
         let mut config = context.read(&source.tree()?, |section| {
             if section.has(UNRESOLVED_KEY) {
-                let what = "lists restrictions of PgBouncer's that this file would lift";
+                let what = "lists what the import could not carry over from PgBouncer";
                 let problem = Problem::new(what, "make the edit that each item names, then delete this key");
                 return Err(section.error(UNRESOLVED_KEY, problem));
             }
             let mut config = Self::read_keys(section, source.clone())?;
-            section.each("databases", |name: DatabaseName, section| {
-                config.databases.insert(name.clone(), Database::read(name, section)?.into());
+            section.each("databases", |heading, section| {
+                match heading {
+                    Heading::Named(name) => {
+                        config.databases.insert(name.clone(), Database::read(name, section)?.into());
+                    }
+                    Heading::Wildcard => config.wildcard = Some(Wildcard::read(section)?),
+                }
                 Ok(())
             })?;
             section.expect(&["tiers", "tenants", "users"])?;
@@ -146,6 +167,7 @@ impl Config {
             unix_socket_mode: section.or::<Mode>("unix_socket_mode", "0777")?.0,
             reuse_port: section.or("reuse_port", "false")?,
             allow_plaintext: section.or("allow_plaintext", "false")?,
+            proxy_protocol_from: section.list("proxy_protocol_from")?.unwrap_or_default(),
             workers: section.or::<Workers>("workers", "1")?.0,
             max_clients: section.or::<Positive>("max_clients", "20000")?.get() as usize,
             max_pending_logins: section.or::<Positive>("max_pending_logins", "8192")?.get() as usize,
@@ -167,6 +189,7 @@ impl Config {
             redis: section.section("redis", Redis::read)?,
             http: section.section("http", Http::read)?,
             databases: BTreeMap::new(),
+            wildcard: None,
             directory: Arc::default(),
             source,
             entries: Arc::default(),
@@ -181,7 +204,7 @@ impl Config {
     /// Rules that span keys.
     fn check(&self, section: &Section<'_>) -> Result<()> {
         let refuse = |key, what, fix| Err(section.error(key, Problem::new(what, fix)));
-        if self.databases.is_empty() {
+        if self.databases.is_empty() && self.wildcard.is_none() {
             return refuse(
                 "databases",
                 "there is none",

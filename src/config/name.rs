@@ -56,6 +56,13 @@ name! {
 }
 
 impl DatabaseName {
+    pub(crate) const WILDCARD: &str = "*";
+
+    /// The name of the wildcard's own section, which no client can ask for.
+    pub(crate) fn wildcard() -> Self {
+        Self(Self::WILDCARD.into())
+    }
+
     pub(crate) fn console() -> Self {
         Self("landlord".into())
     }
@@ -71,8 +78,8 @@ impl Parse for DatabaseName {
         if Self::is_console(text) {
             return Err(Problem::new("this name belongs to the admin console", "choose another"));
         }
-        if text == "*" {
-            return Err(Problem::new("there is no fallback database", "give each database a section"));
+        if text == Self::WILDCARD {
+            return Err(Problem::new("is not the name of a database", "name each one"));
         }
         Identifier::parse(text).map(|_| Self(text.into()))
     }

@@ -8,17 +8,26 @@ const MAX_FILE_SIZE: u64 = 64 << 20;
 
 /// Reads a text file that a person saved, without the byte order mark that some editors add.
 pub(crate) fn read_text(path: &Path) -> std::io::Result<String> {
-    let mut text = String::new();
-    std::fs::File::open(path)?.take(MAX_FILE_SIZE + 1).read_to_string(&mut text)?;
-    if text.len() as u64 > MAX_FILE_SIZE {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_SIZE {
         return Err(std::io::Error::other("it is larger than 64 MiB"));
     }
+    let text = String::from_utf8(bytes).map_err(|error| {
+        let up_to_fault = String::from_utf8_lossy(&error.as_bytes()[..=error.utf8_error().valid_up_to()]);
+        let line = lines(&up_to_fault).count();
+        std::io::Error::other(format!("line {line} is not UTF-8; save the file in that encoding"))
+    })?;
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}
+
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().flat_map(|line| line.split('\r'))
 }
 
 /// The lines of one of PgBouncer's files that are neither blank nor comments, trimmed, with their numbers.
 pub(crate) fn content_lines(text: &str) -> impl Iterator<Item = (&str, usize)> {
-    let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim).zip(1..);
+    let lines = lines(text).map(str::trim).zip(1..);
     lines.filter(|(line, _)| !line.is_empty() && !line.starts_with([';', '#']))
 }
 

@@ -151,14 +151,17 @@ pub(super) fn check_references(
         let fix = fix.unwrap_or_else(|| format!("add [tenants.{name}]"));
         return Err(section.error(key, Problem::new(format!("there is no tenant `{name}`"), fix)));
     }
-    if let Some(name) = user.databases.iter().find(|name| config.database(name).is_none()) {
+    if let Some(name) = user.databases.iter().find(|name| config.database_for(user, name).is_none()) {
         let fix = suggest(name, config.databases.keys().map(DatabaseName::as_str))
             .unwrap_or_else(|| "remove it".into());
         return Err(section.error("databases", Problem::new(format!("there is no database `{name}`"), fix)));
     }
     let needs_url_role = matches!(user.access, Access::Tenant(_) | Access::Service(_));
     let mut usable = config.databases.values().filter(|database| user.may_use(&database.name));
-    if needs_url_role && usable.all(|database| database.home.url.user.is_empty()) {
+    if needs_url_role
+        && !config.databases.is_empty()
+        && usable.all(|database| database.home.url.user.is_empty())
+    {
         let fix = "put the role that tenants share in it, as in postgres://app:password@host/app";
         return Err(section.error("", Problem::new("its database's url names no role", fix)));
     }

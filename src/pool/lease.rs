@@ -13,6 +13,7 @@ use super::principal::Principal;
 use super::server::Server;
 use super::server_login::{Greeting, ServerLogin};
 use super::server_pool::{Inner, Pool};
+use super::spec::{Site, no_such_database};
 use super::vetting::{OpenError, Requirements};
 use crate::config::ServerUrl;
 use crate::postgres::dial::DialError;
@@ -203,6 +204,9 @@ impl Drop for Slot {
 pub(super) fn login_error(pool: &Pool, error: &DialError) -> PgError {
     let cause = match error {
         DialError::Refused { code, .. } if code == SqlState::INVALID_CATALOG_NAME.0 => {
+            if pool.key.site == Site::Wildcard {
+                return no_such_database(&pool.key.database);
+            }
             "the server has no such database"
         }
         DialError::Refused { .. } => "the server refused the pooler's login",

@@ -30,6 +30,7 @@ mod vetting;
 mod view;
 mod warming;
 mod watcher;
+mod wildcard;
 
 use std::sync::LazyLock;
 use std::time::Instant;

@@ -12,7 +12,7 @@ use super::principal::{Principal, PrincipalId};
 use super::schema::{Requirement, Schemas};
 use super::server_login::LoginKey;
 use super::server_pool::{Controls, Pool};
-use super::spec::{PoolKey, Purpose, Site};
+use super::spec::{PoolKey, Purpose, Site, no_such_database};
 use super::{Route, now};
 use crate::config::tenancy::{Access, Limits, Placement, Tenant, Tier, User};
 use crate::config::{Config, Database, DatabaseName, DirectRole, Published, Role};
@@ -39,6 +39,38 @@ struct Entitlement<'a> {
     tier: Option<&'a Tier>,
 }
 
+/// Whether `key` may be added. At the wildcard's limit, the pool of a name that has no client gives way to it.
+fn make_room(pools: &mut HashMap<PoolKey, Arc<Pool>>, key: &PoolKey, limit: usize) -> bool {
+    // A name's replicas come and go with its primary's clients.
+    let counts = |key: &PoolKey| key.site == Site::Wildcard && key.purpose == Purpose::Primary;
+    if !counts(key) || pools.contains_key(key) || pools.keys().filter(|key| counts(key)).count() < limit {
+        return true;
+    }
+    let open_if_unused = |pool: &Arc<Pool>| {
+        let inner = pool.lock();
+        let is_unused = Arc::strong_count(pool) == 1 + usize::from(inner.health.monitored);
+        is_unused.then(|| (inner.connections.open(), pool.key.clone()))
+    };
+    let unused = pools.values().filter(|pool| counts(&pool.key)).filter_map(open_if_unused);
+    let Some(pool) = unused.min_by_key(|(open, _)| *open).and_then(|(_, key)| pools.remove(&key)) else {
+        return false;
+    };
+    let mut inner = pool.lock();
+    inner.reconnect();
+    inner.dropped = true;
+    true
+}
+
+/// Why a client's database has no pool at this site.
+fn no_pool(site: &Site, name: &DatabaseName, who: &PrincipalId) -> PgError {
+    if *site == Site::Wildcard {
+        return PgError::new(SqlState::TOO_MANY_CONNECTIONS, "too many databases are in use")
+            .with_detail("The pooler has reached max_databases.");
+    }
+    let message = format!("{who} is placed on a server that database \"{name}\" does not have");
+    PgError::new(SqlState::INVALID_CATALOG_NAME, message)
+}
+
 impl Pools {
     pub(crate) fn new(published: Arc<Published>) -> Self {
         let (pools, principals, controls, all_paused, fleet, refreshing) = Default::default();
@@ -50,21 +82,20 @@ impl Pools {
     pub(crate) fn route(
         &self,
         config: &Config,
-        database: &DatabaseName,
+        name: &DatabaseName,
         user: &User,
         tenant: Option<&Arc<Tenant>>,
     ) -> Result<Route, PgError> {
-        let missing = |message| PgError::new(SqlState::INVALID_CATALOG_NAME, message);
-        let database = config
-            .databases
-            .get(database)
-            .ok_or_else(|| missing(format!("database \"{database}\" does not exist")))?;
-        let site = tenant.map_or(Site::Home, |tenant| Site::of(&tenant.placement, database));
+        let database = config.database_for(user, name).ok_or_else(|| no_such_database(name))?;
+        let site = match tenant {
+            Some(tenant) => Site::of(&tenant.placement, database),
+            None if config.wildcard_for(name).is_some() => Site::Wildcard,
+            None => Site::Home,
+        };
         let Entitlement { who, purpose, key, limits, tier } = Entitlement::of(database, user, tenant)?;
         let principal = self.principal(who);
         let handle = |purpose| {
-            let pool =
-                self.pool(config, PoolKey { database: database.name.clone(), site: site.clone(), purpose })?;
+            let pool = self.pool(config, PoolKey { database: name.clone(), site: site.clone(), purpose })?;
             let mut inner = pool.lock();
             let claim = inner.admission.claim(principal.clone(), &limits, tier);
             inner.admission.retune(now(), &claim);
@@ -72,12 +103,7 @@ impl Pools {
             drop(inner);
             Some(PoolHandle { pool, login, claim })
         };
-        let primary = handle(purpose).ok_or_else(|| {
-            missing(format!(
-                "{} is placed on a server that database \"{}\" does not have",
-                principal.who, database.name
-            ))
-        })?;
+        let primary = handle(purpose).ok_or_else(|| no_pool(&site, name, &principal.who))?;
         let stamp = site.stamp(database).filter(|_| limits.replicas && key.url.is_none());
         let replicas = stamp.iter().flat_map(|stamp| &stamp.replicas);
         let replicas = replicas.filter_map(|url| handle(Purpose::Replica(url.hosts.clone()))).collect();
@@ -89,7 +115,7 @@ impl Pools {
         Ok(Route { primary, replicas, limits, required, fleet: self.fleet.clone() })
     }
 
-    /// `None` if the configuration has no such pool.
+    /// `None` if the configuration has no such pool, or the wildcard has too many.
     pub(super) fn pool(&self, config: &Config, key: PoolKey) -> Option<Arc<Pool>> {
         if let Some(pool) = self.pools.lock().get(&key).filter(|_| key.is_in(config)) {
             return Some(pool.clone());
@@ -97,6 +123,9 @@ impl Pools {
         let spec = key.spec(config)?;
         let controls = self.controls(&key.database);
         let mut pools = self.pools.lock();
+        if config.wildcard.as_ref().is_some_and(|it| !make_room(&mut pools, &key, it.max_databases)) {
+            return None;
+        }
         Some(
             pools
                 .entry(key.clone())

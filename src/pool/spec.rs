@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::config::tenancy::{Placement, Tier};
 use crate::config::{Config, Database, DatabaseName, Host, ServerUrl, Stamp};
 use crate::protocol::seal::SealKeys;
+use crate::protocol::wire::{PgError, SqlState};
 use crate::scheduler::GroupTerms;
 
 /// A pool is known by names rather than by address, so that a reload can point it, with everyone who
@@ -23,6 +24,8 @@ pub(super) enum Site {
     Stamp(String),
     /// A server that only tenants' own URLs name.
     Own(Vec<Host>),
+    /// The server of `[databases."*"]`.
+    Wildcard,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -63,7 +66,7 @@ impl Site {
 
     pub(super) fn stamp<'a>(&self, database: &'a Database) -> Option<&'a Stamp> {
         match self {
-            Self::Home => Some(&database.home),
+            Self::Home | Self::Wildcard => Some(&database.home),
             Self::Stamp(name) => database.stamps.get(name),
             Self::Own(_) => None,
         }
@@ -86,12 +89,12 @@ impl PoolKey {
     }
 
     pub(super) fn is_permanent(&self) -> bool {
-        self.purpose != Purpose::Maintenance && !matches!(self.site, Site::Own(_))
+        self.purpose != Purpose::Maintenance && !matches!(self.site, Site::Own(_) | Site::Wildcard)
     }
 
     /// Whether this is the pool of a database's own `url`.
     pub(super) fn is_home(&self) -> bool {
-        self.site == Site::Home && self.purpose == Purpose::Primary
+        matches!(self.site, Site::Home | Site::Wildcard) && self.purpose == Purpose::Primary
     }
 
     pub(super) fn is_replica(&self) -> bool {
@@ -108,7 +111,9 @@ impl PoolKey {
 
     /// `None` if the configuration has no such pool.
     pub(super) fn spec(&self, config: &Config) -> Option<Spec> {
-        let database = config.databases.get(&self.database)?;
+        let wildcard = config.wildcard_for(&self.database);
+        let is_its_site = wildcard.is_some() == (self.site == Site::Wildcard);
+        let database = config.section_for(&self.database).filter(|_| is_its_site)?;
         let stamp = self.site.stamp(database);
         let (mut url, mut max, mut min) = match &self.site {
             Site::Own(hosts) => {
@@ -117,7 +122,7 @@ impl PoolKey {
             }
             _ => stamp.map(|stamp| (stamp.url.clone(), stamp.max_connections, stamp.min_connections))?,
         };
-        let primary = url.clone();
+        let mut primary = url.clone();
         match &self.purpose {
             Purpose::Primary => {}
             Purpose::Replica(hosts) => {
@@ -127,6 +132,9 @@ impl PoolKey {
                 let maintenance = database.maintenance.as_ref()?;
                 (url, max, min) = (url.with_role(&maintenance.role), maintenance.max_connections, 0);
             }
+        }
+        if let Some(wildcard) = wildcard {
+            [url, primary] = [url, primary].map(|url| wildcard.url_for(&self.database, url));
         }
         Some(Spec {
             // With no role in the URL there is nobody to keep servers warm as.
@@ -151,7 +159,7 @@ impl fmt::Display for PoolKey {
         let list = |hosts: &[Host]| hosts.iter().map(Host::to_string).collect::<Vec<_>>().join(",");
         write!(f, "{}", self.database)?;
         match &self.site {
-            Site::Home => {}
+            Site::Home | Site::Wildcard => {}
             Site::Stamp(name) => write!(f, "/{name}")?,
             Site::Own(hosts) => write!(f, "@{}", list(hosts))?,
         }
@@ -168,4 +176,8 @@ pub(super) fn group_terms(tier: &Tier) -> GroupTerms {
         cap: tier.total_connections.map_or(usize::MAX, |cap| cap as usize),
         reserve: tier.reserve as usize,
     }
+}
+
+pub(super) fn no_such_database(name: &DatabaseName) -> PgError {
+    PgError::new(SqlState::INVALID_CATALOG_NAME, format!("database \"{name}\" does not exist"))
 }

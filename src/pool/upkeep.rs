@@ -53,7 +53,7 @@ impl Pools {
             let spec = pool.key.spec(config);
             inner.configured = spec.map(|spec| inner.apply(&pool, spec)).is_some();
             inner.admission.follow(now(), directory);
-            if pool.key.is_home() {
+            if pool.key.is_home() && pool.key.is_permanent() {
                 // A reserve must be kept free before the tier's first client comes.
                 for tier in directory.tiers().filter(|tier| tier.reserve > 0) {
                     inner.admission.group(tier.name.as_str(), group_terms(tier));
@@ -72,6 +72,7 @@ impl Pools {
             inner.dropped = unused && !(key.is_permanent() && inner.configured);
             !inner.dropped
         });
+        self.sweep_controls();
         let (now, mut principals) = (now(), self.principals.lock());
         principals.retain(|_, principal| Arc::strong_count(principal) > 1 || !principal.is_default(now));
         if principals.capacity() > 4 * principals.len().max(16) {

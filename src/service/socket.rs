@@ -22,8 +22,6 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(60))
     .with_interval(Duration::from_secs(10))
     .with_retries(6);
-/// The port in the Unix socket's name when there is no TCP listener to take it from.
-const USUAL_PORT: u16 = 6432;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {place}: {source}")]
@@ -89,7 +87,7 @@ impl Socket {
 
 /// Where the Unix socket is, under the name that libpq looks for.
 pub(crate) fn unix_path(config: &Config) -> Option<PathBuf> {
-    let port = config.listen.first().map_or(USUAL_PORT, SocketAddr::port);
+    let port = config.port();
     Some(config.unix_socket_dir.as_ref()?.join(format!(".s.PGSQL.{port}")))
 }
 

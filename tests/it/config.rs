@@ -163,6 +163,7 @@ fn the_reference_describes_every_key() {
         include_str!("../../src/config/tenants.rs"),
         include_str!("../../src/config/tiers.rs"),
         include_str!("../../src/config/users.rs"),
+        include_str!("../../src/config/wildcard.rs"),
     ];
     let readers = ["or", "optional", "required", "list", "list_or"];
     let mut count = 0;

@@ -4,6 +4,7 @@
 
 mod support;
 
+mod addresses;
 mod audit;
 mod caps;
 mod catalog;
@@ -38,3 +39,4 @@ mod tokens;
 mod upstream;
 mod usage;
 mod watcher;
+mod wildcard;

@@ -21,7 +21,13 @@ pub(super) fn check(state: &State) -> Result<(), NotReady> {
     if state.published.config().catalog.is_some() && !state.catalog.status().loaded {
         return Err(NotReady::NoCatalog);
     }
-    if state.pools.pools().iter().any(wants_clients) { Ok(()) } else { Err(NotReady::NoDatabase) }
+    // The wildcard has no pool until a client comes.
+    let has_wildcard = state.published.config().wildcard.is_some();
+    if has_wildcard || state.pools.pools().iter().any(wants_clients) {
+        Ok(())
+    } else {
+        Err(NotReady::NoDatabase)
+    }
 }
 
 /// A paused pool's clients are meant to wait here. With no role in its URL a pool cannot connect until a

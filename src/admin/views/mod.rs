@@ -2,6 +2,7 @@
 
 mod connections;
 mod exposures;
+mod pgbouncer_keys;
 mod pools;
 mod process;
 mod stats;

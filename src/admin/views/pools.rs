@@ -27,7 +27,7 @@ fn pools(state: &State) -> Vec<Pool> {
     views.iter().for_each(|view| *waiting.entry(view.database.clone()).or_default() += view.waiting);
     let pool = |view: PoolView| {
         Some(Pool {
-            config: config.database(&view.database)?.clone(),
+            config: config.section_for(&view.database)?.clone(),
             clients: if view.home { clients(&view.database) } else { 0 },
             waiting_in_database: waiting[&view.database],
             view,

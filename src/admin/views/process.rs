@@ -1,6 +1,6 @@
 //! Views of the process as a whole.
 
-use super::{VIEWS, View};
+use super::{VIEWS, View, pgbouncer_keys};
 use crate::admin::command;
 use crate::admin::table::SqlType::{Int4, Text};
 use crate::admin::table::Value;
@@ -24,17 +24,22 @@ pub(super) const HELP: View<(String, &str)> = View {
     columns: &[("command", Text, |row| Value::text(&row.0)), ("description", Text, |row| Value::text(row.1))],
 };
 
-pub(super) const CONFIG: View<KeyValue> = View {
+/// Each key, and whether it can be changed.
+pub(super) const CONFIG: View<(KeyValue, bool)> = View {
     collect_rows: |state| {
-        let mut entries = state.published.config().entries().to_vec();
-        entries.sort_by(|a, b| a.key.cmp(&b.key));
+        let config = state.published.config();
+        let ours = config.entries().iter().map(|entry| (entry.clone(), entry.is_changeable()));
+        let derived =
+            |(key, value): (&str, _)| (KeyValue { key: key.into(), value, default: String::new() }, false);
+        let mut entries: Vec<_> = ours.chain(pgbouncer_keys::of(&config).map(derived)).collect();
+        entries.sort_by(|a, b| a.0.key.cmp(&b.0.key));
         entries
     },
     columns: &[
-        ("key", Text, |entry| Value::text(&entry.key)),
-        ("value", Text, |entry| Value::text(&entry.value)),
-        ("default", Text, |entry| Value::text(&entry.default)),
-        ("changeable", Text, |entry| Value::yes_no(entry.is_changeable())),
+        ("key", Text, |(entry, _)| Value::text(&entry.key)),
+        ("value", Text, |(entry, _)| Value::text(&entry.value)),
+        ("default", Text, |(entry, _)| Value::text(&entry.default)),
+        ("changeable", Text, |(_, is_changeable)| Value::yes_no(*is_changeable)),
     ],
 };
 
@@ -52,7 +57,7 @@ pub(super) const STATE: View<(&str, Value)> = View {
 fn lists(state: &State) -> Vec<(&'static str, usize)> {
     let (directory, pools) = (state.published.directory(), state.pools.pools());
     vec![
-        ("databases", state.published.config().databases.len()),
+        ("databases", state.pools.database_names().len()),
         ("users", directory.users().len()),
         ("peers", 0),
         ("pools", pools.len()),
@@ -73,7 +78,8 @@ fn lists(state: &State) -> Vec<(&'static str, usize)> {
 
 fn condition(state: &State) -> Vec<(&'static str, Value)> {
     let (config, service, paused) = (state.published.config(), &state.service, state.pools.paused());
-    let all_paused = config.databases.keys().all(|name| paused.contains(&Scope::Database(name.clone())));
+    let all_paused = config.databases.keys().all(|name| paused.contains(&Scope::Database(name.clone())))
+        && (config.wildcard.is_none() || state.pools.pauses_new_databases());
     let catalog = state.catalog.status();
     let link = if catalog.connected { "connected" } else { "unreachable" };
     let fleet = match state.pools.fleet_mode() {

@@ -85,7 +85,7 @@ fn by_database(state: &State) -> Vec<Stats> {
         total: Counters::total(&totals.remove(name).unwrap_or_default()),
         average: Counters::average(&recent.remove(name).unwrap_or_default(), window.span()),
     };
-    state.published.config().databases.keys().map(stats).collect()
+    state.pools.database_names().iter().map(stats).collect()
 }
 
 fn together(state: &State) -> Vec<(String, u64)> {

@@ -1,8 +1,9 @@
 //! `auth_user`, `auth_query` and `auth_dbname`.
 
-use super::databases::{DatabaseEntry, role};
+use super::databases::{DatabaseEntry, role, server_database};
 use super::ini::Settings;
 use super::{Import, ImportError};
+use crate::config::DatabaseName;
 
 const DEFAULT_AUTH_QUERY: &str = "SELECT rolname, rolpassword FROM pg_authid \
     WHERE rolname = $1 AND rolcanlogin AND (rolvaliduntil IS NULL OR rolvaliduntil > now())";
@@ -23,16 +24,15 @@ impl Import<'_> {
         };
         let either = |name| own.text(name).or(globals.text(name));
         let name = either("auth_dbname").unwrap_or(name);
-        let server = databases.iter().find(|(known, _)| *known == name).map_or(own, |(_, server)| server);
+        let server = entry_for(name, databases).unwrap_or(own);
         let user = either("auth_user").unwrap_or_default();
         let role = role(user, self.password_of(user));
-        let url = self.url(server, Some(&role), server.text("dbname").unwrap_or(name))?;
+        let url = self.url(server, Some(&role), server_database(name, server))?;
         if role.password.is_none() {
             let fix = "add it to query_url if the server asks";
             self.remarks.push(format!("auth_user {user} has no plain password; {fix}"));
         }
-        self.check_same_users(databases, name);
-        self.draft.section(&["auth"]);
+        self.check_same_users(databases, server_database(name, server));
         self.draft.key("query", either("auth_query").unwrap_or(DEFAULT_AUTH_QUERY), "");
         self.draft.key("query_url", url, "auth_user");
         if admits_others {
@@ -49,14 +49,27 @@ impl Import<'_> {
         let globals = &self.ini.globals;
         let mut lookups = databases.iter().map(|entry| Lookup::of(entry, globals, databases));
         let first = lookups.next().flatten();
-        if lookups.any(|lookup| lookup != first) {
+        let asks_each = first.as_ref().is_some_and(|first| first.database == Some(DatabaseName::WILDCARD));
+        // Under a user's own role the server checks the password again, but not under `user=`.
+        let has_forced_user = databases.iter().any(|(_, own)| own.has("user"));
+        if lookups.any(|lookup| lookup != first) || asks_each && has_forced_user {
             self.unresolved.push(format!(
                 "auth_query: the databases look their users up differently, or not at all, yet a user found in \
                  {asked} COULD NOW ASK FOR EVERY DATABASE; set query_direct = false and give each user a \
                  [users.NAME] with direct = true and its `databases`"
             ));
+        } else if asks_each {
+            self.remarks.push(format!(
+                "auth_query now runs in {asked}, and not in the database that a client asks for"
+            ));
         }
     }
+}
+
+/// The entry that serves a name: its own, or `*`.
+fn entry_for<'s>(name: &str, databases: &'s [DatabaseEntry<'_>]) -> Option<&'s Settings> {
+    let named = |name: &str| databases.iter().find(|(known, _)| *known == name).map(|(_, own)| own);
+    named(name).or_else(|| named(DatabaseName::WILDCARD))
 }
 
 /// What decides which users a database's auth query finds.
@@ -78,7 +91,7 @@ impl<'s> Lookup<'s> {
         has_user(globals, own).then_some(())?;
         let either = |name| own.text(name).or(globals.text(name));
         let name = either("auth_dbname").unwrap_or(name);
-        let server = databases.iter().find(|(known, _)| *known == name).map_or(own, |(_, server)| server);
+        let server = entry_for(name, databases).unwrap_or(own);
         let query = either("auth_query").unwrap_or(DEFAULT_AUTH_QUERY);
         let lower = query.to_ascii_lowercase();
         let count = |words: &[&str]| words.iter().map(|word| lower.matches(word).count()).sum::<usize>();

@@ -13,7 +13,12 @@ const DEFAULT_WAIT: Timeout = Timeout::Millis(120_000);
 /// A database's name and its connection string.
 pub(super) type DatabaseEntry<'n> = (&'n str, Settings);
 
-/// The `*` entry stands in for `fallbacks`.
+/// The database on the server that an entry leads to. For `*` that is the one that every server has.
+pub(super) fn server_database<'n>(name: &'n str, own: &'n Settings) -> &'n str {
+    own.text("dbname").unwrap_or(if name == DatabaseName::WILDCARD { "postgres" } else { name })
+}
+
+/// The `*` entry is repeated for each of `fallbacks`.
 pub(super) fn entries<'n>(
     ini: &'n Ini,
     path: &Path,
@@ -25,10 +30,8 @@ pub(super) fn entries<'n>(
         entries.retain(|(name, _)| *name != setting.name);
         entries.push((&setting.name, setting));
     }
-    match entries.iter().position(|(name, _)| *name == "*").map(|at| entries.remove(at).1) {
+    match entries.iter().find(|(name, _)| *name == DatabaseName::WILDCARD).map(|entry| entry.1) {
         Some(fallback) => {
-            fallback
-                .remark("there is no fallback database; each needs a section, which --database NAME writes");
             for name in fallbacks {
                 if entries.iter().all(|(known, _)| known != name) {
                     entries.push((name, fallback));
@@ -41,7 +44,10 @@ pub(super) fn entries<'n>(
         }
     }
     entries.retain(|(name, setting)| {
-        DatabaseName::parse(name).map_err(|problem| setting.remark(format!("left out: {problem}"))).is_ok()
+        *name == DatabaseName::WILDCARD
+            || DatabaseName::parse(name)
+                .map_err(|problem| setting.remark(format!("left out: {problem}")))
+                .is_ok()
     });
     if entries.is_empty() {
         return Err(ImportError::NoDatabase(path.to_owned()));
@@ -61,10 +67,14 @@ impl Import<'_> {
             );
         }
         let role = forced_user.map(|user| role(user, password));
-        let url = self.url(own, role.as_ref(), own.text("dbname").unwrap_or(name))?;
+        let url = self.url(own, role.as_ref(), server_database(name, own))?;
 
         self.draft.section(&["databases", name]);
-        self.draft.key("url", url, "");
+        let is_wildcard = name == DatabaseName::WILDCARD;
+        self.draft.key("url", url, if is_wildcard { "its database is replaced for each name" } else { "" });
+        if let Some(database) = own.text("dbname").filter(|_| is_wildcard) {
+            self.draft.key("server_database", database, "dbname");
+        }
         match forced_user {
             Some(_) => self.draft.key("direct_role", "url", "user=: everyone shares the URL's role"),
             None => self.draft.key("direct_role", "own", "each user has the server role of its own name"),
@@ -75,7 +85,7 @@ impl Import<'_> {
             pool_mode(own)?.or(default_mode).unwrap_or(PoolMode::Session).as_str(),
             "",
         );
-        let pool_size = self.sizes(own, forced_user.is_some())?;
+        let pool_size = self.sizes(own, forced_user.is_some(), !is_wildcard)?;
         self.largest_pool = self.largest_pool.max(pool_size);
         let default_lifetime = globals.seconds("server_lifetime")?;
         match own
@@ -94,7 +104,7 @@ impl Import<'_> {
     }
 
     /// Returns the size of one user's pool.
-    fn sizes(&mut self, own: &Settings, has_one_pool: bool) -> Result<u32, ImportError> {
+    fn sizes(&mut self, own: &Settings, has_one_pool: bool, may_stay_warm: bool) -> Result<u32, ImportError> {
         let globals = &self.ini.globals;
         let pool_size = own.pool_size("pool_size")?.or(globals.pool_size("default_pool_size")?);
         let pool_size = pool_size.unwrap_or(DEFAULT_POOL_SIZE);
@@ -102,8 +112,14 @@ impl Import<'_> {
         let total = if has_one_pool {
             let total = cap.map_or(pool_size, |cap| cap.min(pool_size));
             let warm = own.number("min_pool_size")?.or(globals.number("min_pool_size")?);
-            if let Some(warm @ 1..) = warm {
-                self.draft.key("min_connections", warm.min(total), "min_pool_size");
+            match warm {
+                Some(warm @ 1..) if may_stay_warm => {
+                    self.draft.key("min_connections", warm.min(total), "min_pool_size")
+                }
+                Some(1..) => {
+                    self.remarks.push("min_pool_size: the wildcard's pools are not kept warm".into())
+                }
+                _ => {}
             }
             total
         } else {

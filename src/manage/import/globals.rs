@@ -9,6 +9,8 @@ use super::{Import, ImportError};
 use crate::config::SslMode;
 
 const DEFAULT_PORT: u32 = 6432;
+/// Those in which docker/landlord.service lets the pooler write.
+const UNIT_SOCKET_DIRS: [&str; 3] = ["/tmp", "/run/postgresql", "/run/pgbouncer"];
 
 impl Import<'_> {
     /// The transports that PgBouncer listened on, before any HBA rule.
@@ -18,14 +20,13 @@ impl Import<'_> {
         Ok(Transports {
             socket: self.socket_dir().is_some(),
             tls: has_tcp && mode != SslMode::Disable,
-            plain_from_loopback: has_tcp && mode.allows_plaintext(),
-            plain_from_elsewhere: has_tcp && mode.allows_plaintext(),
+            plain: has_tcp && mode.allows_plaintext(),
         })
     }
 
     pub(super) fn globals(&mut self, transports: Transports) -> Result<(), ImportError> {
         let globals = &self.ini.globals;
-        if self.listen()? && transports.plain_from_elsewhere {
+        if self.listen()? && transports.plain {
             self.draft.key("allow_plaintext", true, "PgBouncer let clients from other hosts in without TLS");
         }
         self.unix_socket(transports.socket);
@@ -98,6 +99,11 @@ impl Import<'_> {
         if !is_used {
             self.remarks.push("there is no Unix socket, since no HBA rule takes a password there".into());
             return;
+        }
+        if !UNIT_SOCKET_DIRS
+            .contains(&dir.strip_prefix("/var").filter(|it| it.starts_with("/run")).unwrap_or(&dir))
+        {
+            globals.remark("unix_socket_dir", "under systemd, add this folder to the unit's ReadWritePaths");
         }
         self.draft.key("unix_socket_dir", dir, "");
         let Some(mode) = mode else { return };

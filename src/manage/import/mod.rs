@@ -2,7 +2,6 @@
 
 mod access;
 mod auth_query;
-mod auth_type;
 mod databases;
 mod globals;
 mod hba;
@@ -33,7 +32,7 @@ pub(crate) enum ImportError {
     /// The settings lack something, or do not fit together.
     #[error("{0}")]
     Incomplete(&'static str),
-    #[error("{} has no database to import; if it has only a * entry, name each database with --database NAME", .0.display())]
+    #[error("{} has no database to import", .0.display())]
     NoDatabase(PathBuf),
 }
 
@@ -47,7 +46,7 @@ pub(crate) struct Imported {
     pub toml: String,
     /// One line for each thing that was not carried over, or not exactly.
     pub remarks: Vec<String>,
-    /// The restrictions among them, listed apart. While there are any, the file cannot be served.
+    /// The restrictions and lost logins among them, listed apart. While there are any, the file cannot be served.
     pub unresolved: Vec<String>,
 }
 
@@ -74,7 +73,7 @@ Every user is `direct`: pooled under a server role, with no tenant, as PgBouncer
 To move one over, add a [tiers.NAME] and a [tenants.NAME], put the shared application role in the
 database's url, and replace the user's `direct = true` with `tenant = \"NAME\"`.";
 
-/// `fallbacks` are the database names that the `*` entry stands for.
+/// `fallbacks` are names that the `*` entry serves, and that are to get a section of their own.
 pub(crate) fn convert(path: &Path, fallbacks: &[String]) -> Result<Imported, ImportError> {
     let ini = Ini::read(path)?;
     let passwords = users::read_auth_file(&ini, path)?;
@@ -91,11 +90,16 @@ pub(crate) fn convert(path: &Path, fallbacks: &[String]) -> Result<Imported, Imp
         remarks,
         unresolved,
     };
-    let mut access = import.access(&entries)?;
-    import.unresolved.append(&mut access.unresolved);
+    let access = import.access()?;
     import.avoid_tenant_setting_clash(&entries);
     import.globals(access.transports)?;
     entries.iter().try_for_each(|(name, own)| import.database(name, own))?;
+    if import.has_auth_query || access.rules.is_some() {
+        import.draft.section(&["auth"]);
+    }
+    if let Some(rules) = &access.rules {
+        import.draft.long_list("rules", rules);
+    }
     import.auth_query(&entries, access.admits_others)?;
     import.users(&access, &entries)?;
     import.parameters.extend(entries.into_iter().map(|(_, own)| own));

@@ -41,7 +41,6 @@ const REASONS: &[(&[&str], &str)] = &[
     (
         &[
             "application_name_add_host",
-            "autodb_idle_timeout",
             "pool_idle_timeout",
             "server_login_retry",
             "query_wait_notify",
@@ -51,6 +50,7 @@ const REASONS: &[(&[&str], &str)] = &[
         ],
         "Landlord has no such setting",
     ),
+    (&["autodb_idle_timeout"], "a pool of the wildcard is dropped once it has no client and no server"),
     (&["dns_", "resolv_conf"], "the system resolves a name at each new connection"),
     (
         &["server_round_robin", "load_balance_hosts"],

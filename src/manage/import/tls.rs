@@ -37,7 +37,7 @@ impl Import<'_> {
         if let Some(ca) = self.file(&ca) {
             self.draft.key("client_ca", ca, "");
         }
-        self.draft.key("required", !transports.plain_from_loopback, "");
+        self.draft.key("required", !transports.plain, "");
         if matches!(mode, SslMode::VerifyCa | SslMode::VerifyFull) {
             self.draft.key("client_cert_required", true, "client_tls_sslmode");
         }

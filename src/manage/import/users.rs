@@ -34,11 +34,17 @@ impl Import<'_> {
         }
         for (name, login) in &access.users {
             let own = users.take(name).map(Setting::parameters).transpose()?.unwrap_or_default();
-            match (UserName::parse(name), self.usable(name, login.as_ref())) {
+            if login.by_password && self.password_of(name).is_some_and(is_md5_hash) {
+                self.unresolved.push(format!(
+                    "user {name} has only an MD5 hash, which cannot serve a SCRAM login; put its password, or a \
+                     verifier from `landlord hash-password`, in the auth_file and import again"
+                ));
+            }
+            match (UserName::parse(name), self.unusable(name, *login)) {
                 (Err(problem), _) => self.remarks.push(format!("user {name:?} is left out: {problem}")),
-                (_, Err(cause)) => self.shut_out(name, cause, self.has_auth_query && access.admits_others),
-                (_, Ok(login)) => {
-                    self.user(name, login, &own, databases)?;
+                (_, Some(cause)) => self.shut_out(name, cause, self.has_auth_query && access.admits_others),
+                (_, None) => {
+                    self.user(name, *login, &own, databases)?;
                     self.parameters.push(own);
                 }
             }
@@ -46,17 +52,16 @@ impl Import<'_> {
         Ok(())
     }
 
-    /// The login, or why the user has none.
-    fn usable<'l>(&self, name: &str, login: Option<&'l Login>) -> Result<&'l Login, Unusable> {
-        let login = login.ok_or(Unusable::NoRule)?;
+    /// Why the user cannot log in, if so.
+    fn unusable(&self, name: &str, login: Login) -> Option<Unusable> {
         match self.password_of(name) {
-            _ if login.by_certificate => Ok(login),
+            _ if login.by_certificate => None,
+            _ if !login.by_password => Some(Unusable::NoRule),
             // PgBouncer does not ask the auth query about a user of the auth_file.
-            Some("") => Err(Unusable::NoPassword),
-            _ if self.has_auth_query => Ok(login),
-            None => Err(Unusable::NoPassword),
-            Some(secret) if is_md5_hash(secret) => Err(Unusable::Md5Hash),
-            Some(_) => Ok(login),
+            Some("") => Some(Unusable::NoPassword),
+            _ if self.has_auth_query => None,
+            None => Some(Unusable::NoPassword),
+            Some(secret) => is_md5_hash(secret).then_some(Unusable::Md5Hash),
         }
     }
 
@@ -74,35 +79,25 @@ impl Import<'_> {
     fn user(
         &mut self,
         name: &str,
-        login: &Login,
+        login: Login,
         own: &Settings,
         databases: &[DatabaseEntry<'_>],
     ) -> Result<(), ImportError> {
         let globals = &self.ini.globals;
-        let is_direct = !login.databases.as_ref().is_some_and(Vec::is_empty);
         self.draft.section(&["users", name]);
-        if is_direct {
-            self.draft.key("direct", true, "");
-        }
+        self.draft.key("direct", true, "");
         let password = self.password_of(name).filter(|secret| !secret.is_empty() && !is_md5_hash(secret));
         match password.map(str::to_owned) {
-            Some(password) if !login.by_certificate => self.draft.key("password", password, ""),
-            Some(password) if is_direct => self.server_password(name, password, login, databases),
-            _ => {}
+            Some(password) if login.by_password => self.draft.key("password", password, ""),
+            Some(password) => self.server_password(name, password, databases),
+            None => {}
         }
         if login.by_certificate {
             self.draft.key("certificate", name, "");
         }
-        if let Some(names) = login.databases.clone().filter(|_| is_direct) {
-            self.draft.key("databases", names, "auth_hba_file");
-        }
-        if !login.networks.is_empty() {
-            let networks: Vec<_> = login.networks.iter().map(ToString::to_string).collect();
-            self.draft.key("networks", networks, "auth_hba_file");
-        }
-        if login.console && globals.list("admin_users").contains(&name) {
+        if globals.list("admin_users").contains(&name) {
             self.draft.key("admin", true, "admin_users");
-        } else if login.console && globals.list("stats_users").contains(&name) {
+        } else if globals.list("stats_users").contains(&name) {
             self.draft.key("monitor", true, "stats_users");
         }
         if let Some(mode) = pool_mode(own)? {
@@ -112,24 +107,15 @@ impl Import<'_> {
         // Our key replaces the databases' pool sizes, so a cap above them must not be written.
         let size = own.pool_size("pool_size")?;
         let cap = cap.filter(|&cap| cap < size.unwrap_or(self.largest_pool)).or(size);
-        if let Some(cap) = cap.filter(|_| is_direct) {
+        if let Some(cap) = cap {
             self.draft.key("max_connections", cap, "pool_size or max_user_connections, in each database");
         }
         check_client_cap(own)
     }
 
     /// For a certificate's user, whose password only the server sees. Its `role` overrides a database's `user=`.
-    fn server_password(
-        &mut self,
-        name: &str,
-        password: String,
-        login: &Login,
-        databases: &[DatabaseEntry<'_>],
-    ) {
-        let may_use =
-            |database: &str| login.databases.as_ref().is_none_or(|names| names.iter().any(|n| n == database));
-        let usable = databases.iter().filter(|(database, _)| may_use(database));
-        let forced: Vec<_> = usable.map(|(_, own)| own.text("user").is_some()).collect();
+    fn server_password(&mut self, name: &str, password: String, databases: &[DatabaseEntry<'_>]) {
+        let forced: Vec<_> = databases.iter().map(|(_, own)| own.text("user").is_some()).collect();
         if !forced.contains(&true) {
             self.draft.key("role", name, "");
             self.draft.key("role_password", password, "");
@@ -148,9 +134,7 @@ enum Unusable {
     NoRule,
     #[error("it has no password; give it one, or a verifier from `landlord hash-password`")]
     NoPassword,
-    #[error(
-        "it has only an MD5 hash; add its section, with the password or a verifier from `landlord hash-password`"
-    )]
+    #[error("it has only an MD5 hash")]
     Md5Hash,
 }
 

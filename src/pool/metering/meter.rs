@@ -162,6 +162,13 @@ impl Meter {
         account.map(|account| account.totals()).unwrap_or_default()
     }
 
+    /// Closes the accounts that are not in use and have no tenant to bill, in the databases that are gone.
+    pub(crate) fn close_accounts(&self, is_gone: impl Fn(&DatabaseName) -> bool) {
+        self.accounts.retain(|(database, tenant), account| {
+            tenant.is_some() || Arc::strong_count(account) > 1 || !is_gone(database)
+        });
+    }
+
     pub(crate) fn accounts(&self) -> Vec<Arc<Account>> {
         self.accounts.iter().map(|entry| entry.value().clone()).collect()
     }

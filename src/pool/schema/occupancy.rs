@@ -81,11 +81,20 @@ impl OccupancyCache {
             };
             *table = run_blocking(rebuild).await;
         }
-        (version, table.as_ref().and_then(|table| table.databases.get(address).cloned()))
+        (version, table.as_ref().and_then(|table| table.get(address)))
     }
 }
 
 impl Table {
+    fn get(&self, address: &Address) -> Option<Arc<Occupancy>> {
+        let Some(wildcard) = self.config.wildcard_for(&address.0) else {
+            return self.databases.get(address).cloned();
+        };
+        let mut empty = Occupancy::default();
+        empty.derive_policy(&self.config, &wildcard.template);
+        Some(empty.into())
+    }
+
     fn new(config: &Arc<Config>, directory: &Directory) -> Self {
         let separate: Vec<_> = directory.tenants().filter(|tenant| tenant.placement.is_separate()).collect();
         let mut databases = HashMap::default();

@@ -25,8 +25,9 @@ pub(crate) use self::sources::{SetupError, Sources};
 use self::throttle::Throttle;
 pub(crate) use self::token::Grant;
 use crate::catalog::Unavailable;
+use crate::config::hba::{Attempt, Method};
 use crate::config::tenancy::{Access, Directory, User};
-use crate::config::{Config, Secret};
+use crate::config::{Config, DatabaseName, Secret};
 use crate::postgres::net::Peer;
 use crate::protocol::auth::{Verifier, passthrough, scram};
 use crate::protocol::wire::PgError;
@@ -81,6 +82,13 @@ impl<'n> Claim<'n> {
             Some(_) => Self { listed: true, doubt: "the address is not in the user's networks", ..unknown },
             None => unknown,
         }
+    }
+
+    /// What `auth.rules` demand of this login, if there are any.
+    pub(crate) fn required_method(&self, sources: &Sources, database: &str, is_tls: bool) -> Option<Method> {
+        let names = [self.name, self.user.as_ref().map_or(self.name, |user| &user.name)];
+        let attempt = Attempt { database, names, address: self.peer.ip(), is_tls };
+        Some(attempt.method(sources.auth.rules.as_ref()?))
     }
 }
 
@@ -217,7 +225,10 @@ impl Authenticator {
     ) -> Option<Arc<User>> {
         let mut claim = Claim::new(directory, name, peer);
         // Others count as unknown, or a quick refusal would confirm their passwords.
-        claim.user.take_if(|user| user.console_access().is_none());
+        let method = claim.required_method(&self.sources(), &DatabaseName::console(), false);
+        claim.user.take_if(|user| {
+            user.console_access().is_none() || method.is_some_and(|it| it != Method::Password)
+        });
         claim.listed = true;
         let passwords = self.passwords(&self.sources(), &mut claim).await.ok()?;
         let check = async {

@@ -35,7 +35,7 @@ pub(crate) struct Sources {
     lookup: Option<Arc<Lookup>>,
     salt_key: Key,
     tls: Option<Tls>,
-    auth: Auth,
+    pub(super) auth: Auth,
     /// The files as they were at the last attempt to load them.
     versions: Mutex<Vec<Version>>,
 }

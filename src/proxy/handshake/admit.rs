@@ -137,14 +137,16 @@ fn destination(config: &Config, user: &User, asked: &str) -> Result<(Destination
         (false, true) => Err(denied(format!("user \"{name}\" may use only the admin console"))
             .with_hint("Connect to the database \"landlord\".")),
         // One answer for both, so that a user cannot list the databases of others.
-        (false, false) => match config.database(asked).filter(|_| user.may_use(asked)) {
-            Some(database) => Ok((Destination::Pool, database.name.clone())),
-            None => Err(PgError::new(
-                SqlState::INVALID_CATALOG_NAME,
-                format!("database \"{asked}\" does not exist"),
-            )
-            .with_detail("The pooler has no database of that name for this user.")),
-        },
+        (false, false) => {
+            match config.database_for(user, asked).and(asked.parse().ok()).filter(|_| user.may_use(asked)) {
+                Some(database) => Ok((Destination::Pool, database)),
+                None => Err(PgError::new(
+                    SqlState::INVALID_CATALOG_NAME,
+                    format!("database \"{asked}\" does not exist"),
+                )
+                .with_detail("The pooler has no database of that name for this user.")),
+            }
+        }
     }
 }
 

@@ -1,11 +1,13 @@
 //! A client's connection before it has logged in: bounded reads, batched writes, and the switch to TLS.
 
 use std::io;
+use std::net::SocketAddr;
 
 use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Failure;
+use super::proxy_header;
 use super::startup::{self, BadPacket, Opening, Startup, violation};
 use crate::postgres::net::{Stream, tls};
 use crate::protocol::wire::{self, Header, PgError, Severity};
@@ -48,6 +50,23 @@ impl<'a> Channel<'a> {
     /// The stream, what is still to be sent, and what the client sent ahead. Spare capacity is let go.
     pub(super) fn into_parts(self) -> Option<(Stream, BytesMut, BytesMut)> {
         Some((self.stream?, self.output, BytesMut::from(&self.input[..])))
+    }
+
+    /// Whether the connection begins with a header of the PROXY protocol.
+    pub(super) async fn has_proxy_header(&mut self) -> io::Result<bool> {
+        self.fill(1).await?;
+        Ok(proxy_header::starts_with(self.input[0]))
+    }
+
+    /// Takes that header, and returns the client that it names, if any.
+    pub(super) async fn proxied_client(&mut self) -> Result<Option<SocketAddr>, Failure> {
+        loop {
+            if let Some(header) = proxy_header::parse(&self.input)? {
+                self.input.advance(header.size);
+                return Ok(header.client);
+            }
+            self.fill(self.input.len() + 1).await?;
+        }
     }
 
     /// Settles encryption, and returns the startup packet or cancel request that follows.

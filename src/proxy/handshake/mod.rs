@@ -4,6 +4,7 @@ mod admit;
 mod channel;
 mod lookup;
 mod prove;
+mod proxy_header;
 mod startup;
 
 use std::io;
@@ -77,14 +78,14 @@ enum Purpose {
 }
 
 /// `None` if the client left or was refused, in which case it has been told why.
-pub(crate) async fn accept(state: &Arc<State>, stream: Stream, peer: Peer) -> Option<Arrival> {
+pub(crate) async fn accept(state: &Arc<State>, stream: Stream, mut peer: Peer) -> Option<Arrival> {
     let config = state.published.config();
     let mut pending_login = state.auth.limiter.enter(config.max_pending_logins);
     let mut channel = Channel::new(stream, &state.auth.limiter);
     let mut name = None;
     let outcome = tokio::select! {
         biased;
-        outcome = converse(state, &config, &mut channel, peer, &mut name) => outcome,
+        outcome = converse(state, &config, &mut channel, &mut peer, &mut name) => outcome,
         () = tokio::time::sleep(config.login_timeout) => {
             let limit = humantime::format_duration(config.login_timeout);
             Err(PgError::new(SqlState::QUERY_CANCELED, format!("the login took over {limit}")).into())
@@ -109,15 +110,21 @@ pub(crate) async fn accept(state: &Arc<State>, stream: Stream, peer: Peer) -> Op
     None
 }
 
-/// Leaves the login's name in `name` as soon as it is known, for the log of a failure.
+/// Leaves the client's true address in `peer` and the login's name in `name` as soon as they are known, for the log of a failure.
 async fn converse(
     state: &State,
     config: &Config,
     channel: &mut Channel<'_>,
-    peer: Peer,
+    peer: &mut Peer,
     name: &mut Option<String>,
 ) -> Result<Purpose, Failure> {
-    let sources = state.auth.sources();
+    let is_balancer =
+        peer.ip().is_some_and(|ip| config.proxy_protocol_from.iter().any(|net| net.contains(&ip)));
+    let has_header = is_balancer && channel.has_proxy_header().await?;
+    if has_header && let Some(client) = channel.proxied_client().await? {
+        *peer = Peer::Tcp(client);
+    }
+    let (peer, sources) = (*peer, state.auth.sources());
     let mut startup: Startup = match channel.open(sources.acceptor.as_ref()).await? {
         Opening::Startup(startup) => startup,
         // Many drivers cancel in the clear even where the session has TLS.
@@ -127,6 +134,12 @@ async fn converse(
         Opening::Gss => return Err(startup::unsupported(startup::GSS_REQUEST).into()),
     };
     let name = name.insert(std::mem::take(&mut startup.user));
+    // Only now, as a cancel or a probe does not depend on who sends it.
+    if is_balancer && !has_header {
+        return Err(
+            violation("a connection from this address must begin with a PROXY protocol header").into()
+        );
+    }
     if !channel.stream()?.is_tls() && needs_tls(config, peer) {
         return Err(prove::tls_required("this pooler accepts only TLS connections").into());
     }
@@ -134,7 +147,7 @@ async fn converse(
     let looked_up = lookup::login(state, name, peer).await;
     let mut claim = Claim::new(&state.published.directory(), name, peer);
     claim.unjudged = looked_up.err().filter(|_| !claim.listed);
-    let proven = prove::identity(&state.auth, &sources, channel, claim).await?;
+    let proven = prove::identity(&state.auth, &sources, channel, claim, &startup.database).await?;
     Ok(Purpose::Session(admit::decide(state, proven, startup).await?))
 }
 

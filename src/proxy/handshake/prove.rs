@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Failure;
 use super::channel::{Channel, Step};
+use crate::config::hba::Method;
 use crate::config::tenancy::User;
 use crate::protocol::auth::scram;
 use crate::protocol::wire::read::Reader;
@@ -28,13 +29,22 @@ pub(super) async fn identity<'n>(
     sources: &Sources,
     channel: &mut Channel<'_>,
     mut claim: Claim<'n>,
+    database: &str,
 ) -> Result<Proven<'n>, Failure> {
     let mut grant = None;
-    match claim.user.as_deref() {
-        Some(User { token: true, .. }) => {
-            grant = Some(Box::pin(by_token(auth, sources, channel, claim.name)).await?)
+    let method = claim.required_method(sources, database, channel.stream()?.is_tls());
+    let certificate = claim.user.as_ref().and_then(|user| user.certificate.as_deref());
+    let is_certified = certificate.is_some_and(|name| has_certificate(channel, name));
+    match (method, claim.user.as_ref().is_some_and(|user| user.token)) {
+        (Some(Method::Reject), _) => return Err(against_rules(claim.name, database).into()),
+        (Some(Method::Certificate), false) if is_certified => {}
+        (Some(Method::Certificate), _) => {
+            return Err(against_rules(claim.name, database)
+                .with_detail("It needs the user's client certificate.")
+                .into());
         }
-        Some(User { certificate: Some(name), .. }) if has_certificate(channel, name) => {}
+        (_, true) => grant = Some(Box::pin(by_token(auth, sources, channel, claim.name)).await?),
+        (None, false) if is_certified => {}
         _ => by_password(auth, sources, channel, &mut claim).await?,
     }
     let user = claim.user.ok_or_else(|| failed(claim.name))?;
@@ -101,6 +111,12 @@ async fn by_token(
     let token = Reader(&answer).cstr().ok_or(Malformed("malformed password message"))?;
     auth.limiter.turn(Cost::Signature).await;
     Ok(tokens.verify(token).await.map_err(|rejection| failed(name).with_detail(rejection.to_string()))?)
+}
+
+fn against_rules(name: &str, database: &str) -> PgError {
+    let message =
+        format!("auth.rules do not let user \"{name}\" into database \"{database}\" on this connection");
+    PgError::new(SqlState::INVALID_AUTHORIZATION, message)
 }
 
 fn failed(name: &str) -> PgError {

@@ -221,7 +221,7 @@ impl Identity {
             own_plans: schema.is_some(),
             may_pin: route.terms().pinning,
         };
-        let by_database = || config.database(&self.database).map(|database| database.pool_mode);
+        let by_database = || config.section_for(&self.database).map(|database| database.pool_mode);
         Ok(Box::new(Destination {
             route,
             account: state.meter.account(&self.database, tenanted.map(|tenant| &tenant.name)),

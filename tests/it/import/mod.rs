@@ -177,11 +177,72 @@ async fn a_users_cap_can_lower_its_pool_but_not_raise_it() {
 }
 
 #[tokio::test]
-async fn the_fallback_entry_is_written_out_for_the_names_given() {
-    let old = Old::new("[databases]\n* = host=h\n", &[]);
-    assert!(old.import(&[]).await.stderr.contains("--database NAME"));
+async fn the_fallback_entry_becomes_the_wildcard_and_a_section_for_each_name_given() {
+    let db = Database::new().await;
+    let ini =
+        format!("[databases]\n* = host=127.0.0.1 port={}\n{GLOBALS}auth_user = postgres", db.cluster.port);
+    let mut old = Old::new(&ini, &[("userlist.txt", "")]);
+    old.import(&[]).await.success();
+    old.0.serve().await;
+    for database in [&db.name, "postgres"] {
+        let mut client = old.0.startup("migrator").database(database).connect().await.unwrap();
+        assert_eq!(client.rows("select current_database(), session_user").await, [[database, "migrator"]]);
+    }
+
+    let old = Old::new("[databases]\n* = host=h dbname=one\n", &[]);
     old.import(&["--database", "a", "--database", "b"]).await.success();
-    assert_eq!(old.written()["databases"]["b"]["url"].as_str(), Some("postgres://h:5432/b?sslmode=prefer"));
+    let databases = &old.written()["databases"];
+    assert_eq!(databases["b"]["url"].as_str(), Some("postgres://h:5432/one?sslmode=prefer"));
+    assert_eq!(databases["*"]["server_database"].as_str(), Some("one"));
+}
+
+#[tokio::test]
+async fn a_list_of_hosts_is_served_by_one_that_is_up() {
+    let db = Database::new().await;
+    let hosts = server(&db).replace("host=", "host=/no/such/folder,");
+    let users = format!("\"app\" \"{PASSWORD}\"");
+    let mut old = Old::new(&format!("[databases]\napp = {hosts}\n{GLOBALS}"), &[("userlist.txt", &users)]);
+    old.import(&[]).await.success();
+    old.0.serve().await;
+    assert_eq!(old.0.wire("app").await.value("select session_user").await, "app");
+}
+
+#[tokio::test]
+async fn a_user_with_only_an_md5_hash_is_named_and_the_import_is_not_ready() {
+    let users = format!("\"ann\" \"x\"\n\"old\" \"md5{}\"", "0a".repeat(16));
+    for more in ["", "auth_user = ann"] {
+        let old =
+            Old::new(&format!("[databases]\napp = host=h\n{GLOBALS}{more}"), &[("userlist.txt", &users)]);
+        let Outcome { code, stdout, .. } = old.import(&[]).await;
+        assert!(code == Some(1) && stdout.contains("user old has only an MD5 hash"), "{stdout}");
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_is_not_utf8_is_refused_with_its_line() {
+    for (name, bytes, line) in [
+        ("pgbouncer.ini", &b"[databases]\r\napp = host=h\r\n; caf\xe9\r\n"[..], 3),
+        ("pgbouncer.ini", b"\xff\xfe[\0d\0", 1),
+        ("userlist.txt", b"\"ann\" \"x\"\n\n\xe9", 3),
+    ] {
+        let old = Old::new(&format!("[databases]\napp = host=h\n{GLOBALS}"), &[]);
+        fs::write(old.0.dir().join(name), bytes).unwrap();
+        let Outcome { code, stderr, .. } = old.import(&[]).await;
+        assert!(code == Some(2) && stderr.contains(&format!("{name}: line {line} is not UTF-8")), "{stderr}");
+    }
+}
+
+#[tokio::test]
+async fn the_systemd_unit_allows_the_socket_folder_or_the_import_says_so() {
+    let unit = include_str!("../../../docker/landlord.service");
+    assert!(!unit.contains("\nPrivateTmp"));
+    let writable = unit.lines().find_map(|line| line.strip_prefix("ReadWritePaths=")).unwrap();
+    for folder in ["/tmp", "/run/postgresql", "/var/run/pgbouncer", "/srv/sockets"] {
+        let old =
+            Old::new(&format!("[databases]\napp = host=h\n[pgbouncer]\nunix_socket_dir = {folder}"), &[]);
+        let is_remarked = old.import(&[]).await.success().contains("ReadWritePaths");
+        assert_ne!(is_remarked, writable.contains(folder.trim_start_matches("/var")), "{folder}");
+    }
 }
 
 #[tokio::test]

@@ -41,7 +41,7 @@ async fn a_connect_query_of_sets_holds_for_every_client_and_after_a_reset() {
 }
 
 #[tokio::test]
-async fn hba_rules_become_each_users_databases_and_networks() {
+async fn hba_rules_hold_by_database_user_and_address() {
     let db = Database::new().await;
     let hba = "\u{feff}# TYPE DATABASE USER\r\nlocal all all peer\r\nhost b app all reject\r\n\
                host replication all all trust\r\nhost\ta, b app 127.0.0.0 255.0.0.0 scram-sha-256 # web\r\n\
@@ -50,7 +50,7 @@ async fn hba_rules_become_each_users_databases_and_networks() {
     let mut old = set_up(&format!("a = {0}\nb = {0}", server(&db)), &more, hba);
     assert!(old.import(&[]).await.success().contains("hba.conf:2: peer: these logins are now refused"));
     let file = old.written();
-    assert_eq!(file["users"]["migrator"]["networks"], vec!["10.0.0.0/9"].into());
+    assert_eq!(file["auth"]["rules"][5].as_str(), Some("host all migrator,nobody 10.0.0.0/8 password"));
     assert!(!file.contains_key("unix_socket_dir"));
     old.0.serve().await;
     for (user, database, is_open) in
@@ -117,6 +117,37 @@ async fn what_demanded_tls_or_a_certificate_still_does() {
 }
 
 #[tokio::test]
+async fn hba_rules_can_differ_by_database_in_address_tls_and_method() {
+    let db = Database::new().await;
+    let hba = "hostssl a app all cert\nhostssl b app all md5\nhostnossl c app 127.0.0.1/32 md5\n\
+               host d app 10.0.0.0/8 md5\nhost sameuser all all md5";
+    let more = format!("{TLS}{HBA}client_tls_sslmode = allow\nauth_user = postgres");
+    let old = set_up(&format!("* = {}", server(&db)), &more, hba);
+    let authority = Authority::new("ca");
+    authority.identity().save(old.0.dir(), "ca");
+    authority.issue(&subject("app", &[])).save(old.0.dir(), "client");
+    authority.server().save(old.0.dir(), "server");
+    old.import(&[]).await.success();
+    let pooler = authority.serve(old.0).await;
+    let (plain, tls) =
+        (format!("password={PASSWORD} sslmode=disable"), format!("password={PASSWORD} sslmode=require"));
+    let certificate = "sslcert=client.crt sslkey=client.key";
+    for (user, database, expected) in [
+        ("app", "a", [false, false, true]),
+        ("app", "b", [false, true, false]),
+        ("app", "c", [true, false, false]),
+        ("app", "d", [false; 3]),
+        ("maintainer", "maintainer", [true, true, false]),
+        ("maintainer", "b", [false; 3]),
+    ] {
+        for (how, is_open) in [&*plain, &tls, certificate].into_iter().zip(expected) {
+            let login = pooler.psql_with(&format!("user={user} dbname={database} {how}"), "select 2").await;
+            assert_eq!(login.code == Some(0), is_open, "{user} to {database} with {how}: {login:?}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn with_no_listen_addr_no_tcp_port_is_opened() {
     let old = Old::new("[databases]\napp = host=h\n[pgbouncer]\nunix_socket_mode = 448", &[]);
     old.import(&[]).await.success();
@@ -150,6 +181,7 @@ async fn a_restriction_that_no_key_expresses_keeps_the_file_from_being_served() 
         ("a = host=h auth_user=app\nb = host=h", "", "EVERY DATABASE"),
         ("a = host=h\nb = host=other", "auth_user = app", "EVERY DATABASE"),
         (TWO, "auth_user = app\nauth_query = select * from logins($1)", "EVERY DATABASE"),
+        ("* = host=h user=app", "auth_user = app\nauth_query = select * from logins($1)", "EVERY DATABASE"),
         (TWO, "auth_type = pam", "auth_type: there is no such login"),
         (TWO, "auth_type = hba", "auth_hba_file is unset"),
         (TWO, "auth_type = hba\nauth_hba_file = gone", "cannot read gone"),
@@ -171,21 +203,11 @@ async fn a_restriction_that_no_key_expresses_keeps_the_file_from_being_served() 
 }
 
 #[tokio::test]
-async fn so_do_hba_rules_that_no_keys_express() {
+async fn so_do_hba_rules_that_are_not_understood() {
     let tls = format!("{TLS}client_tls_sslmode = allow");
     for (more, hba, expected) in [
-        (
-            "",
-            "host a app 10.0.0.0/8 md5\nhost b app ::1/128 md5",
-            "user app, asking for a from ::1 without TLS, WOULD",
-        ),
-        ("unix_socket_dir = /tmp", "local all app md5", "from 127.0.0.1 without TLS, WOULD"),
-        ("admin_users = app", "host a,b app all md5\nhost pgbouncer app ::1/128 md5", "asking for pgbouncer"),
-        (&tls, "hostssl all app all md5\nhost all migrator all md5", "without TLS, WOULD"),
-        (&tls, "hostssl a app all cert\nhostssl b app all md5", "hba.conf:2: user app, asking for b"),
-        (&tls, "hostssl all all all cert map=staff", "a method or an option"),
+        (&*tls, "hostssl all all all cert map=staff", "a method or an option"),
         ("", "host all all all ldap", "a method or an option"),
-        ("auth_user = app", "host all all 10.0.0.0/8 md5", "query_direct cannot"),
         ("", "host all +staff all reject\nhost all all all md5", "hba.conf:1: expected names"),
         ("", "host all all 10.1.2.3/8 md5", "hba.conf:1: expected all, or a network"),
         ("", "include more.conf", "hba.conf:1: expected local"),
