@@ -65,6 +65,8 @@ pub(crate) struct Database {
     pub maintenance: Option<Maintenance>,
     pub tenant_column: String,
     pub unprotected_tables: UnprotectedTables,
+    /// Channels on which a tenant also hears what no tenant sent.
+    pub shared_channels: Vec<String>,
     /// The cap on service logins' work with no tenant chosen.
     pub no_tenant_connections: u32,
     /// For each direct user.
@@ -123,6 +125,7 @@ impl Database {
                 Unprotected::Refuse => UnprotectedTables::Refuse,
                 Unprotected::Allow => UnprotectedTables::Allow,
             },
+            shared_channels: section.list("shared_channels")?.unwrap_or_default(),
             no_tenant_connections: section.or::<Positive>("no_tenant_connections", "2")?.get(),
             direct_limits: direct_limits.into(),
             direct_role: section.or("direct_role", "own")?,

@@ -51,6 +51,7 @@ use self::source::Source;
 use self::value::{Mode, Positive, Size, Workers};
 use self::wildcard::{Heading, Wildcard};
 use crate::config::tenancy::Directory;
+use crate::util::MemoryLimits;
 
 pub(crate) const DEFAULT_PATH: &str = "pooler.toml";
 /// The key in which `landlord import` lists the restrictions that it could not carry over.
@@ -79,6 +80,7 @@ pub(crate) struct Config {
     /// In lower case; only letters, digits, `_` and at least one dot.
     pub tenant_setting: String,
     pub max_query_size: usize,
+    pub memory: MemoryLimits,
     pub max_prepared_statements: usize,
     pub max_prepared_bytes: usize,
     pub prepare_unnamed: bool,
@@ -97,6 +99,13 @@ pub(crate) struct Config {
     pub directory: Arc<Directory>,
     source: Source,
     entries: Arc<[KeyValue]>,
+}
+
+/// By default a tenant has room for the longest statement that it may send, and the process for four tenants'.
+fn read_memory(section: &mut Section<'_>, max_query_size: usize) -> Result<MemoryLimits> {
+    let four_times = |bytes: usize| format!("{}MiB", bytes.div_ceil(1 << 18).max(256));
+    let share = section.or::<Size>("max_tenant_memory", &four_times(max_query_size))?.0;
+    Ok(MemoryLimits { total: section.or::<Size>("max_memory", &four_times(share))?.0, share })
 }
 
 impl Config {
@@ -161,6 +170,7 @@ impl Config {
     }
 
     fn read_keys(section: &mut Section<'_>, source: Source) -> Result<Self> {
+        let max_query_size = section.or::<Size>("max_query_size", "64MiB")?.0;
         Ok(Self {
             listen: section.list_or("listen", DEFAULT_LISTEN)?,
             unix_socket_dir: section.optional("unix_socket_dir")?,
@@ -175,7 +185,8 @@ impl Config {
             client_idle_timeout: section.or("client_idle_timeout", "off")?,
             shutdown_timeout: section.or("shutdown_timeout", "30s")?,
             tenant_setting: section.or::<SettingName>("tenant_setting", "app.tenant_id")?.0,
-            max_query_size: section.or::<Size>("max_query_size", "64MiB")?.0,
+            max_query_size,
+            memory: read_memory(section, max_query_size)?,
             max_prepared_statements: section.or::<Positive>("max_prepared_statements", "1000")?.get()
                 as usize,
             max_prepared_bytes: section.or::<Size>("max_prepared_bytes", "16MiB")?.0,

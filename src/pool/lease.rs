@@ -104,7 +104,8 @@ impl Slot {
         if generation != inner.generation {
             return Err(ConnectError::Transient);
         }
-        let (server, greeting) = opened.map_err(|error| self.explain(&mut inner, login, &url, error))?;
+        let (mut server, greeting) = opened.map_err(|error| self.explain(&mut inner, login, &url, error))?;
+        server.identify(self.pool.key.is_replica());
         login.note_greeting(greeting);
         inner.health.note_reached(&self.pool.key);
         let (login, principal, tls) = (login.clone(), principal.clone(), server.stream.is_tls());

@@ -29,6 +29,8 @@ pub(crate) type ClientSlot = Counted;
 pub(crate) struct Want {
     /// A replica will do.
     pub(crate) read_only: bool,
+    /// It takes no time, so it is served as the pool's own work is, outside the route's cap.
+    pub(crate) is_brief: bool,
 }
 
 #[derive(Clone)]
@@ -63,14 +65,20 @@ impl Route {
                 self.prepare_schema().await;
                 return Ok(greeting);
             }
-            let claim = Claim::internal(self.primary.login.own_principal.clone());
-            let internal = PoolHandle { claim, ..self.primary.clone() };
+            let internal = self.internal();
             let lease =
                 Box::pin(internal.acquire(GREETING_TIMEOUT)).await.map_err(|error| self.explain(error))?;
             // If the greeting was cleared meanwhile, the URL or login has changed, so the server is closed.
             if self.primary.login.greeting().is_some() {
                 lease.release();
             }
+        }
+    }
+
+    fn internal(&self) -> PoolHandle {
+        PoolHandle {
+            claim: Claim::internal(self.primary.login.own_principal.clone()),
+            ..self.primary.clone()
         }
     }
 
@@ -122,6 +130,9 @@ impl Route {
     }
 
     async fn acquire(&self, want: Want, max_wait: Duration) -> Result<Lease, AcquireError> {
+        if want.is_brief {
+            return Box::pin(async { self.internal().acquire(max_wait).await }).await;
+        }
         if want.read_only
             && let Some(replica) = self.fit_replica()
         {

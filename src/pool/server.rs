@@ -12,7 +12,8 @@ use crate::config::ServerUrl;
 use crate::postgres::dial::{self, Canceller, DialError, ask, ask_and_hear};
 use crate::postgres::net::Stream;
 use crate::protocol::seal::Sealer;
-use crate::protocol::session::ServerState;
+use crate::protocol::sender::NOBODY;
+use crate::protocol::session::{Backend, ServerState};
 use crate::protocol::wire::to_server;
 
 const CLEAN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -35,6 +36,13 @@ pub(crate) struct Server {
 }
 
 impl Server {
+    /// Tells the session core which backend this is.
+    pub(super) fn identify(&mut self, is_replica: bool) {
+        let seal_of_nobody =
+            self.seal.as_ref().map_or("".into(), |sealer| sealer.seal(NOBODY).as_str().into());
+        self.session.identify(Backend { pid: self.pid, is_replica, seal_of_nobody });
+    }
+
     /// Clears what functions left on an idle server. False if it is unfit for further use.
     pub(super) async fn clean(&mut self) -> bool {
         let sweep = ask_and_hear(&mut self.stream, ServerState::SWEEP, |body| self.session.hear(body));

@@ -4,6 +4,7 @@ pub(crate) mod auth;
 #[allow(dead_code, unused_imports, reason = "the session does not consult the model yet")]
 pub(crate) mod model;
 pub(crate) mod seal;
+pub(crate) mod sender;
 pub(crate) mod session;
 pub(crate) mod statement;
 pub(crate) mod wire;

@@ -10,7 +10,7 @@ use crate::proxy::auth::{Authenticator, SetupError};
 use crate::proxy::clients::Clients;
 use crate::proxy::consoles::Consoles;
 use crate::proxy::relay::Greetings;
-use crate::util::Control;
+use crate::util::{Control, Memory};
 
 pub(crate) struct State {
     pub(crate) published: Arc<Published>,
@@ -20,6 +20,7 @@ pub(crate) struct State {
     pub(crate) clients: Clients,
     pub(crate) greetings: Greetings,
     pub(crate) consoles: Consoles,
+    pub(crate) memory: Arc<Memory>,
     pub(crate) meter: Arc<Meter>,
     pub(crate) recent: Recent,
     pub(crate) service: Control,
@@ -28,6 +29,7 @@ pub(crate) struct State {
 impl State {
     pub(crate) fn new(config: Config) -> Result<Arc<Self>, SetupError> {
         let auth = Authenticator::new(&config)?;
+        let memory = Memory::new(config.memory);
         let published = Arc::new(Published::new(config));
         let (pools, meter) = (Arc::new(Pools::new(published.clone())), Arc::<Meter>::default());
         Ok(Arc::new(Self {
@@ -35,6 +37,7 @@ impl State {
             published,
             auth,
             pools,
+            memory,
             meter,
             clients: Clients::default(),
             greetings: Greetings::default(),

@@ -2,6 +2,7 @@
 
 mod drain;
 mod listener;
+mod memory;
 mod signals;
 mod socket;
 
@@ -49,10 +50,8 @@ pub(crate) fn run(config: Config) -> Result<(), StartError> {
 
 /// One worker needs no work stealing and no wake-ups across threads.
 fn runtime(workers: usize) -> io::Result<Runtime> {
-    match workers {
-        1 => Builder::new_current_thread().enable_all().build(),
-        _ => Builder::new_multi_thread().worker_threads(workers).enable_all().build(),
-    }
+    let mut builder = if workers == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    builder.worker_threads(workers).thread_keep_alive(memory::INTERVAL).enable_all().build()
 }
 
 fn raise_file_limit(config: &Config) {
@@ -122,6 +121,7 @@ fn start_upkeep(state: &Arc<State>) {
     pool::start(&state.pools);
     audit::start(state.published.clone());
     tokio::spawn(lifecycle::watch_operations(state.clone()));
+    tokio::spawn(memory::maintain(state.clone()));
     tokio::spawn(sampling::keep_sampling(state.clone()));
     let state = state.clone();
     tokio::spawn(async move { state.auth.watch().await });

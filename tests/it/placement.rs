@@ -186,3 +186,27 @@ async fn a_replica_serves_those_who_opt_in_while_it_is_healthy_and_current() {
     replica.start().await;
     served_by(&mut alice, READ_ONLY_PORT, &replica).await;
 }
+
+#[tokio::test]
+async fn no_lock_is_taken_on_a_replica() {
+    let primary = Cluster::new().await;
+    let db = Database::on(&primary).await;
+    let replica = primary.replica().await;
+    let keys = format!("replicas = [\"{}\"]\nhealth_interval = \"100ms\"", replica.url("app", &db.name));
+    let pooler =
+        Pooler::start(&placing(&Setup::new(&db).database(&keys).text(), "acme", "replicas = true")).await;
+    let mut alice = pooler.wire("alice").await;
+    served_by(&mut alice, READ_ONLY_PORT, &replica).await;
+    for lock in ["select pg_advisory_lock(7)", "select pg_advisory_xact_lock(7)"] {
+        alice.rows("begin read only; select 1").await;
+        assert_eq!(alice.error(lock).await.code, "0A000");
+        alice.rows("rollback").await;
+        alice.rows(&format!("begin read only; {lock}")).await;
+        assert_eq!(db.value("select pg_try_advisory_xact_lock(7)").await, "f");
+        alice.rows("commit; insert into notes values (1); select pg_advisory_unlock_all()").await;
+    }
+    alice.send(&[message::query("begin read only; select 1")]).await;
+    alice.ready().await;
+    alice.send(&[message::query("select conceal(reverse('select pg_advisory_lock(7)')); commit")]).await;
+    assert_eq!(alice.until_closed().await.error().unwrap().code, "0A000");
+}

@@ -97,6 +97,13 @@ fn process(page: &mut Page, state: &State) {
         (!service.last_reload_failed()).into(),
     );
     page.single("clients", "Clients logged in to a database.", state.clients.count() as f64);
+    page.single("client_memory_bytes", "What counts against max_memory.", state.memory.used() as f64);
+    let withheld = [(&none, state.pools.listeners.withheld() as f64)].into_iter();
+    page.counter(
+        "notifications_withheld_total",
+        "Notifications that no tenant sent, kept from tenants.",
+        withheld,
+    );
     page.single("max_clients", "The cap on clients.", config.max_clients as f64);
     page.single("pending_logins", "Connections that have not logged in yet.", service.arriving.get() as f64);
     page.single(

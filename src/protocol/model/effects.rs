@@ -61,7 +61,7 @@ impl Effects {
     pub const UNKNOWN: Self = Self::union(&[Self::UNREADABLE, Self::PRIVATE_PLAN]);
 
     /// Code in a language such as PL/Perl, which may also run any SQL.
-    pub const INTERPRETED: Self = Self::union(&[Self::DYNAMIC, Self::PROCESS_MEMORY]);
+    pub const INTERPRETED: Self = Self::union(&[Self::DYNAMIC, Self::PROCESS_MEMORY, Self::ENDS_TRANSACTION]);
 
     /// State that cannot move to another server.
     pub const HOLDS: Self =

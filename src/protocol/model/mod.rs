@@ -90,6 +90,7 @@ pub(crate) struct Model {
     code: Code,
     closure: Closure,
     tenancy: Tenancy,
+    is_dedicated: bool,
     unprotected_tables: UnprotectedTables,
 }
 
@@ -110,6 +111,7 @@ impl Model {
         Self {
             catalog: catalog.clone(),
             roles: Roles::new(catalog),
+            is_dedicated: policy.is_dedicated,
             unprotected_tables: policy.unprotected_tables,
             names,
             marks,
@@ -131,6 +133,11 @@ impl Model {
 
     pub(crate) fn is_read(&self) -> bool {
         self.catalog.is_complete
+    }
+
+    /// Whether the whole database is one tenant's.
+    pub(crate) fn is_dedicated(&self) -> bool {
+        self.is_dedicated
     }
 
     /// What one statement may do.

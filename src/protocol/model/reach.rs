@@ -158,6 +158,11 @@ impl Reach {
         self.effects.has(Effects::OPAQUE)
     }
 
+    /// It is opaque because it names something that the model does not have.
+    pub(crate) fn has_unknown_name(&self) -> bool {
+        self.effects & Effects::UNKNOWN == Effects::UNKNOWN
+    }
+
     /// It is opaque because it runs SQL that is put together at run time.
     pub(crate) fn runs_dynamic_sql(&self) -> bool {
         self.effects.has(Effects::DYNAMIC_SQL)

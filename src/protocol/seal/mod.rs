@@ -86,9 +86,13 @@ pub(crate) struct Claims {
 }
 
 impl Claims {
-    pub(crate) fn new(settings: Vec<Setting>) -> Self {
-        let object: serde_json::Value = settings.iter().cloned().collect();
-        Self { encoded: hex::encode(object.to_string()), settings }
+    /// As JSON. In hex they must fit into a notification, which has 8,000 bytes.
+    pub(crate) const MAX_BYTES: usize = 3500;
+
+    /// `None` if they are too long.
+    pub(crate) fn new(settings: Vec<Setting>) -> Option<Self> {
+        let json = settings.iter().cloned().collect::<serde_json::Value>().to_string();
+        (json.len() <= Self::MAX_BYTES).then(|| Self { encoded: hex::encode(json), settings })
     }
 
     pub(crate) fn settings(&self) -> &[Setting] {
@@ -97,6 +101,20 @@ impl Claims {
 
     pub(crate) fn has(&self, name: &str) -> bool {
         self.settings.iter().any(|setting| setting.0 == name)
+    }
+}
+
+impl SealKeys {
+    /// Whether `seal` is that of this tenant on the backend with this binding.
+    pub(crate) fn verify(&self, binding: &str, tenant_id: &str, seal: &str) -> bool {
+        let encoded = seal.get(2 * digest::SHA256_OUTPUT_LEN..).filter(|claims| !claims.is_empty());
+        let claims = encoded.map(|encoded| Claims { settings: Vec::new(), encoded: encoded.to_owned() });
+        std::iter::once(&self.current).chain(&self.previous).any(|key| {
+            let mut expected = String::new();
+            let keys = Self { current: key.clone(), previous: None };
+            Sealer::new(&keys, binding).write(tenant_id, claims.as_ref(), &mut expected);
+            expected.as_bytes().ct_eq(seal.as_bytes()).into()
+        })
     }
 }
 

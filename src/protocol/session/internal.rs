@@ -1,6 +1,8 @@
 //! The pooler's own statements. Every name in them is qualified, so no `search_path` reaches them, and every
 //! value is a parameter, so none shows in `pg_stat_activity`.
 
+use crate::protocol::sender;
+
 /// Every statement and portal that the pooler names starts with this.
 pub(super) const PREFIX: &[u8] = b"landlord_";
 
@@ -41,6 +43,11 @@ pub(super) enum InternalStatement {
     /// third column tells which take a privilege to set.
     ShowChanged,
     ShowPins,
+    ShowChannels,
+    /// The tenant's id in hex, and its seal.
+    MarkSender,
+    /// How many transactions the backend has begun.
+    ShowTransactionNumber,
 }
 
 fn name(number: u8) -> [u8; 10] {
@@ -101,8 +108,15 @@ Self::Clear | Self::ClearAnd1 | Self::ClearAnd2 => return clear_text(self as usi
                  EXISTS (SELECT FROM pg_catalog.pg_cursor() WHERE is_holdable), \
                  EXISTS (SELECT FROM pg_catalog.pg_lock_status() WHERE locktype OPERATOR(pg_catalog.=) 'advisory' \
                    AND pid OPERATOR(pg_catalog.=) pg_catalog.pg_backend_pid()), \
-                 EXISTS (SELECT FROM {statements} WHERE from_sql), \
-                 EXISTS (SELECT FROM pg_catalog.pg_listening_channels())"
+                 EXISTS (SELECT FROM {statements} WHERE from_sql)"
+            }
+            Self::ShowChannels => "SELECT pg_catalog.pg_listening_channels()",
+            Self::MarkSender => {
+                return format!("SELECT WHERE {} IS NULL", sender::call("$1::pg_catalog.text", "$2::pg_catalog.text"));
+            }
+            Self::ShowTransactionNumber => {
+                "SELECT pg_catalog.split_part(virtualtransaction, '/', 2) FROM pg_catalog.pg_lock_status() \
+                 WHERE pid OPERATOR(pg_catalog.=) pg_catalog.pg_backend_pid() LIMIT 1"
             }
         })
     }

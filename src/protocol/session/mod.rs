@@ -27,10 +27,13 @@ mod tests;
 mod text;
 mod transaction;
 
-pub(crate) use client::{Need, Session};
+pub(crate) use client::{ChannelChange, Need, Session};
 pub(crate) use internal::StatementListSource;
 pub(crate) use link::Link;
 pub(crate) use reported::Reported;
-pub(crate) use rules::{Binding, Budget, Checkout, Context, End, LimitsSource, Rules};
-pub(crate) use server::ServerState;
+pub(crate) use rules::{
+    Binding, Budget, Channel, Checkout, Context, End, LimitsSource, Rules, out_of_memory,
+};
+pub(crate) use server::{Backend, ServerState};
+pub(crate) use text::LONG_TEXT;
 pub(crate) use transaction::{Progress, SchemaChange};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::protocol::seal::Claims;
 use crate::protocol::wire::{Malformed, PgError, Setting, SqlState};
+use crate::util::Share;
 
 /// The configuration that the core obeys.
 #[derive(Clone, Debug)]
@@ -18,7 +19,14 @@ pub(crate) struct Rules {
     pub(crate) keep_text: bool,
     /// Whether BEGIN is answered by the pooler, and sent only when it is known where the transaction should run.
     pub(crate) defers_begin: bool,
+    /// Those of the client's token, which it may not set.
+    pub(crate) claims: Option<Arc<Claims>>,
+    /// Whether code that cannot be read is taken to notify, lest it pass for no tenant's on a shared channel.
+    pub(crate) marks_opaque: bool,
 }
+
+/// The name of a channel of LISTEN, in the client's encoding.
+pub(crate) type Channel = Arc<[u8]>;
 
 /// A bound on a collection of prepared statements.
 #[derive(Clone, Copy, Debug)]
@@ -92,6 +100,19 @@ impl From<Malformed> for End {
     fn from(malformed: Malformed) -> Self {
         Self::Fatal(PgError::new(SqlState::PROTOCOL_VIOLATION, malformed.0))
     }
+}
+
+impl LimitsSource for String {
+    fn limits(&self) -> String {
+        self.clone()
+    }
+}
+
+pub(crate) fn out_of_memory(share: &Share, what: &str) -> PgError {
+    let message = format!("the pooler has no memory left for {what}");
+    let detail =
+        format!("One tenant may use {} bytes (max_tenant_memory), within max_memory.", share.limit());
+    PgError::new(SqlState::OUT_OF_MEMORY, message).with_detail(detail)
 }
 
 /// The value of a setting in a list, where a later entry overrides an earlier one.

@@ -18,6 +18,7 @@ use crate::protocol::wire::PgError;
 
 #[derive(Default)]
 pub(crate) struct ServerState {
+    pub(super) backend: Backend,
     pub(super) pipeline: Pipeline,
     pub(super) setup: ServerSetup,
     pub(super) statements: ServerStatements,
@@ -33,6 +34,16 @@ pub(crate) struct ServerState {
     pub(super) held_replies: BytesMut,
     /// It may finish its transaction, but serve nobody after.
     pub(super) must_close: bool,
+}
+
+/// What never changes about a server connection.
+#[derive(Default)]
+pub(crate) struct Backend {
+    pub(crate) pid: i32,
+    /// It is one of `replicas`, and not the server of a `url`.
+    pub(crate) is_replica: bool,
+    /// For a [marker](crate::protocol::sender) that names no tenant. Empty where there is no seal.
+    pub(crate) seal_of_nobody: Box<str>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -71,6 +82,19 @@ impl ServerState {
             statements: ServerStatements::new(source),
             ..Self::default()
         }
+    }
+
+    pub(crate) fn identify(&mut self, backend: Backend) {
+        self.backend = backend;
+    }
+
+    pub(crate) fn is_replica(&self) -> bool {
+        self.backend.is_replica
+    }
+
+    /// How many transactions its client has run after the first, with no ReadyForQuery between.
+    pub(crate) fn further_transactions(&self) -> u64 {
+        self.transaction.count.further()
     }
 
     /// Bytes that wait to be written to the server.
@@ -113,6 +137,7 @@ impl ServerState {
     /// [`Self::SWEEP`] has succeeded.
     pub(crate) fn swept(&mut self) {
         self.setup.swept();
+        self.statements.evict_abandoned();
         self.statements.forget_unnamed();
     }
 

@@ -12,6 +12,8 @@ use crate::protocol::statement::{Dialect, Literals};
 pub(super) const NO_TYPES: &[u8] = &[0, 0];
 /// A longer text is mostly data, and seldom repeats.
 pub(super) const MAX_SHARED: usize = 16 * 1024;
+/// Reading a text of this many bytes takes some milliseconds.
+pub(crate) const LONG_TEXT: usize = 256 * 1024;
 
 const NOBODY: u64 = 0;
 const SEVERAL: u64 = 1;
@@ -59,6 +61,11 @@ impl Text {
 
     pub(super) fn size(&self) -> usize {
         self.sql.len() + self.types.len()
+    }
+
+    /// About how many bytes of memory it takes.
+    pub(super) fn footprint(&self) -> usize {
+        512 + self.size() + 128 * self.analysis.scan.effects.len()
     }
 
     pub(super) fn is_same(self: &Arc<Self>, other: &Arc<Self>) -> bool {

@@ -165,6 +165,9 @@ pub(crate) enum Effect {
     Opaque,
     /// Names a prepared statement in SQL.
     Names(Verb, Vec<u8>),
+    Listen,
+    /// With the channel, unless it is all or cannot be read.
+    Unlisten(Option<Vec<u8>>),
     DeallocatesAll,
     DiscardsAll,
     ReadsLimits,
@@ -201,7 +204,6 @@ pub(crate) enum PinReason {
     Cursor,
     AdvisoryLock,
     Prepared,
-    Listen,
     /// The state of `random()` after `setseed`, which no SQL can read.
     Seed,
     /// It has set a setting under a computed name. PostgreSQL does not list custom ones.
@@ -219,7 +221,6 @@ impl PinReason {
             Self::Cursor => "held cursor",
             Self::AdvisoryLock => "advisory lock",
             Self::Prepared => "SQL PREPARE",
-            Self::Listen => "LISTEN",
             Self::Seed => "random seed",
             Self::ComputedSetting => "computed setting",
             Self::Settings => "too many settings",

@@ -86,6 +86,7 @@ impl Found {
             Effect::Set { .. } | Effect::Reset { .. } | Effect::Names(..)
                 if self.effects.len() > MAX_EFFECTS => {}
             Effect::Set { .. } | Effect::Reset { .. } | Effect::Names(..) => self.effects.push(effect),
+            Effect::Listen | Effect::Unlisten(_) => self.effects.push(effect),
             _ if self.marks.contains(&effect) => {}
             _ => self.marks.push(effect),
         }
@@ -118,9 +119,15 @@ impl Found {
             b"show" if settings::name(&mut rest).is_some_and(|name| name == LIMITS_SETTING) => {
                 self.with(Effect::ReadsLimits, Class::Utility)
             }
-            b"show" | b"savepoint" | b"release" | b"lock" | b"notify" | b"checkpoint" | b"unlisten"
-            | b"close" => Class::Control,
-            b"listen" => self.with(Effect::Pins(PinReason::Listen), Class::Control),
+            b"show" | b"savepoint" | b"release" | b"lock" | b"notify" | b"checkpoint" | b"close" => {
+                Class::Control
+            }
+            b"listen" => self.with(Effect::Listen, Class::Control),
+            b"unlisten" => {
+                let name = rest.next().and_then(Token::identifier);
+                let name = name.filter(|name| name.is_ascii() && rest.at_statement_end());
+                self.with(Effect::Unlisten(name), Class::Control)
+            }
             b"discard" if rest.eat(&["all"]) => self.with(Effect::DiscardsAll, Class::Utility),
             b"copy" => Class::Copy,
             b"prepare" => self.prepare(rest),

@@ -124,8 +124,8 @@ fn state_that_cannot_move_is_noticed() {
 #[test]
 fn a_long_text_yields_a_bounded_number_of_effects() {
     assert_eq!(
-        effects(&"listen a;discard all;".repeat(30_000)),
-        [Effect::Pins(PinReason::Listen), Effect::DiscardsAll]
+        effects(&"deallocate all;discard all;".repeat(30_000)),
+        [Effect::DeallocatesAll, Effect::DiscardsAll]
     );
     let found = effects(&"set a = 1;".repeat(30_000));
     assert_eq!((found.len(), found.last()), (MAX_EFFECTS + 2, Some(&Effect::TooMany)));

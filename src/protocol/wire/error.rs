@@ -26,6 +26,7 @@ impl SqlState {
     pub(crate) const SYNTAX_ERROR: Self = Self("42601");
     pub(crate) const UNDEFINED_OBJECT: Self = Self("42704");
     pub(crate) const DUPLICATE_STATEMENT: Self = Self("42P05");
+    pub(crate) const OUT_OF_MEMORY: Self = Self("53200");
     pub(crate) const TOO_MANY_CONNECTIONS: Self = Self("53300");
     pub(crate) const CONFIGURATION_LIMIT_EXCEEDED: Self = Self("53400");
     pub(crate) const PROGRAM_LIMIT_EXCEEDED: Self = Self("54000");

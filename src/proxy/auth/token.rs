@@ -48,6 +48,8 @@ pub(crate) enum Rejection {
     Early,
     #[error("The token's \"{0}\" claim is missing or wrong.")]
     Claim(String),
+    #[error("The token's claims for SQL are longer than {} bytes together.", Claims::MAX_BYTES)]
+    LongClaims,
 }
 
 pub(crate) struct Tokens {
@@ -157,7 +159,8 @@ impl Tokens {
             };
             settings.push((setting.clone(), value));
         }
-        Ok((!settings.is_empty()).then(|| Claims::new(settings).into()))
+        let claims = (!settings.is_empty()).then(|| Claims::new(settings).ok_or(Rejection::LongClaims));
+        Ok(claims.transpose()?.map(Arc::new))
     }
 }
 

@@ -5,12 +5,13 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Instant;
 
-use super::buffers::consume;
+use super::buffers::{Buffers, consume};
 use super::identity::{Destination, ResolveError};
 use super::io::{ClientIo, Event, ReadInterest};
 use super::transaction::Outcome;
 use super::{Relay, fatal, killed, shutting_down};
 use crate::catalog;
+use crate::config::PoolMode;
 use crate::config::tenancy::Tenant;
 use crate::pool::{Route, Want};
 use crate::protocol::session::{Binding, Checkout, Context, End, Need, Session};
@@ -80,7 +81,7 @@ pub(super) async fn wait<T>(
                     }
                     Waiter::Login => return Poll::Ready(Err(AdmitError::Closed(End::Terminated))),
                 },
-                Event::Moved | Event::Deadline | Event::ServerGone => {}
+                Event::Moved | Event::Deadline | Event::NeedsRoom | Event::ServerGone => {}
             }
         }
     })
@@ -100,24 +101,30 @@ impl Relay {
                 Ok(Some(checkout)) => match self.relay(checkout, asked).await? {
                     Outcome::Done => return Ok(()),
                     Outcome::Unfit => {}
-                    Outcome::Cancelled => return self.refuse(&cancelled()),
+                    Outcome::Cancelled => return self.refuse(cancelled()).await,
                 },
-                Err(AdmitError::Refused(refusal)) => return self.refuse(&refusal),
+                Err(AdmitError::Refused(refusal)) => return self.refuse(refusal).await,
                 Err(AdmitError::Closed(end)) => return Err(end),
             }
         }
-        self.refuse(&PgError::new(SqlState::CONNECTION_FAILURE, "no server connection could be prepared"))
+        self.refuse(PgError::new(SqlState::CONNECTION_FAILURE, "no server connection could be prepared"))
+            .await
     }
 
-    fn refuse(&mut self, refusal: &PgError) -> Result<(), End> {
+    async fn refuse(&mut self, refusal: PgError) -> Result<(), End> {
         let (user, tenant) = (self.identity.user.name.as_str(), &*self.destination.context.tenant);
         tracing::debug!(user, tenant, cause = refusal.message, "transaction refused");
         self.destination.account.refused();
         self.publish_idle();
-        let buffers = self.io.buffers.get();
-        let used = self.session.refuse(&buffers.from_client, refusal, &mut buffers.to_client)?;
-        consume(&mut buffers.from_client, used);
-        Ok(())
+        let refuse = move |session: &mut Session, buffers: &mut Buffers| {
+            let used = session.refuse(&buffers.from_client, &refusal, &mut buffers.to_client)?;
+            consume(&mut buffers.from_client, used);
+            Ok(())
+        };
+        if self.has_long_text() {
+            return Box::pin(self.off_worker(move |session, _, buffers| refuse(session, buffers))).await?;
+        }
+        refuse(&mut self.session, self.io.buffers.get())
     }
 
     /// Leaves a server in `self.lease`, charged to the transaction's tenant, unless none is needed after all.
@@ -137,10 +144,12 @@ impl Relay {
             if let Some(tenant) = self.destination.tenant.as_ref().filter(|_| binding != Binding::Free) {
                 catalog::check_quota(&self.state.catalog, tenant)?;
             }
+            self.check_share()?;
             if self.lease.is_some() {
                 return self.readmit(asked).await.map(|()| Some(Checkout::Kept));
             }
-            let checkout = self.destination.route.checkout(Want { read_only: need.read_only });
+            let want = self.want(need);
+            let checkout = self.destination.route.checkout(want);
             let lease = wait(
                 &mut self.io,
                 Waiter::Transaction {
@@ -166,6 +175,16 @@ impl Relay {
             }
             // A server that may not serve this tenant has been closed by now.
             self.destination.route.refund();
+        }
+    }
+
+    fn want(&mut self, need: &Need) -> Want {
+        let (route, input) = (&self.destination.route, &self.io.buffers.get().from_client);
+        Want {
+            read_only: need.read_only
+                && route.has_replicas()
+                && !self.session.needs_primary(input, &route.schema()),
+            is_brief: need.is_brief && self.destination.pool_mode == PoolMode::Transaction,
         }
     }
 

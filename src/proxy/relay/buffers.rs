@@ -6,8 +6,12 @@ use bytes::{Buf, BytesMut};
 
 /// Past this many unsent bytes, nothing more is read from the other side.
 pub(super) const HIGH_WATER: usize = 128 * 1024;
+/// How much input a client that has no server may have in the pooler before that counts against its tenant.
+pub(super) const FREE: usize = 8 * 1024;
+/// A message is held once as it came, and once as it goes on.
+pub(super) const COPIES: usize = 2;
 /// A buffer that grew past this is freed instead of being used again.
-const MAX_KEPT_CAPACITY: usize = 4 * HIGH_WATER;
+pub(super) const MAX_KEPT_CAPACITY: usize = 4 * HIGH_WATER;
 /// How many sets of buffers a thread keeps. Sets drift between threads, so in time each thread has this many.
 const MAX_SPARES: usize = 64;
 /// Only this many of them may have a buffer that grew past `SMALL_CAPACITY`.
@@ -33,6 +37,15 @@ pub(super) struct PooledBuffers(Option<Box<Buffers>>);
 impl PooledBuffers {
     pub(super) fn get(&mut self) -> &mut Buffers {
         self.0.get_or_insert_with(|| SPARES.with_borrow_mut(Vec::pop).unwrap_or_default())
+    }
+
+    /// The bytes from the client and for it that they hold.
+    pub(super) fn held(&self) -> (usize, usize) {
+        self.0.as_ref().map_or((0, 0), |buffers| (buffers.from_client.len(), buffers.to_client.len()))
+    }
+
+    pub(super) fn is_lent(&self) -> bool {
+        self.0.is_some()
     }
 
     /// Gives the buffers back, whatever is in them.

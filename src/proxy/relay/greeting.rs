@@ -15,6 +15,7 @@ use crate::pool::Want;
 use crate::protocol::seal;
 use crate::protocol::session::{Binding, Checkout, Context, End, Reported, Rules, Session};
 use crate::protocol::wire::{PgError, Setting};
+use crate::util::Owner;
 
 /// How many sets of startup settings are remembered.
 const MAX_REMEMBERED: usize = 1024;
@@ -105,7 +106,9 @@ async fn try_out(
         return Ok(None);
     };
     destination.route.refund();
-    let mut session = Session::new(rules.clone(), Binding::Free, settings.into(), Reported::default());
+    let share = destination.state.memory.share(Owner::User(destination.context.login.clone()));
+    let mut session =
+        Session::new(rules.clone(), Binding::Free, settings.into(), Reported::default(), &share);
     let context = Arc::new(Context::default());
     let outcome = internal::run(&mut session, &mut lease, destination, |link| {
         link.attach(&context, Checkout::Fresh, &[], |_| {});

@@ -38,7 +38,7 @@ pub(super) struct Destination {
     pub(super) pool_mode: PoolMode,
     /// Of the configuration that it was resolved from.
     pub(super) version: u64,
-    state: Arc<State>,
+    pub(super) state: Arc<State>,
 }
 
 /// Why a transaction has nowhere to go.
@@ -93,7 +93,10 @@ impl Identity {
     }
 
     pub(super) fn rules(&self, config: &Config, route: &Route) -> Rules {
+        let database = config.database(&self.database);
         Rules {
+            claims: self.claims.clone(),
+            marks_opaque: database.is_some_and(|it| it.seal.is_some() && !it.shared_channels.is_empty()),
             tenant_setting: config.tenant_setting.as_str().into(),
             max_query_size: config.max_query_size,
             client_statements: CLIENT_STATEMENTS,

@@ -2,24 +2,29 @@
 
 use std::io;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::time::Sleep;
 
-use super::buffers::{HIGH_WATER, PooledBuffers, consume};
+use super::buffers::{COPIES, FREE, HIGH_WATER, MAX_KEPT_CAPACITY, PooledBuffers, consume, free_if_over};
 use crate::pool::{Route, Server};
 use crate::postgres::net::Stream;
-use crate::protocol::session::{End, ServerState, Session};
+use crate::protocol::session::{End, LONG_TEXT, ServerState, Session};
 use crate::protocol::wire::to_server::TERMINATE;
 use crate::proxy::clients::{Registration, Signal};
+use crate::util::{Charge, Share};
 
 /// The room that a read is given at least. It grows for a peer that fills it.
 const MIN_READ: usize = 4096;
 /// The size of PostgreSQL's own send buffer.
 const MAX_WITHHELD: usize = 8192;
+
+/// After reading this many bytes without a pause, a task lets others run.
+const MAX_TURN: usize = 256 * 1024;
 
 /// How long a read may take that was sent with a Terminate. Drivers also send one when they give up on a query.
 const GRACE: Duration = Duration::from_millis(250);
@@ -29,6 +34,8 @@ pub(super) enum Event {
     Moved,
     Signal(Signal),
     Deadline,
+    /// The session waits for more input than the client has been allowed.
+    NeedsRoom,
     ClientGone,
     ServerGone,
 }
@@ -43,6 +50,10 @@ pub(super) struct ClientIo {
     grace: Option<Pin<Box<Sleep>>>,
     /// The client has gone, and the writes that it sent are being finished.
     has_left: bool,
+    /// For buffers that are larger than a client gets for free, until they are empty.
+    charge: Option<Charge>,
+    /// Bytes read since the task last let others run.
+    turn: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,14 +64,20 @@ pub(super) enum ReadInterest {
     ReadAhead,
 }
 
-fn poll_fill(stream: &mut Stream, buffer: &mut BytesMut, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-    buffer.reserve(MIN_READ);
+/// Reads at most `limit` bytes, and returns how many.
+fn poll_fill(
+    stream: &mut Stream,
+    buffer: &mut BytesMut,
+    limit: usize,
+    cx: &mut Context<'_>,
+) -> Poll<io::Result<usize>> {
+    buffer.reserve(MIN_READ.min(limit));
     let room = buffer.capacity() - buffer.len();
-    let count = ready!(pin!(stream.read_buf(buffer)).poll(cx))?;
+    let count = ready!(pin!(stream.read_buf(&mut buffer.limit(limit))).poll(cx))?;
     if count == room && count < HIGH_WATER {
-        buffer.reserve(HIGH_WATER.min(4 * count));
+        buffer.reserve(HIGH_WATER.min(4 * count).min(limit - count));
     }
-    Poll::Ready(if count == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) })
+    Poll::Ready(if count == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(count) })
 }
 
 /// Writes what it can. Ready once all is out, or with an error.
@@ -88,6 +105,8 @@ impl ClientIo {
             timer: None,
             grace: None,
             has_left: false,
+            charge: None,
+            turn: 0,
         }
     }
 
@@ -109,6 +128,31 @@ impl ClientIo {
         Ok(())
     }
 
+    pub(super) fn charged(&self) -> usize {
+        self.charge.as_ref().map_or(0, Charge::bytes)
+    }
+
+    /// Lets the input grow to this size.
+    pub(super) fn allow_input(&mut self, size: usize, share: &Arc<Share>) {
+        let input = &mut self.buffers.get().from_client;
+        input.reserve(size - input.len());
+        self.charge = Some(share.charge(COPIES * size));
+    }
+
+    pub(super) fn has_uncharged(&self) -> bool {
+        let (input, output) = self.buffers.held();
+        input + output > self.charged().max(2 * FREE)
+    }
+
+    pub(super) fn charge_held(&mut self, share: &Arc<Share>) {
+        let (input, output) = self.buffers.held();
+        self.charge = Some(share.charge(input + output));
+    }
+
+    pub(super) fn has_long_message(&self) -> bool {
+        self.charge.is_some() && self.buffers.held().0 > LONG_TEXT
+    }
+
     /// Sets or clears the one timer.
     pub(super) fn wake_at(&mut self, deadline: Option<Instant>) {
         match (deadline.map(tokio::time::Instant::from_std), &mut self.timer) {
@@ -125,7 +169,13 @@ impl ClientIo {
         interest: ReadInterest,
         cx: &mut Context<'_>,
     ) -> Poll<Event> {
-        let buffers = self.buffers.get();
+        if self.turn > MAX_TURN {
+            self.turn = 0;
+            ready!(pin!(tokio::task::yield_now()).poll(cx));
+        }
+        // There are few servers, so a client that has one gets more for free.
+        let allowed = (self.charged() / COPIES).max(if server.is_some() { 2 * HIGH_WATER } else { FREE });
+        let (buffers, mut has_unsent) = (self.buffers.get(), false);
         let mut was_full = (buffers.to_client.len() >= HIGH_WATER, false);
         let mut is_full = (false, false);
         if let Some(Server { stream, session, .. }) = &mut server {
@@ -135,7 +185,10 @@ impl ClientIo {
             if let Poll::Ready(Err(_)) = poll_drain(stream, unsent, cx) {
                 unsent.clear();
             }
-            is_full.1 = unsent.len() >= HIGH_WATER;
+            (is_full.1, has_unsent) = (unsent.len() >= HIGH_WATER, !unsent.is_empty());
+            if self.charge.is_some() && !has_unsent {
+                free_if_over(unsent, MAX_KEPT_CAPACITY);
+            }
         }
         let withholds = server.as_ref().is_some_and(|server| server.session.withholds_replies());
         let mut gone = (!withholds || buffers.to_client.len() >= MAX_WITHHELD)
@@ -146,18 +199,21 @@ impl ClientIo {
         is_full.0 = buffers.to_client.len() >= HIGH_WATER;
         let mut moved = was_full != is_full;
         if let Some(server) = server.filter(|_| !is_full.0) {
-            match poll_fill(&mut server.stream, &mut buffers.from_server, cx) {
-                Poll::Ready(Ok(())) => moved = true,
+            match poll_fill(&mut server.stream, &mut buffers.from_server, usize::MAX, cx) {
+                Poll::Ready(Ok(count)) => (moved, self.turn) = (true, self.turn + count),
                 Poll::Ready(Err(_)) => return Poll::Ready(Event::ServerGone),
                 Poll::Pending => {}
             }
         }
         // Reading ahead is also how a client that has vanished is noticed.
         let is_needed = interest == ReadInterest::Needed && is_full == (false, false) && !moved;
-        let mut heard = false;
-        if !self.has_left && (is_needed || buffers.from_client.len() < HIGH_WATER) {
-            match poll_fill(&mut self.stream, &mut buffers.from_client, cx) {
-                Poll::Ready(Ok(())) => heard = true,
+        let (mut heard, room) = (false, allowed.saturating_sub(buffers.from_client.len()));
+        if !self.has_left && !gone && is_needed && room == 0 {
+            return Poll::Ready(Event::NeedsRoom);
+        }
+        if !self.has_left && room > 0 && (is_needed || buffers.from_client.len() < HIGH_WATER) {
+            match poll_fill(&mut self.stream, &mut buffers.from_client, room, cx) {
+                Poll::Ready(Ok(count)) => (heard, self.turn) = (true, self.turn + count),
                 Poll::Ready(Err(_)) => gone |= !moved,
                 Poll::Pending => {}
             }
@@ -183,6 +239,8 @@ impl ClientIo {
             return Poll::Ready(Event::Moved);
         }
         self.buffers.give_back_if_empty();
+        self.charge.take_if(|_| !self.buffers.is_lent() && !has_unsent);
+        self.turn = 0;
         Poll::Pending
     }
 }

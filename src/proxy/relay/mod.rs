@@ -6,20 +6,24 @@ mod greeting;
 mod identity;
 mod internal;
 mod io;
+mod listening;
+mod long_texts;
+mod memory;
 mod opening;
 mod timeouts;
 mod transaction;
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant, SystemTime};
 
 use self::buffers::{HIGH_WATER, consume};
 pub(crate) use self::greeting::Greetings;
-use self::identity::{Destination, Identity, ResolveError};
+use self::identity::{Destination, Identity};
 use self::io::{ClientIo, Event, ReadInterest};
+use self::listening::Listening;
 use super::clients::Signal;
-
 use crate::pool::{ClientSlot, Lease};
 use crate::protocol::session::{End, Link, Need, Session};
 use crate::protocol::wire::{PgError, Severity, SqlState};
@@ -37,6 +41,7 @@ pub(crate) struct Relay {
     destination: Box<Destination>,
     /// The server of the transaction in progress, or one that is kept between transactions.
     lease: Option<Lease>,
+    listening: Option<Box<Listening>>,
     traffic: Traffic,
     draining: bool,
     /// The client's places under the tenant's `max_clients` and the pooler's.
@@ -85,7 +90,13 @@ impl Relay {
     async fn await_work(&mut self) -> Result<Need, End> {
         let mut deadline = self.idle_deadline();
         loop {
-            if let Some(need) = self.plan()? {
+            self.deliver()?;
+            let need = self.plan().await?;
+            self.charge_buffers();
+            if self.session.end_turn() && need.is_none() {
+                tokio::task::yield_now().await;
+                continue;
+            } else if let Some(need) = need {
                 self.io.wake_at(None);
                 return Ok(need);
             }
@@ -96,8 +107,15 @@ impl Relay {
                 return Err(End::Fatal(refusal));
             }
             self.io.wake_at(deadline);
-            match poll_fn(|cx| self.io.poll(self.lease.as_deref_mut(), ReadInterest::Needed, cx)).await {
+            let event =
+                poll_fn(|cx| match self.io.poll(self.lease.as_deref_mut(), ReadInterest::Needed, cx) {
+                    Poll::Pending => self.poll_notifications(cx).map(|()| None),
+                    event => event.map(Some),
+                });
+            let Some(event) = event.await else { continue };
+            match event {
                 Event::Moved => deadline = self.idle_deadline(),
+                Event::NeedsRoom => Box::pin(self.make_room(0)).await?,
                 Event::Signal(Signal::Cancel) => self.io.registration.cancel_done(),
                 Event::Signal(Signal::Drain) => self.draining = true,
                 Event::Signal(Signal::Kill) => return Err(killed()),
@@ -118,27 +136,9 @@ impl Relay {
         }
     }
 
-    /// A listener sends no statement, so its right to hear is checked when a notification comes.
-    fn check_listener(&mut self) -> Result<(), End> {
-        if let Some(refusal) = self.identity.expiry() {
-            return Err(End::Fatal(refusal));
-        }
-        if self.destination.version == self.state.published.version() {
-            return Ok(());
-        }
-        let id = Some(&*self.destination.context.id).filter(|id| !id.is_empty());
-        match self.identity.tenant(&self.state, id) {
-            Err(ResolveError::Refused(refusal) | ResolveError::Lapsed(refusal)) => Err(End::Fatal(refusal)),
-            _ => Ok(()),
-        }
-    }
-
-    fn plan(&mut self) -> Result<Option<Need>, End> {
-        if self.lease.is_some() && !self.io.buffers.get().from_server.is_empty() {
-            self.check_listener()?;
-        }
+    async fn plan(&mut self) -> Result<Option<Need>, End> {
         let buffers = self.io.buffers.get();
-        // A server that is kept may send notifications, or a FATAL error.
+        // A server that is kept may send a FATAL error.
         if let Some(lease) = self.lease.as_mut().filter(|_| !buffers.from_server.is_empty()) {
             let (schema, server) = (lease.schema(), &mut lease.session);
             let mut link =
@@ -150,9 +150,17 @@ impl Relay {
             return Ok(None);
         }
         let before = buffers.to_client.len();
-        let mut may_choose = |id: &str| self.identity.tenant(&self.state, Some(id)).is_ok();
-        let (used, need) =
-            self.session.plan(&buffers.from_client, &mut may_choose, &mut buffers.to_client)?;
+        let (used, need) = if self.has_long_text() {
+            let planning = self.off_worker(|session, _, buffers| {
+                session.plan(&buffers.from_client, &mut |_| false, &mut buffers.to_client)
+            });
+            Box::pin(planning).await??
+        } else {
+            let mut may_choose = |id: &str| self.identity.tenant(&self.state, Some(id)).is_ok();
+            let buffers = self.io.buffers.get();
+            self.session.plan(&buffers.from_client, &mut may_choose, &mut buffers.to_client)?
+        };
+        let buffers = self.io.buffers.get();
         consume(&mut buffers.from_client, used);
         self.traffic.bytes_in += used as u64;
         self.traffic.bytes_out += (buffers.to_client.len() - before) as u64;
@@ -174,7 +182,9 @@ impl Relay {
     }
 
     async fn close(self: Box<Self>, end: End) {
-        let Self { mut io, mut session, identity, destination, lease, _places: places, .. } = *self;
+        let Self { mut io, mut session, identity, destination, lease, listening, _places: places, .. } =
+            *self;
+        drop(listening);
         let buffers = io.buffers.get();
         let (user, tenant, peer) =
             (identity.user.name.as_str(), &*destination.context.tenant, io.registration.peer());

@@ -33,7 +33,8 @@ impl Admitted {
         let slot = destination.route.enter()?;
         let rules = identity.rules(&state.published.config(), &destination.route);
         let opening = state.greetings.open(&destination, &rules, settings).await?;
-        let session = Session::new(rules, identity.binding(), opening.settings, opening.reported);
+        let share = state.memory.share(identity.owner());
+        let session = Session::new(rules, identity.binding(), opening.settings, opening.reported, &share);
         Ok(Self { destination, slot, session })
     }
 }
@@ -74,6 +75,7 @@ impl Relay {
             identity,
             destination,
             lease: None,
+            listening: None,
             traffic: Traffic::default(),
             draining: false,
             _places: (slot, permit),

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 
-use super::buffers::{HIGH_WATER, consume, free_if_over};
+use super::buffers::{Buffers, HIGH_WATER, consume, free_if_over};
 use super::identity::ResolveError;
 use super::io::{Event, ReadInterest};
 use super::timeouts::{Clocks, Expiry};
@@ -14,8 +14,9 @@ use super::{Relay, Traffic, killed, server_lost};
 use crate::config::PoolMode;
 use crate::pool::metering::Totals;
 use crate::pool::{Lease, Server};
+use crate::protocol::model::Snapshot;
 use crate::protocol::seal::Sealer;
-use crate::protocol::session::{Checkout, Context, End, Link, Progress};
+use crate::protocol::session::{Checkout, Context, End, LimitsSource, Link, Progress, ServerState, Session};
 use crate::protocol::statement::{self, PinReason};
 use crate::protocol::wire::{PgError, SqlState};
 use crate::proxy::clients::{Activity, Signal};
@@ -42,6 +43,25 @@ struct InFlight {
 
 fn sealing<'a>(sealer: &'a Option<Sealer>, context: &'a Context) -> impl FnOnce(&mut String) + 'a {
     move |seal| sealer.iter().for_each(|sealer| sealer.write(&context.id, context.claims.as_deref(), seal))
+}
+
+/// Gives the session the server's bytes, and the client's from `from` on. Returns how many of those it took.
+fn exchange(
+    session: &mut Session,
+    server: &mut ServerState,
+    buffers: &mut Buffers,
+    (schema, limits): (&Snapshot, &dyn LimitsSource),
+    from: Option<usize>,
+) -> Result<usize, End> {
+    if !buffers.from_server.is_empty() {
+        let used = Link::new(session, server, &mut buffers.to_client, schema, limits)
+            .server_data(&buffers.from_server)?;
+        consume(&mut buffers.from_server, used);
+    }
+    let has_room = server.unsent().len() < HIGH_WATER && buffers.to_client.len() < HIGH_WATER;
+    let Some(from) = from.filter(|_| has_room) else { return Ok(0) };
+    Link::new(session, server, &mut buffers.to_client, schema, limits)
+        .client_data(&buffers.from_client[from..])
 }
 
 impl Relay {
@@ -85,8 +105,14 @@ impl Relay {
             self.server()?.session.close_after_use();
         }
         ended?;
-        let server = &mut self.server()?.session;
+        let server = &self.lease.as_ref().ok_or_else(server_lost)?.session;
         let (unfit, must_close) = (server.progress() == Progress::Retry, server.must_close());
+        if server.is_replica() && self.session.pin().is_some() {
+            let message =
+                "code has taken a lock or left session state on a replica, which cannot hold for the primary";
+            return Err(End::Fatal(PgError::new(SqlState::FEATURE_NOT_SUPPORTED, message)));
+        }
+        let server = &mut self.server()?.session;
         let has_unsent = !server.unsent().is_empty();
         if !has_unsent {
             free_if_over(server.unsent(), HIGH_WATER);
@@ -109,6 +135,9 @@ impl Relay {
         if let Some(rereading) = rereading {
             rereading.await;
         }
+        if self.session.channels().is_some() && !unfit {
+            Box::pin(self.follow_channels()).await?;
+        }
         Ok(match (unfit, flight.cancelled) {
             (false, _) => Outcome::Done,
             (true, false) => Outcome::Unfit,
@@ -130,7 +159,11 @@ impl Relay {
     async fn pump(&mut self, flight: &mut InFlight) -> Result<(), End> {
         loop {
             self.recheck_tenant(flight)?;
-            self.exchange(flight)?;
+            self.exchange(flight).await?;
+            if self.session.end_turn() {
+                tokio::task::yield_now().await;
+                continue;
+            }
             let Some(lease) = &mut self.lease else { return Err(server_lost()) };
             let server = &lease.session;
             match server.progress() {
@@ -166,6 +199,7 @@ impl Relay {
             });
             match event.await {
                 Event::Moved => {}
+                Event::NeedsRoom => Box::pin(self.make_room(flight.taken)).await?,
                 Event::Signal(Signal::Cancel) => self.cancel(flight)?,
                 Event::Signal(Signal::Drain) => self.draining = true,
                 Event::Signal(Signal::Kill) => return Err(killed()),
@@ -180,26 +214,25 @@ impl Relay {
     }
 
     /// Gives the session what has arrived from either side.
-    fn exchange(&mut self, flight: &mut InFlight) -> Result<(), End> {
-        let lease = self.lease.as_mut().ok_or_else(server_lost)?;
-        let (schema, server, buffers) = (lease.schema(), &mut lease.session, self.io.buffers.get());
-        let unsent = buffers.to_client.len();
-        let (session, limits) = (&mut self.session, &*self.destination);
-        if !buffers.from_server.is_empty() {
-            let used = Link::new(session, server, &mut buffers.to_client, &schema, limits)
-                .server_data(&buffers.from_server)?;
-            consume(&mut buffers.from_server, used);
-        }
+    async fn exchange(&mut self, flight: &mut InFlight) -> Result<(), End> {
         // A cancel is meant for the statement before, so no new one is sent beside it.
-        if flight.cancel.is_none()
-            && server.unsent().len() < HIGH_WATER
-            && buffers.to_client.len() < HIGH_WATER
-        {
-            let mut link = Link::new(session, server, &mut buffers.to_client, &schema, limits);
-            flight.taken += link.client_data(&buffers.from_client[flight.taken..])?;
-        }
+        let from = flight.cancel.is_none().then_some(flight.taken);
+        let schema = self.lease.as_ref().ok_or_else(server_lost)?.schema();
+        let unsent = self.io.buffers.get().to_client.len();
+        flight.taken += if self.has_long_text() {
+            let limits = self.destination.limits();
+            let work = self.off_worker(move |session, server, buffers| {
+                exchange(session, server, buffers, (&schema, &limits), from)
+            });
+            Box::pin(work).await??
+        } else {
+            let server = &mut self.lease.as_mut().ok_or_else(server_lost)?.session;
+            exchange(&mut self.session, server, self.io.buffers.get(), (&schema, &*self.destination), from)?
+        };
+        let may_retry = self.server()?.session.may_retry();
+        let buffers = self.io.buffers.get();
         self.traffic.bytes_out += (buffers.to_client.len() - unsent) as u64;
-        if !server.may_retry() {
+        if !may_retry {
             self.traffic.bytes_in += flight.taken as u64;
             consume(&mut buffers.from_client, std::mem::take(&mut flight.taken));
         }
@@ -281,7 +314,7 @@ impl Relay {
             self.destination.route.refund();
         }
         self.destination.account.record(Totals {
-            transactions: u64::from(ran),
+            transactions: u64::from(ran) + server.further_transactions(),
             statements: tally.statements,
             rows: tally.rows,
             bytes_in,

@@ -201,7 +201,7 @@ async fn a_pinned_session_changes_tenant_unless_it_could_carry_rows_across() {
 async fn rows_that_a_function_left_on_a_pinned_server_do_not_reach_the_next_tenant() {
     let pooler = sealed().await;
     let mut web = pooler.wire("web").await;
-    web.rows("listen news").await;
+    web.rows("select pg_advisory_lock(1)").await;
     let shadow = "select conceal(reverse('create temp table orders as table public.orders'))";
     web.rows(&format!("begin; set local app.tenant_id = 1; {shadow}; commit")).await;
     let as_globex = format!("begin; set local app.tenant_id = 2; {COUNT}; commit");

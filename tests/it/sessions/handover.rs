@@ -75,3 +75,37 @@ async fn statements_that_differ_only_in_a_constant_are_each_judged_by_it() {
     alice.rows(&as_xml("orders")).await;
     assert_eq!(alice.error(&as_xml("bare")).await.code, "42501");
 }
+
+#[tokio::test]
+async fn a_health_check_and_preparing_a_choice_do_not_queue_behind_work_with_no_tenant() {
+    let pooler =
+        Setup::new(&Database::new().await).size(4).database("no_tenant_connections = 1").start().await;
+    let (mut holder, mut web) = (pooler.wire("web").await, pooler.wire("web").await);
+    holder.rows("begin; select now()").await;
+    assert_eq!(web.value("select 1 + 1 as result").await, "2");
+    assert_eq!(web.exchange(&[unnamed("select 1", &[]), sync()]).await.rows(), [["1"]]);
+    web.rows("begin").await;
+    let choose = parse("choose", "select set_config('app.tenant_id', $1::bigint::text, true)");
+    assert_eq!(web.exchange(&[choose, describe_statement("choose"), sync()]).await.tags(), "1tTZ");
+}
+
+#[tokio::test]
+async fn clearing_the_tenant_is_as_reset() {
+    let pooler = Setup::new(&Database::new().await).size(1).sealed().await.start().await;
+    let (mut alice, mut web) = (pooler.wire("alice").await, pooler.wire("web").await);
+    for clear in [
+        "set app.tenant_id = ''",
+        "select set_config('app.tenant_id', '', false)",
+        "select set_config('app.tenant_id', null, false)",
+    ] {
+        assert_eq!(alice.rows(&format!("{clear}; {COUNT}")).await.pop().unwrap(), ["10"]);
+        assert_eq!(count(&mut alice).await, "10");
+        alice.rows("begin").await;
+        alice.exchange(&[unnamed(clear, &[]), sync()]).await.rows();
+        assert_eq!(count(&mut alice).await, "10");
+        assert_eq!(alice.value(&format!("commit; {COUNT}")).await, "10");
+        web.rows("set app.tenant_id = 1").await;
+        web.rows(clear).await;
+        assert_eq!(web.error(COUNT).await.code, "42501");
+    }
+}

@@ -20,7 +20,6 @@ async fn state_that_cannot_move_pins_until_it_is_gone() {
         ("declare c cursor with hold for select 1", "held cursor", "close c"),
         ("select pg_advisory_lock(7)", "advisory lock", "select pg_advisory_unlock(7)"),
         ("prepare p as select 1", "SQL PREPARE", "deallocate p"),
-        ("listen news", "LISTEN", "unlisten news"),
         ("do $$ begin perform pg_advisory_lock(7); end $$", "advisory lock", "discard all"),
     ] {
         alice.rows(take).await;
@@ -59,7 +58,7 @@ async fn an_idle_listener_is_notified_and_its_lock_goes_with_it() {
     let pooler = Setup::new(&db).start().await;
     let mut alice = pooler.wire("alice").await;
     alice.rows("listen news; select pg_advisory_lock(7)").await;
-    db.run("notify news, 'hello'").await;
+    pooler.wire("alice").await.rows("notify news, 'hello'").await;
     assert!(alice.read().await.body.ends_with(b"news\0hello\0"));
     drop(alice);
     eventually("the lock is free", async || db.value("select pg_try_advisory_xact_lock(7)").await == "t")
@@ -71,7 +70,7 @@ async fn a_tier_can_forbid_pinning() {
     let pooler =
         Setup::new(&Database::new().await).size(1).tier("max_connections = 1\npinning = false").start().await;
     let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
-    assert_eq!(alice.error("listen news").await.code, "0A000");
+    assert_eq!(alice.error("select pg_advisory_lock(1)").await.code, "0A000");
     alice.rows("create temp table t (n int) on commit drop").await;
     assert_eq!(alice.query("do $$ begin perform pg_advisory_lock(7); end $$").await.tags(), "CNZ");
     assert_eq!(bob.value("select pg_try_advisory_xact_lock(7)").await, "t");

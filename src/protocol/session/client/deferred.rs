@@ -52,11 +52,20 @@ impl Session {
         self.deferred.iter().find_map(|step| if let Deferred::Choice(id) = step { Some(&**id) } else { None })
     }
 
+    fn is_claim(&self, name: &[u8]) -> bool {
+        self.rules
+            .claims
+            .as_ref()
+            .zip(str::from_utf8(name).ok())
+            .is_some_and(|(claims, name)| claims.has(name))
+    }
+
     /// Whether this statement can be answered now and run later, or never.
     fn can_defer(&self, scan: &Scan, length: usize) -> bool {
         let is_harmless = |effect: &Effect| match effect {
             Effect::Set { name: Operand::Constant(name), .. } => {
                 !self.is_tenant_setting(name)
+                    && !self.is_claim(name)
                     && !name.starts_with(b"landlord.")
                     && !name.starts_with(b"transaction_")
             }
@@ -98,7 +107,7 @@ impl Session {
                     return Local::NeedsServer;
                 }
                 if let Err(refusal) =
-                    self.statements.admit(name, statement.text.size(), self.rules.client_statements)
+                    self.statements.admit(name, &statement.text, self.rules.client_statements)
                 {
                     self.fail(frame, &refusal, out);
                 } else {
@@ -138,7 +147,9 @@ impl Session {
             self.binding == Binding::Service && self.pin.is_none() && self.deferred_choice().is_none();
         let can_wait = self.status == Status::InBlock
             && self.deferred.len() + run.settings.len() <= MAX_DEFERRED
-            && run.settings.iter().all(|(name, value)| name.len() + value.len() <= MAX_DEFERRED_TEXT)
+            && run.settings.iter().all(|(name, value)| {
+                name.len() + value.len() <= MAX_DEFERRED_TEXT && !self.is_claim(name.as_bytes())
+            })
             && choices
                 .next()
                 .is_none_or(|(_, id)| is_first_choice && choices.next().is_none() && may_choose(id));

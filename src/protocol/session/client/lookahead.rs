@@ -1,6 +1,7 @@
 //! Reads ahead in a client's input, without taking any of it, to see what its statements would do.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -12,7 +13,7 @@ use crate::protocol::session::frontend::{self, Frame, Request, STREAM_HEAD, Targ
 use crate::protocol::session::parsed::{Arguments, Home, Statement};
 use crate::protocol::session::rules::Binding;
 use crate::protocol::session::server::ServerState;
-use crate::protocol::session::text::Text;
+use crate::protocol::session::text::{LONG_TEXT, Text};
 use crate::protocol::session::transaction::Progress;
 use crate::protocol::statement::{Access, Effect, Scan, Scope};
 use crate::protocol::wire::Status;
@@ -23,6 +24,8 @@ pub(crate) struct Need {
     /// The tenant's id, as a service login gave it. It has not been checked.
     pub(crate) tenant: Option<Box<str>>,
     pub(crate) read_only: bool,
+    /// It has no tenant and takes no time, so it need not queue behind other such work.
+    pub(crate) is_brief: bool,
 }
 
 /// The statements of Parse messages that are further ahead in the input, and so not yet in effect, by name.
@@ -41,7 +44,7 @@ impl<'a> Parsed<'a> {
         }
     }
 
-    fn get(&self, name: &[u8]) -> Option<&Arc<Statement>> {
+    pub(super) fn get(&self, name: &[u8]) -> Option<&Arc<Statement>> {
         if name.is_empty() { self.unnamed.as_ref() } else { self.named.get(name) }
     }
 }
@@ -109,10 +112,13 @@ impl Session {
             let look = |sql: &[u8], analysis: &Analysis, _: Arguments<'_>| {
                 (classifier.may_commit_write(sql, analysis, in_block), analysis.scan.leaves_block)
             };
-            // A statement that is not known counts as a write.
+            // A statement that is not known, or too long to read here, counts as a write.
             let unknown =
                 (!in_block && matches!(frame.request, Request::Bind(_) | Request::FunctionCall), None);
-            let (commits, leaves_block) = self.inspect(frame.request, &mut parsed, look).unwrap_or(unknown);
+            let (commits, leaves_block) = match frame.request {
+                _ if frame.bytes.len() > LONG_TEXT => (true, None),
+                request => self.inspect(request, &mut parsed, look).unwrap_or(unknown),
+            };
             (writes, in_block) = (writes || commits, leaves_block.unwrap_or(in_block));
             match frame.request {
                 Request::Terminate => break,
@@ -132,13 +138,13 @@ impl Session {
     /// Goes by the first statement that would run, or gives `None` if that has yet to arrive.
     pub(super) fn need(&self, input: &[u8]) -> Option<Need> {
         if !self.rules.defers_begin {
-            return Some(Need { tenant: None, read_only: false });
+            return Some(Need { tenant: None, read_only: false, is_brief: false });
         }
         let (mut at, mut parsed) = (0, Parsed::default());
         let found = loop {
             let frame = match frontend::next(&input[at..], self.rules.max_query_size) {
                 Ok(Some(frame)) => frame,
-                Ok(None) if at < STREAM_HEAD => return None,
+                Ok(None) if at < STREAM_HEAD && self.unread.is_none() => return None,
                 _ => break None,
             };
             at += frame.bytes.len();
@@ -154,7 +160,9 @@ impl Session {
                 }
             }
         };
-        Some(found.unwrap_or_else(|| self.need_of(None, Arguments::default())))
+        let need = found.unwrap_or_else(|| self.need_of(None, Arguments::default()));
+        let has_no_tenant = self.binding == Binding::Service && need.tenant.is_none();
+        Some(Need { is_brief: has_no_tenant && self.is_brief(input), ..need })
     }
 
     fn need_of(&self, scan: Option<&Scan>, arguments: Arguments<'_>) -> Need {
@@ -173,6 +181,7 @@ impl Session {
             .is_some_and(|scan| scan.effects.iter().any(|located| matches!(located.effect, Effect::Pins(_))));
         Need {
             tenant,
+            is_brief: false,
             read_only: !pins && asked.map_or_else(by_default, |access| access == Access::ReadOnly),
         }
     }
@@ -220,7 +229,9 @@ impl Session {
         request: Request<'_>,
         from: usize,
     ) -> Option<Scope> {
+        let work = Cell::new(0);
         let look = |_: &[u8], analysis: &Analysis, arguments: Arguments<'_>| {
+            work.set(analysis.scan.effects.len());
             self.change_of_tenant(&analysis.scan, arguments, from)
         };
         let scope = match request {
@@ -230,10 +241,11 @@ impl Session {
                 look(b"", &self.statements.get(name)?.text.analysis, Arguments::default())
             }
             request => self.inspect(request, &mut Parsed::default(), look)?,
-        }?;
-        if scope == Scope::Session {
+        };
+        self.work += work.get();
+        if scope == Some(Scope::Session) {
             self.refuse_choice();
         }
-        Some(scope)
+        scope
     }
 }

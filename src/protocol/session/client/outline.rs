@@ -16,7 +16,7 @@ use crate::protocol::wire::tag::backend::PARSE_COMPLETE;
 use crate::protocol::wire::{Status, to_client};
 
 /// How many messages are looked at.
-const MAX_MESSAGES: usize = 64;
+pub(super) const MAX_MESSAGES: usize = 64;
 
 /// What is known of a transaction before it starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -130,6 +130,6 @@ impl Session {
     }
 }
 
-fn whole(input: &[u8]) -> Option<Frame<'_>> {
+pub(super) fn whole(input: &[u8]) -> Option<Frame<'_>> {
     frontend::next(input, MAX_SHARED).ok()?.filter(|frame| frame.missing == 0)
 }

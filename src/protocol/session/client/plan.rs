@@ -22,9 +22,16 @@ impl Session {
         let mut used = 0;
         loop {
             used += self.drop_rest(&input[used..]);
-            let Some(frame) = frontend::next(&input[used..], self.rules.max_query_size)? else {
-                return Ok((used, None));
-            };
+            if let Some((frame, refusal)) = self.unread_frame(&input[used..]) {
+                if self.skipping.is_none() {
+                    self.fail(&frame, &refusal, out);
+                }
+                self.drop_unread(&frame);
+                used += frame.bytes.len();
+                continue;
+            }
+            let frame = frontend::next(&input[used..], self.rules.max_query_size)?;
+            let Some(frame) = frame.filter(|_| !self.has_had_its_turn()) else { return Ok((used, None)) };
             let end = used + frame.bytes.len();
             match self.answer(&frame, &input[end..], may_choose, out)? {
                 Local::Answered(more) => used = end + more,

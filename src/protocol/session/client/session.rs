@@ -5,8 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::BytesMut;
 
+use super::channels::Channels;
 use super::deferred::Deferred;
 use super::settings::Settings;
+use super::unread::Unread;
 use crate::protocol::session::frontend::{Frame, Request};
 use crate::protocol::session::prepared::ClientStatements;
 use crate::protocol::session::reported::Reported;
@@ -15,6 +17,10 @@ use crate::protocol::session::setup::Turn;
 use crate::protocol::session::transaction::Intended;
 use crate::protocol::statement::{Dialect, PinReason};
 use crate::protocol::wire::{PgError, Setting, Severity, Status, to_client};
+use crate::util::Share;
+
+/// Going through this many effects takes a few milliseconds.
+const MAX_WORK: usize = 20_000;
 
 /// What the client's statements have come to since the relay last took it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -64,6 +70,11 @@ pub(crate) struct Session {
     /// A reason to keep its server that no probe can see, and that lasts until DISCARD ALL.
     pub(in crate::protocol::session) unseen_pin: Option<PinReason>,
     pub(in crate::protocol::session) turn: Turn,
+    /// `None` while it listens on none.
+    pub(in crate::protocol::session) channels: Option<Box<Channels>>,
+    pub(super) unread: Option<Unread>,
+    /// How many effects of statements have been gone through since the relay last let other clients run.
+    pub(in crate::protocol::session) work: usize,
     reported: Reported,
     dialect: Dialect,
     /// The context of the latest transaction, and of the latest that had a tenant.
@@ -73,7 +84,13 @@ pub(crate) struct Session {
 
 impl Session {
     /// `reported` is what the client was told of its parameters at login.
-    pub(crate) fn new(rules: Rules, binding: Binding, startup: Arc<[Setting]>, reported: Reported) -> Self {
+    pub(crate) fn new(
+        rules: Rules,
+        binding: Binding,
+        startup: Arc<[Setting]>,
+        reported: Reported,
+        share: &Arc<Share>,
+    ) -> Self {
         static SESSIONS: AtomicU64 = AtomicU64::new(0);
         Self {
             rules,
@@ -81,7 +98,7 @@ impl Session {
             binding,
             choice: Choice::Nobody,
             settings: Settings::new(binding, startup),
-            statements: ClientStatements::default(),
+            statements: ClientStatements::new(share),
             status: Status::Idle,
             deferred: Vec::new(),
             skipping: None,
@@ -89,11 +106,61 @@ impl Session {
             pin: None,
             unseen_pin: None,
             turn: Turn(SESSIONS.fetch_add(1, Ordering::Relaxed), 0),
+            channels: None,
+            unread: None,
+            work: 0,
             dialect: reported.dialect(),
             reported,
             latest: None,
             last_tenant: None,
         }
+    }
+
+    /// An empty session to keep its place while it is on another thread.
+    pub(crate) fn stand_in(&self) -> Self {
+        Self::new(self.rules.clone(), self.binding, Arc::default(), Reported::default(), self.share())
+    }
+
+    /// Of the pooler's memory.
+    pub(crate) fn share(&self) -> &Arc<Share> {
+        self.statements.share()
+    }
+
+    pub(crate) fn has_long_statement(&self) -> bool {
+        self.statements.has_long_text()
+    }
+
+    /// Whether it has stopped taking input so that other clients can run.
+    pub(in crate::protocol::session) fn has_had_its_turn(&self) -> bool {
+        self.work > MAX_WORK
+    }
+
+    /// Tells whether it has stopped so, and lets it go on.
+    pub(crate) fn end_turn(&mut self) -> bool {
+        std::mem::take(&mut self.work) > MAX_WORK
+    }
+
+    pub(crate) fn channels(&mut self) -> Option<&mut Channels> {
+        self.channels.as_deref_mut()
+    }
+
+    /// The relay has seen that it listens no more.
+    pub(crate) fn forget_channels(&mut self) {
+        self.channels = None;
+    }
+
+    /// The id that a service login has chosen for its session.
+    pub(crate) fn chosen_tenant(&self) -> Option<&str> {
+        self.choice.id()
+    }
+
+    /// The same, or else for the transaction that it has opened.
+    pub(crate) fn next_tenant(&self) -> Option<&str> {
+        self.deferred_choice().or_else(|| self.choice.id())
+    }
+
+    pub(crate) fn is_choice_refused(&self) -> bool {
+        self.choice == Choice::Refused
     }
 
     pub(crate) fn pin(&self) -> Option<PinReason> {

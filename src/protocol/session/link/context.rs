@@ -14,7 +14,7 @@ use crate::protocol::session::recent::hash;
 use crate::protocol::session::rules::{Binding, lookup};
 use crate::protocol::session::server::{Portal, is_local};
 use crate::protocol::session::setup::{Clears, Profile};
-use crate::protocol::session::transaction::ContextState;
+use crate::protocol::session::transaction::{ContextState, Intended};
 use crate::protocol::statement::{Class, Scope};
 use crate::protocol::wire::Status;
 
@@ -50,6 +50,9 @@ impl Link<'_> {
             }
             self.steps(&[ResetRole]);
             self.set_context(Scope::Session, Portal::Unnamed, Handover);
+        }
+        if handover.ends_marker {
+            self.mark_sender(Intended::Nobody, Portal::Unnamed, Handover);
         }
         if handover.discards_plans {
             self.steps(&[DiscardPlans]);
@@ -101,7 +104,7 @@ impl Link<'_> {
         }
     }
 
-    fn set_context(&mut self, scope: Scope, portal: Portal, disposition: Disposition) {
+    pub(super) fn set_context(&mut self, scope: Scope, portal: Portal, disposition: Disposition) {
         let server = &mut *self.server;
         let (id, seal) = (server.setup.profile().map_or("", Profile::id), server.setup.seal());
         let (statement, count) = if seal.is_empty() { (Context, 3) } else { (SealedContext, 4) };

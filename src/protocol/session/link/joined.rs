@@ -74,8 +74,10 @@ impl<'a> Link<'a> {
         self.server.held_replies.clear();
         self.server.template = None;
         let outline = match checkout {
-            Checkout::Fresh => session.outline(input, &context.id, &mut self.server.held_replies),
-            Checkout::Kept => Outline::default(),
+            Checkout::Fresh if session.channels.is_none() => {
+                session.outline(input, &context.id, &mut self.server.held_replies)
+            }
+            _ => Outline::default(),
         };
         let intended =
             outline.choice.map_or_else(|| session.intended(&context.id), |_| Intended::ServersTenant);
@@ -98,6 +100,7 @@ impl<'a> Link<'a> {
         self.server.pipeline.begin(checkout == Checkout::Fresh);
         self.server.transaction =
             Transaction::new(checkout, intended, Probe::new(session.reported().clone()));
+        self.server.transaction.lent_channels = session.channels_in_use(input);
         if outline.choice.is_some() || session.deferred_choice().is_some() {
             self.server.transaction.tenant.choose();
             session.choice_succeeded();

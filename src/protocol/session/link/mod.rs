@@ -3,8 +3,10 @@
 mod context;
 mod errors;
 mod joined;
+mod notifications;
 mod opening;
 mod portals;
+mod preludes;
 mod queries;
 mod reach;
 mod replies;

@@ -38,8 +38,11 @@ impl Link<'_> {
 
     /// Sends the deferred opening of the transaction, if any, and then what the next statement needs.
     pub(super) fn start_running(&mut self, provide: impl FnOnce(&mut Self)) {
-        if !self.server.has_run() && !self.session.deferred.is_empty() {
-            self.send_deferred();
+        if self.server.transaction.take_start() {
+            self.lend_channels();
+            if !self.session.deferred.is_empty() {
+                self.send_deferred();
+            }
         }
         provide(self);
         self.server.transaction.reach(Stage::Running);

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::joined::{Link, Taken};
-use super::vetting::{Checks, Verdict};
+use super::preludes::Preludes;
+use super::vetting::Verdict;
 use crate::protocol::session::frontend::{Bind, Frame};
 use crate::protocol::session::parsed::Statement;
 use crate::protocol::session::rules::Binding;
@@ -16,14 +17,14 @@ use crate::protocol::wire::{PgError, Status};
 impl Link<'_> {
     pub(super) fn bind(&mut self, frame: &Frame<'_>, bind: Bind<'_>) -> Taken {
         let statement = self.session.statements.get(bind.statement).cloned();
-        let (verdict, checks) = match &statement {
+        let (verdict, preludes) = match &statement {
             Some(statement) => {
                 self.vet(&statement.text.sql, &statement.text.analysis, statement.arguments(bind.rest))
             }
             None => self.vet_unseen(),
         };
         match verdict {
-            Verdict::Pass => return self.bind_vetted(frame, bind, statement.as_ref(), &checks),
+            Verdict::Pass => return self.bind_vetted(frame, bind, statement.as_ref(), preludes),
             Verdict::Switch(id) => self.switch(id),
             Verdict::Refuse(_, refusal) => self.refuse_next(refusal),
         }
@@ -35,7 +36,7 @@ impl Link<'_> {
         frame: &Frame<'_>,
         bind: Bind<'_>,
         statement: Option<&Arc<Statement>>,
-        checks: &Checks,
+        mut preludes: Preludes,
     ) -> Taken {
         if !self.session.deferred.is_empty() {
             self.start_running(|_| {});
@@ -50,12 +51,11 @@ impl Link<'_> {
             Some(statement) => {
                 link.remember(&statement.text.sql, &statement.text.analysis);
                 link.provide(&statement.text.sql, &statement.text.analysis, Some(portal));
+                link.send_lasting_preludes(statement.scan(), &mut preludes, Some(portal));
             }
             None => link.provide_for_unseen(Some(portal)),
         });
-        if let Some(&(_, intended)) = checks.first().filter(|_| self.session.status != Status::Failed) {
-            self.check_tenant(intended, portal);
-        }
+        self.send_preludes(&preludes, portal);
         self.preparer().bind(frame, bind, &location);
         Taken::Yes
     }

@@ -1,17 +1,15 @@
 //! Query and FunctionCall: the messages that are a whole batch, and are answered up to ReadyForQuery.
 
 use super::joined::{Link, Taken};
-use super::resets::expression;
-use super::vetting::{Checks, Verdict};
+use super::preludes::Preludes;
+use super::vetting::Verdict;
 use crate::protocol::session::analysis::Analysis;
 use crate::protocol::session::frontend::Frame;
-use crate::protocol::session::internal::TENANT_CHANGED;
 use crate::protocol::session::parsed::Arguments;
 use crate::protocol::session::pipeline::{Disposition, OnReply};
 use crate::protocol::session::rewrite::{Edit, PROGRESS, Rewrite, Spliced};
 use crate::protocol::session::server::Portal;
 use crate::protocol::session::text::Text;
-use crate::protocol::session::transaction::Intended;
 use crate::protocol::statement::{Effect, Scan};
 use crate::protocol::wire::{PgError, Status};
 
@@ -28,8 +26,8 @@ impl Link<'_> {
         analysis: &Analysis,
         refusal: Option<PgError>,
     ) -> Taken {
-        let (verdict, checks) = match refusal {
-            Some(refusal) => (Verdict::Refuse(0, refusal), Checks::new()),
+        let (verdict, mut preludes) = match refusal {
+            Some(refusal) => (Verdict::Refuse(0, refusal), Preludes::new()),
             None => self.vet(sql, analysis, Arguments::default()),
         };
         let refused = match verdict {
@@ -47,10 +45,11 @@ impl Link<'_> {
         self.start_running(|link| {
             if !analysis.scan.is_ping {
                 link.provide(sql, analysis, None);
+                link.send_lasting_preludes(&analysis.scan, &mut preludes, None);
             }
         });
         let edits =
-            self.edits(&analysis.scan, &checks, refused.as_ref().map_or(sql.len(), |refused| refused.0));
+            self.edits(&analysis.scan, &preludes, refused.as_ref().map_or(sql.len(), |refused| refused.0));
         if edits.is_empty() && refused.is_none() {
             self.server.pipeline.forward(frame);
             // We have answered the choice. Spaces in its place keep the positions of errors.
@@ -71,16 +70,16 @@ impl Link<'_> {
 
     pub(super) fn call_function(&mut self, frame: &Frame<'_>, refusal: Option<PgError>) {
         self.server.transaction.batch.release_replies();
-        let (verdict, checks) =
-            refusal.map_or_else(|| self.vet_unseen(), |refusal| (Verdict::Refuse(0, refusal), Checks::new()));
+        let (verdict, preludes) = refusal
+            .map_or_else(|| self.vet_unseen(), |refusal| (Verdict::Refuse(0, refusal), Preludes::new()));
         self.start_running(|link| link.provide_for_unseen(None));
         if let Verdict::Refuse(_, refusal) = verdict {
             // A Query that fails is answered just as a call that fails.
             self.session.dropping = frame.missing;
             self.send_edited(b"", Vec::new(), Some((0, refusal)));
         } else {
-            if let Some(&(_, intended)) = checks.first().filter(|_| self.session.status == Status::InBlock) {
-                self.check_tenant(intended, Portal::Internal);
+            if self.session.status == Status::InBlock {
+                self.send_preludes(&preludes, Portal::Internal);
             }
             self.server.pipeline.forward(frame).on_reply = OnReply::FunctionCall;
         }
@@ -94,16 +93,16 @@ impl Link<'_> {
     }
 
     /// What must change in the statements before byte `end`.
-    fn edits(&self, scan: &Scan, checks: &Checks, end: usize) -> Vec<Edit> {
+    fn edits(&self, scan: &Scan, preludes: &Preludes, end: usize) -> Vec<Edit> {
         let is_timed = self.context().is_some_and(|context| context.times_statements);
         let mut resets =
             scan.effects.iter().filter(|found| matches!(found.effect, Effect::Reset { .. })).peekable();
         let mut parts = scan.parts().take_while(|part| part.span.start < end).enumerate().peekable();
-        let (mut edits, mut checks) = (Vec::new(), checks.iter().peekable());
+        let (mut edits, mut preludes) = (Vec::new(), preludes.iter().peekable());
         while let Some((index, part)) = parts.next() {
             let added = |index, at, sql| Edit { index, span: at..at, sql, kind: Spliced::Added };
-            if let Some(&(_, intended)) = checks.next_if(|check| check.0 == index) {
-                edits.push(added(index, part.span.start, self.checking_block(intended)));
+            while let Some(&(_, prelude)) = preludes.next_if(|prelude| prelude.0 == index) {
+                edits.extend(self.prelude_block(prelude).map(|sql| added(index, part.span.start, sql)));
             }
             if let Some(Effect::Reset { name, scope, tag }) =
                 resets.next_if(|reset| reset.index == index).map(|reset| &reset.effect)
@@ -121,15 +120,5 @@ impl Link<'_> {
             }
         }
         edits
-    }
-
-    /// A statement that fails if code has changed the tenant.
-    fn checking_block(&self, intended: Intended) -> String {
-        let (setting, id) =
-            (expression(&self.session.rules.tenant_setting), expression(self.expected_id(intended)));
-        format!(
-            "DO $$BEGIN IF COALESCE(pg_catalog.current_setting({setting}, true), '') OPERATOR(pg_catalog.<>) {id} \
-             THEN RAISE '{TENANT_CHANGED}'; END IF; END$$;"
-        )
     }
 }

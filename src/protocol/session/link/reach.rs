@@ -68,6 +68,7 @@ impl Link<'_> {
         }
         if reach.is_opaque() || is_computed {
             probe.suspect_everything();
+            self.session.work += 256 + inputs[0].len() / 16;
             // PostgreSQL does not list custom settings, so we ask for all that may be meant.
             self.schema.model.custom_settings().for_each(|name| probe.guess(name));
             inputs.into_iter().flat_map(mentioned_settings).for_each(|name| probe.guess(&name));

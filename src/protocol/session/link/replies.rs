@@ -3,7 +3,7 @@
 use super::joined::Link;
 use crate::protocol::session::pipeline::{Disposition, OnReply, PendingReply, Reply, Undo};
 use crate::protocol::session::rewrite::{PROGRESS, Rewrite, Spliced};
-use crate::protocol::session::rules::{Checkout, End};
+use crate::protocol::session::rules::End;
 use crate::protocol::session::server::ReplyRest;
 use crate::protocol::session::transaction::Phase;
 use crate::protocol::statement::PinReason;
@@ -117,18 +117,12 @@ impl Link<'_> {
             ERROR_RESPONSE => return self.error(message),
             READY_FOR_QUERY => return self.ready(message),
             PARAMETER_STATUS => self.server.reported.hear(message.body()).ok_or_else(out_of_step)?,
-            NOTIFICATION_RESPONSE if self.is_clients_session() => self.pass(message),
+            NOTIFICATION_RESPONSE if self.is_own_notification(message) => self.pass(message),
             NOTICE_RESPONSE if self.is_clients_notice(message) => self.pass_report(message),
             NOTIFICATION_RESPONSE | NOTICE_RESPONSE => {}
             _ => return self.result(message),
         }
         Ok(())
-    }
-
-    /// Until a handover is complete, notifications are meant for whoever had the server before.
-    fn is_clients_session(&self) -> bool {
-        self.server.transaction.checkout() == Checkout::Kept
-            || self.disposition() != Disposition::Handover && !self.server.setup.is_pending()
     }
 
     fn is_clients_notice(&self, message: Message<'_>) -> bool {
@@ -170,6 +164,20 @@ impl Link<'_> {
             (Disposition::Probe, DATA_ROW, OnReply::Pins) => {
                 self.server.transaction.probe.take_pins(message.body())
             }
+            (Disposition::Probe, DATA_ROW, OnReply::Channels) => {
+                self.server.transaction.probe.take_channel(message.body())
+            }
+            (disposition, DATA_ROW, OnReply::TransactionNumber) => {
+                let number =
+                    read::columns(message.body()).find_map(|text| str::from_utf8(text?).ok()?.parse().ok());
+                match (number, disposition) {
+                    (Some(number), Disposition::Probe) => {
+                        self.server.transaction.count.after_procedure(number)
+                    }
+                    (Some(number), _) => self.server.transaction.count.before_procedure(number),
+                    (None, _) => {}
+                }
+            }
             (Disposition::Probe, DATA_ROW, _) => self.server.transaction.probe.take_setting(message.body()),
             (_, PARAMETER_DESCRIPTION, OnReply::Shape(..)) => self.preparer().described_types(message.body()),
             (_, _, OnReply::Shape(statement, key)) => {
@@ -195,6 +203,7 @@ impl Link<'_> {
             None => self.pass(message),
         }
         self.session.tally.statements += 1;
+        self.server.transaction.count.complete(message.body());
         // Unlike a seed, a computed setting is gone after RESET ALL, and must outlast a change of tenant.
         if self.session.unseen_pin != Some(PinReason::ComputedSetting) {
             self.session.unseen_pin = self.server.transaction.probe.unseen_pin().or(self.session.unseen_pin);

@@ -9,8 +9,8 @@ use crate::protocol::session::prepared::Location;
 use crate::protocol::session::rules::End;
 use crate::protocol::session::text::Text;
 use crate::protocol::session::transaction::{Phase, Stage};
-use crate::protocol::statement::{self, Class, Ending, PinReason, Purpose};
-use crate::protocol::wire::{Malformed, Status};
+use crate::protocol::statement::{self, Class, Ending, PinReason, Purpose, Scope};
+use crate::protocol::wire::{Malformed, PgError, Status};
 
 /// How much may wait to be written before no more input is taken: a short Bind can bring a long Parse.
 const MAX_UNSENT: usize = 256 * 1024;
@@ -25,8 +25,15 @@ impl Link<'_> {
             used += self.session.drop_rest(&input[used..]);
             used += self.server.pipeline.forward_rest(&input[used..]);
             self.advance();
-            if !self.server.takes_input() || self.server.unsent().len() > MAX_UNSENT {
+            if !self.server.takes_input()
+                || self.server.unsent().len() > MAX_UNSENT
+                || self.session.has_had_its_turn()
+            {
                 return Ok(used);
+            }
+            if let Some((frame, refusal)) = self.session.unread_frame(&input[used..]) {
+                used += self.take_unread(&frame, refusal)?;
+                continue;
             }
             let Some(frame) = frontend::next(&input[used..], self.session.rules.max_query_size)? else {
                 return Ok(used);
@@ -42,6 +49,22 @@ impl Link<'_> {
                 }
             }
         }
+    }
+
+    /// Fails a message for which there is no memory, and returns how many bytes that took.
+    fn take_unread(&mut self, frame: &Frame<'_>, refusal: PgError) -> Result<usize, End> {
+        self.server.pipeline.start_message();
+        self.server.pipeline.forbid_retry();
+        if self.session.skipping.is_none() {
+            self.refuse_next(refusal);
+        }
+        if self.take(frame, &[])? == Taken::NotYet {
+            return Ok(0);
+        }
+        if self.session.drop_unread(frame) {
+            self.server.transaction.tenant.refuse(Some(Scope::Session));
+        }
+        Ok(frame.bytes.len())
     }
 
     fn take(&mut self, frame: &Frame<'_>, following: &[u8]) -> Result<Taken, End> {

@@ -2,7 +2,9 @@
 
 use super::joined::Link;
 use crate::protocol::session::client::Choice;
-use crate::protocol::session::internal::InternalStatement::{Show, ShowChanged, ShowPins};
+use crate::protocol::session::internal::InternalStatement::{
+    Show, ShowChanged, ShowPins, ShowTransactionNumber,
+};
 use crate::protocol::session::pipeline::{Disposition, Drained, OnReply, PendingReply, Reply};
 use crate::protocol::session::rules::Binding;
 use crate::protocol::session::server::Portal;
@@ -115,6 +117,7 @@ impl Link<'_> {
         };
         let (covers_all, asks_pins, mut names) =
             (questions.covers_all(), questions.asks_pins, questions.named.clone());
+        let counts_transactions = questions.counts_transactions;
         if covers_all {
             // The list of all settings has neither the role nor custom ones.
             let carried = self.server.setup.profile().into_iter().flat_map(|profile| &*profile.settings);
@@ -132,8 +135,18 @@ impl Link<'_> {
         if covers_all {
             server.step(ShowChanged, Disposition::Probe);
         }
+        if counts_transactions {
+            server.inject(
+                ShowTransactionNumber,
+                &[],
+                Portal::Unnamed,
+                Disposition::Probe,
+                OnReply::TransactionNumber,
+            );
+        }
         if asks_pins {
             server.inject(ShowPins, &[], Portal::Unnamed, Disposition::Probe, OnReply::Pins);
+            self.ask_channels();
         }
         self.sync(Disposition::Probe);
         true
@@ -148,6 +161,9 @@ impl Link<'_> {
             }
             // The server has the truth, so the client stays with it, and it is asked again next time.
             return self.pin_to(Some(PinReason::Unknown));
+        }
+        if findings.asks_pins {
+            self.adopt_channels(findings);
         }
         let id = findings.values.get(&*self.session.rules.tenant_setting).map_or("", |id| id);
         let changes_tenant = findings.tenant.is_some_and(|change| self.adopt_choice(id, change, &profile));
@@ -211,6 +227,7 @@ impl Link<'_> {
         let session = &mut *self.session;
         (session.pin, session.choice, session.unseen_pin) = (None, Choice::Nobody, None);
         session.settings.discard();
+        session.channels.iter_mut().for_each(|channels| channels.clear());
         let names_tenant = session.binding != Binding::Service;
         if let Some(Profile { context, .. }) = self.server.setup.profile().cloned() {
             self.server.setup.discarded(Profile {

@@ -1,6 +1,7 @@
 //! Judges what a statement would do to the session, and notes what to ask the server afterwards.
 
 use super::joined::{Link, denied};
+use super::preludes::{Prelude, Preludes};
 use crate::protocol::model::Reach;
 use crate::protocol::seal;
 use crate::protocol::session::analysis::Analysis;
@@ -12,8 +13,8 @@ use crate::protocol::session::rules::{Binding, Checkout, Context, lookup};
 use crate::protocol::session::server::Portal;
 use crate::protocol::session::transaction::{ContextState, Intended, TenantChange, TenantTracker};
 use crate::protocol::statement::{
-    Class, Effect, LIMITS_SETTING, Located, MAX_EFFECTS, MAX_STATEMENTS, Operand, PinReason, Purpose, Scope,
-    Verb,
+    Class, Effect, Ending, LIMITS_SETTING, Located, MAX_EFFECTS, MAX_STATEMENTS, Operand, PinReason, Purpose,
+    Scope, Verb,
 };
 use crate::protocol::wire::{PgError, SqlState};
 
@@ -27,9 +28,6 @@ pub(super) enum Verdict {
     /// A service login chose a tenant that is not this server's.
     Switch(Box<str>),
 }
-
-/// The statements of a text, by index, ahead of which the tenant must be checked, and whom it should be there.
-pub(super) type Checks = Vec<(usize, Intended)>;
 
 /// The tenant to switch to, if there is one.
 type Vetted = Result<Option<Box<str>>, PgError>;
@@ -46,14 +44,18 @@ impl Link<'_> {
         sql: &[u8],
         analysis: &Analysis,
         arguments: Arguments<'_>,
-    ) -> (Verdict, Checks) {
-        let (scan, mut checks, mut resets) = (&analysis.scan, Checks::new(), 0);
+    ) -> (Verdict, Preludes) {
+        let (scan, mut preludes, mut resets) = (&analysis.scan, Preludes::new(), 0);
+        self.session.work += scan.effects.len();
         let (mut tenant, mut effects) = (self.server.transaction.tenant, scan.effects.iter().peekable());
         for (index, part) in scan.parts().enumerate() {
             let mut vet_part = || {
                 self.vet_purpose(part.purpose, tenant.now())?;
+                if tenant.is_cleared() && part.purpose == Purpose::Work {
+                    preludes.push((index, Prelude::RestoreTenant));
+                }
                 if tenant.is_in_doubt() && part.takes_snapshot() {
-                    checks.push((index, tenant.now()));
+                    preludes.push((index, Prelude::CheckTenant(tenant.now())));
                 }
                 while let Some(Located { effect, .. }) = effects.next_if(|located| located.index == index) {
                     resets += usize::from(matches!(effect, Effect::Reset { .. }));
@@ -66,41 +68,54 @@ impl Link<'_> {
                 }
                 let reach = self.classifier().reach(sql, analysis, part);
                 self.vet_rows(&reach, tenant.now())?;
-                self.note_reach(
-                    &reach,
-                    part.purpose,
-                    [&sql[part.span.clone()], arguments.bound],
-                    &mut tenant,
-                );
+                self.vet_replica(reach.may_lock() || reach.may_hold())?;
+                let inputs = [&sql[part.span.clone()], arguments.bound];
+                if self.note_notify(&reach, inputs, tenant.now()) {
+                    preludes.push((index, Prelude::MarkSender(tenant.now())));
+                }
+                if reach.may_end_transaction() && scan.class == Class::Utility {
+                    preludes.push((index, Prelude::CountTransactions));
+                }
+                self.note_reach(&reach, part.purpose, inputs, &mut tenant);
                 Ok(None)
             };
             match (vet_part(), part.purpose) {
-                (Ok(None), Purpose::End(ending)) => tenant.end(ending),
+                (Ok(None), Purpose::End(ending)) => {
+                    tenant.end(ending);
+                    if ending == Ending::Rollback {
+                        self.server.transaction.count.expect_rollback();
+                    }
+                }
                 (Ok(None), _) => {}
-                (Ok(Some(id)), _) => return (Verdict::Switch(id), checks),
+                (Ok(Some(id)), _) => return (Verdict::Switch(id), preludes),
                 (Err(refusal), _) => {
                     // The statements before it still run.
                     if tenant.is_in_doubt() {
                         self.server.transaction.tenant.doubt();
                     }
-                    return (Verdict::Refuse(part.span.start, refusal), checks);
+                    return (Verdict::Refuse(part.span.start, refusal), preludes);
                 }
             }
         }
         self.server.transaction.tenant = tenant;
-        (Verdict::Pass, checks)
+        (Verdict::Pass, preludes)
     }
 
     /// Judges work whose text we do not have: a FunctionCall, or a statement that SQL's PREPARE made.
-    pub(super) fn vet_unseen(&mut self) -> (Verdict, Checks) {
+    pub(super) fn vet_unseen(&mut self) -> (Verdict, Preludes) {
         let mut tenant = self.server.transaction.tenant;
-        let checks = Vec::from_iter(tenant.is_in_doubt().then_some((0, tenant.now())));
+        let mut preludes =
+            Vec::from_iter(tenant.is_in_doubt().then_some((0, Prelude::CheckTenant(tenant.now()))));
         if let Err(refusal) = self.vet_purpose(Purpose::Work, tenant.now()) {
-            return (Verdict::Refuse(0, refusal), checks);
+            return (Verdict::Refuse(0, refusal), preludes);
         }
-        self.note_reach(&Reach::default().suspected(), Purpose::Work, [b""; 2], &mut tenant);
+        let reach = Reach::default().suspected();
+        if self.note_notify(&reach, [b""; 2], tenant.now()) {
+            preludes.push((0, Prelude::MarkSender(tenant.now())));
+        }
+        self.note_reach(&reach, Purpose::Work, [b""; 2], &mut tenant);
         self.server.transaction.tenant = tenant;
-        (Verdict::Pass, checks)
+        (Verdict::Pass, preludes)
     }
 
     /// Refuses work that would run as, or in the schema of, a tenant that the client does not mean. That includes
@@ -118,6 +133,17 @@ impl Link<'_> {
                     .with_hint(format!("Set {} again, or RESET it.", self.session.rules.tenant_setting)))
             }
         }
+    }
+
+    /// A lock on a replica keeps nobody out on the primary, and a client that is pinned there could write no more.
+    fn vet_replica(&self, locks_or_pins: bool) -> Result<(), PgError> {
+        if !(locks_or_pins && self.server.is_replica()) {
+            return Ok(());
+        }
+        let message =
+            "this read-only transaction runs on a replica, where it cannot take a lock or keep session state";
+        Err(PgError::new(SqlState::FEATURE_NOT_SUPPORTED, message)
+            .with_hint("Do that in its first statement, or in a transaction that is not read-only."))
     }
 
     fn outside_choice(&self) -> PgError {
@@ -171,6 +197,7 @@ impl Link<'_> {
                 if *reason == PinReason::Prepared {
                     self.server.setup.note_prepare();
                 }
+                self.vet_replica(true)?;
                 if self.context().is_some_and(|context| !context.may_pin) {
                     let message =
                         format!("your tier does not allow session state such as this: {}", reason.describe());
@@ -182,6 +209,7 @@ impl Link<'_> {
                 return Err(too_many(MAX_EFFECTS, &others));
             }
             Effect::Opaque => probe.suspect_everything(),
+            Effect::Listen | Effect::Unlisten(_) => probe.suspect_pins(),
             Effect::Names(..) | Effect::DeallocatesAll | Effect::DiscardsAll | Effect::ReadsLimits => {}
         }
         Ok(None)
@@ -232,6 +260,11 @@ impl Link<'_> {
         let servers = self.context().map_or("", |context| &context.id);
         match self.session.binding {
             Binding::Fixed if id == servers.as_bytes() => {}
+            // As with RESET, the login's own tenant is what it returns to.
+            Binding::Fixed if id.is_empty() => {
+                tenant.clear();
+                self.server.setup.distrust();
+            }
             Binding::Fixed => {
                 return Err(denied(format!("this login cannot set {setting} to another tenant")));
             }

@@ -108,4 +108,7 @@ pub enum OnReply {
     ChecksTenant,
     /// The row tells what pins the client, and is not a setting.
     Pins,
+    /// Each row is a channel that the server listens on.
+    Channels,
+    TransactionNumber,
 }

@@ -8,7 +8,7 @@ use crate::protocol::session::internal::PREFIX;
 use crate::protocol::session::parsed::Statement;
 use crate::protocol::session::rules::{Budget, Context};
 use crate::protocol::session::setup::PlanScope;
-use crate::protocol::session::text::Text;
+use crate::protocol::session::text::{MAX_SHARED, Text};
 use crate::protocol::statement::Literals;
 
 /// How many texts are remembered in order to tell a repeated unnamed statement from a single one.
@@ -167,6 +167,15 @@ impl Cache {
         if self.holder.take_if(is_another).is_some() {
             std::mem::take(&mut self.reserved).into_iter().for_each(|key| self.evict(key));
         }
+    }
+
+    pub(super) fn evict_abandoned(&mut self) {
+        let is_abandoned = |cached: &Cached| {
+            cached.statement.text.size() > MAX_SHARED && Arc::strong_count(&cached.statement) == 1
+        };
+        let keys: Vec<u64> =
+            self.entries.iter().filter(|entry| is_abandoned(entry.1)).map(|entry| *entry.0).collect();
+        keys.into_iter().for_each(|key| self.evict(key));
     }
 
     pub(super) fn evict_all(&mut self) {

@@ -4,60 +4,113 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::held::Held;
 use crate::protocol::session::parsed::Statement;
-use crate::protocol::session::rules::Budget;
+use crate::protocol::session::rules::{Budget, out_of_memory};
+use crate::protocol::session::text::{LONG_TEXT, MAX_SHARED, Text};
 use crate::protocol::wire::{PgError, SqlState};
+use crate::util::{Charge, Share};
 
-#[derive(Default)]
+/// What a name costs beside its text, in bytes.
+const NAME_FOOTPRINT: usize = 192;
+
+type Named = (Arc<Statement>, Arc<Held>);
+
 pub struct ClientStatements {
-    named: HashMap<Box<[u8]>, Arc<Statement>>,
+    named: HashMap<Box<[u8]>, Named>,
     bytes: usize,
-    unnamed: Option<Arc<Statement>>,
+    /// How many of all are longer than [`LONG_TEXT`].
+    long: usize,
+    /// A short one is not worth accounting for.
+    unnamed: Option<(Arc<Statement>, Option<Arc<Held>>)>,
+    /// For the names.
+    charge: Charge,
     /// The latest attempt met a cached statement that no longer fits its tables, so the next parses afresh.
     pub(super) distrusts_cache: bool,
 }
 
+fn is_long(statement: &Statement) -> usize {
+    usize::from(statement.text.size() > LONG_TEXT)
+}
+
 impl ClientStatements {
-    /// The empty name is that of the unnamed statement, here and below.
-    pub fn get(&self, name: &[u8]) -> Option<&Arc<Statement>> {
-        if name.is_empty() { self.unnamed.as_ref() } else { self.named.get(name) }
+    pub fn new(share: &Arc<Share>) -> Self {
+        let charge = share.charge(0);
+        Self { named: HashMap::default(), bytes: 0, long: 0, unnamed: None, charge, distrusts_cache: false }
     }
 
-    /// Whether a new statement may take this name.
-    pub fn admit(&self, name: &[u8], size: usize, budget: Budget) -> Result<(), PgError> {
+    pub fn share(&self) -> &Arc<Share> {
+        self.charge.share()
+    }
+
+    pub fn has_long_text(&self) -> bool {
+        self.long > 0
+    }
+
+    /// The empty name is that of the unnamed statement, here and below.
+    pub fn get(&self, name: &[u8]) -> Option<&Arc<Statement>> {
+        match name {
+            [] => self.unnamed.as_ref().map(|entry| &entry.0),
+            _ => self.named.get(name).map(|entry| &entry.0),
+        }
+    }
+
+    /// The process's copy of a text, if a new statement with it may take this name.
+    pub fn admit(&self, name: &[u8], text: &Arc<Text>, budget: Budget) -> Result<Arc<Text>, PgError> {
+        if name.is_empty() {
+            return Ok(text.clone());
+        }
         if self.named.contains_key(name) {
             let message = format!("prepared statement \"{}\" already exists", String::from_utf8_lossy(name));
             return Err(PgError::new(SqlState::DUPLICATE_STATEMENT, message));
         }
-        if !name.is_empty() && (self.named.len() >= budget.count || self.bytes + size > budget.bytes) {
+        let hint = "Close the statements that are no longer needed.";
+        if self.named.len() >= budget.count || self.bytes + text.size() > budget.bytes {
             let message = format!(
                 "a client may have {} prepared statements of {} bytes in all",
                 budget.count, budget.bytes
             );
-            let hint = "Close the statements that are no longer needed.";
             return Err(PgError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).with_hint(hint));
         }
-        Ok(())
+        let held = Held::find(text);
+        let needed = NAME_FOOTPRINT + if held.is_some() { 0 } else { text.footprint() };
+        if !self.share().has_room(needed) {
+            return Err(out_of_memory(self.share(), "another prepared statement").with_hint(hint));
+        }
+        Ok(held.map_or_else(|| text.clone(), |held| held.text.clone()))
     }
 
     pub fn insert(&mut self, name: &[u8], statement: Arc<Statement>) {
         self.remove(name);
+        self.long += is_long(&statement);
+        let hold = || Held::new(&statement.text, self.charge.share());
         if name.is_empty() {
-            self.unnamed = Some(statement);
+            let held = (statement.text.size() > MAX_SHARED).then(hold);
+            self.unnamed = Some((statement, held));
         } else {
+            let held = hold();
             self.bytes += statement.text.size();
-            self.named.insert(name.into(), statement);
+            self.named.insert(name.into(), (statement, held));
+            self.charge.resize(self.named.len() * NAME_FOOTPRINT);
         }
     }
 
     pub fn remove(&mut self, name: &[u8]) -> Option<Arc<Statement>> {
-        if name.is_empty() {
-            return self.unnamed.take();
-        }
-        self.named.remove(name).inspect(|removed| self.bytes -= removed.text.size())
+        let removed = if name.is_empty() {
+            self.unnamed.take()?.0
+        } else {
+            let (removed, _) = self.named.remove(name)?;
+            self.bytes -= removed.text.size();
+            self.charge.resize(self.named.len() * NAME_FOOTPRINT);
+            removed
+        };
+        self.long -= is_long(&removed);
+        Some(removed)
     }
 
     pub(super) fn remove_named(&mut self) {
         (self.named, self.bytes) = Default::default();
+        self.long = self.unnamed.as_ref().map_or(0, |entry| is_long(&entry.0));
+        self.charge.resize(0);
     }
 }

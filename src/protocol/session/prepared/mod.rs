@@ -2,6 +2,7 @@
 
 mod cache;
 mod client;
+mod held;
 mod server;
 
 use std::sync::Arc;
@@ -58,19 +59,11 @@ impl Preparer<'_> {
 
     /// Always parses, so that the client gets today's errors and today's shape.
     pub(super) fn parse_named(&mut self, name: &[u8], text: Arc<Text>) -> Result<(), PgError> {
-        let statement = Statement::new(text, Home::Cache);
-        if let Err(refusal) = self.client.admit(name, statement.text.size(), self.rules.client_statements) {
+        let admitted = self.client.admit(name, &text, self.rules.client_statements).inspect_err(|_| {
             // PostgreSQL finds fault with the text before it looks at the name.
-            let temporary = self.server.cache.next_name();
-            self.pipeline.parse(
-                temporary.as_bytes(),
-                &statement.text.sql,
-                statement.parameter_types(),
-                Swallow,
-            );
-            self.server.cache.pending_close.push(temporary.as_bytes().into());
-            return Err(refusal);
-        }
+            self.server.parse_temporary(self.pipeline, &text.sql, &text.types, Swallow);
+        });
+        let statement = Statement::new(admitted?, Home::Cache);
         self.cache(&statement);
         self.client.insert(name, statement);
         self.pipeline.synthesize(Some(PARSE_COMPLETE)).undo = Undo::Named(name.into());

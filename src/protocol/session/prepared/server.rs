@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Weak};
 
-use super::cache::Cache;
+use super::cache::{Cache, ServerName};
 use crate::protocol::session::frontend::Target;
 use crate::protocol::session::internal::{InternalSet, InternalStatement, StatementListSource, clear_text};
 use crate::protocol::session::parsed::Statement;
@@ -75,6 +75,31 @@ impl ServerStatements {
                 Undo::Internal(statement);
         }
         statement.name()
+    }
+
+    /// Parses a text under a name that is closed ahead of the next message.
+    pub(super) fn parse_temporary(
+        &mut self,
+        pipeline: &mut Pipeline,
+        sql: &[u8],
+        types: &[u8],
+        disposition: Disposition,
+    ) -> ServerName {
+        let name = self.cache.next_name();
+        pipeline.parse(name.as_bytes(), sql, types, disposition);
+        self.cache.pending_close.push(name.as_bytes().into());
+        name
+    }
+
+    /// Runs a statement of the pooler's that is not worth keeping, where the client has no unnamed portal.
+    pub fn run_once(&mut self, pipeline: &mut Pipeline, sql: &str, disposition: Disposition) {
+        let name = self.parse_temporary(pipeline, sql.as_bytes(), NO_TYPES, disposition);
+        pipeline.run(b"", name.as_bytes(), &[], disposition);
+    }
+
+    /// Lets go of the long texts that no client has a name for any more.
+    pub fn evict_abandoned(&mut self) {
+        self.cache.evict_abandoned();
     }
 
     /// Makes the guard the unnamed statement.

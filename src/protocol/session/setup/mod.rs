@@ -24,6 +24,8 @@ pub(super) struct ServerSetup {
     generation: Option<u64>,
     /// A client's statement has run since the pool last swept it.
     is_unswept: bool,
+    /// Listeners may take its notifications for those of the tenant with this id.
+    marker: Option<Box<str>>,
 }
 
 #[derive(Default)]
@@ -65,6 +67,8 @@ pub(super) struct Handover {
     pub generation: Option<u64>,
     /// The schema has changed, so the cached statements are closed.
     pub evicts_statements: bool,
+    /// Tells listeners that the server no longer notifies for the tenant before.
+    pub ends_marker: bool,
     /// It has no transaction of its own, and is undone if the client's fails.
     pub is_inline: bool,
 }
@@ -95,6 +99,7 @@ fn plan_handover(old: &ServerSetup, new: &Arrival) -> Option<Handover> {
     let is_set_up = matches!(&old.state, State::Applied(profile) if *profile == new.profile);
     let schema_changed = old.generation != Some(new.generation);
     let discards_plans = old.leftovers.plans || schema_changed && old.generation.is_some();
+    let ends_marker = old.marker.as_ref().is_some_and(|id| *id != new.profile.context.id);
     if new.checkout == Checkout::Kept {
         let known =
             old.profile().into_iter().flat_map(Profile::all_settings).map(|setting| setting.0.clone());
@@ -105,6 +110,7 @@ fn plan_handover(old: &ServerSetup, new: &Arrival) -> Option<Handover> {
             evicts_statements: schema_changed && new.changes_tenant,
             checks_statements: false,
             generation: None,
+            ends_marker,
             is_inline: false,
         });
     }
@@ -116,7 +122,12 @@ fn plan_handover(old: &ServerSetup, new: &Arrival) -> Option<Handover> {
         resets_only: None,
         clears: Clears::Everything,
         checks_statements,
-        is_inline: new.is_plain_batch && !checks_statements && !discards_plans && keeps_settings(),
+        ends_marker,
+        is_inline: new.is_plain_batch
+            && !ends_marker
+            && !checks_statements
+            && !discards_plans
+            && keeps_settings(),
         discards_plans,
         evicts_statements: schema_changed,
         generation: Some(new.generation),
@@ -172,6 +183,7 @@ impl ServerSetup {
         let State::Pending(profile, handover) = &self.state else { return None };
         self.leftovers = handover.spares(std::mem::take(&mut self.leftovers));
         self.generation = handover.generation.or(self.generation);
+        self.marker.take_if(|_| handover.ends_marker);
         let due = (profile.clone(), handover.clone());
         self.state = State::Applied(profile.clone());
         Some(due)
@@ -221,6 +233,17 @@ impl ServerSetup {
         self.is_unswept = true;
     }
 
+    /// A marker that names its tenant is on its way.
+    pub(super) fn note_marker(&mut self) {
+        if self.marker.is_none() {
+            self.marker = self.context().map(|context| context.id.clone());
+        }
+    }
+
+    pub(super) fn has_marker(&self) -> bool {
+        self.marker.is_some()
+    }
+
     /// SQL's PREPARE is on its way, which could take a name of ours.
     pub(super) fn note_prepare(&mut self) {
         (self.leftovers.state, self.leftovers.statements) = (true, true);
@@ -229,7 +252,7 @@ impl ServerSetup {
     /// DISCARD ALL was sent for a client that has gone.
     pub(super) fn forget(&mut self) {
         let leftovers = Leftovers { memory: self.leftovers.memory.take(), ..Leftovers::default() };
-        *self = Self { leftovers, ..Self::default() };
+        *self = Self { leftovers, marker: self.marker.take(), ..Self::default() };
     }
 
     pub(super) fn may_serve(&self, context: &Context) -> bool {

@@ -8,6 +8,7 @@ use super::model::Backend;
 use crate::protocol::model::{Model, Snapshot};
 use crate::protocol::session::*;
 use crate::protocol::wire::{PgError, SqlState};
+use crate::util::{Memory, MemoryLimits, Owner};
 
 struct NoLimits;
 
@@ -34,9 +35,13 @@ impl Client {
             prepare_unnamed: false,
             keep_text: false,
             defers_begin: tenant.is_none(),
+            claims: None,
+            marks_opaque: false,
         };
         let binding = if tenant.is_some() { Binding::Fixed } else { Binding::Service };
-        Self { session: Session::new(rules, binding, [].into(), Reported::default()), tenant }
+        let share =
+            Memory::new(MemoryLimits { total: 1 << 30, share: 1 << 30 }).share(Owner::User("".into()));
+        Self { session: Session::new(rules, binding, [].into(), Reported::default(), &share), tenant }
     }
 }
 

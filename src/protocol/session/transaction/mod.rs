@@ -1,16 +1,18 @@
 //! The state of one transaction on one server, which is replaced whole when the next begins.
 
 mod batch;
+mod count;
 mod portals;
 mod probe;
 mod tenant;
 
 use self::batch::Batch;
+use self::count::TransactionCount;
 use self::portals::Portals;
 pub(super) use self::probe::{Findings, Probe, TenantChange};
 pub(super) use self::tenant::{Intended, TenantTracker};
 use super::pipeline::Drained;
-use super::rules::Checkout;
+use super::rules::{Channel, Checkout};
 use crate::protocol::wire::{PgError, Status};
 
 /// What the transaction waits for.
@@ -68,6 +70,8 @@ pub(super) enum Stage {
 pub(super) struct Transaction {
     phase: Phase,
     stage: Stage,
+    /// What goes ahead of its first statement has been sent.
+    has_started: bool,
     checkout: Checkout,
     context: ContextState,
     /// What the client's next message gets instead of running.
@@ -78,6 +82,9 @@ pub(super) struct Transaction {
     /// The role and the `search_path`, where the transaction's own statements have set them.
     pub role: Option<String>,
     pub search_path: Option<String>,
+    /// The client's channels that the server listens on for its length.
+    pub lent_channels: Vec<Channel>,
+    pub count: TransactionCount,
     pub batch: Batch,
     pub portals: Portals,
     pub tenant: TenantTracker,
@@ -138,6 +145,11 @@ impl Transaction {
 
     pub(super) fn end_batch(&mut self, status: Status, was_query: bool) {
         self.batch = Batch::after(status, was_query);
+    }
+
+    /// True the first time that it is asked.
+    pub(super) fn take_start(&mut self) -> bool {
+        !std::mem::replace(&mut self.has_started, true)
     }
 
     pub(super) fn stage(&self) -> Stage {

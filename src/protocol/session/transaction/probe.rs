@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::protocol::session::reported::Reported;
+use crate::protocol::session::rules::Channel;
 use crate::protocol::statement::{PinReason, Scope};
 use crate::protocol::wire::read;
 
@@ -15,13 +16,8 @@ const MAX_GUESSED: usize = 1024;
 const MAX_NAME: usize = 255;
 
 /// In the order of the columns of `InternalStatement::ShowPins`, those that can hold rows first.
-const PINS: [PinReason; 5] = [
-    PinReason::TempTable,
-    PinReason::Cursor,
-    PinReason::AdvisoryLock,
-    PinReason::Prepared,
-    PinReason::Listen,
-];
+const PINS: [PinReason; 4] =
+    [PinReason::TempTable, PinReason::Cursor, PinReason::AdvisoryLock, PinReason::Prepared];
 
 #[derive(Default)]
 pub struct Probe {
@@ -59,7 +55,10 @@ pub struct Findings {
     pub has_reset: bool,
     /// The last that may have happened to a setting with a computed name was RESET ALL.
     pub has_reset_all: bool,
+    /// Whether to ask for what pins the client, and for the channels that it listens on.
     pub asks_pins: bool,
+    pub counts_transactions: bool,
+    pub channels: Vec<Channel>,
     /// A service login set its tenant for the session.
     pub tenant: Option<TenantChange>,
     pub values: BTreeMap<String, String>,
@@ -156,6 +155,10 @@ impl Probe {
         self.unseen_pin
     }
 
+    pub fn count_transactions(&mut self) {
+        self.findings.counts_transactions = true;
+    }
+
     pub fn suspect_pins(&mut self) {
         self.findings.asks_pins = true;
     }
@@ -179,8 +182,12 @@ impl Probe {
     /// The questions, if there are any that have not been sent. The caller must send them.
     /// `recounts` widens any questions to all that could end a pin for too many settings.
     pub fn take_due(&mut self, recounts: bool) -> Option<&Findings> {
-        let Findings { named, asks_pins, tenant, .. } = &self.findings;
-        let has_questions = self.findings.covers_all() || *asks_pins || tenant.is_some() || !named.is_empty();
+        let Findings { named, asks_pins, counts_transactions, tenant, .. } = &self.findings;
+        let has_questions = self.findings.covers_all()
+            || *asks_pins
+            || *counts_transactions
+            || tenant.is_some()
+            || !named.is_empty();
         self.progress = match self.progress {
             Attempt::NotSent if has_questions => Attempt::First,
             Attempt::SecondDue => Attempt::Second,
@@ -214,6 +221,10 @@ impl Probe {
     pub fn take_pins(&mut self, row: &[u8]) {
         let mut answers = PINS.into_iter().zip(read::columns(row));
         self.findings.pin = answers.find(|(_, is_held)| *is_held == Some(&[1])).map(|(pin, _)| pin);
+    }
+
+    pub fn take_channel(&mut self, row: &[u8]) {
+        self.findings.channels.extend(read::columns(row).flatten().map(Channel::from));
     }
 
     pub fn take_setting(&mut self, row: &[u8]) {

@@ -24,6 +24,8 @@ pub struct TenantTracker {
     is_settled: bool,
     /// Code has run that may have changed the setting, so it is checked ahead of all further work.
     is_in_doubt: bool,
+    /// A login that has its tenant for good has emptied the setting, so it is put back ahead of all further work.
+    is_cleared: bool,
 }
 
 impl TenantTracker {
@@ -71,6 +73,14 @@ impl TenantTracker {
 
     pub fn is_in_doubt(self) -> bool {
         self.is_in_doubt
+    }
+
+    pub fn clear(&mut self) {
+        self.is_cleared = true;
+    }
+
+    pub fn is_cleared(self) -> bool {
+        self.is_cleared
     }
 
     pub fn settle(&mut self) {

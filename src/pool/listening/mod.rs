@@ -1,0 +1,118 @@
+//! Notifications for clients that hold no server: one listening connection for each database, shared by all.
+
+mod connection;
+mod inbox;
+mod table;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use self::inbox::Inbox;
+pub(crate) use self::table::Audience;
+use self::table::Update;
+use super::spec::Site;
+use super::{Pools, Route};
+use crate::config::DatabaseName;
+use crate::protocol::session::Channel;
+use crate::util::Share;
+
+/// PostgreSQL converts a notification to the listener's encoding, so each encoding has a connection.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Key {
+    name: DatabaseName,
+    site: Site,
+    database: String,
+    encoding: Box<[u8]>,
+}
+
+impl Key {
+    fn of(route: &Route, encoding: &[u8]) -> Self {
+        let pool = &route.primary.pool;
+        let database = route.primary.login.key.database(&pool.lock().spec.url).to_owned();
+        Self {
+            name: pool.key.database.clone(),
+            site: pool.key.site.clone(),
+            database,
+            encoding: encoding.into(),
+        }
+    }
+}
+
+/// An update, and who waits for it to take effect.
+type Request = (Update, Option<oneshot::Sender<()>>);
+
+/// The listening connections of the process.
+#[derive(Default)]
+pub(crate) struct Listeners {
+    connections: Mutex<HashMap<Arc<Key>, mpsc::UnboundedSender<Request>>>,
+    withheld: AtomicU64,
+}
+
+impl Listeners {
+    /// How many notifications that no tenant sent were kept from tenants.
+    pub(crate) fn withheld(&self) -> u64 {
+        self.withheld.load(Ordering::Relaxed)
+    }
+}
+
+/// One client's place on a listening connection, until it is dropped.
+pub(crate) struct Subscription {
+    key: Arc<Key>,
+    inbox: Arc<Inbox>,
+    requests: mpsc::UnboundedSender<Request>,
+}
+
+impl Pools {
+    /// Its notifications wait in the pooler at the expense of `share`.
+    pub(crate) fn subscribe(
+        self: &Arc<Self>,
+        route: &Route,
+        encoding: &[u8],
+        share: &Arc<Share>,
+    ) -> Subscription {
+        let key = Key::of(route, encoding);
+        let mut connections = self.listeners.connections.lock();
+        let known = connections.get_key_value(&key).map(|(key, requests)| (key.clone(), requests.clone()));
+        let (key, requests) = known.unwrap_or_else(|| {
+            let (key, (requests, receiver)) = (Arc::new(key), mpsc::unbounded_channel());
+            tokio::spawn(connection::run(self.clone(), key.clone(), route.primary.clone(), receiver));
+            connections.insert(key.clone(), requests.clone());
+            (key, requests)
+        });
+        Subscription { key, inbox: Arc::new(Inbox::new(share)), requests }
+    }
+}
+
+impl Subscription {
+    pub(crate) fn inbox(&self) -> &Inbox {
+        &self.inbox
+    }
+
+    /// Whether it is to the database that this route leads to.
+    pub(crate) fn suits(&self, route: &Route, encoding: &[u8]) -> bool {
+        *self.key == Key::of(route, encoding)
+    }
+
+    /// Returns when the change is in force, and the inbox has all that was committed before the call. If that
+    /// fails, the inbox says why.
+    pub(crate) async fn update(&self, audience: Audience, added: Vec<Channel>, removed: Vec<Channel>) {
+        let (done, is_done) = oneshot::channel();
+        let update = Update { inbox: self.inbox.clone(), audience: Some(audience), added, removed };
+        let _ = self.requests.send((update, Some(done)));
+        if is_done.await.is_err() {
+            self.inbox.close(connection::lost());
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let update =
+            Update { inbox: self.inbox.clone(), audience: None, added: Vec::new(), removed: Vec::new() };
+        let _ = self.requests.send((update, None));
+    }
+}

@@ -1,0 +1,63 @@
+//! Refuses a Query or Parse for which there is no memory, and drops it as it arrives.
+
+use super::session::{Choice, Session};
+use crate::protocol::session::frontend::{Frame, Request};
+use crate::protocol::session::text::NO_TYPES;
+use crate::protocol::wire::tag::frontend::{PARSE, QUERY};
+use crate::protocol::wire::{Header, PgError};
+
+/// A Query or Parse of which only a part has arrived.
+#[derive(Clone, Copy)]
+pub(crate) struct Awaited {
+    /// Where it will end in the input.
+    pub(crate) end: usize,
+    pub(crate) length: usize,
+}
+
+/// The length of such a message, and what it is to be answered with.
+pub(super) type Unread = Box<(usize, PgError)>;
+
+impl Session {
+    pub(crate) fn awaited(&self, input: &[u8]) -> Option<Awaited> {
+        let mut end = self.dropping;
+        loop {
+            let header = Header::peek(input.get(end..)?).ok()??;
+            end += header.total();
+            if end > input.len() {
+                let is_held = matches!(header.tag, QUERY | PARSE) && header.body <= self.rules.max_query_size;
+                return is_held.then_some(Awaited { end, length: header.total() });
+            }
+        }
+    }
+
+    /// Has the message fail when its turn comes.
+    pub(crate) fn refuse_unread(&mut self, awaited: Awaited, refusal: PgError) {
+        self.unread = Some(Box::new((awaited.length, refusal)));
+    }
+
+    /// That message, with no text, if `input` starts with it.
+    pub(in crate::protocol::session) fn unread_frame<'a>(
+        &self,
+        input: &'a [u8],
+    ) -> Option<(Frame<'a>, PgError)> {
+        let (length, refusal) = self.unread.as_deref()?;
+        let header = Header::peek(input).ok()?.filter(|header| header.total() == *length)?;
+        let request = match header.tag {
+            QUERY => Request::Query(b""),
+            PARSE => Request::Parse { name: b"", sql: b"", types: NO_TYPES },
+            _ => return None,
+        };
+        let bytes = &input[..input.len().min(*length)];
+        Some((Frame { request, bytes, missing: length - bytes.len() }, refusal.clone()))
+    }
+
+    /// It has been refused. Returns whether that costs the session its tenant, which the text may have changed.
+    pub(in crate::protocol::session) fn drop_unread(&mut self, frame: &Frame<'_>) -> bool {
+        (self.unread, self.dropping) = (None, frame.missing);
+        let had_tenant = matches!(self.choice, Choice::Tenant(_));
+        if had_tenant {
+            self.refuse_choice();
+        }
+        had_tenant
+    }
+}

@@ -1,0 +1,93 @@
+//! What must run just ahead of one of the client's statements: as messages of ours, or added to its Query.
+
+use super::joined::Link;
+use super::resets::expression;
+use crate::protocol::session::internal::InternalStatement::ShowTransactionNumber;
+use crate::protocol::session::internal::TENANT_CHANGED;
+use crate::protocol::session::pipeline::{Disposition, OnReply};
+use crate::protocol::session::server::Portal;
+use crate::protocol::session::transaction::Intended;
+use crate::protocol::statement::{Class, Scan, Scope};
+use crate::protocol::wire::Status;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Prelude {
+    /// Fails if code has changed the tenant.
+    CheckTenant(Intended),
+    /// Puts back the tenant that a one-tenant login has cleared.
+    RestoreTenant,
+    /// Tells listeners whose notifications follow.
+    MarkSender(Intended),
+    /// Asks how many transactions the server has begun, so that those of a procedure can be charged.
+    CountTransactions,
+}
+
+/// Each with the index, in its text, of the statement that it goes ahead of.
+pub(super) type Preludes = Vec<(usize, Prelude)>;
+
+impl Link<'_> {
+    /// Sends the preludes of a Bind or a FunctionCall.
+    pub(super) fn send_preludes(&mut self, preludes: &Preludes, portal: Portal) {
+        if self.session.status != Status::Failed {
+            preludes.iter().for_each(|&(_, prelude)| self.send_prelude(prelude, portal));
+        }
+    }
+
+    /// A lone utility statement may commit or allow no transaction, so nothing can share its own. This sends the
+    /// preludes that hold beyond a commit in a transaction before it, and takes them off the list.
+    pub(super) fn send_lasting_preludes(
+        &mut self,
+        scan: &Scan,
+        preludes: &mut Preludes,
+        portal: Option<Portal>,
+    ) {
+        let is_lasting = |prelude| matches!(prelude, Prelude::MarkSender(_) | Prelude::CountTransactions);
+        if scan.class == Class::Utility && !self.server.transaction.batch.in_block() {
+            preludes.retain(|&(_, prelude)| {
+                !is_lasting(prelude)
+                    || !self
+                        .ahead_of(scan.class, portal, |link, _, portal| link.send_prelude(prelude, portal))
+            });
+        }
+    }
+
+    fn send_prelude(&mut self, prelude: Prelude, portal: Portal) {
+        // A failure inside a block of our own must not pass for one of the client's transaction.
+        let in_own_block = !self.server.has_run() && self.server.transaction.batch.has_injected_block();
+        let disposition = if in_own_block { Disposition::Context } else { Disposition::Swallow };
+        match prelude {
+            Prelude::CheckTenant(intended) => self.check_tenant(intended, portal),
+            Prelude::RestoreTenant => self.set_context(Scope::Transaction, portal, disposition),
+            Prelude::MarkSender(intended) => self.mark_sender(intended, portal, disposition),
+            Prelude::CountTransactions => {
+                self.server.inject(
+                    ShowTransactionNumber,
+                    &[],
+                    portal,
+                    disposition,
+                    OnReply::TransactionNumber,
+                );
+                self.server.transaction.probe.count_transactions();
+            }
+        }
+    }
+
+    /// A prelude as a statement for a Query.
+    pub(super) fn prelude_block(&self, prelude: Prelude) -> Option<String> {
+        let setting = expression(&self.session.rules.tenant_setting);
+        Some(match prelude {
+            Prelude::CheckTenant(intended) => format!(
+                "DO $$BEGIN IF COALESCE(pg_catalog.current_setting({setting}, true), '') OPERATOR(pg_catalog.<>) {} \
+                 THEN RAISE '{TENANT_CHANGED}'; END IF; END$$;",
+                expression(self.expected_id(intended))
+            ),
+            Prelude::RestoreTenant => format!(
+                "DO $$BEGIN PERFORM pg_catalog.set_config({setting}, {}, true); END$$;",
+                expression(self.expected_id(Intended::ServersTenant))
+            ),
+            Prelude::MarkSender(intended) => self.marking_block(intended),
+            // Beside other statements, a procedure cannot commit.
+            Prelude::CountTransactions => return None,
+        })
+    }
+}
