@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use tokio::time::MissedTickBehavior;
 
+use super::logs;
 use crate::pool::metering::recent::{Demand, INTERVAL};
-use crate::proxy::clients::Activity;
 use crate::proxy::state::State;
 use crate::util::run_blocking;
 
@@ -15,6 +15,7 @@ pub(crate) async fn keep_sampling(state: Arc<State>) {
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
+        logs::report_losses();
         let state = state.clone();
         run_blocking(move || sample(&state)).await;
     }
@@ -24,12 +25,8 @@ fn sample(state: &State) {
     let queues = state.pools.tenants().into_iter().map(|view| {
         (view.tenant, Demand { active: view.active, waiting: view.waiting, ..Demand::default() })
     });
-    let holders = state.clients.holders().into_iter().map(|(tenant, activity)| match activity {
-        Activity::Active { since, .. } => {
-            (tenant, Demand { unmetered: since.elapsed(), ..Demand::default() })
-        }
-        _ => (tenant, Demand { pinned: 1, ..Demand::default() }),
-    });
+    let holders = state.clients.settle().into_iter();
+    let holders = holders.map(|(tenant, unmetered)| (tenant, Demand { unmetered, ..Demand::default() }));
     state.recent.sample(Instant::now(), &state.meter, queues.chain(holders));
     // Clients choose the names that the wildcard serves, so there is no end to them.
     if state.published.config().wildcard.is_some() {

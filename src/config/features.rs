@@ -1,4 +1,4 @@
-//! The sections that turn a feature on: `[tls]`, `[auth]`, `[catalog]`, `[redis]` and `[http]`.
+//! The sections that turn a feature on: `[tls]`, `[auth]`, `[catalog]` and `[http]`.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use super::jwt::Jwt;
 use super::name::Identifier;
 use super::section::{Result, Section};
 use super::url::ServerUrl;
-use super::value::{Positive, Secret, words};
+use super::value::{Secret, words};
 
 /// TLS towards clients.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -121,34 +121,6 @@ impl Catalog {
             tiers_query: section.optional("tiers_query")?,
             usage_interval: section.or("usage_interval", "10s")?,
             files_dir: section.optional("files_dir")?,
-        })
-    }
-}
-
-/// Limits shared by a fleet of poolers.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Redis {
-    pub url: Secret,
-    /// Starts every key, so that fleets can share a server.
-    pub prefix: String,
-    /// How long a dead pooler's share stays taken.
-    pub lease: Duration,
-    /// While Redis is down, each pooler allows this fraction of a limit. `None`: the last count seen.
-    pub poolers: Option<u32>,
-}
-
-impl Redis {
-    pub(super) fn read(section: &mut Section<'_>) -> Result<Self> {
-        let url: Secret = section.required("url", "\"redis://127.0.0.1:6379\"")?;
-        if redis::IntoConnectionInfo::into_connection_info(url.expose()).is_err() {
-            let fix = "write it as redis://user:password@host:6379/0 or unix:///path/to/socket";
-            return Err(section.error("url", Problem::new("not a usable Redis URL", fix)));
-        }
-        Ok(Self {
-            url,
-            prefix: section.or("prefix", "landlord")?,
-            lease: section.or("lease", "3s")?,
-            poolers: section.optional("poolers")?.map(Positive::get),
         })
     }
 }

@@ -88,6 +88,7 @@ fn each_bad_top_level_line_is_refused_for_its_own_reason() {
         ("log_format = \"hunter2\"", "use one of: text, json"),
         ("tls = true", "write [tls] on a line of its own"),
         ("auth.query = \"select 1\"", "auth.query_url: missing"),
+        ("redis.url = \"redis://h\"\nredis.ca = \"ca.crt\"", "has no TLS"),
         ("redis.url = \"hunter2\"", "not a usable Redis URL"),
         ("; a comment", "landlord import"),
     ] {

@@ -79,6 +79,7 @@ impl Admission {
 
     pub(super) fn request(&mut self, now: Nanos, claim: &Claim) -> Answer {
         let (terms, mut woken) = (self.terms(claim), None);
+        self.note_request(now, claim);
         let answer = self.scheduler.request(now, claim.principal.flow, terms, || {
             let (wake, receiver) = oneshot::channel();
             woken = Some(receiver);
@@ -94,6 +95,7 @@ impl Admission {
 
     pub(super) fn transfer(&mut self, now: Nanos, ticket: &mut Ticket, claim: &Claim) -> bool {
         let terms = self.terms(claim);
+        self.note_request(now, claim);
         let moved = self.scheduler.transfer(now, ticket, claim.principal.flow, terms);
         self.note_demand(now, claim);
         self.dispatch(now);
@@ -123,7 +125,7 @@ impl Admission {
 
     pub(super) fn set_capacity(&mut self, limit: usize) {
         let allowed = self.allowed(Cap::Pool, limit, || ("database".to_owned(), None));
-        self.scheduler.set_capacity(allowed);
+        self.scheduler.set_capacity(allowed, limit);
     }
 
     pub(super) fn claim(&mut self, principal: Arc<Principal>, limits: &Limits, tier: Option<&Tier>) -> Claim {
@@ -212,6 +214,12 @@ impl Admission {
         leased.allowed.min(limit)
     }
 
+    fn note_request(&mut self, now: Nanos, claim: &Claim) {
+        if claim.principal.who.is_party() {
+            self.scheduler.presence.note_request(now, claim.principal.flow);
+        }
+    }
+
     fn note_demand(&mut self, now: Nanos, claim: &Claim) {
         if self.leased_caps.is_empty() {
             return;
@@ -243,6 +251,10 @@ impl Admission {
                 *backlog.entry(cap).or_default() += more;
             }
         }
+        // The servers that are kept free must be leased too, before those who wait get any.
+        if let Some(more) = backlog.get_mut(&Cap::Pool).filter(|more| **more > 0) {
+            *more += self.scheduler.most_kept();
+        }
         let mut uses = Vec::new();
         self.leased_caps.retain(|&cap, leased| {
             let held = match cap {
@@ -270,7 +282,7 @@ impl Admission {
         leased.allowed = allowed;
         let allowed = allowed.min(leased.limit);
         match cap {
-            Cap::Pool => self.scheduler.set_capacity(allowed),
+            Cap::Pool => self.scheduler.set_capacity(allowed, leased.limit),
             Cap::Tier(group) => {
                 let reserve =
                     self.tiers.values().find(|tier| tier.0 == group).map_or(0, |tier| tier.1.reserve);

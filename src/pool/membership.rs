@@ -48,6 +48,12 @@ impl Membership {
         }
     }
 
+    /// Keeps a principal's bucket in step with the fleet's from now on.
+    pub(super) fn add_spender(&self, principal: &Arc<Principal>) {
+        self.spenders.lock().push(principal.clone());
+        self.request_report();
+    }
+
     /// Asks for the next exchange with Redis to come early.
     pub(super) fn request_report(&self) {
         self.urgent.notify_one();

@@ -4,6 +4,8 @@
 
 mod admission;
 mod allowance;
+mod charge;
+mod client_slot;
 mod connections;
 mod control;
 pub(crate) mod fleet;
@@ -36,13 +38,14 @@ mod wildcard;
 use std::sync::LazyLock;
 use std::time::Instant;
 
+pub(crate) use client_slot::ClientSlot;
 pub(crate) use control::Scope;
 pub(crate) use fleet_report::Report;
 pub(crate) use lease::Lease;
 pub(crate) use listening::{Audience, Subscription};
 pub(crate) use membership::FleetMode;
 pub(crate) use registry::Pools;
-pub(crate) use route::{ClientSlot, Route, Want};
+pub(crate) use route::{Route, Want};
 pub(crate) use server::Server;
 pub(crate) use server_pool::WaitReason;
 pub(crate) use upkeep::start;

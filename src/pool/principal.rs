@@ -34,6 +34,11 @@ impl PrincipalId {
         }
     }
 
+    /// Whether it is somebody for whom servers are kept free.
+    pub(super) fn is_party(&self) -> bool {
+        matches!(self, Self::Tenant(_) | Self::User(_))
+    }
+
     pub(super) fn tenant(&self) -> Option<&TenantName> {
         match self {
             Self::Tenant(name) => Some(name),

@@ -15,9 +15,9 @@ struct Shared {
 }
 
 impl Rate {
-    /// Notes a token for the next report to the fleet. True if no report was planned for this bucket.
-    pub(super) fn note_spent(&mut self, rate_limit: RateLimit) -> bool {
-        let unreported = self.shared.as_ref().map_or(0, |shared| shared.unreported) + 1;
+    /// Notes tokens for the next report to the fleet. True if no report was planned for this bucket.
+    pub(super) fn note_spent(&mut self, rate_limit: RateLimit, tokens: u64) -> bool {
+        let unreported = self.shared.as_ref().map_or(0, |shared| shared.unreported).saturating_add(tokens);
         self.shared.replace(Shared { rate_limit, unreported }).is_none()
     }
 
@@ -45,5 +45,20 @@ impl Rate {
 
     pub(super) fn is_settled(&self, now: Nanos) -> bool {
         self.shared.is_none() && self.bucket.is_full(now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_debt_is_reported_whole_and_outlasts_the_fleets_answer() {
+        let (mut rate, limit) = (Rate::default(), RateLimit { interval: 10, burst: 5 });
+        rate.bucket.charge(0, limit, 300);
+        assert!(rate.note_spent(limit, 300));
+        assert_eq!(rate.report(0), Some((limit, 300)));
+        rate.adopt(0, 0);
+        assert_eq!(rate.bucket.wait(0, limit), 2960);
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::admission::Claim;
+use super::client_slot::ClientSlot;
 use super::handle::{AcquireError, PoolHandle};
 use super::lease::Lease;
 use super::membership::{FleetMode, Membership};
@@ -19,10 +20,6 @@ use crate::config::tenancy::{Limits, OnRate};
 use crate::protocol::model::Snapshot;
 use crate::protocol::wire::{PgError, SqlState};
 use crate::scheduler::{Nanos, RateLimit, nanos};
-use crate::util::Counted;
-
-/// Counts a client against its tenant's `max_clients`, until it is dropped.
-pub(crate) type ClientSlot = Counted;
 
 /// What a transaction needs of its server.
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,7 +48,8 @@ impl Route {
             return Err(PgError::new(SqlState::CANNOT_CONNECT_NOW, message));
         }
         let limit = self.limits.max_clients.map_or(usize::MAX, |limit| limit as usize);
-        self.principal().clients.enter_below(limit).ok_or_else(|| {
+        let pools = std::iter::once(&self.primary).chain(&self.replicas).map(|handle| &handle.pool);
+        ClientSlot::new(self.principal(), limit, pools).ok_or_else(|| {
             let message = format!("too many clients for {}: max_clients is {limit}", self.who());
             PgError::new(SqlState::TOO_MANY_CONNECTIONS, message)
         })
@@ -225,11 +223,10 @@ impl Route {
         let mut rate = self.principal().rate.lock();
         let wait =
             rate.bucket.take(now, rate_limit, max_wait).map_err(|retry_after| self.over_rate(retry_after))?;
-        let first_to_report = self.fleet.mode() == FleetMode::Leasing && rate.note_spent(rate_limit);
+        let first_to_report = self.fleet.mode() == FleetMode::Leasing && rate.note_spent(rate_limit, 1);
         drop(rate);
         if first_to_report {
-            self.fleet.spenders.lock().push(self.principal().clone());
-            self.fleet.request_report();
+            self.fleet.add_spender(self.principal());
         }
         Ok(wait)
     }

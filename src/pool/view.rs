@@ -80,6 +80,12 @@ impl Pools {
         views
     }
 
+    /// How many clients have logged in as a tenant.
+    pub(crate) fn clients_of(&self, tenant: &TenantName) -> usize {
+        let principals = self.principals.lock();
+        principals.get(&PrincipalId::Tenant(tenant.clone())).map_or(0, |principal| principal.clients.get())
+    }
+
     pub(crate) fn servers(&self) -> Vec<ServerView> {
         let mut views = Vec::new();
         for pool in self.all() {

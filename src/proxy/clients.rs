@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use super::handshake::{Login, Protocol};
 use crate::config::DatabaseName;
 use crate::config::tenancy::{TenantName, UserName};
+use crate::pool::metering::{Meter, Totals};
 use crate::postgres::net::Peer;
 use crate::protocol::session::Reported;
 use crate::protocol::wire::CancelKey;
@@ -31,6 +32,7 @@ pub(crate) struct Clients {
     admitted: Counter,
     last_id: AtomicU64,
     draining: AtomicBool,
+    meter: Arc<Meter>,
 }
 
 /// What a client is doing.
@@ -84,6 +86,7 @@ struct Client {
     tls: bool,
     connected: SystemTime,
     live: Mutex<Live>,
+    meter: Arc<Meter>,
     signals: AtomicU8,
     waker: AtomicWaker,
     cancel_done: Notify,
@@ -95,6 +98,8 @@ pub(super) struct Live {
     pub(super) activity: Activity,
     pub(super) last_request: Instant,
     pub(super) reported: Reported,
+    /// Up to when a server that it keeps between transactions has been billed.
+    billed_to: Option<Instant>,
 }
 
 /// A client's place in the registry, until it is dropped.
@@ -107,6 +112,15 @@ impl Client {
     fn signal(&self, signal: Signal) {
         self.signals.fetch_or(signal as u8, Ordering::AcqRel);
         self.waker.wake();
+    }
+
+    /// Bills the time for which it has kept a server between transactions.
+    fn bill(&self, live: &mut Live) {
+        if let Some(billed_to) = &mut live.billed_to {
+            let now = Instant::now();
+            let usage = Totals { server_time: now - std::mem::replace(billed_to, now), ..Totals::default() };
+            self.meter.account(&self.database, live.tenant.as_ref()).record(usage);
+        }
     }
 
     fn view(&self) -> ClientView {
@@ -130,6 +144,10 @@ impl Client {
 }
 
 impl Clients {
+    pub(super) fn new(meter: Arc<Meter>) -> Self {
+        Self { meter, ..Self::default() }
+    }
+
     pub(super) fn register(&self, login: &Login) -> Registration {
         let secret = match login.admission.protocol {
             Protocol::V3_0 => Bytes::copy_from_slice(&rand::random::<[u8; 4]>()),
@@ -156,7 +174,9 @@ impl Clients {
                 activity: Activity::Idle,
                 last_request: Instant::now(),
                 reported: Reported::default(),
+                billed_to: None,
             }),
+            meter: self.meter.clone(),
             signals: AtomicU8::new(0),
             waker: AtomicWaker::new(),
             cancel_done: Notify::new(),
@@ -169,12 +189,16 @@ impl Clients {
     }
 
     /// Returns when the cancel has had its effect, because a driver then sends its next statement.
-    pub(crate) async fn cancel(&self, key: &CancelKey) {
+    /// Tells whether the key is a client's.
+    pub(crate) async fn cancel(&self, key: &CancelKey) -> bool {
         let entry = self.entries.get(&key.pid).map(|entry| entry.clone());
-        let Some(entry) = entry.filter(|entry| entry.key.secret.ct_eq(&key.secret).into()) else { return };
+        let Some(entry) = entry.filter(|entry| entry.key.secret.ct_eq(&key.secret).into()) else {
+            return false;
+        };
         let done = entry.cancel_done.notified();
         entry.signal(Signal::Cancel);
         let _ = tokio::time::timeout(CANCEL_TIMEOUT, done).await;
+        true
     }
 
     pub(crate) fn list(&self) -> Vec<ClientView> {
@@ -183,13 +207,15 @@ impl Clients {
         views
     }
 
-    /// The tenant and activity of each client that has a server. Cheaper than `list`.
-    pub(crate) fn holders(&self) -> Vec<(Option<TenantName>, Activity)> {
-        let holder = |live: &Live| {
-            let holds = matches!(live.activity, Activity::Active { .. } | Activity::Pinned { .. });
-            holds.then(|| (live.tenant.clone(), live.activity))
+    /// Bills the servers that are kept between transactions. Gives the tenant and age of each open transaction.
+    pub(crate) fn settle(&self) -> Vec<(Option<TenantName>, Duration)> {
+        let settle = |client: &Client| {
+            let live = &mut client.live.lock();
+            client.bill(live);
+            let Activity::Active { since, .. } = live.activity else { return None };
+            Some((live.tenant.clone(), since.elapsed()))
         };
-        self.entries.iter().filter_map(|entry| holder(&entry.live.lock())).collect()
+        self.entries.iter().filter_map(|entry| settle(&entry)).collect()
     }
 
     /// Closes the chosen clients and stops their statements. Returns how many.
@@ -207,6 +233,12 @@ impl Clients {
     /// A permit for one more client, unless there are `max_clients` already.
     pub(super) fn admit(&self, max_clients: usize) -> Option<Counted> {
         self.admitted.enter_below(max_clients)
+    }
+
+    /// The last tenth of `max_clients` is only for tenants that have fewer clients than there are places left.
+    pub(super) fn is_over_share(&self, max_clients: usize, own_clients: impl FnOnce() -> usize) -> bool {
+        let free = max_clients.saturating_sub(self.count());
+        (1..=max_clients.div_ceil(10)).contains(&free) && own_clients() >= free
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -229,7 +261,15 @@ impl Registration {
     }
 
     pub(super) fn update(&self, change: impl FnOnce(&mut Live)) {
-        change(&mut self.entry.live.lock());
+        let live = &mut self.entry.live.lock();
+        self.entry.bill(live);
+        change(live);
+        match live.activity {
+            Activity::Pinned { .. } => live.billed_to = live.billed_to.or_else(|| Some(Instant::now())),
+            Activity::Idle | Activity::Active { .. } => live.billed_to = None,
+            // A client that waits for a rate token keeps its server meanwhile.
+            Activity::Waiting { .. } => {}
+        }
     }
 
     /// Takes the most urgent signal.
@@ -253,6 +293,7 @@ impl Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         self.entries.remove(&self.entry.key.pid);
+        self.entry.bill(&mut self.entry.live.lock());
         self.cancel_done();
     }
 }

@@ -22,11 +22,9 @@ struct Console {
 }
 
 impl Consoles {
-    /// Ends the wait of a command, such as PAUSE, if `key` is a console's.
-    pub(crate) fn cancel(&self, key: &CancelKey) {
-        if let Some(console) = self.0.lock().get(key) {
-            console.cancel.notify_waiters();
-        }
+    /// Ends the wait of a command, such as PAUSE, if `key` is a console's, and tells whether it is.
+    pub(crate) fn cancel(&self, key: &CancelKey) -> bool {
+        self.0.lock().get(key).inspect(|console| console.cancel.notify_waiters()).is_some()
     }
 
     pub(crate) fn open(&self, user: UserName, cancel: Arc<Notify>) -> Result<CancelKey, PgError> {

@@ -35,9 +35,14 @@ impl Bucket {
         if wait > max_wait {
             return Err(wait);
         }
-        self.full_at = now.saturating_add(self.refill_time(now, limit)).saturating_add(limit.interval);
-        self.interval = limit.interval;
+        self.charge(now, limit, 1);
         Ok(wait)
+    }
+
+    /// Takes tokens whether they are there or not. What is missing is a debt, which later takers wait out.
+    pub(crate) fn charge(&mut self, now: Nanos, limit: RateLimit, tokens: u64) {
+        let time = self.refill_time(now, limit).saturating_add(limit.interval.saturating_mul(tokens));
+        self.set_refill_time(now, limit, time);
     }
 
     /// Returns a token that was taken and not used.

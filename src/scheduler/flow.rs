@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::headroom::Headroom;
 use super::{CREDIT, Clock, GroupId, Load, MAX_DEBT, MILLISECOND, Nanos, SECOND, Terms};
 
 /// Bounds what one transaction tells of the next, and so how long a flow is left waiting for it.
@@ -19,6 +20,10 @@ pub(super) struct Flow<W> {
     pub(super) service: f64,
     /// Whether its transactions last far longer than the pool's usual ones.
     pub(super) slow: bool,
+    /// Its own part of the pool's quick transactions.
+    pub(super) usage: Headroom,
+    /// Whether many still waited when it last gave a server back: a surge, and not a turn to slowness.
+    pub(super) works_off_a_backlog: bool,
     /// Where it stands among the flows that could take a server now.
     pub(super) listed: Option<(GroupId, i64)>,
     pub(super) touched: Nanos,
@@ -26,7 +31,7 @@ pub(super) struct Flow<W> {
     charged_to: Nanos,
     /// A moving average of how long it holds a server.
     usual_hold: Option<Nanos>,
-    /// Its first grant since it last gave a server back. Older ones may be pinned, and say nothing of its pace.
+    /// A grant that no later one has overtaken. Those that were overtaken may be pinned, and say nothing of its pace.
     unanswered_since: Option<Nanos>,
     /// When its queue last formed or moved.
     stalled_since: Nanos,
@@ -47,6 +52,7 @@ pub(super) struct Totals {
     pub(super) weight: u64,
     pub(super) busy_weight: u64,
     pub(super) slow_held: usize,
+    pub(super) quick_held: usize,
 }
 
 impl<W> Flow<W> {
@@ -57,6 +63,8 @@ impl<W> Flow<W> {
             held: 0,
             service: clock.par - CREDIT as f64,
             slow: false,
+            usage: Headroom::default(),
+            works_off_a_backlog: false,
             listed: None,
             touched: clock.now,
             charged_to: clock.contended,
@@ -75,6 +83,20 @@ impl<W> Flow<W> {
         !self.queue.is_empty() && self.held < self.terms.cap
     }
 
+    pub(super) fn has_finished_any(&self) -> bool {
+        self.usual_hold.is_some()
+    }
+
+    /// The servers that it can be expected to give back soon. With no record, it is trusted for one.
+    pub(super) fn quick_held(&self) -> usize {
+        if !self.slow && (self.has_finished_any() || self.held == 1) { self.held } else { 0 }
+    }
+
+    /// Whether a transaction has run for most of its usual time.
+    pub(super) fn is_due(&self, now: Nanos) -> bool {
+        self.unanswered_since.zip(self.usual_hold).is_some_and(|(since, usual)| now - since >= usual * 2 / 3)
+    }
+
     pub(super) fn load(&self) -> Load {
         Load { held: self.held, waiting: self.queue.len() }
     }
@@ -86,6 +108,7 @@ impl<W> Flow<W> {
             weight,
             busy_weight: if self.is_busy() { weight } else { 0 },
             slow_held: if self.slow { self.held } else { 0 },
+            quick_held: self.quick_held(),
         }
     }
 
@@ -107,8 +130,9 @@ impl<W> Flow<W> {
 
     pub(super) fn finish(&mut self, stint: Stint, now: Nanos) {
         self.has_extra &= !stint.extra;
+        self.works_off_a_backlog = self.queue.len() > self.held + 1;
         self.held -= 1;
-        self.unanswered_since = None;
+        self.unanswered_since.take_if(|since| *since <= stint.since);
         self.stalled_since = now;
         let sample = (now - stint.since).min(LONGEST_GUESS);
         self.usual_hold = Some(self.usual_hold.map_or(sample, |usual| usual - usual / 4 + sample / 4));

@@ -69,23 +69,29 @@ impl Groups {
         GroupId(self.0.len() - 1)
     }
 
-    pub(super) fn spare(&self, capacity: usize, held: usize) -> Spare {
+    /// The free servers that no group has reserved.
+    pub(super) fn unreserved(&self, capacity: usize, held: usize) -> usize {
         let unused = |group: &Group| group.terms.reserve.min(group.terms.cap).saturating_sub(group.held);
         // One server is never reserved, so that reserves larger than the pool shut nobody out.
         let reserved = self.0.iter().map(unused).sum::<usize>().min(capacity.saturating_sub(1));
-        match capacity.saturating_sub(held) {
-            0 => Spare::Nothing,
-            free if free <= reserved => Spare::OnlyReserved,
+        capacity.saturating_sub(held + reserved)
+    }
+
+    pub(super) fn spare(&self, capacity: usize, held: usize) -> Spare {
+        match self.unreserved(capacity, held) {
+            0 if held >= capacity => Spare::Nothing,
+            0 => Spare::OnlyReserved,
             _ => Spare::Unreserved,
         }
     }
 
-    /// The best ranked flow that may take a server.
-    pub(super) fn first(&self, spare: Spare) -> Option<(i64, FlowId)> {
+    /// The best ranked flow that may take a server. Only flows that hold one may be passed over, so the
+    /// search is no longer than the pool is large.
+    pub(super) fn first(&self, spare: Spare, may_take: impl Fn(FlowId) -> bool) -> Option<(i64, FlowId)> {
         self.0
             .iter()
             .filter(|group| group.admits(spare))
-            .filter_map(|group| group.ready.first().copied())
+            .filter_map(|group| group.ready.iter().copied().find(|&(_, id)| may_take(id)))
             .min()
     }
 

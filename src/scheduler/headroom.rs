@@ -13,8 +13,10 @@ const SLOW_FACTOR: f64 = 3.0;
 const SLOW_FLOOR: Nanos = 25 * MILLISECOND;
 /// Anything longer is slow, whatever the others do.
 const SLOW_CEILING: Nanos = 250 * MILLISECOND;
+/// How many standard deviations above their mean use quick transactions are given.
+const MARGIN: f64 = 1.25;
 
-/// Fading sums over the transactions of flows that are not slow.
+/// Fading sums over quick transactions.
 #[derive(Default)]
 pub(super) struct Headroom {
     time_held: f64,
@@ -23,13 +25,15 @@ pub(super) struct Headroom {
 }
 
 impl Headroom {
-    pub(super) fn record(&mut self, now: Nanos, held_for: Nanos) {
+    /// Tells whether the transaction was quick enough to count.
+    pub(super) fn record(&mut self, now: Nanos, held_for: Nanos) -> bool {
         if held_for < SLOW_CEILING {
             let fade = self.fade(now);
             self.time_held = self.time_held * fade + held_for as f64;
             self.count = self.count * fade + 1.0;
             self.at = now;
         }
+        held_for < SLOW_CEILING
     }
 
     pub(super) fn is_slow(&self, hold: Nanos) -> bool {
@@ -39,13 +43,17 @@ impl Headroom {
                 && hold as f64 * self.count > SLOW_FACTOR * self.time_held
     }
 
-    /// The mean number of servers in use, and one standard deviation for chance. A trickle rounds to none.
-    pub(super) fn needed(&self, now: Nanos) -> usize {
-        let mean = self.time_held * self.fade(now) / MEMORY;
-        (mean + mean.sqrt()).round() as usize
+    /// The mean number of servers in use.
+    pub(super) fn servers(&self, now: Nanos) -> f64 {
+        self.time_held * self.fade(now) / MEMORY
     }
 
     fn fade(&self, now: Nanos) -> f64 {
         (-((now - self.at) as f64) / MEMORY).exp()
     }
+}
+
+/// The servers needed for a mean use, with a margin for chance. A trickle rounds to none.
+pub(super) fn with_margin(mean: f64) -> usize {
+    (mean + MARGIN * mean.max(0.0).sqrt()).round() as usize
 }

@@ -9,8 +9,11 @@ mod bucket;
 mod flow;
 mod group;
 mod headroom;
+mod holdback;
+mod presence;
 #[cfg(test)]
 mod tests;
+mod view;
 
 use std::time::Duration;
 
@@ -21,6 +24,7 @@ use flow::{Flow, Stint};
 use group::Groups;
 pub(crate) use group::{GroupId, GroupTerms};
 use headroom::Headroom;
+use presence::Presence;
 
 /// Nanoseconds since an origin that the caller chooses.
 pub(crate) type Nanos = u64;
@@ -102,6 +106,9 @@ pub(crate) struct Load {
 /// After any call that may free a server or raise a limit, call [`Scheduler::next`] until it gives `None`.
 pub(crate) struct Scheduler<W> {
     capacity: usize,
+    /// The cap of which `capacity` is this pooler's part.
+    limit: usize,
+    pub(crate) presence: Presence,
     load: Load,
     flows: HashMap<FlowId, Flow<W>>,
     groups: Groups,
@@ -113,6 +120,10 @@ pub(crate) struct Scheduler<W> {
     known_weight: u64,
     /// Servers in the hands of flows whose transactions are slow.
     slow_held: usize,
+    /// Servers that are likely to come back soon.
+    quick_held: usize,
+    /// How many flows hold a server.
+    holders: usize,
     last_released: Option<FlowId>,
     places: u64,
 }
@@ -130,6 +141,8 @@ impl<W> Scheduler<W> {
     pub(crate) fn new(capacity: usize) -> Self {
         Self {
             capacity,
+            limit: capacity,
+            presence: Presence::default(),
             load: Load::default(),
             flows: HashMap::default(),
             groups: Groups::default(),
@@ -138,6 +151,8 @@ impl<W> Scheduler<W> {
             busy_weight: 0,
             known_weight: 0,
             slow_held: 0,
+            quick_held: 0,
+            holders: 0,
             last_released: None,
             places: 0,
         }
@@ -170,7 +185,10 @@ impl<W> Scheduler<W> {
         self.advance(now);
         self.remember(id, terms);
         let group = &self.groups[terms.group];
-        if self.flows[&id].held >= terms.cap || terms.group != ticket.group && group.held >= group.terms.cap {
+        if self.flows[&id].held >= terms.cap
+            || terms.group != ticket.group && group.held >= group.terms.cap
+            || self.transfer_takes_the_last(ticket.flow, id)
+        {
             return false;
         }
         let former = std::mem::replace(ticket, self.issue(id));
@@ -190,11 +208,14 @@ impl<W> Scheduler<W> {
         self.advance(now);
         let now = self.clock.now;
         let held_for = now - ticket.stint.since;
-        if !self.flows[&ticket.flow].slow {
-            self.headroom.record(now, held_for);
-        }
+        let quick = !self.flows[&ticket.flow].slow && self.headroom.record(now, held_for);
         self.groups[ticket.group].held -= 1;
-        self.update(ticket.flow, |flow| flow.finish(ticket.stint, now));
+        self.update(ticket.flow, |flow| {
+            if quick {
+                flow.usage.record(now, held_for);
+            }
+            flow.finish(ticket.stint, now);
+        });
         self.last_released = Some(ticket.flow);
     }
 
@@ -206,10 +227,10 @@ impl<W> Scheduler<W> {
         }
         self.advance(now);
         let spare = self.spare();
-        let (rank, first) = self.groups.first(spare)?;
+        let (rank, first) = self.groups.first(spare, |id| self.may_take(id))?;
         let keeps_its_server = |id: &FlowId| {
             self.flows.get(id).and_then(|flow| flow.listed).is_some_and(|(group, own_rank)| {
-                self.groups[group].admits(spare) && own_rank <= rank + QUANTUM as i64
+                self.groups[group].admits(spare) && own_rank <= rank + QUANTUM as i64 && self.may_take(*id)
             })
         };
         let id = released.filter(keeps_its_server).unwrap_or(first);
@@ -250,8 +271,8 @@ impl<W> Scheduler<W> {
     }
 
     /// Servers held beyond a lowered capacity stay held; none is granted until they are back.
-    pub(crate) fn set_capacity(&mut self, capacity: usize) {
-        self.capacity = capacity;
+    pub(crate) fn set_capacity(&mut self, capacity: usize, limit: usize) {
+        (self.capacity, self.limit) = (capacity, limit);
     }
 
     pub(crate) fn add_group(&mut self) -> GroupId {
@@ -260,43 +281,6 @@ impl<W> Scheduler<W> {
 
     pub(crate) fn set_group(&mut self, group: GroupId, terms: GroupTerms) {
         self.groups[group].terms = terms;
-    }
-
-    pub(crate) fn capacity(&self) -> usize {
-        self.capacity
-    }
-
-    pub(crate) fn load(&self) -> Load {
-        self.load
-    }
-
-    pub(crate) fn terms_of(&self, id: FlowId) -> Option<Terms> {
-        self.flows.get(&id).map(|flow| flow.terms)
-    }
-
-    pub(crate) fn load_of(&self, id: FlowId) -> Load {
-        self.flows.get(&id).map(Flow::load).unwrap_or_default()
-    }
-
-    pub(crate) fn held_by(&self, group: GroupId) -> usize {
-        self.groups[group].held
-    }
-
-    pub(crate) fn flows(&self) -> impl Iterator<Item = (FlowId, Terms, Load)> {
-        self.flows.iter().map(|(id, flow)| (*id, flow.terms, flow.load()))
-    }
-
-    /// For each flow that waits: its first waiter, how many wait, and what holds them up.
-    pub(crate) fn queues(&self) -> impl Iterator<Item = (&W, usize, Limit)> {
-        self.flows.values().filter_map(|flow| {
-            let group = &self.groups[flow.terms.group];
-            let limit = match (flow.held >= flow.terms.cap, group.held >= group.terms.cap) {
-                (true, _) => Limit::Flow,
-                (false, true) => Limit::Group,
-                (false, false) => Limit::Pool,
-            };
-            Some((&flow.queue.front()?.1, flow.queue.len(), limit))
-        })
     }
 
     fn remember(&mut self, id: FlowId, terms: Terms) {
@@ -326,7 +310,8 @@ impl<W> Scheduler<W> {
         let free = flow.queue.is_empty()
             && flow.held < flow.terms.cap
             && self.groups[flow.terms.group].admits(self.spare())
-            && !self.must_leave_room(flow);
+            && !self.must_leave_room(flow)
+            && self.may_take(id);
         if !free {
             return None;
         }
@@ -348,17 +333,6 @@ impl<W> Scheduler<W> {
         (result, Ticket { flow: id, group, stint })
     }
 
-    /// Whether a slow flow that has its share already would take a server that quick flows are about to need.
-    fn must_leave_room(&self, flow: &Flow<W>) -> bool {
-        if flow.held == 0 || !self.headroom.is_slow(flow.expected_hold(self.clock.now)) {
-            return false;
-        }
-        let share = self.capacity as u64 * u64::from(flow.terms.weight) / self.known_weight.max(1);
-        let slow_held = self.slow_held + if flow.slow { 0 } else { flow.held };
-        let needed = self.headroom.needed(self.clock.now);
-        needed > 0 && flow.held as u64 >= share && slow_held + needed >= self.capacity
-    }
-
     /// The only way a flow changes: takes it out of every total and ranking, and puts it back afterwards.
     fn update<T>(&mut self, id: FlowId, change: impl FnOnce(&mut Flow<W>) -> T) -> T {
         let flow = self.flows.get_mut(&id).expect("a flow is remembered while it holds or awaits a server");
@@ -378,6 +352,8 @@ impl<W> Scheduler<W> {
         self.busy_weight = self.busy_weight + after.busy_weight - before.busy_weight;
         self.known_weight = self.known_weight + after.weight - before.weight;
         self.slow_held = self.slow_held + after.slow_held - before.slow_held;
+        self.quick_held = self.quick_held + after.quick_held - before.quick_held;
+        self.holders = self.holders + usize::from(after.load.held > 0) - usize::from(before.load.held > 0);
 
         let group = flow.terms.group;
         if flow.wants_more() && (overdue || !self.must_leave_room(&self.flows[&id])) {

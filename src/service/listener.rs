@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::io::AsyncWriteExt;
 
+use super::cancel::Canceller;
 use super::socket::Socket;
 use crate::admin;
 use crate::postgres::net::{Peer, Stream};
@@ -19,7 +20,7 @@ const BACK_OFF: Duration = Duration::from_millis(50);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Serves `socket` until shutdown begins, and then closes it for a successor to bind.
-pub(crate) async fn run(state: Arc<State>, socket: Socket) {
+pub(super) async fn run(state: Arc<State>, canceller: Arc<Canceller>, socket: Socket) {
     let mut complained: Option<Instant> = None;
     let mut stopping = std::pin::pin!(state.service.stopping());
     loop {
@@ -28,7 +29,7 @@ pub(crate) async fn run(state: Arc<State>, socket: Socket) {
             () = &mut stopping => break,
         };
         match accepted {
-            Ok((stream, peer)) => spawn_client(&state, stream, peer),
+            Ok((stream, peer)) => spawn_client(&state, &canceller, stream, peer),
             Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 if complained.is_none_or(|at| at.elapsed() > COMPLAINT_INTERVAL) {
@@ -41,13 +42,14 @@ pub(crate) async fn run(state: Arc<State>, socket: Socket) {
         }
     }
     while let Some((stream, peer)) = socket.accept_queued() {
-        spawn_client(&state, stream, peer);
+        spawn_client(&state, &canceller, stream, peer);
     }
 }
 
-fn spawn_client(state: &Arc<State>, stream: Stream, peer: Peer) {
+fn spawn_client(state: &Arc<State>, canceller: &Arc<Canceller>, stream: Stream, peer: Peer) {
     // Boxed, so that the task, which lasts, is no larger than the relay needs.
-    let arrival = Box::pin(log_in(state.clone(), stream, peer, state.service.arriving.enter()));
+    let arrival =
+        Box::pin(log_in(state.clone(), canceller.clone(), stream, peer, state.service.arriving.enter()));
     tokio::spawn(async move {
         let Some(relay) = arrival.await else { return };
         relay.run().await;
@@ -55,11 +57,16 @@ fn spawn_client(state: &Arc<State>, stream: Stream, peer: Peer) {
 }
 
 /// Sees a connection through its login. Only a client of a pool is left for this task to serve.
-async fn log_in(state: Arc<State>, stream: Stream, peer: Peer, arriving: Counted) -> Option<Box<Relay>> {
+async fn log_in(
+    state: Arc<State>,
+    canceller: Arc<Canceller>,
+    stream: Stream,
+    peer: Peer,
+    arriving: Counted,
+) -> Option<Box<Relay>> {
     match handshake::accept(&state, stream, peer).await? {
         Arrival::Cancel(key, mut stream) => {
-            state.consoles.cancel(&key);
-            state.clients.cancel(&key).await;
+            Box::pin(canceller.cancel(&key)).await;
             let _ = tokio::time::timeout(BACK_OFF, stream.shutdown()).await;
             None
         }

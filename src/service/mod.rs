@@ -1,8 +1,10 @@
 //! The pooler as a process: starting, listening and stopping.
 
+mod cancel;
 mod drain;
 mod listener;
 mod memory;
+mod siblings;
 mod signals;
 mod socket;
 
@@ -13,6 +15,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 
+use self::cancel::Canceller;
 use self::signals::Signals;
 use self::socket::{BindError, Socket};
 use crate::admin::{http, logs, sampling};
@@ -39,12 +42,13 @@ pub(crate) enum StartError {
 
 /// Serves until a signal or the console ends it.
 pub(crate) fn run(config: Config) -> Result<(), StartError> {
-    logs::start(config.log_format, config.log_level);
+    logs::start(config.log_format, config.log_level)?;
     raise_file_limit(&config);
     let runtime = runtime(config.workers)?;
     let outcome = runtime.block_on(serve(config));
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
+    logs::finish();
     outcome
 }
 
@@ -98,12 +102,13 @@ async fn serve(config: Config) -> Result<(), StartError> {
     // Kept any longer, the first configuration and its tenants would outlive every reload.
     drop(config);
     start_upkeep(&state);
-    let fleet = fleet::start(&state.published, &state.pools);
+    let (fleet, forwarded) = fleet::start(&state.published, &state.pools).unzip();
+    let canceller = Canceller::start(state.clone(), forwarded);
 
     let mut listeners = JoinSet::new();
     for socket in sockets {
         tracing::info!(address = %socket.place(), version = %VERSION, "listening");
-        listeners.spawn(listener::run(state.clone(), socket));
+        listeners.spawn(listener::run(state.clone(), canceller.clone(), socket));
     }
     listeners.join_all().await;
     tracing::info!(clients = state.clients.count(), "stopped accepting clients");

@@ -164,6 +164,7 @@ async fn set_applies_at_once_and_is_logged_with_its_author() {
     let _alice = pooler.wire("alice").await;
     console.rows("SET max_clients = 1").await;
     assert_eq!(pooler.startup("bob").connect().await.err().unwrap().code, "53300");
+    pooler.logged("max_clients").await;
     let log = pooler.log();
     assert!(log.lines().any(|line| line.contains("max_clients") && line.contains("user=admin")), "{log}");
 

@@ -185,3 +185,47 @@ async fn without_redis_each_pooler_takes_its_share_and_says_so() {
     fleet.logged("Redis is back").await;
     fleet.assert_admits(&db, &["alice"], 3, 4).await;
 }
+
+#[tokio::test]
+async fn a_cancel_reaches_its_client_through_any_pooler() {
+    let db = Database::new().await;
+    let fleet = Fleet::start(Setup::new(&db).size(9)).await;
+    for (minor_version, other) in [(0, 1), (2, 2)] {
+        let mut client =
+            fleet.poolers[0].startup("alice").minor_version(minor_version).connect().await.unwrap();
+        for _ in 0..2 {
+            client.send(&[message::query("select pg_sleep(600)")]).await;
+            eventually("it sleeps", async || db.backends("wait_event = 'PgSleep'").await == 1).await;
+            client.cancel_at(fleet.poolers[other].port).await;
+            assert_eq!(client.ready().await.error().unwrap().code, "57014");
+        }
+        // Once the request has been answered, it cannot meet the next statement.
+        client.cancel_at(fleet.poolers[other].port).await;
+        client.rows("select pg_sleep(0.2)").await;
+    }
+
+    let mut client = fleet.poolers[0].wire("alice").await;
+    client.send(&[message::query("select pg_sleep(1)")]).await;
+    client.key[7] ^= 1;
+    client.cancel_at(fleet.poolers[1].port).await;
+    assert_eq!(client.ready().await.error(), None);
+}
+
+#[tokio::test]
+async fn a_cancel_reaches_the_old_process_during_a_restart_with_no_redis() {
+    let db = Database::new().await;
+    let old = Setup::new(&db).top("reuse_port = true").start().await;
+    let (mut client, mut console) = (old.wire("alice").await, old.console().await);
+    let _new = crate::operations::successor(&old).await;
+    for round in 0..8 {
+        // Until then, the kernel gives each request to either process.
+        if round == 6 {
+            console.rows("SHUTDOWN WAIT_FOR_CLIENTS").await;
+            old.logged("stopped accepting").await;
+        }
+        client.send(&[message::query("select pg_sleep(600)")]).await;
+        eventually("it sleeps", async || db.backends("wait_event = 'PgSleep'").await == 1).await;
+        client.cancel().await;
+        assert_eq!(client.ready().await.error().unwrap().code, "57014");
+    }
+}

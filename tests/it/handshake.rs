@@ -101,5 +101,5 @@ async fn a_handshake_that_goes_wrong_is_answered_as_postgresql_answers_it() {
         assert_eq!(answers(pooler.port, steps).await, *expected, "{name}");
     }
     assert_eq!(pooler.wire("alice").await.value("select count(*) from orders").await, "10");
-    assert!(pooler.log().contains("invalid length of startup packet"));
+    pooler.logged("invalid length of startup packet").await;
 }

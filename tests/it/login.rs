@@ -232,7 +232,7 @@ async fn stalled_logins_give_up_their_descriptors_when_none_is_left() {
 #[tokio::test]
 async fn max_clients_holds_and_leaves_the_console_open() {
     let pooler = Setup::new(&Database::new().await).top("max_clients = 3").start().await;
-    let startup = pooler.startup("alice");
+    let startup = pooler.startup("web");
     let (inside, outside): (Vec<_>, Vec<_>) =
         join_all((0..40).map(|_| startup.connect())).await.into_iter().partition(Result::is_ok);
     assert_eq!(inside.len(), 3);

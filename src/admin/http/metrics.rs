@@ -111,6 +111,8 @@ fn process(page: &mut Page, state: &State) {
         "Tenants in the file and the catalog.",
         state.published.directory().tenants().len() as f64,
     );
+    let lost = std::iter::once((&none, crate::admin::logs::lost_lines() as f64));
+    page.counter("log_lines_lost_total", "Log lines that were too many alike, or not read in time.", lost);
     let catalog = config.catalog.as_ref().map(|_| (&none, state.catalog.status().connected.into()));
     page.gauge("catalog_up", "1 while the catalog can be read. Absent without one.", catalog);
     let redis =

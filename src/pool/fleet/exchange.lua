@@ -1,9 +1,11 @@
 -- One pooler's exchange with the fleet. Time is Redis's, so the poolers' clocks need not agree.
 --
--- KEYS: the set of poolers, then a hash for each cap, then a string for each rate.
+-- KEYS: the set of poolers, the set of cancel requests, then a hash for each cap, then a string for each rate.
 -- ARGV: pooler, lease in ms, whether the pooler stays, number of caps,
---       then (limit, want, holding, stays) for each cap, then (microseconds a token, spent) for each rate.
--- Returns the number of poolers, a lease for each cap, and microseconds until each bucket is full.
+--       then (limit, want, holding, stays) for each cap, then (microseconds a token, spent) for each rate,
+--       then a cancel request's lifetime in ms, the number of new ones, those, and the ones acted on.
+-- Returns the number of poolers, a lease for each cap, microseconds until each bucket is full, and the
+-- cancel requests.
 
 local me, lease, stays, caps = ARGV[1], tonumber(ARGV[2]), ARGV[3] == '1', tonumber(ARGV[4])
 local time = redis.call('TIME')
@@ -75,15 +77,23 @@ redis.call('PEXPIRE', KEYS[1], lease)
 local leases, refills, at = {}, {}, 5
 for i = 1, caps do
   if ARGV[at + 3] == '1' then
-    leases[i] = lease_cap(KEYS[1 + i], tonumber(ARGV[at]), tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2]))
+    leases[i] = lease_cap(KEYS[2 + i], tonumber(ARGV[at]), tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2]))
   else
-    redis.call('HDEL', KEYS[1 + i], me)
+    redis.call('HDEL', KEYS[2 + i], me)
     leases[i] = 0
   end
   at = at + 4
 end
-for i = 1, #KEYS - 1 - caps do
-  refills[i] = spend(KEYS[1 + caps + i], tonumber(ARGV[at]), tonumber(ARGV[at + 1]))
+for i = 1, #KEYS - 2 - caps do
+  refills[i] = spend(KEYS[2 + caps + i], tonumber(ARGV[at]), tonumber(ARGV[at + 1]))
   at = at + 2
 end
-return { redis.call('ZCARD', KEYS[1]), leases, refills }
+
+local lifetime, last_new = tonumber(ARGV[at]), at + 1 + tonumber(ARGV[at + 1])
+for i = at + 2, last_new do
+  redis.call('ZADD', KEYS[2], now + lifetime, ARGV[i])
+  redis.call('PEXPIRE', KEYS[2], lifetime)
+end
+for i = last_new + 1, #ARGV do redis.call('ZREM', KEYS[2], ARGV[i]) end
+redis.call('ZREMRANGEBYSCORE', KEYS[2], 0, now)
+return { redis.call('ZCARD', KEYS[1]), leases, refills, redis.call('ZRANGE', KEYS[2], 0, -1) }

@@ -3,15 +3,20 @@
 //! No query talks to Redis. One task reports what this pooler uses and wants, and gets back a lease on a
 //! part of each cap and the fleet's level of each token bucket. `exchange.lua` does the sharing out.
 
+mod cancels;
+mod link;
+
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
-use redis::{RedisResult, Script};
+use redis::{Script, ScriptInvocation};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
+use self::cancels::Changes;
+pub(crate) use self::cancels::{Arrivals, Cancels};
+use self::link::{Link, LinkError};
 use crate::config::{Published, Redis};
 use crate::pool::{FleetMode, Pools, Report};
 
@@ -31,10 +36,11 @@ pub(crate) struct Fleet {
 }
 
 /// Joins the fleet, if one is configured.
-pub(crate) fn start(published: &Published, pools: &Arc<Pools>) -> Option<Fleet> {
-    let member = Member::new(published.config().redis.clone()?);
+pub(crate) fn start(published: &Published, pools: &Arc<Pools>) -> Option<(Fleet, Arrivals)> {
+    let arrivals = Arrivals::new(pools.clone());
+    let member = Member::new(published.config().redis.clone()?, arrivals.cancels());
     let (stop, stopped) = oneshot::channel();
-    Some(Fleet { stop, task: tokio::spawn(member.run(pools.clone(), stopped)) })
+    Some((Fleet { stop, task: tokio::spawn(member.run(pools.clone(), stopped)) }, arrivals))
 }
 
 /// Gives the leases back, so that the others need not wait for them to expire.
@@ -54,7 +60,8 @@ enum Intent {
 struct Member {
     redis: Redis,
     id: String,
-    connection: Option<MultiplexedConnection>,
+    link: Link,
+    cancels: Arc<Cancels>,
     /// The size of the fleet when Redis last answered.
     poolers_seen: usize,
     last_failure: Option<Instant>,
@@ -64,12 +71,13 @@ struct Answer {
     poolers: usize,
     leases: Vec<usize>,
     refill_micros: Vec<u64>,
+    cancels: Vec<Vec<u8>>,
 }
 
 impl Member {
-    fn new(redis: Redis) -> Self {
+    fn new(redis: Redis, cancels: Arc<Cancels>) -> Self {
         let id = format!("{:016x}", rand::random::<u64>());
-        Self { redis, id, connection: None, poolers_seen: 1, last_failure: None }
+        Self { link: Link::new(redis.clone()), redis, id, cancels, poolers_seen: 1, last_failure: None }
     }
 
     async fn run(mut self, pools: Arc<Pools>, stopped: oneshot::Receiver<()>) {
@@ -97,6 +105,7 @@ impl Member {
             Ok(Err(error)) => return self.fall_back(pools, &error).await,
             Err(late) => return self.fall_back(pools, &late).await,
         };
+        self.cancels.settle(answer.cancels);
         if self.last_failure.is_some_and(|failure| failure.elapsed() < REJOIN_TIME) {
             return sleep(INTERVAL).await;
         }
@@ -120,7 +129,8 @@ impl Member {
                 "Redis is unavailable ({cause}): falling back to 1/{poolers} of every cap and rate"
             );
         }
-        self.connection = None;
+        self.link.give_up();
+        self.cancels.give_up();
         let mode = FleetMode::Fallback { poolers };
         pools.set_fleet_mode(mode);
         // A new report, because clients may have come while the last one went unanswered.
@@ -128,31 +138,38 @@ impl Member {
         sleep(RECONNECT_INTERVAL).await;
     }
 
-    async fn exchange(&mut self, report: &Report, intent: Intent) -> RedisResult<Answer> {
-        let connection = match &mut self.connection {
-            Some(connection) => connection,
-            none => {
-                // The round has a timeout of its own, which follows the lease.
-                let config = redis::AsyncConnectionConfig::new()
-                    .set_connection_timeout(None)
-                    .set_response_timeout(None);
-                let client = redis::Client::open(self.redis.url.expose())?;
-                none.insert(client.get_multiplexed_async_connection_with_config(&config).await?)
-            }
-        };
-        let (prefix, staying) = (&self.redis.prefix, intent == Intent::Stay);
-        let mut call = EXCHANGE.key(format!("{prefix}:poolers"));
-        call.arg(&self.id).arg(self.redis.lease.as_millis() as u64).arg(staying).arg(report.caps.len());
-        for cap in &report.caps {
-            call.key(format!("{prefix}:cap:{}", cap.name));
-            call.arg(cap.limit).arg(cap.want).arg(cap.holding).arg(staying && !cap.leaving);
-        }
-        for rate in &report.rates {
-            // With the rate in its key, a tenant that changes tier starts a new bucket.
-            call.key(format!("{prefix}:rate:{}:{}", rate.name, rate.rate_limit.interval));
-            call.arg(rate.rate_limit.interval as f64 / 1000.0).arg(rate.spent);
-        }
-        let (poolers, leases, refill_micros) = call.invoke_async(connection).await?;
-        Ok(Answer { poolers, leases, refill_micros })
+    async fn exchange(&mut self, report: &Report, intent: Intent) -> Result<Answer, LinkError> {
+        let (changes, id, lease) = (self.cancels.changes(), &self.id, self.redis.lease);
+        let (poolers, leases, refill_micros, cancels) = (self.link)
+            .run(|prefix| {
+                let mut call = EXCHANGE.key(format!("{prefix}:poolers"));
+                call.key(format!("{prefix}:cancels")).arg(id).arg(lease.as_millis() as u64);
+                add_report(&mut call, prefix, report, intent);
+                add_cancels(&mut call, &changes);
+                call
+            })
+            .await?;
+        Ok(Answer { poolers, leases, refill_micros, cancels })
+    }
+}
+
+fn add_report(call: &mut ScriptInvocation<'_>, prefix: &str, report: &Report, intent: Intent) {
+    let staying = intent == Intent::Stay;
+    call.arg(staying).arg(report.caps.len());
+    for cap in &report.caps {
+        call.key(format!("{prefix}:cap:{}", cap.name));
+        call.arg(cap.limit).arg(cap.want).arg(cap.holding).arg(staying && !cap.leaving);
+    }
+    for rate in &report.rates {
+        // With the rate in its key, a tenant that changes tier starts a new bucket.
+        call.key(format!("{prefix}:rate:{}:{}", rate.name, rate.rate_limit.interval));
+        call.arg(rate.rate_limit.interval as f64 / 1000.0).arg(rate.spent);
+    }
+}
+
+fn add_cancels(call: &mut ScriptInvocation<'_>, changes: &Changes) {
+    call.arg(cancels::LIFETIME.as_millis() as u64).arg(changes.posted.len());
+    for entry in changes.posted.iter().chain(&changes.confirmed) {
+        call.arg(&entry[..]);
     }
 }

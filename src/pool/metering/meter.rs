@@ -106,6 +106,11 @@ impl Account {
         }
     }
 
+    /// Counts transactions whose time and latency are part of another's.
+    pub(crate) fn add_transactions(&self, count: u64) {
+        self.books.lock().fresh.totals.transactions += count;
+    }
+
     /// Counts a request that a limit turned away.
     pub(crate) fn refused(&self) {
         self.books.lock().fresh.totals.refusals += 1;

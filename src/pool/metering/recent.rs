@@ -24,8 +24,6 @@ pub(crate) type Who = Option<TenantName>;
 pub(crate) struct Demand {
     pub(crate) active: usize,
     pub(crate) waiting: usize,
-    /// Servers kept between transactions, which the meter does not charge for.
-    pub(crate) pinned: u32,
     /// How long the open transactions have run. The meter hears of each only when it ends.
     pub(crate) unmetered: Duration,
 }
@@ -66,7 +64,6 @@ impl Recent {
             let demand = &mut tenants.entry(who).or_default().demand;
             demand.active += more.active;
             demand.waiting += more.waiting;
-            demand.pinned += more.pinned;
             demand.unmetered += more.unmetered;
         }
         let mut databases = BTreeMap::<DatabaseName, Tally>::new();
@@ -75,7 +72,7 @@ impl Recent {
             tenants.entry(account.tenant.clone()).or_default().tally.merge(fresh);
         });
         let span = self.frames.lock().back().map_or(INTERVAL, |last| now - last.end);
-        self.charge_as_held(&mut tenants, span);
+        self.charge_as_held(&mut tenants);
         let server_time = tenants.values().map(|sample| sample.tally.totals.server_time).sum();
         let frame = Frame { end: now, span, server_time, tenants: busiest(tenants), databases };
 
@@ -87,12 +84,11 @@ impl Recent {
     }
 
     /// Moves server time to the frames in which it passed, so that a long query shows while it runs.
-    fn charge_as_held(&self, tenants: &mut HashMap<Who, Sample>, span: Duration) {
+    fn charge_as_held(&self, tenants: &mut HashMap<Who, Sample>) {
         let mut advanced = self.advanced.lock();
         for (who, Sample { tally, demand }) in tenants {
             let (metered, shown) = (tally.totals.server_time, advanced.remove(who).unwrap_or_default());
-            tally.totals.server_time =
-                (metered + demand.unmetered).saturating_sub(shown) + span * demand.pinned;
+            tally.totals.server_time = (metered + demand.unmetered).saturating_sub(shown);
             let ahead = shown.saturating_sub(metered).max(demand.unmetered);
             if !ahead.is_zero() {
                 advanced.insert(who.clone(), ahead);

@@ -83,6 +83,14 @@ fn admit(state: &State, mut proven: Proven<'_>, startup: Startup) -> Result<Admi
                 refuse_reserved(&settings, claims.as_deref())?;
                 settings.retain(|(name, _)| *name != config.tenant_setting);
             }
+            if let Some(tenant) = &tenant
+                && state.clients.is_over_share(config.max_clients, || state.pools.clients_of(&tenant.name))
+            {
+                let message = format!("too many clients for tenant \"{}\"", tenant.name);
+                return Err(PgError::new(SqlState::TOO_MANY_CONNECTIONS, message).with_detail(
+                    "The last places under the pooler's max_clients are kept for other tenants.",
+                ));
+            }
             let permit = state.clients.admit(config.max_clients).ok_or_else(|| {
                 PgError::new(SqlState::TOO_MANY_CONNECTIONS, "sorry, too many clients already")
                     .with_detail("The pooler has reached max_clients.")

@@ -231,7 +231,11 @@ impl Wire {
 
     /// Sends a CancelRequest with this connection's key, and waits until it has been taken.
     pub async fn cancel(&self) {
-        let mut side = Wire::open(self.port).await;
+        self.cancel_at(self.port).await;
+    }
+
+    pub async fn cancel_at(&self, port: u16) {
+        let mut side = Wire::open(port).await;
         let header = [(self.key.len() as u32 + 8).to_be_bytes(), 80_877_102_u32.to_be_bytes()].concat();
         side.send_bytes(&[&header[..], &self.key].concat()).await;
         side.until_closed().await;

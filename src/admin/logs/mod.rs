@@ -1,33 +1,67 @@
 //! Log output on standard error, as text for people or as JSON lines for collectors.
 
+mod limit;
+mod queue;
+
 use std::io::{self, IsTerminal, Write};
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
+use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, fmt, reload};
 
+use self::limit::Limiter;
+use self::queue::Queue;
 use crate::config::{LogFormat, LogLevel};
 
 /// Global because the subscriber that it steers is.
 static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
+static QUEUE: LazyLock<Queue> = LazyLock::new(Queue::default);
+static LIMITER: LazyLock<Limiter> = LazyLock::new(Limiter::default);
+
+/// How long the process's exit waits for a reader to take the last lines.
+const LAST_LINES_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Starts logging, unless this process already logs.
-pub(crate) fn start(format: LogFormat, level: LogLevel) {
+pub(crate) fn start(format: LogFormat, level: LogLevel) -> io::Result<()> {
     let (filter, handle) = reload::Layer::new(targets(level));
     let colour =
         io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    // A failed write would otherwise be reported to standard error, with a panic if that is closed.
-    let layer =
-        fmt::layer().with_writer(|| OneLine(io::stderr())).with_target(false).log_internal_errors(false);
+    // An error would otherwise be reported straight to standard error, which may block.
+    let layer = fmt::layer().with_writer(|| OneLine(&*QUEUE)).with_target(false).log_internal_errors(false);
     let layer = match format {
         LogFormat::Text => layer.with_ansi(colour).boxed(),
         LogFormat::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
     };
-    if tracing::subscriber::set_global_default(Registry::default().with(filter).with(layer)).is_ok() {
+    let subscriber = Registry::default().with(filter).with(&*LIMITER).with(layer);
+    if tracing::subscriber::set_global_default(subscriber).is_ok() {
         FILTER.get_or_init(|| handle);
+        std::thread::Builder::new().name("log".into()).spawn(|| QUEUE.copy_to(io::stderr()))?;
     }
+    Ok(())
+}
+
+/// Gives the lines that are still queued a moment to be written.
+pub(crate) fn finish() {
+    report_losses();
+    QUEUE.wait_until_written(LAST_LINES_TIMEOUT);
+}
+
+/// Logs how many lines have been lost since the last call.
+pub(super) fn report_losses() {
+    for (like, lines) in LIMITER.take_unreported() {
+        tracing::warn!(lines, like, "log lines were left out, because too many were alike");
+    }
+    if let Some(lines) = QUEUE.take_unreported() {
+        tracing::error!(lines, "log lines were dropped, because standard error was not read in time");
+    }
+}
+
+/// All lines that have been left out or dropped.
+pub(super) fn lost_lines() -> u64 {
+    LIMITER.left_out() + QUEUE.dropped()
 }
 
 pub(crate) fn set_level(level: LogLevel) {
