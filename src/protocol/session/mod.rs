@@ -21,6 +21,7 @@ mod rewrite;
 mod rules;
 mod server;
 mod setup;
+mod staging;
 mod template;
 #[cfg(test)]
 mod tests;

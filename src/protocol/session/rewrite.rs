@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use bytes::{BufMut, BytesMut};
 
+use super::staging::CopyStep;
 use crate::protocol::wire::{self, Message, PgError, read};
 
 /// An unknown setting: showing it fails, and takes no snapshot.
@@ -22,11 +23,12 @@ pub(super) struct Rewrite {
 }
 
 /// What a statement of the pooler's stands for in the client's text.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) enum Spliced {
     /// A statement with this command tag.
     InPlaceOf(&'static str),
     Added,
+    Copy(CopyStep),
 }
 
 struct Splice {
@@ -60,13 +62,14 @@ impl Rewrite {
             let before = &text[copied..span.start];
             edited.extend([before, sql.as_bytes()].concat());
             let (end, growth) = rewrite.splices.last().map_or((0, 0), |last| (last.end, last.growth));
+            let is_added = matches!(kind, Spliced::Added | Spliced::Copy(CopyStep::Stage | CopyStep::Insert));
             rewrite.splices.push(Splice {
                 index: index + added,
                 kind,
                 end: end + characters(before) + sql.len(),
                 growth: growth + sql.len() as isize - characters(&text[span.clone()]) as isize,
             });
-            (copied, added) = (span.end, added + usize::from(kind == Spliced::Added));
+            (copied, added) = (span.end, added + usize::from(is_added));
         }
         edited.extend(&text[copied..refused.as_ref().map_or(text.len(), |refused| refused.0)]);
         if let Some((_, refusal)) = refused {
@@ -77,9 +80,9 @@ impl Rewrite {
     }
 
     /// What the statement at `index` of the new text is, if it is the pooler's.
-    pub(super) fn spliced(&self, index: usize) -> Option<Spliced> {
+    pub(super) fn spliced(&self, index: usize) -> Option<&Spliced> {
         let at = self.splices.binary_search_by_key(&index, |splice| splice.index).ok()?;
-        Some(self.splices[at].kind)
+        Some(&self.splices[at].kind)
     }
 
     /// The refusal that this error stands for.
@@ -89,13 +92,18 @@ impl Rewrite {
             .filter(|_| memchr::memmem::find(read::field(error, b'M'), REFUSED.as_bytes()).is_some())
     }
 
-    /// An error or notice, with its position counted in the client's own text.
-    pub(super) fn relocate(&self, report: Message<'_>) -> BytesMut {
+    /// An error or notice, with its position counted in the client's own text. It is for the statement at `index`.
+    pub(super) fn relocate(&self, report: Message<'_>, index: usize) -> BytesMut {
         let mut relocated = BytesMut::new();
         wire::message(&mut relocated, report.tag, |out| {
             for (kind, value) in read::fields(report.body()) {
+                let value = match self.spliced(index) {
+                    Some(Spliced::Copy(step)) => step.disguise(kind, value),
+                    _ => Some(value.to_vec()),
+                };
+                let Some(value) = value else { continue };
                 out.put_u8(kind);
-                match str::from_utf8(value)
+                match str::from_utf8(&value)
                     .ok()
                     .filter(|_| kind == b'P')
                     .and_then(|text| text.parse::<usize>().ok())

@@ -5,6 +5,7 @@
 
 mod assignment;
 mod constants;
+mod copy;
 mod dialect;
 mod lexer;
 mod normal;
@@ -20,6 +21,7 @@ use std::ops::Range;
 
 pub(crate) use assignment::session_assignment;
 pub(crate) use constants::Literals;
+pub(crate) use copy::CopyFrom;
 pub(crate) use dialect::Dialect;
 pub(crate) use lexer::{Lexer, NAME_LENGTH, Token};
 pub(crate) use normal::{display, normalise, redact};

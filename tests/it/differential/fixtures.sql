@@ -33,10 +33,27 @@ create procedure tune() language plpgsql as $$ begin set work_mem = '13MB'; end 
 create function claim(int) returns bool language sql as 'select pg_try_advisory_lock($1)';
 create function stage() returns void language plpgsql as $$ begin create temp table scratch (id int); end $$;
 
+create table loads (
+    id int generated always as identity,
+    gone int,
+    n int default 7 check (n > 0),
+    title varchar(8),
+    doubled int generated always as (n * 2) stored
+);
+alter table loads drop gone;
+create function on_load() returns trigger language plpgsql as $$
+begin
+    if new.title = 'loud' then raise notice 'loaded'; end if;
+    return case when new.title is distinct from 'skip' then new end;
+end $$;
+create trigger on_load before insert on loads for each row execute function on_load();
+grant all on loads, loads_id_seq to app, reporter;
+
 create procedure start_afresh() language plpgsql as $$
 begin
     delete from notes;
     delete from deferred;
+    if (select is_called from loads_id_seq) then truncate loads restart identity; end if;
     delete from orders where id > 10 * tenant_id;
     perform setval('tickets', 1, false);
     perform lo_unlink(oid) from pg_largeobject_metadata;

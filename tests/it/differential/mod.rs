@@ -15,9 +15,10 @@ use generate::Conversation;
 use neighbours::Company;
 use rig::Rig;
 
-const CASES: [&str; 6] = [
+const CASES: [&str; 7] = [
     include_str!("cases/choices.txt"),
     include_str!("cases/context.txt"),
+    include_str!("cases/copy.txt"),
     include_str!("cases/protocol.txt"),
     include_str!("cases/manual.txt"),
     include_str!("cases/session.txt"),

@@ -60,6 +60,9 @@ impl Rig {
     /// `user` must be of tenant 1.
     pub async fn new(user: &'static str, company: Company, adjust: impl AsyncFnOnce(Setup) -> Setup) -> Rig {
         let (private, pooled) = tokio::join!(Side::new(), Side::new());
+        let protect =
+            "alter table loads enable row level security; create policy any_row on loads using (true)";
+        pooled.root.run(protect).await;
         let sam = format!("[users.sam]\npassword = '{PASSWORD}'\ntenant = 'acme'\npool_mode = 'session'");
         let setup = adjust(Setup::new(&pooled.db).more(&sam)).await;
         Rig { private, pooled, setup, user, company, running: None, patience: PATIENCE / 3 }

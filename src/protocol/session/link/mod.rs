@@ -1,6 +1,7 @@
 //! Joins a client to a server for one transaction. Each file here adds the methods for one kind of event.
 
 mod context;
+mod copy;
 mod errors;
 mod joined;
 mod notifications;

@@ -80,7 +80,10 @@ impl Link<'_> {
                 self.preparer().lend(*verb, name);
             }
         }
-        self.server.pipeline.forward(frame);
+        let copy = statement.as_ref().filter(|_| class == Class::Copy);
+        if !copy.is_some_and(|copy| self.execute_copy(portal, &copy.text)) {
+            self.server.pipeline.forward(frame);
+        }
         // The server would keep this statement's end to itself until the batch's.
         let is_timed = self.context().is_some_and(|context| context.times_statements);
         let is_slow_to_end = match following.first() {

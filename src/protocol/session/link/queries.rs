@@ -10,7 +10,7 @@ use crate::protocol::session::pipeline::{Disposition, OnReply};
 use crate::protocol::session::rewrite::{Edit, PROGRESS, Rewrite, Spliced};
 use crate::protocol::session::server::Portal;
 use crate::protocol::session::text::Text;
-use crate::protocol::statement::{Effect, Scan};
+use crate::protocol::statement::{Class, Effect};
 use crate::protocol::wire::{PgError, Status};
 
 impl Link<'_> {
@@ -49,7 +49,7 @@ impl Link<'_> {
             }
         });
         let edits =
-            self.edits(&analysis.scan, &preludes, refused.as_ref().map_or(sql.len(), |refused| refused.0));
+            self.edits(sql, analysis, &preludes, refused.as_ref().map_or(sql.len(), |refused| refused.0));
         if edits.is_empty() && refused.is_none() {
             self.server.pipeline.forward(frame);
             // We have answered the choice. Spaces in its place keep the positions of errors.
@@ -93,7 +93,8 @@ impl Link<'_> {
     }
 
     /// What must change in the statements before byte `end`.
-    fn edits(&self, scan: &Scan, preludes: &Preludes, end: usize) -> Vec<Edit> {
+    fn edits(&self, sql: &[u8], analysis: &Analysis, preludes: &Preludes, end: usize) -> Vec<Edit> {
+        let (scan, mut staged) = (&analysis.scan, 0);
         let is_timed = self.context().is_some_and(|context| context.times_statements);
         let mut resets =
             scan.effects.iter().filter(|found| matches!(found.effect, Effect::Reset { .. })).peekable();
@@ -109,6 +110,9 @@ impl Link<'_> {
                 && let Some(sql) = self.keeping_block(name.as_deref(), *scope)
             {
                 edits.push(Edit { index, span: part.span.clone(), sql, kind: Spliced::InPlaceOf(tag) });
+            }
+            if part.class == Class::Copy {
+                self.edit_copy((sql, analysis.dialect), part, &mut staged, &mut edits);
             }
             // A notice makes the server send at once what it would keep until the Query's end.
             if is_timed && part.takes_snapshot() && parts.peek().is_some() {

@@ -60,6 +60,17 @@ impl Link<'_> {
         if let OnReply::Rewritten(rewrite) = &self.oldest()?.on_reply { Some(rewrite) } else { None }
     }
 
+    /// The index of the running statement in the rewritten text. An Execute has only one.
+    fn running_statement(&self) -> usize {
+        let in_query = self.oldest().is_some_and(|pending| pending.reply == Reply::SimpleQuery);
+        if in_query { self.server.transaction.batch.running_statement() } else { 0 }
+    }
+
+    /// What the running statement is, if it is the pooler's.
+    pub(super) fn spliced(&self) -> Option<&Spliced> {
+        self.rewrite()?.spliced(self.running_statement())
+    }
+
     /// Passes on a run of whole rows in one copy.
     fn forward_rows(&mut self, input: &[u8]) -> usize {
         let mut end = 0;
@@ -103,7 +114,8 @@ impl Link<'_> {
 
     /// Passes on an error or notice, with its position counted in the client's own text.
     pub(super) fn pass_report(&mut self, message: Message<'_>) {
-        match self.rewrite().filter(|_| message.missing == 0).map(|rewrite| rewrite.relocate(message)) {
+        let rewrite = self.rewrite().filter(|_| message.missing == 0);
+        match rewrite.map(|rewrite| rewrite.relocate(message, self.running_statement())) {
             Some(relocated) => self.reply().extend_from_slice(&relocated),
             None => self.pass(message),
         }
@@ -118,6 +130,7 @@ impl Link<'_> {
             READY_FOR_QUERY => return self.ready(message),
             PARAMETER_STATUS => self.server.reported.hear(message.body()).ok_or_else(out_of_step)?,
             NOTIFICATION_RESPONSE if self.is_own_notification(message) => self.pass(message),
+            NOTICE_RESPONSE if self.count_inserted(message) => {}
             NOTICE_RESPONSE if self.is_clients_notice(message) => self.pass_report(message),
             NOTIFICATION_RESPONSE | NOTICE_RESPONSE => {}
             _ => return self.result(message),
@@ -196,9 +209,14 @@ impl Link<'_> {
 
     /// A statement's own tag cannot be forged from inside a function, so the few that matter are believed.
     fn command_complete(&mut self, message: Message<'_>) {
-        let index = self.rewrite().is_some().then(|| self.server.transaction.batch.complete_statement());
-        match self.rewrite().and_then(|rewrite| rewrite.spliced(index?)) {
+        let spliced = self.spliced().cloned();
+        if self.oldest().is_some_and(|pending| pending.reply == Reply::SimpleQuery) {
+            self.server.transaction.batch.complete_statement();
+        }
+        match spliced {
             Some(Spliced::Added) => return,
+            Some(Spliced::Copy(step)) if !self.complete_copy_step(&step, message) => return,
+            Some(Spliced::Copy(_)) => {}
             Some(Spliced::InPlaceOf(tag)) => to_client::command_complete(self.reply(), tag),
             None => self.pass(message),
         }

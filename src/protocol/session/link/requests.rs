@@ -129,6 +129,9 @@ impl Link<'_> {
         if frame.request != Request::Sync {
             self.server.pipeline.forward_data(frame);
         }
+        if frame.request == Request::CopyEnd {
+            self.finish_copy();
+        }
         Ok(())
     }
 

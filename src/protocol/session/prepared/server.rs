@@ -78,7 +78,7 @@ impl ServerStatements {
     }
 
     /// Parses a text under a name that is closed ahead of the next message.
-    pub(super) fn parse_temporary(
+    pub fn parse_temporary(
         &mut self,
         pipeline: &mut Pipeline,
         sql: &[u8],

@@ -18,6 +18,15 @@ pub struct Batch {
     completed: usize,
     /// What the client is told if its statement ends as cancelled.
     cancel_reason: Option<Box<PgError>>,
+    pub copy: CopyProgress,
+}
+
+/// How far a COPY through a temporary table has come.
+#[derive(Default)]
+pub struct CopyProgress {
+    /// Its last step, while that waits for the end of the data.
+    pub insert: Option<Box<str>>,
+    pub rows: u64,
 }
 
 /// Where the server stands if all that was sent succeeds.
@@ -110,10 +119,13 @@ impl Batch {
         self.may_commit_write
     }
 
-    /// Counts a statement of its Query as complete, and returns that statement's index.
-    pub fn complete_statement(&mut self) -> usize {
+    /// The index of the statement of its Query that is running.
+    pub fn running_statement(&self) -> usize {
+        self.completed
+    }
+
+    pub fn complete_statement(&mut self) {
         self.completed += 1;
-        self.completed - 1
     }
 
     pub fn explain_cancel(&mut self, reason: PgError) {
