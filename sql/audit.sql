@@ -34,7 +34,7 @@ SELECT json_build_object(
                 WHERE pg_get_userbyid(member) = session_user AND pg_has_role(roleid, r.oid, 'MEMBER')
                     AND (roleid = r.oid OR NOT (SELECT rolsuper FROM pg_roles WHERE oid = roleid))))
         FROM pg_roles r
-        WHERE r.oid IN (TABLE acting UNION SELECT relowner FROM relations WHERE relkind = 'v')
+        WHERE r.oid IN (TABLE acting UNION SELECT relowner FROM relations WHERE relkind IN ('v', 'm') UNION SELECT proowner FROM functions WHERE prosecdef)
         ORDER BY rolname),
     'schemas', ARRAY(
         SELECT json_build_object(
@@ -51,7 +51,13 @@ SELECT json_build_object(
             'row_security', relrowsecurity, 'forced', relforcerowsecurity,
             'security_invoker', EXISTS (SELECT FROM pg_options_to_table(reloptions)
                 WHERE CASE WHEN option_name = 'security_invoker' THEN option_value::boolean END),
-            'is_partitioned', relkind = 'p',
+            'bare_name', relname, 'schema', quote_ident(nspname),
+            'is_partitioned', relkind = 'p', 'is_partition', relispartition,
+            'in_extension', EXISTS (SELECT FROM pg_depend WHERE classid = classes AND objid = c.oid AND deptype = 'e'),
+            'children', ARRAY(SELECT inhrelid::int8 FROM pg_inherits WHERE inhparent = c.oid ORDER BY 1),
+            'update_triggers', ARRAY(
+                SELECT json_build_object('name', quote_ident(tgname), 'fires_always', tgenabled = 'A') FROM pg_trigger
+                WHERE tgrelid = c.oid AND NOT tgisinternal AND tgtype & 16 <> 0 AND tgenabled IN ('O', 'A') ORDER BY tgname),
             'parent', (SELECT min(inhparent)::regclass::text FROM pg_inherits WHERE inhrelid = c.oid),
             'readable', has_schema_privilege(relnamespace, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT'),
             'reachable', EXISTS (SELECT FROM acting a WHERE has_table_privilege(a.oid, c.oid, 'DELETE')
@@ -60,7 +66,11 @@ SELECT json_build_object(
                 SELECT json_build_object('role', coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'), 'privilege', privilege_type)
                 FROM aclexplode(relacl) WHERE grantee <> relowner AND (grantee = 0 OR grantee IN (TABLE acting))),
             'columns', ARRAY(
-                SELECT json_build_object('name', quote_ident(attname), 'bare_name', attname, 'type', format_type(atttypid, -1))
+                SELECT json_build_object('name', quote_ident(attname), 'bare_name', attname, 'type', format_type(atttypid, -1),
+                    'not_null', attnotnull, 'comment', col_description(attrelid, attnum),
+                    'is_generated', attidentity <> '' OR atthasdef AND EXISTS (
+                        SELECT FROM pg_attrdef WHERE (adrelid, adnum) = (attrelid, attnum)
+                            AND pg_get_expr(adbin, adrelid) ~ '(nextval|random|uuid|ulid|cuid|nanoid)[a-z0-9_]*[(]'))
                 FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
             'reads', ARRAY(
                 SELECT DISTINCT refobjid::int8
@@ -69,7 +79,12 @@ SELECT json_build_object(
             'indexes', ARRAY(
                 SELECT json_build_object(
                     'name', indexrelid::regclass::text, 'definition', pg_get_indexdef(indexrelid),
-                    'unique', indisunique OR indisexclusion, 'whole', indisvalid AND indpred IS NULL,
+                    'oid', indexrelid::int8, 'bare_name', (SELECT relname FROM pg_class WHERE oid = indexrelid),
+                    'unique', indisunique OR indisexclusion, 'whole', indisvalid AND indpred IS NULL, 'valid', indisvalid,
+                    'primary', indisprimary, 'exclusion', indisexclusion, 'deferrable', NOT indimmediate, 'replica_identity', indisreplident,
+                    'comment', coalesce(obj_description(k.oid, 'pg_constraint'), obj_description(indexrelid, 'pg_class')),
+                    'groups_a_view', EXISTS (
+                        SELECT FROM pg_depend WHERE (refclassid, refobjid) = (k.tableoid, k.oid) AND classid = 'pg_rewrite'::regclass),
                     'inherited', EXISTS (SELECT FROM pg_inherits WHERE inhrelid = indexrelid),
                     'ignored', (classes, indexrelid) IN (TABLE ignored) OR ((k.tableoid, k.oid) IN (TABLE ignored)) IS TRUE,
                     'columns', ARRAY(SELECT pg_get_indexdef(indexrelid, n, true) FROM generate_series(1, indnkeyatts) n),
@@ -82,6 +97,11 @@ SELECT json_build_object(
                 SELECT json_build_object(
                     'name', quote_ident(conname), 'definition', pg_get_constraintdef(k.oid),
                     'ignored', (k.tableoid, k.oid) IN (TABLE ignored), 'target', confrelid::int8,
+                    'oid', k.oid::int8, 'bare_name', conname, 'index', conindid::int8, 'valid', convalidated, 'comment', obj_description(k.oid, 'pg_constraint'),
+                    'operators', ARRAY(
+                        SELECT CASE oprnamespace WHEN 'pg_catalog'::regnamespace THEN oprname::text
+                            ELSE format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname) END
+                        FROM unnest(conpfeqop) WITH ORDINALITY AS used (oid, n) JOIN pg_operator USING (oid) ORDER BY n),
                     'pairs', ARRAY(
                         SELECT ARRAY[quote_ident(f.attname), quote_ident(t.attname)]
                         FROM unnest(conkey, confkey) WITH ORDINALITY AS pair (here, there, n)

@@ -6,6 +6,12 @@ CREATE OR REPLACE FUNCTION landlord.has_exemption(tenant_table regclass, in_part
     LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
+    -- The script of `landlord adopt` must see every row. A login that is the owner could turn row security off anyway.
+    IF current_setting('landlord.adopting', true) = 'on' THEN
+        IF EXISTS (SELECT FROM pg_class WHERE oid = tenant_table AND pg_has_role(session_user, relowner, 'MEMBER')) THEN
+            RETURN true;
+        END IF;
+    END IF;
     RETURN EXISTS (
         SELECT FROM pg_policy, unnest(polroles) AS exempt
         WHERE polrelid = tenant_table AND CASE WHEN polpermissive AND exempt <> 0 THEN

@@ -103,11 +103,18 @@ DECLARE
     child regclass;
 BEGIN
     PERFORM set_config('landlord.past_guard', 'on', true);
-    EXECUTE format(
-        'ALTER TABLE ONLY %s ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY, ALTER COLUMN %I SET DEFAULT %s',
-        tenant_table, tenant_column, tenant);
+    EXECUTE format('ALTER TABLE ONLY %s ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY', tenant_table);
+    -- The table of the tenants themselves goes on making the ids of new ones.
+    IF NOT EXISTS (
+        SELECT FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+        WHERE attrelid = tenant_table AND attname = tenant_column AND (attidentity <> '' OR attgenerated <> ''
+            OR pg_get_expr(adbin, adrelid) LIKE '%(%' AND pg_get_expr(adbin, adrelid) !~ 'current_setting|landlord.tenant_id'
+                AND EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indisunique AND indnkeyatts = 1 AND indkey[0] = attnum))
+    ) THEN
+        EXECUTE format('ALTER TABLE ONLY %s ALTER COLUMN %I SET DEFAULT %s', tenant_table, tenant_column, tenant);
+    END IF;
     FOR policy IN
-        SELECT polname FROM pg_policy WHERE polrelid = tenant_table AND polname IN ('landlord_tenant', 'landlord_access')
+        SELECT polname FROM pg_policy WHERE polrelid = tenant_table AND polname IN ('landlord_tenant', 'landlord_access', 'landlord_adopt')
     LOOP
         EXECUTE format('DROP POLICY %I ON %s', policy, tenant_table);
     END LOOP;

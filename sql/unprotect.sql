@@ -10,7 +10,7 @@ DECLARE
 BEGIN
     PERFORM set_config('landlord.past_guard', 'on', true);
     FOR policy IN
-        SELECT polname FROM pg_policy WHERE polrelid = tenant_table AND polname IN ('landlord_tenant', 'landlord_access')
+        SELECT polname FROM pg_policy WHERE polrelid = tenant_table AND polname IN ('landlord_tenant', 'landlord_access', 'landlord_adopt')
     LOOP
         EXECUTE format('DROP POLICY %I ON %s', policy, tenant_table);
     END LOOP;

@@ -23,6 +23,15 @@ pub(super) struct Args {
     /// Only validate the configuration, and connect to nothing
     #[arg(long)]
     offline: bool,
+    /// The mildest finding that makes the exit code 1
+    #[arg(long, value_name = "SEVERITY", default_value = "warning")]
+    fail_on: FailOn,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum FailOn {
+    Grave,
+    Warning,
 }
 
 /// The result for one server role in one PostgreSQL database.
@@ -62,7 +71,7 @@ pub(super) fn run(args: Args) -> Outcome {
                 report.print(&mut out)?;
             }
         }
-        Ok(report.exit_code())
+        Ok(report.exit_code(args.fail_on))
     })
 }
 
@@ -87,8 +96,9 @@ impl Report {
         self.audits.iter().filter(|audit| audit.error.is_some()).count()
     }
 
-    fn exit_code(&self) -> ExitCode {
-        match (self.failures(), self.count(Severity::Grave) + self.count(Severity::Warning)) {
+    fn exit_code(&self, fail_on: FailOn) -> ExitCode {
+        let warnings = if fail_on == FailOn::Warning { self.count(Severity::Warning) } else { 0 };
+        match (self.failures(), self.count(Severity::Grave) + warnings) {
             (0, 0) => ExitCode::SUCCESS,
             (0, _) => ExitCode::FAILURE,
             _ => ExitCode::from(COULD_NOT_RUN),
@@ -103,6 +113,12 @@ impl Report {
         let [grave, warnings, notes] =
             [Severity::Grave, Severity::Warning, Severity::Note].map(|s| self.count(s));
         let failures = self.failures();
+        if self.audits.iter().flat_map(|audit| &audit.findings).any(Finding::is_scripted) {
+            writeln!(
+                out,
+                "\nThese fixes may lock tables. For a database in use, landlord adopt prints a script."
+            )?;
+        }
         writeln!(out, "\nGrave: {grave}. Warnings: {warnings}. Notes: {notes}. Not audited: {failures}.")
     }
 }
@@ -132,7 +148,7 @@ fn print(out: &mut impl Write, audit: &Audit) -> io::Result<()> {
         Some(error) => writeln!(out, "  could not be audited: {}", printable(error))?,
         None => writeln!(out, "  tenant tables: {}", audit.tenant_tables)?,
     }
-    for Finding { severity, kind, object, problem, fix } in &audit.findings {
+    for Finding { severity, kind, object, problem, fix, .. } in &audit.findings {
         writeln!(out, "\n  {severity}[{kind}] {}\n    {}", printable(object), printable(problem))?;
         fix.lines().try_for_each(|line| writeln!(out, "      {}", printable(line)))?;
     }

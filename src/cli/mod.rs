@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand, each offering `Args` and `run`.
 
+mod adopt;
 mod check;
 mod completions;
 mod demo;
@@ -43,6 +44,8 @@ enum Command {
     Install(install::Args),
     /// Validate the configuration and audit each database for holes in tenant isolation
     Check(check::Args),
+    /// Print a psql script that isolates the tenants of an existing schema
+    Adopt(adopt::Args),
 
     /// Add, change, export, move and delete tenants
     Tenant(tenant::Args),
@@ -69,6 +72,7 @@ impl Command {
             Self::Demo(args) => demo::run(args),
             Self::Install(args) => install::run(args),
             Self::Check(args) => check::run(args),
+            Self::Adopt(args) => adopt::run(args),
 
             Self::Tenant(args) => tenant::run(args),
             Self::Usage(args) => usage::run(args),

@@ -5,6 +5,7 @@
 mod support;
 
 mod addresses;
+mod adopt;
 mod audit;
 mod caps;
 mod catalog;

@@ -6,8 +6,11 @@ use super::finding::{Finding, Kind, Severity};
 use super::inventory::Inventory;
 use super::roles::revoke;
 use super::snapshot::{Function, Relation, RelationKind, Role};
+use super::step::{Phase, Topic};
 use crate::protocol::model::Dependency;
 use crate::protocol::model::catalog::{Object, Oid};
+
+const MENDED: &str = "-- Forced row security on that table mends this too.";
 
 fn is_ignored(inventory: &Inventory<'_>, function: &Function) -> bool {
     inventory.model.is_ignored(Object::Function(function.oid))
@@ -80,18 +83,29 @@ pub(super) fn views(inventory: &Inventory<'_>, login: &Role) -> Vec<Finding> {
 fn plain_view(inventory: &Inventory<'_>, view: &Relation, reached: bool) -> Option<Finding> {
     let Relation { name, owner, .. } = view;
     let role = inventory.snapshot.role(owner).filter(|_| reached && !view.security_invoker)?;
-    let mut tables = view.reads.iter().filter_map(|oid| inventory.relation(*oid));
+    let reads = || view.reads.iter().filter_map(|oid| inventory.relation(*oid));
     // An exemption is for the current user, and so does nothing for the owner of a view.
     let is_open = |table: &Relation| inventory.model.is_open_to(table.oid, role.oid, false);
-    let table = tables.find(|table| inventory.tenant_column(table).is_some() && is_open(table))?;
+    let open = reads().filter(|table| inventory.tenant_column(table).is_some() && is_open(table));
+    let table = open.min_by_key(|table| is_mended_by_protecting(table, role))?;
     let problem = format!("it reads {} as its owner {owner}, whom no policy confines", table.name);
-    let fix = match inventory.snapshot.catalog.major_version {
-        ..15 => {
-            format!("-- With row security forced on the table:\nALTER VIEW {name} OWNER TO {};", table.owner)
-        }
-        _ => format!("ALTER VIEW {name} SET (security_invoker = true);"),
-    };
-    Some(Kind::BypassingView.found(Severity::Grave, name, problem, fix))
+    let found = |fix: &str| Kind::BypassingView.found(Severity::Grave, name, &problem, fix);
+    let invoker = format!("ALTER VIEW {name} SET (security_invoker = true);");
+    Some(match inventory.snapshot.catalog.major_version {
+        _ if is_mended_by_protecting(table, role) => found(MENDED).by([]),
+        ..15 => found(&format!(
+            "-- With row security forced on the table:\nALTER VIEW {name} OWNER TO {};",
+            table.owner
+        )),
+        // Its readers would lose it, if they may not read what it reads.
+        _ if reads().any(|it| !it.readable) => found(&invoker),
+        _ => found(&invoker).by([Phase::Privileges.if_owner(name, &invoker)]),
+    })
+}
+
+/// Whether forced row security, which the table is yet to get, will confine the owner of a view or function.
+fn is_mended_by_protecting(table: &Relation, owner: &Role) -> bool {
+    !(owner.bypasses_policies() || table.row_security && table.forced)
 }
 
 fn materialized_view(inventory: &Inventory<'_>, view: &Relation, login: &Role) -> Option<Finding> {
@@ -110,7 +124,27 @@ fn materialized_view(inventory: &Inventory<'_>, view: &Relation, login: &Role) -
             view.name
         )
     };
-    Some(Kind::MaterializedView.found(Severity::Grave, &view.name, problem, fix))
+    let finding = Kind::MaterializedView.found(Severity::Grave, &view.name, problem, &fix);
+    let steps = [Topic::MaterializedViews.item(&view.name), Phase::Privileges.if_owner(&view.name, &fix)];
+    Some(if view.reachable { finding.by(steps) } else { finding })
+}
+
+/// A materialized view is refreshed as its owner, whom forced row security binds too.
+pub(super) fn unrefreshable_views(inventory: &Inventory<'_>) -> Vec<Finding> {
+    let finding = |view: &Relation| {
+        inventory.snapshot.role(&view.owner).filter(|owner| !owner.bypasses_policies())?;
+        let read = follow(inventory, [view], |it| it.oid == view.oid || it.kind == RelationKind::View);
+        let table = read.into_values().find(|table| inventory.tenant_column(table).is_some())?;
+        let problem = format!(
+            "forced row security hides {} from its owner, so REFRESH empties it, and fails in the restore of a dump",
+            table.name
+        );
+        let fix = "-- Give it an owner that has BYPASSRLS and may read its tables.";
+        let finding = Kind::UnrefreshableView.found(Severity::Note, &view.name, problem, fix);
+        Some(finding.by([Topic::Refreshes.item(&view.name)]))
+    };
+    let views = inventory.snapshot.relations.iter().filter(|it| it.kind == RelationKind::MaterializedView);
+    views.filter_map(finding).collect()
 }
 
 /// `start`, and whatever is read by those of them that `descend` accepts, and so on.
@@ -132,8 +166,11 @@ pub(super) fn definers(inventory: &Inventory<'_>, login: &Role) -> Vec<Finding> 
     let finding = |Function { oid, name, owner, .. }: &Function| {
         let table = inventory.relation(inventory.model.table_opened_by(*oid, &login.bare_name)?)?;
         let problem = format!("it can reach {} as its owner {owner}, whom no policy confines", table.name);
-        let fix = format!("ALTER ROUTINE {name} SECURITY INVOKER;");
-        Some(Kind::SecurityDefiner.found(Severity::Grave, name, problem, fix))
+        let found = |fix: &str| Kind::SecurityDefiner.found(Severity::Grave, name, &problem, fix);
+        Some(match inventory.snapshot.role(owner).is_some_and(|it| is_mended_by_protecting(table, it)) {
+            true => found(MENDED).by([]),
+            false => found(&format!("ALTER ROUTINE {name} SECURITY INVOKER;")),
+        })
     };
     let functions = inventory.snapshot.functions.iter().filter(|it| it.security_definer && it.callable);
     functions.filter(|it| !is_ignored(inventory, it)).filter_map(finding).collect()

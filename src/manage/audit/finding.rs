@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
+use super::step::{Phase, Step};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Severity {
     /// One tenant can read or change another's rows, or no tenant can work.
@@ -25,6 +27,10 @@ pub(crate) enum Kind {
     SealKeyMismatch,
     SealKeyReadable,
     SharedSchema,
+    NoTenantTable,
+    ForeignKeyWithoutTenant,
+    UniqueWithoutTenant,
+    NoTenantIndex,
     NoRowSecurity,
     UnprotectedPartition,
     NotForced,
@@ -37,12 +43,10 @@ pub(crate) enum Kind {
     BypassingView,
     MaterializedView,
     SecurityDefiner,
-    ForeignKeyWithoutTenant,
-    UniqueWithoutTenant,
-    NoTenantIndex,
     ForeignRowsSeen,
     RowsSeenWithoutTenant,
     ProbeInconclusive,
+    UnrefreshableView,
     MayCreate,
     NotHardened,
     OutdatedSchema,
@@ -51,12 +55,29 @@ pub(crate) enum Kind {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(crate) struct Finding {
     pub kind: Kind,
+    /// Among the findings of one kind, the fixes of those with a lower order go first.
+    #[serde(skip)]
+    pub(super) order: usize,
     /// As SQL would name it.
     pub object: String,
     pub severity: Severity,
     pub problem: String,
     /// SQL that mends it; a step that is no SQL stands in a comment.
     pub fix: String,
+    /// How the script of `landlord adopt` mends it: none if it cannot, and no step if other steps do.
+    #[serde(skip)]
+    pub(super) steps: Option<Vec<Step>>,
+}
+
+impl Finding {
+    /// Whether `landlord adopt` has steps for it.
+    pub(crate) fn is_scripted(&self) -> bool {
+        self.steps.iter().flatten().any(|step| step.phase >= Phase::Preflight)
+    }
+
+    pub(super) fn by(self, steps: impl IntoIterator<Item = Step>) -> Self {
+        Self { steps: Some(steps.into_iter().collect()), ..self }
+    }
 }
 
 impl Kind {
@@ -67,7 +88,8 @@ impl Kind {
         problem: impl Into<String>,
         fix: impl Into<String>,
     ) -> Finding {
-        Finding { kind: self, severity, object: object.to_owned(), problem: problem.into(), fix: fix.into() }
+        let (object, problem, fix) = (object.to_owned(), problem.into(), fix.into());
+        Finding { kind: self, order: 0, severity, object, problem, fix, steps: None }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::snapshot::{Column, Relation, Role, Snapshot};
+use super::snapshot::{Column, ForeignKey, Relation, Role, Snapshot};
 use super::target::AuditLogin;
 use crate::protocol::model::catalog::{Object, Oid};
 use crate::protocol::model::{Evidence, Leak, Model, Policy};
@@ -11,7 +11,32 @@ pub(super) struct Inventory<'a> {
     pub snapshot: &'a Snapshot,
     pub model: Model,
     relations: HashMap<Oid, &'a Relation>,
-    tenant_columns: HashMap<Oid, (&'a Column, Evidence)>,
+    pub tenant_columns: HashMap<Oid, TenantColumn>,
+    /// Parents come before their children.
+    pub backfills: Vec<Backfill<'a>>,
+}
+
+pub(super) struct TenantColumn {
+    pub column: Column,
+    pub origin: Origin,
+}
+
+/// Why a column counts as a table's tenant column. The model knows the others only once the table is protected.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    Model(Evidence),
+    /// It is the key of the table of the tenants themselves.
+    Tenants,
+    /// It refers to that key.
+    Reference,
+    /// The table is yet to get it.
+    Missing,
+}
+
+/// A table whose tenant column is to be filled from the first of these keys that a row has.
+pub(super) struct Backfill<'a> {
+    pub table: &'a Relation,
+    pub keys: Vec<&'a ForeignKey>,
 }
 
 impl AuditLogin {
@@ -27,9 +52,12 @@ impl AuditLogin {
         let relations: HashMap<_, _> = snapshot.relations.iter().map(|it| (it.oid, it)).collect();
         let tenant_columns = model.tenant_tables().filter_map(|table| {
             let column = relations.get(&table.oid)?.columns.iter().find(|it| it.bare_name == table.column)?;
-            Some((table.oid, (column, table.evidence)))
+            Some((table.oid, TenantColumn { column: column.clone(), origin: Origin::Model(table.evidence) }))
         });
-        Inventory { tenant_columns: tenant_columns.collect(), snapshot, model, relations }
+        let tenant_columns = tenant_columns.collect();
+        let mut inventory = Inventory { tenant_columns, snapshot, model, relations, backfills: Vec::new() };
+        inventory.follow_foreign_keys(&self.tenant_column);
+        inventory
     }
 }
 
@@ -47,22 +75,38 @@ impl<'a> Inventory<'a> {
         self.snapshot.relations.iter().filter(|relation| !self.is_ignored(relation))
     }
 
-    /// None unless it is a tenant table that is not marked `landlord:ignore`.
-    pub(super) fn tenant_column(&self, table: &Relation) -> Option<&'a Column> {
-        self.tenant_columns.get(&table.oid).filter(|_| !self.is_ignored(table)).map(|(column, _)| *column)
+    /// A table with its partitions and children, at every level.
+    pub(super) fn tree(&self, table: &Relation) -> Vec<&'a Relation> {
+        let (mut tree, mut next) = (Vec::from_iter(self.relation(table.oid)), 0);
+        while let Some(member) = tree.get(next).copied() {
+            tree.extend(member.children.iter().filter_map(|oid| self.relation(*oid)));
+            next += 1;
+        }
+        tree
     }
 
-    pub(super) fn tenant_tables(&self) -> impl Iterator<Item = (&'a Relation, &'a Column)> {
+    /// None unless it is a tenant table that is not marked `landlord:ignore`.
+    pub(super) fn tenant_column(&self, table: &Relation) -> Option<&Column> {
+        self.tenant_columns.get(&table.oid).filter(|_| !self.is_ignored(table)).map(|it| &it.column)
+    }
+
+    pub(super) fn origin(&self, table: &Relation) -> Option<Origin> {
+        self.tenant_columns.get(&table.oid).map(|it| it.origin)
+    }
+
+    pub(super) fn tenant_tables(&self) -> impl Iterator<Item = (&'a Relation, &Column)> {
         self.snapshot.relations.iter().filter_map(|table| Some((table, self.tenant_column(table)?)))
     }
 
     /// The tables that are certain to be tenants', and the views with a column that is named like theirs.
-    pub(super) fn probed(&self, configured: &str) -> Vec<(&'a Relation, &'a Column)> {
-        let owners = self.tenant_columns.values().filter(|(_, evidence)| *evidence == Evidence::Owner);
-        let learned = owners.map(|(column, _)| &*column.bare_name).filter(|name| *name != "id");
+    pub(super) fn probed(&self, configured: &str) -> Vec<(&'a Relation, &Column)> {
+        let owners = self.tenant_columns.values().filter(|it| it.origin == Origin::Model(Evidence::Owner));
+        let learned = owners.map(|it| &*it.column.bare_name).filter(|name| *name != "id");
         let names: HashSet<&str> = learned.chain([configured]).collect();
         let column = |relation: &'a Relation| match self.tenant_columns.get(&relation.oid) {
-            Some((column, evidence)) => (*evidence >= Evidence::Certain).then_some(*column),
+            Some(TenantColumn { column, origin }) => {
+                matches!(origin, Origin::Model(Evidence::Certain | Evidence::Owner)).then_some(column)
+            }
             None => relation.columns.iter().find(|it| relation.is_view() && names.contains(&*it.bare_name)),
         };
         self.relations().filter_map(|relation| Some((relation, column(relation)?))).collect()

@@ -1,7 +1,10 @@
 //! Findings about the server role: what it is, and what it may use.
 
+use std::collections::BTreeSet;
+
 use super::finding::{Finding, Kind, Severity};
 use super::snapshot::{Role, Snapshot, holders};
+use super::step::{Phase, Step};
 use super::target::AuditLogin;
 
 /// Predefined roles that reach the data files, and with them every row and the seal key.
@@ -29,6 +32,34 @@ pub(super) fn privileged(snapshot: &Snapshot, login: &Role) -> Vec<Finding> {
 /// SQL that takes from the server role its membership of `role`.
 pub(super) fn revoke(role: &Role, login: &Role) -> String {
     format!("REVOKE {} FROM {};", role.granted_through.join(", "), login.name)
+}
+
+/// One decision, for all that the server role owns itself.
+pub(super) fn split_owner(snapshot: &Snapshot, login: &Role) -> Step {
+    let owned = snapshot.relations.iter().filter(|relation| relation.owner == login.name);
+    let schemas = Vec::from_iter(owned.map(|it| &*it.schema).collect::<BTreeSet<_>>()).join(", ");
+    let role = &login.name;
+    Phase::Decide.step(format!(
+        "[owning-role] The server role {role} owns tenant tables, so a tenant's SQL could turn row security off.\n\
+         As a superuser, split the owner from the server role. Then run migrations as the new role, and print a new script.\n  \
+         CREATE ROLE app_owner LOGIN PASSWORD '...';\n  \
+         BEGIN;\n  \
+         REASSIGN OWNED BY {role} TO app_owner;\n  \
+         GRANT USAGE ON SCHEMA {schemas} TO {role};\n  \
+         GRANT USAGE, CREATE ON SCHEMA {schemas} TO app_owner;\n  \
+         GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schemas} TO {role};\n  \
+         GRANT USAGE ON ALL SEQUENCES IN SCHEMA {schemas} TO {role};\n  \
+         ALTER DEFAULT PRIVILEGES FOR ROLE app_owner GRANT SELECT, INSERT, UPDATE, DELETE ON TABLES TO {role};\n  \
+         ALTER DEFAULT PRIVILEGES FOR ROLE app_owner GRANT USAGE ON SEQUENCES TO {role};\n  \
+         COMMIT;"
+    ))
+}
+
+/// Without a key, every table that the script protects is a `forgeable-policy`.
+pub(super) fn no_seal_key(target: &AuditLogin) -> Option<Step> {
+    let text = "[forgeable-policy] There is no seal_key, so injected SQL can choose its tenant.\n  \
+                Set one in the configuration, reload, and run landlord install.";
+    target.keys.is_none().then(|| Phase::Decide.step(text))
 }
 
 pub(super) fn seal(snapshot: &Snapshot, target: &AuditLogin, login: &Role) -> Option<Finding> {

@@ -15,7 +15,7 @@ use crate::protocol::model::catalog::Oid;
 pub(super) struct Snapshot {
     #[serde(skip)]
     pub catalog: Catalog,
-    /// Those that tenants can act as, and the owners of views.
+    /// Those that tenants can act as, and the owners of views and of SECURITY DEFINER functions.
     pub roles: Vec<Role>,
     pub schemas: Vec<Schema>,
     pub relations: Vec<Relation>,
@@ -64,13 +64,20 @@ pub(super) enum RelationKind {
 pub(super) struct Relation {
     pub oid: Oid,
     pub name: String,
+    pub bare_name: String,
+    pub schema: String,
     pub kind: RelationKind,
     pub owner: String,
     pub row_security: bool,
     pub forced: bool,
     pub security_invoker: bool,
     pub is_partitioned: bool,
+    pub is_partition: bool,
+    pub in_extension: bool,
     pub parent: Option<String>,
+    pub children: Vec<Oid>,
+    /// Those that are enabled.
+    pub update_triggers: Vec<Trigger>,
     /// The server role can select from it as it is.
     pub readable: bool,
     /// An acting role can read or write it.
@@ -91,21 +98,41 @@ pub(super) struct Grant {
 }
 
 #[derive(Deserialize)]
+pub(super) struct Trigger {
+    pub name: String,
+    pub fires_always: bool,
+}
+
+#[derive(Clone, Deserialize)]
 pub(super) struct Column {
     pub name: String,
     pub bare_name: String,
     #[serde(rename = "type")]
     pub type_name: String,
+    pub not_null: bool,
+    /// A sequence or a random function makes its values.
+    pub is_generated: bool,
+    pub comment: Option<String>,
 }
 
 #[derive(Deserialize)]
 pub(super) struct Index {
+    pub oid: Oid,
     pub name: String,
+    pub bare_name: String,
     pub definition: String,
     /// Unique, or behind an exclusion constraint.
     pub unique: bool,
     /// Valid, and not partial.
     pub whole: bool,
+    pub valid: bool,
+    pub primary: bool,
+    pub exclusion: bool,
+    pub deferrable: bool,
+    pub replica_identity: bool,
+    /// A view's GROUP BY relies on its being the primary key.
+    pub groups_a_view: bool,
+    pub comment: Option<String>,
     pub inherited: bool,
     pub ignored: bool,
     pub columns: Vec<String>,
@@ -120,7 +147,15 @@ pub(super) struct Constraint {
 
 #[derive(Deserialize)]
 pub(super) struct ForeignKey {
+    pub oid: Oid,
     pub name: String,
+    pub bare_name: String,
+    pub valid: bool,
+    pub comment: Option<String>,
+    /// The target's index that it rests on.
+    pub index: Oid,
+    /// For each pair, what compares the target's column with its own.
+    pub operators: Vec<String>,
     pub definition: String,
     pub ignored: bool,
     pub target: Oid,
@@ -161,6 +196,10 @@ impl Snapshot {
         self.roles.iter().filter(|role| role.is_acting)
     }
 
+    pub(super) fn relation_named(&self, name: &str) -> Option<&Relation> {
+        self.relations.iter().find(|relation| relation.name == name)
+    }
+
     pub(super) fn role(&self, name: &str) -> Option<&Role> {
         self.roles.iter().find(|role| role.name == name)
     }
@@ -169,6 +208,55 @@ impl Snapshot {
 impl Relation {
     pub(super) fn is_view(&self) -> bool {
         matches!(self.kind, RelationKind::View | RelationKind::MaterializedView)
+    }
+
+    pub(super) fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// The primary key, if it is a single column.
+    pub(super) fn primary_column(&self) -> Option<&Column> {
+        let key = self.indexes.iter().find(|index| index.primary && index.columns.len() == 1)?;
+        self.column(&key.columns[0])
+    }
+
+    /// For a FROM clause: the rows that its keys cover, which leaves out children by inheritance.
+    pub(super) fn own_rows(&self) -> String {
+        format!("{}{}", if self.is_partitioned || self.children.is_empty() { "" } else { "ONLY " }, self.name)
+    }
+
+    /// Whether a unique index allows only one row for each value of `column`.
+    pub(super) fn is_keyed_by(&self, column: &Column) -> bool {
+        self.indexes.iter().any(|it| it.unique && it.whole && it.columns == [&*column.name])
+    }
+
+    /// Whether every row refers to some row through `key`.
+    pub(super) fn requires(&self, key: &ForeignKey) -> bool {
+        key.pairs.iter().all(|(name, _)| self.column(name).is_some_and(|column| column.not_null))
+    }
+}
+
+impl ForeignKey {
+    pub(super) fn joins(&self, here: &str, there: &str) -> bool {
+        self.pairs.iter().any(|(from, to)| from == here && to == there)
+    }
+
+    /// Its own column that refers to the target's column `there`.
+    pub(super) fn column_for(&self, there: &str) -> Option<&str> {
+        self.pairs.iter().find(|(_, to)| to == there).map(|(from, _)| &**from)
+    }
+
+    /// The condition under which the row named `parent` is the one that the row named `child` refers to.
+    pub(super) fn condition(&self, child: &str) -> String {
+        let pairs = self.pairs.iter().zip(&self.operators);
+        let parts = pairs.map(|((from, to), operator)| format!("parent.{to} {operator} {child}.{from}"));
+        parts.collect::<Vec<_>>().join(" AND ")
+    }
+}
+
+impl Role {
+    pub(super) fn bypasses_policies(&self) -> bool {
+        self.attributes.iter().any(|it| it == "SUPERUSER" || it == "BYPASSRLS")
     }
 }
 

@@ -3,9 +3,10 @@
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::finding::{Finding, Kind, Severity};
-use super::inventory::Inventory;
-use super::roles::revoke;
+use super::inventory::{Inventory, Origin};
+use super::roles::{revoke, split_owner};
 use super::snapshot::{Column, Relation, RelationKind, Role, holders};
+use super::step::{Phase, literal};
 use super::target::AuditLogin;
 use crate::protocol::model::Leak;
 
@@ -37,6 +38,28 @@ impl Table<'_> {
         }
     }
 
+    fn has_tenant_policy(&self) -> bool {
+        let mut policies = self.inventory.snapshot.catalog.policies.iter();
+        policies.any(|it| it.relation == self.table.oid && it.name == "landlord_tenant")
+    }
+
+    /// Has the script mend `finding` by protecting the table, unless it is unsure whose the rows are.
+    fn by_protecting(&self, finding: Finding) -> Finding {
+        if self.inventory.sure_column(self.table).is_none() {
+            return finding;
+        }
+        let subject = [literal(&self.table.name), literal(&self.column.bare_name)];
+        if self.table.row_security && self.has_tenant_policy() {
+            let again = format!("SELECT landlord.protect({});", subject.join(", "));
+            return finding.by([Phase::Protect.briefly(&self.table.name, &again)]);
+        }
+        let mut steps = vec![Phase::Protect.call("protect", &subject)];
+        if self.inventory.backfills.iter().all(|it| it.table.oid != self.table.oid) {
+            steps.push(Phase::Preflight.call("require_tenant", &subject));
+        }
+        finding.by(steps)
+    }
+
     fn ownership(&self) -> Option<Finding> {
         let name = &self.table.name;
         let owner = self.inventory.snapshot.role(&self.table.owner).filter(|owner| owner.is_acting)?;
@@ -50,7 +73,8 @@ impl Table<'_> {
         } else {
             revoke(owner, self.login)
         };
-        Some(Kind::OwningRole.found(Severity::Grave, name, problem, fix))
+        let finding = Kind::OwningRole.found(Severity::Grave, name, problem, fix);
+        Some(if owner.is_login { finding.by([split_owner(self.inventory.snapshot, owner)]) } else { finding })
     }
 
     fn grants(&self) -> impl Iterator<Item = Finding> {
@@ -62,7 +86,8 @@ impl Table<'_> {
         ];
         privileges.into_iter().filter_map(|(kind, severity, privilege, problem)| {
             let (name, roles) = (&self.table.name, holders(&self.table.grants, privilege)?);
-            Some(kind.found(severity, name, problem, format!("REVOKE {privilege} ON {name} FROM {roles};")))
+            let fix = format!("REVOKE {privilege} ON {name} FROM {roles};");
+            Some(kind.found(severity, name, problem, &fix).by([Phase::Privileges.if_owner(name, &fix)]))
         })
     }
 
@@ -74,25 +99,32 @@ impl Table<'_> {
             let fix = format!("REVOKE ALL ON {name} FROM PUBLIC, {};", self.login.name);
             return reachable.then(|| Kind::NoRowSecurity.found(severity, name, problem, fix));
         }
-        Some(match parent {
-            Some(parent) => {
-                let problem = format!(
-                    "it has no row security, and a query that names it skips the policies of {parent}"
-                );
-                Kind::UnprotectedPartition.found(severity, name, problem, self.protect())
+        if let Some(parent) = parent {
+            let problem =
+                format!("it has no row security, and a query that names it skips the policies of {parent}");
+            let finding = Kind::UnprotectedPartition.found(severity, name, problem, self.protect());
+            let follows_parent =
+                self.inventory.snapshot.relation_named(parent).is_some_and(|parent| {
+                    !parent.row_security && self.inventory.sure_column(parent).is_some()
+                });
+            return Some(if follows_parent { finding.by([]) } else { self.by_protecting(finding) });
+        }
+        let problem = match self.inventory.origin(self.table) {
+            Some(Origin::Tenants) => "it lists the tenants themselves, and has no row security".to_owned(),
+            Some(Origin::Missing) => {
+                "its rows belong to tenants' rows, and it has no row security".to_owned()
             }
-            None => {
-                let problem = format!("it has the tenant column {} but no row security", self.column.name);
-                Kind::NoRowSecurity.found(severity, name, problem, self.protect())
-            }
-        })
+            _ => format!("it has the tenant column {} but no row security", self.column.name),
+        };
+        Some(self.by_protecting(Kind::NoRowSecurity.found(severity, name, problem, self.protect())))
     }
 
     fn not_forced(&self) -> Option<Finding> {
         let name = &self.table.name;
         let problem = "row security is not forced, so the owner and the owner's views and functions skip it";
         let fix = format!("ALTER TABLE {name} FORCE ROW LEVEL SECURITY;");
-        (!self.table.forced).then(|| Kind::NotForced.found(Severity::Warning, name, problem, fix))
+        let finding = Kind::NotForced.found(Severity::Warning, name, problem, &fix);
+        (!self.table.forced).then(|| finding.by([Phase::Protect.briefly(name, &fix)]))
     }
 
     fn no_policy(&self) -> Option<Finding> {
@@ -103,6 +135,8 @@ impl Table<'_> {
             || self.inventory.snapshot.catalog.policies.iter().all(|it| it.relation != self.table.oid);
         (denies_all && (self.table.reachable || self.table.parent.is_none() && has_none()))
             .then(|| Kind::NoPolicy.found(Severity::Warning, &self.table.name, problem, self.protect()))
+            // Policies for other roles may be meant to keep tenants out.
+            .map(|it| if has_none() || self.has_tenant_policy() { self.by_protecting(it) } else { it })
     }
 
     fn policies(&self) -> Vec<Finding> {
@@ -121,7 +155,7 @@ impl Table<'_> {
         let problem =
             format!("policy {policy} admits rows whatever their tenant; permissive policies add up");
         let fix = format!("DROP POLICY {policy} ON {name};\n{}", self.protect());
-        Kind::OpenPolicy.found(Severity::grave_if(*reachable), name, problem, fix)
+        self.by_protecting(Kind::OpenPolicy.found(Severity::grave_if(*reachable), name, problem, fix))
     }
 
     /// Grave once there is a seal key, because the operator then believes that forgery fails.
@@ -135,11 +169,8 @@ impl Table<'_> {
             "-- Set seal_key in the configuration, reload, and run landlord install.\n"
         };
         let fix = format!("{first}{}", self.protect());
-        Kind::ForgeablePolicy.found(
-            Severity::grave_if(has_key && self.table.reachable),
-            &self.table.name,
-            problem,
-            fix,
-        )
+        let severity = Severity::grave_if(has_key && self.table.reachable);
+        let finding = Kind::ForgeablePolicy.found(severity, &self.table.name, problem, fix);
+        if has_key { self.by_protecting(finding) } else { finding.by([]) }
     }
 }

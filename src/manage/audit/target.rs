@@ -16,7 +16,8 @@ pub(crate) struct AuditLogin {
     /// More than one tenant may run as this role.
     pub is_shared: bool,
     /// The PostgreSQL database is one tenant's own, and needs no row security.
-    pub(super) is_dedicated: bool,
+    pub is_dedicated: bool,
+    pub(super) sharing: Sharing,
     pub(super) keys: Option<SealKeys>,
     pub(super) tenant_setting: String,
     pub(super) tenant_column: String,
@@ -25,6 +26,16 @@ pub(crate) struct AuditLogin {
     /// Those among them whose tenants run as this role.
     pub(super) own_schemas: BTreeSet<String>,
     pub(super) sample_ids: Vec<String>,
+}
+
+/// Whether a PostgreSQL database should have tenant tables.
+#[derive(Clone, Copy)]
+pub(super) enum Sharing {
+    /// Some tenant there has no schema of its own.
+    Tables,
+    None,
+    /// There is no tenant anywhere, to tell by.
+    NoTenantYet,
 }
 
 /// The schemas in which tenants are placed, each with how many are.
@@ -66,6 +77,15 @@ impl Occupants<'_> {
         Schemas(counts)
     }
 
+    fn sharing(&self, directory: &Directory) -> Sharing {
+        match self.tenants.iter().any(|it| it.placement.schema.as_deref().is_none_or(|name| name == "public"))
+        {
+            true => Sharing::Tables,
+            false if directory.tenants().len() == 0 => Sharing::NoTenantYet,
+            false => Sharing::None,
+        }
+    }
+
     /// Tenants in shared tables come first, since they have the rows to look for.
     fn sample_ids(&self) -> Vec<String> {
         let mut samples = BTreeSet::new();
@@ -97,17 +117,19 @@ impl AuditLogin {
             place.tenants.extend(&occupants.tenants);
             place.is_stamp |= occupants.is_stamp;
         }
-        let summary =
-            |(key, place): (_, Occupants<'_>)| (key, (place.is_shared(), Arc::new(place.schemas())));
+        let summary = |(key, place): (_, Occupants<'_>)| {
+            (key, (place.is_shared(), place.sharing(directory), Arc::new(place.schemas())))
+        };
         let places: HashMap<_, _> = places.into_iter().map(summary).collect();
 
         let target = |(url, occupants): (&ServerUrl, &Occupants<'_>)| {
-            let (is_shared_place, schemas) = &places[&(&url.hosts, &url.database)];
+            let (is_shared_place, sharing, schemas) = &places[&(&url.hosts, &url.database)];
             Self {
                 database: database.name.clone(),
                 url: url.clone(),
                 is_shared: occupants.is_shared(),
                 is_dedicated: !is_shared_place,
+                sharing: *sharing,
                 keys: database.seal.clone(),
                 tenant_setting: config.tenant_setting.clone(),
                 tenant_column: database.tenant_column.clone(),

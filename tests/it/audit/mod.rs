@@ -226,8 +226,8 @@ async fn finds_foreign_keys_without_the_tenant_column() {
 
     let orphan = "create unique index global on orders (id); comment on index global is 'landlord:ignore';
         create table remarks (order_id int references orders (id))";
-    audited.db.run(orphan).await;
-    assert_eq!(kinds_of(&audited.findings().await), ["foreign-key-without-tenant"]);
+    let keys = ["foreign-key-without-tenant"; 2];
+    audited.finds(orphan, &[&keys[..], &["no-tenant-index", "no-row-security"]].concat()).await;
 }
 
 #[tokio::test]

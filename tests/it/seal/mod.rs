@@ -2,7 +2,6 @@
 
 mod forgery;
 mod guard;
-mod guide;
 mod install;
 mod protect;
 
