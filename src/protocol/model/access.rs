@@ -43,13 +43,15 @@ pub(super) struct Context<'a> {
     pub reader: Rights<'a>,
     pub path: &'a str,
     pub depth: usize,
+    /// Inside a materialized view, whose rows were read earlier, under any policies and for any tenant.
+    pub is_stored: bool,
 }
 
 pub(super) struct Access<'a> {
     model: &'a Model,
     viewer: Viewer<'a>,
-    /// What was found for each target, caller, reader and path.
-    seen: HashMap<(UseTarget, Oid, Oid, &'a str), Verdict<'a>>,
+    /// What was found for each target and context.
+    seen: HashMap<(UseTarget, Oid, Oid, &'a str, bool), Verdict<'a>>,
     pub verdict: Verdict<'a>,
 }
 
@@ -62,7 +64,7 @@ impl<'a> Access<'a> {
         let catalog = &self.model.catalog;
         let caller = self.model.roles.named(catalog, self.viewer.role)?;
         let path = self.viewer.search_path.unwrap_or_else(|| caller.default_path(catalog));
-        Some(Context { caller, reader: caller, path, depth: 0 })
+        Some(Context { caller, reader: caller, path, depth: 0, is_stored: false })
     }
 
     /// Adds something that the statement itself uses.
@@ -105,7 +107,7 @@ impl<'a> Access<'a> {
         context: Context<'a>,
         work: impl FnOnce(&mut Self) -> Verdict<'a>,
     ) -> Verdict<'a> {
-        let key = (target, context.caller.role.oid, context.reader.role.oid, context.path);
+        let key = (target, context.caller.role.oid, context.reader.role.oid, context.path, context.is_stored);
         if let Some(verdict) = self.seen.get(&key) {
             return *verdict;
         }
@@ -159,6 +161,7 @@ impl<'a> Access<'a> {
             verdict.needs_tenant = None;
         }
         verdict.fault = match verdict.fault {
+            fault if context.is_stored => fault,
             _ if marks.ignored.contains(&Object::Function(function.oid)) => None,
             Some(fault) if function.is_security_definer && fault.cause.is_certain() => {
                 Some(Fault { cause: Cause::SecurityDefiner, through: Some(position), ..fault })
@@ -192,9 +195,15 @@ impl<'a> Access<'a> {
         let target = UseTarget::Relation(Reference::Object(position), command);
         match (tenancy.tables.get(&position), code.views.get(&position)) {
             // PostgreSQL refuses it, and says why.
-            _ if !may_use => Verdict::default(),
+            _ if !may_use && !context.is_stored => Verdict::default(),
             _ if command == Command::Truncate => {
                 self.once(target, context, |it| it.truncate(position, context))
+            }
+            (Some(table), _) if context.is_stored => {
+                let cause =
+                    if table.is_certain() { Cause::MaterializedView } else { Cause::PossibleTenantTable };
+                let is_shared = !table.is_private && !table.is_ignored;
+                Verdict { fault: is_shared.then(|| Fault::new(position, cause)), needs_tenant: None }
             }
             (Some(table), _) => {
                 // An exemption is for the current user, which only code that runs as its owner changes.
@@ -257,6 +266,7 @@ impl<'a> Access<'a> {
             caller: if is_stored { owner } else { context.caller },
             reader: if view.is_security_invoker { context.caller } else { owner },
             depth: context.depth + 1,
+            is_stored: is_stored || context.is_stored,
             ..context
         };
         let mut tables = query.targets.iter().filter(|target| matches!(target, UseTarget::Relation(..)));
@@ -270,13 +280,14 @@ impl<'a> Access<'a> {
         };
         let through_view = |fault: Fault, cause| Fault { cause, through: Some(position), ..fault };
         verdict.fault = match verdict.fault {
+            fault if context.is_stored && !is_stored => fault,
             _ if marks.ignored.contains(&Object::Relation(view.oid)) => None,
             _ if is_stored && tenancy.private_schemas.contains(&view.schema) => None,
             Some(fault) if !fault.cause.is_certain() => Some(fault),
+            Some(fault) if is_stored => Some(through_view(fault, Cause::MaterializedView)),
             Some(fault) if self.reads(query, Effects::READS_SETTING) => {
                 Some(through_view(fault, Cause::FilteringView))
             }
-            Some(fault) if is_stored => Some(through_view(fault, Cause::MaterializedView)),
             Some(fault @ Fault { cause: Cause::RoleBypasses | Cause::NotForced | Cause::OpenPolicy, .. })
                 if inner.reader.role.oid != context.caller.role.oid
                     && self.is_bound(fault, context.caller) =>

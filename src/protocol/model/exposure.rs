@@ -158,7 +158,7 @@ impl Model {
                 },
             ),
             Cause::MaterializedView => (
-                format!("holds a copy of every tenant's rows of {table}"),
+                format!("holds a copy of tenants' rows of {table}"),
                 "Read it through a view that filters by tenant".into(),
             ),
             Cause::Truncate => ("would lose every tenant's rows to TRUNCATE".into(), "Use DELETE".into()),
