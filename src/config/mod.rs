@@ -44,7 +44,10 @@ pub(crate) use self::name::{DatabaseName, Identifier, MAX_NAME, name};
 pub(crate) use self::published::{Published, Snapshot};
 pub(crate) use self::section::KeyValue;
 pub(crate) use self::text::{content_lines, read_text, unquote};
-pub(crate) use self::url::{ChannelBinding, Host, Role, ServerUrl, SslMode, SslNegotiation};
+pub(crate) use self::url::{
+    AuthMethod, ChannelBinding, Host, PasswordSource, Role, ServerUrl, SslMode, SslNegotiation,
+    TargetSession, TcpTimers, TlsVersion,
+};
 pub(crate) use self::value::{Parse, Secret, words};
 
 use self::name::SettingName;

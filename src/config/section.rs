@@ -164,6 +164,11 @@ impl<'a> Section<'a> {
     /// The value of `node`, and how to show it.
     fn parse<T: Parse>(&self, key: &str, text: &str, origin: &Origin) -> Result<(T, String)> {
         let mut value = T::parse(text).map_err(|problem| problem.at(origin, self.full(key)))?;
+        if value.fetches_secrets() && (self.context.base.is_none() || *origin == Origin::Elsewhere) {
+            let what =
+                "password_command, password_file and passfile are not taken from the catalog or the console";
+            return Err(Problem::new(what, "put this URL in pooler.toml").at(origin, self.full(key)));
+        }
         value.anchor(self.context.base.unwrap_or(Path::new("")));
         let shown = value.masked().unwrap_or_else(|| text.to_owned());
         Ok((value, shown))

@@ -27,6 +27,11 @@ pub(crate) trait Parse: Sized {
 
     /// Makes relative paths start at `base`.
     fn anchor(&mut self, _base: &Path) {}
+
+    /// Whether using it reads a secret from a file or runs a command, which only the operator may ask for.
+    fn fetches_secrets(&self) -> bool {
+        false
+    }
 }
 
 /// Declares an enum that is written as one of a few words.

@@ -7,17 +7,22 @@ use std::time::{Duration, SystemTime};
 use foldhash::HashMap;
 
 use super::Server;
+use super::backend::Backend;
+use super::liveness::{Cut, Liveness, Silence};
 use super::principal::Principal;
 use super::schema::DatabaseSchema;
 use super::server_login::ServerLogin;
 use super::spec::Spec;
-use crate::config::Host;
+use crate::config::{Host, ServerUrl};
 use crate::scheduler::{Nanos, nanos};
+use crate::util::Counted;
 
 /// A server that was used this recently is likely to be wanted again by the same tenant.
 const HOT: Duration = Duration::from_millis(50);
 /// How long an idle server may keep what a client left on it, which may be a lock that others wait for.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(1);
+/// A server that has been idle for less than this was not lost together with one that has been silent for seconds.
+const PROVEN_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct ServerId(u64);
@@ -27,6 +32,7 @@ pub(super) struct Record {
     pub(super) login: Arc<ServerLogin>,
     pub(super) host: Host,
     pub(super) pid: i32,
+    pub(super) backend: Backend,
     pub(super) tls: bool,
     pub(super) connected: SystemTime,
     pub(super) opened: Nanos,
@@ -36,6 +42,22 @@ pub(super) struct Record {
     pub(super) idle_since: Option<Nanos>,
     /// It closes as soon as it is released.
     pub(super) stale: bool,
+    pub(super) liveness: Arc<Liveness>,
+    pub(super) silence: Silence,
+    /// Among its login's servers.
+    pub(super) _counted: Counted,
+}
+
+impl Record {
+    /// Its login, at the very address that it was opened to.
+    pub(super) fn url(&self, spec: &Spec) -> ServerUrl {
+        self.login.url(&spec.url).at(&self.host.pinned(self.backend.address))
+    }
+
+    pub(super) fn cut(&mut self, cut: Cut) {
+        self.stale = true;
+        self.liveness.cut(cut);
+    }
 }
 
 struct Idle {
@@ -52,7 +74,7 @@ pub(super) struct Connections {
     /// The longest idle first.
     idle: VecDeque<Idle>,
     pub(super) dialing: usize,
-    /// Whether an idle server has been found dead since one was last opened.
+    /// Whether a server has been found dead or unfit since one was last opened.
     pub(super) lost_one: bool,
     serial: u64,
 }
@@ -115,9 +137,10 @@ impl Connections {
         &mut self,
         now: Nanos,
         id: ServerId,
-        server: Box<Server>,
+        mut server: Box<Server>,
         lifetime: Duration,
     ) -> Option<Box<Server>> {
+        server.forget_output();
         match self.records.get_mut(&id) {
             Some(record) if !record.stale && !is_old(now, id, record, lifetime) => {
                 let since = *record.idle_since.get_or_insert(now);
@@ -143,9 +166,10 @@ impl Connections {
         self.idle.remove(index).map(|idle| (idle.id, idle.server))
     }
 
-    /// Gives up the longest idle server, to make room.
-    pub(super) fn evict(&mut self) -> Option<Box<Server>> {
-        let idle = self.idle.pop_front()?;
+    /// Gives up the longest idle of these servers, to make room.
+    pub(super) fn evict(&mut self, which: impl Fn(&Record) -> bool) -> Option<Box<Server>> {
+        let index = self.idle.iter().position(|idle| self.records.get(&idle.id).is_some_and(&which))?;
+        let idle = self.idle.remove(index)?;
         self.records.remove(&idle.id);
         Some(idle.server)
     }
@@ -162,6 +186,17 @@ impl Connections {
     pub(super) fn mark_stale(&mut self, which: impl Fn(&Record) -> bool) {
         self.records.values_mut().filter(|record| which(record)).for_each(|record| record.stale = true);
         self.close_idle(|_, record| record.stale);
+    }
+
+    /// Closes servers now, and fails the transactions on them.
+    pub(super) fn cut(&mut self, which: impl Fn(&Record) -> bool) {
+        self.records.values_mut().filter(|record| which(record)).for_each(|record| record.cut(Cut::Lost));
+        self.close_idle(|_, record| record.stale);
+    }
+
+    /// Closes the idle servers that may have been lost along with another. Each would cost a client its connection.
+    pub(super) fn close_unproven(&mut self, now: Nanos) {
+        self.close_idle(|idle, _| now.saturating_sub(idle.since) >= nanos(PROVEN_FOR));
     }
 
     /// Closes idle servers that are dead, old, long unused, or more than `capacity`.

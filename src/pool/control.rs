@@ -108,10 +108,13 @@ impl Pools {
             None
         };
         let held = |pool: Arc<Pool>| {
-            let scheduler = &pool.lock().admission.scheduler;
+            let inner = pool.lock();
+            let scheduler = &inner.admission.scheduler;
             match flow {
                 Some(flow) => scheduler.load_of(flow).held,
-                None if scope.includes(&pool.key.database, None) => scheduler.load().held,
+                None if scope.includes(&pool.key.database, None) => {
+                    scheduler.load().held.max(inner.connections.dialing)
+                }
                 None => 0,
             }
         };

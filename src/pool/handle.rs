@@ -4,18 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::admission::{Answer, Claim};
-use super::lease::{ConnectError, Lease, Slot};
+use super::dialling::ConnectError;
+use super::lease::{Lease, Slot};
 use super::now;
+use super::seeking::seek;
 use super::server_login::ServerLogin;
 use super::server_pool::{Pool, WaitReason};
 use crate::protocol::wire::PgError;
 use crate::scheduler::{Place, Ticket};
-
-const FIRST_RETRY: Duration = Duration::from_millis(25);
-const LONGEST_RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub(super) struct PoolHandle {
@@ -117,26 +116,18 @@ impl PoolHandle {
     }
 
     /// Finds or opens a server for a slot, waiting for PostgreSQL if need be. `None` if a pause intervenes.
-    async fn fill(&self, mut slot: Slot, deadline: Instant) -> Result<Option<Lease>, AcquireError> {
+    async fn fill(&self, slot: Slot, deadline: Instant) -> Result<Option<Lease>, AcquireError> {
         let (login, principal) = (&self.login, &self.claim.principal);
-        let (mut parked, mut delay) = (None, FIRST_RETRY);
-        while !self.is_paused() {
-            if let Some((id, server)) = slot.take_idle(login, principal) {
-                return Ok(Some(slot.filled(id, server)));
-            }
-            parked.get_or_insert_with(|| self.pool.park(principal, WaitReason::Connecting));
+        let found = match slot.take_idle(login, principal) {
             // Boxed, so that the future of a client that only queues stays small.
-            match Box::pin(slot.dial(login, principal)).await {
-                Ok((id, server)) => return Ok(Some(slot.filled(id, server))),
-                Err(ConnectError::Refused(refusal)) => return Err(AcquireError::Refused(refusal)),
-                Err(ConnectError::Transient) if self.pool.key.is_replica() || Instant::now() >= deadline => {
-                    return Err(AcquireError::Unreachable);
-                }
-                Err(ConnectError::Transient) => sleep(delay).await,
-            }
-            delay = (delay * 2).min(LONGEST_RETRY);
+            None => Box::pin(seek(&self.pool, login, principal, deadline)).await,
+            idle => Ok(idle),
+        };
+        match found {
+            Ok(found) => Ok(found.map(|(id, server)| slot.filled(id, server))),
+            Err(ConnectError::Refused(refusal)) => Err(AcquireError::Refused(refusal)),
+            Err(ConnectError::Transient) => Err(AcquireError::Unreachable),
         }
-        Ok(None)
     }
 }
 

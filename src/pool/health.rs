@@ -3,9 +3,12 @@
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
+
 use super::spec::PoolKey;
 use crate::config::Host;
 use crate::protocol::wire::PgError;
+use crate::scheduler::Nanos;
 
 #[derive(Default)]
 pub(super) struct Health {
@@ -24,6 +27,11 @@ pub(super) struct Health {
     /// Whether a replica answers and lags no more than it may.
     pub(super) fit: bool,
     pub(super) monitored: bool,
+    pub(super) looked_up_at: Nanos,
+    /// When an idle server was last closed because PostgreSQL had no room for another's client.
+    pub(super) made_room_at: Option<Instant>,
+    /// Each host's timeline at its last probe, or `None` if it was a standby.
+    timelines: HashMap<Host, Option<u32>>,
     warned_full: Option<Instant>,
 }
 
@@ -43,6 +51,18 @@ impl Health {
 
     pub(super) fn is_fit_replica(&self) -> bool {
         self.fit && !self.is_down()
+    }
+
+    /// A primary's timeline. Where it shows none, a standby that has become a primary counts as one further.
+    pub(super) fn timeline_of(&mut self, host: &Host, is_standby: bool, shown: Option<u32>) -> Option<u32> {
+        let counted = match self.timelines.get(host) {
+            Some(None) => self.timeline.saturating_add(1),
+            Some(Some(known)) => *known,
+            None => self.timeline,
+        };
+        let timeline = (!is_standby).then(|| shown.unwrap_or(counted));
+        self.timelines.insert(host.clone(), timeline);
+        timeline
     }
 
     pub(super) fn note_reached(&mut self, pool: &PoolKey) {

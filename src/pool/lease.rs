@@ -1,56 +1,35 @@
 //! The right to one server, and the server itself while a client has it.
 
+use std::future::poll_fn;
 use std::ops::{Deref, DerefMut};
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
-use tokio::time::timeout;
-
-use super::connections::{Record, ServerId};
+use super::connections::ServerId;
+use super::liveness::Cut;
 use super::now;
 use super::principal::Principal;
 use super::server::Server;
-use super::server_login::{Greeting, ServerLogin};
-use super::server_pool::{Inner, Pool};
+use super::server_login::ServerLogin;
+use super::server_pool::Pool;
 use super::spec::{Site, no_such_database};
-use super::vetting::{OpenError, Requirements};
-use crate::config::ServerUrl;
 use crate::postgres::dial::DialError;
 use crate::protocol::wire::{PgError, SqlState};
 use crate::scheduler::Ticket;
-
-/// A dial that takes this long may be queueing in a session pooler, behind the watcher's connection.
-const SLOW_DIAL: Duration = Duration::from_secs(2);
 
 /// The scheduler's permission to use one server. Dropping it frees that, at any stage.
 pub(super) struct Slot {
     pub(super) pool: Arc<Pool>,
     pub(super) ticket: Option<Ticket>,
-    content: Content,
-}
-
-#[derive(Clone, Copy)]
-enum Content {
-    Empty,
-    Dialing,
-    Server(ServerId),
-}
-
-/// Why a slot could not be filled.
-pub(super) enum ConnectError {
-    /// The server is down, starting or full.
-    Transient,
-    Refused(PgError),
+    server: Option<ServerId>,
 }
 
 impl Slot {
     pub(super) fn new(pool: Arc<Pool>, ticket: Ticket) -> Self {
-        Self { pool, ticket: Some(ticket), content: Content::Empty }
+        Self { pool, ticket: Some(ticket), server: None }
     }
 
     pub(super) fn filled(mut self, id: ServerId, server: Box<Server>) -> Lease {
-        self.content = Content::Server(id);
+        self.server = Some(id);
         Lease { server, slot: self }
     }
 
@@ -62,133 +41,21 @@ impl Slot {
         self.pool.lock().connections.take(now(), login, principal)
     }
 
-    /// Opens a server, closing an idle one of another login first if the pool is full.
-    pub(super) async fn dial(
-        &mut self,
-        login: &Arc<ServerLogin>,
-        principal: &Arc<Principal>,
-    ) -> Result<(ServerId, Box<Server>), ConnectError> {
-        if let Some(refusal) = login.recent_refusal() {
-            return Err(ConnectError::Refused(refusal));
-        }
-        let (spec, host, generation, evicted) = {
-            let mut inner = self.pool.lock();
-            let Some(host) = inner.host(&self.pool.key) else {
-                self.pool.recheck.notify_one();
-                return inner
-                    .health
-                    .refusal
-                    .clone()
-                    .map_or(Err(ConnectError::Transient), |refusal| Err(ConnectError::Refused(refusal)));
-            };
-            let full = inner.connections.open() >= inner.admission.scheduler.capacity();
-            let evicted = if full { inner.connections.evict() } else { None };
-            inner.connections.dialing += 1;
-            self.content = Content::Dialing;
-            (inner.spec.clone(), host, inner.generation, evicted)
-        };
-        if let Some(mut server) = evicted {
-            server.close().await;
-        }
-        let url = ServerUrl { hosts: vec![host.clone()], ..login.url(&spec.url) };
-        let required = Requirements {
-            row_security: !login.key.tenantless,
-            primary: spec.url.hosts.len() > 1 && !self.pool.key.is_replica(),
-            seal: spec.seal.as_ref().filter(|_| !login.key.tenantless),
-        };
-        let opened = self.open(&url, required, login).await;
-
-        let mut inner = self.pool.lock();
-        inner.connections.dialing -= 1;
-        self.content = Content::Empty;
-        if generation != inner.generation {
-            return Err(ConnectError::Transient);
-        }
-        let (mut server, greeting) = opened.map_err(|error| self.explain(&mut inner, login, &url, error))?;
-        server.identify(self.pool.key.is_replica());
-        login.note_greeting(greeting);
-        inner.health.note_reached(&self.pool.key);
-        let (login, principal, tls) = (login.clone(), principal.clone(), server.stream.is_tls());
-        let (pid, connected) = (server.pid, SystemTime::now());
-        let record = Record {
-            login,
-            host,
-            pid,
-            tls,
-            connected,
-            opened: now(),
-            principal,
-            idle_since: None,
-            stale: false,
-        };
-        server.schema.database.expect_use();
-        Ok((inner.connections.add(record), server))
-    }
-
-    async fn open(
-        &self,
-        url: &ServerUrl,
-        required: Requirements<'_>,
-        login: &ServerLogin,
-    ) -> Result<(Box<Server>, Greeting), OpenError> {
-        let schema = login.schema.load_full();
-        let mut opening = pin!(Server::open(url, required, schema.clone()));
-        if let Ok(opened) = timeout(SLOW_DIAL, &mut opening).await {
-            return opened;
-        }
-        if !self.pool.key.is_replica() {
-            schema.database.make_room();
-        }
-        opening.await
-    }
-
-    fn explain(
-        &self,
-        inner: &mut Inner,
-        login: &ServerLogin,
-        url: &ServerUrl,
-        error: OpenError,
-    ) -> ConnectError {
-        let refusal = match &error {
-            OpenError::Dial(error) if error.is_transient() => {
-                // A server that is merely full still serves the connections it has.
-                let full = matches!(error, DialError::Refused { code, .. } if code == SqlState::TOO_MANY_CONNECTIONS.0);
-                let schema = &login.schema.load().database;
-                if full && !self.pool.key.is_replica() && self.pool.schemas.make_room(schema) {
-                    return ConnectError::Transient;
-                }
-                if full && !inner.connections.records.is_empty() {
-                    inner.health.note_full(&self.pool.key, inner.connections.records.len());
-                } else {
-                    inner.health.note_unreachable(&self.pool.key, error);
-                }
-                self.pool.recheck.notify_one();
-                return ConnectError::Transient;
-            }
-            OpenError::Dial(error) => login_error(&self.pool, error),
-            OpenError::UnsafeRole(refusal) => refusal.clone(),
-        };
-        if login.note_refusal(&refusal) {
-            tracing::error!(pool = %self.pool.key, %url, "cannot use the server: {error}");
-        }
-        ConnectError::Refused(refusal)
-    }
-
     fn vacate(&mut self, server: Option<Box<Server>>) {
         let Some(ticket) = self.ticket.take() else { return };
         let (now, mut inner) = (now(), self.pool.lock());
         let lifetime = inner.spec.lifetime;
-        let surplus = match (self.content, server) {
-            (Content::Server(id), Some(server)) => inner.connections.put(now, id, server, lifetime),
-            (Content::Server(id), None) => inner.connections.records.remove(&id).and(None),
-            (Content::Dialing, _) => {
-                inner.connections.dialing -= 1;
-                None
-            }
-            (Content::Empty, _) => None,
+        let surplus = match (self.server, server) {
+            (Some(id), Some(server)) => inner.connections.put(now, id, server, lifetime),
+            (Some(id), None) => inner.connections.records.remove(&id).and(None),
+            (None, _) => None,
         };
         inner.admission.release(now, ticket);
+        let is_awaited = !inner.parked.is_empty();
         drop(inner);
+        if is_awaited {
+            self.pool.changed.notify_waiters();
+        }
         if let Some(mut server) = surplus {
             server.send_terminate();
         }
@@ -235,26 +102,35 @@ impl Lease {
         slot.vacate(Some(server));
     }
 
-    /// Stops whatever a vanished client left running. The server counts against every cap until it has.
-    pub(crate) async fn abandon(mut self) {
-        let url = {
-            let inner = self.slot.pool.lock();
-            let record = self.id().and_then(|id| inner.connections.records.get(&id));
-            record.map(|record| ServerUrl {
-                hosts: vec![record.host.clone()],
-                ..record.login.url(&inner.spec.url)
-            })
+    /// Stops whatever a vanished client left running. Until it has, the server counts against every cap, unless its
+    /// connection is lost.
+    pub(crate) async fn abandon(self) {
+        let Self { mut server, slot } = self;
+        let found = {
+            let inner = slot.pool.lock();
+            let record = slot.server.and_then(|id| inner.connections.records.get(&id));
+            record.map(|record| Box::new((record.url(&inner.spec), record.backend.clone())))
         };
-        if let Some(url) = url {
-            Box::pin(self.server.stop(&url)).await;
+        let (Some(found), liveness) = (found, server.liveness.clone()) else { return };
+        let mut stopping = Box::pin(server.stop(&found.0, &found.1));
+        let has_closed = tokio::select! {
+            biased;
+            () = poll_fn(|cx| liveness.poll_cut(Cut::Lost, cx)) => None,
+            has_closed = &mut stopping => Some(has_closed),
+        };
+        if has_closed == Some(false) {
+            tracing::warn!(pool = %slot.pool.key, "gave up on a server that has fallen silent");
+            slot.pool.lock().connections.close_unproven(now());
+        }
+        drop(slot);
+        // The backend may still hold locks.
+        if has_closed.is_none() {
+            stopping.await;
         }
     }
 
     pub(super) fn id(&self) -> Option<ServerId> {
-        match self.slot.content {
-            Content::Server(id) => Some(id),
-            Content::Empty | Content::Dialing => None,
-        }
+        self.slot.server
     }
 }
 

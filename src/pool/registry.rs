@@ -191,7 +191,8 @@ impl<'a> Entitlement<'a> {
                 let own = || Role { name: user.name.to_string(), password: user.passwords.first().cloned() };
                 let role =
                     direct.role.clone().or_else(|| (database.direct_role == DirectRole::Own).then(own));
-                let key = LoginKey { role, tenantless: true, ..LoginKey::default() };
+                let is_clients_own = direct.role.is_none() && role.is_some();
+                let key = LoginKey { role, tenantless: true, is_clients_own, ..LoginKey::default() };
                 let limits = direct.limits(database);
                 Ok(Self {
                     who: PrincipalId::User(user.name.clone()),
@@ -220,5 +221,5 @@ impl<'a> Entitlement<'a> {
 
 fn login_of(placement: &Placement) -> LoginKey {
     let Placement { url, database, role, .. } = placement.clone();
-    LoginKey { url, role: role.map(|role| *role), database, tenantless: false }
+    LoginKey { url, role: role.map(|role| *role), database, ..LoginKey::default() }
 }

@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-use super::admission::Claim;
 use super::client_slot::ClientSlot;
 use super::handle::{AcquireError, PoolHandle};
 use super::lease::Lease;
@@ -14,7 +13,6 @@ use super::membership::{FleetMode, Membership};
 use super::now;
 use super::principal::{Principal, PrincipalId};
 use super::schema::Requirement;
-use super::server_login::Greeting;
 use super::server_pool::{Pool, WaitReason};
 use crate::config::tenancy::{Limits, OnRate};
 use crate::protocol::model::Snapshot;
@@ -53,44 +51,6 @@ impl Route {
             let message = format!("too many clients for {}: max_clients is {limit}", self.who());
             PgError::new(SqlState::TOO_MANY_CONNECTIONS, message)
         })
-    }
-
-    /// The parameters that a server reports at login. The first call opens a server, outside the
-    /// tenant's cap, and waits for PostgreSQL or the end of a pause to do so.
-    pub(crate) async fn greeting(&self) -> Result<Greeting, PgError> {
-        loop {
-            if let Some(greeting) = self.primary.login.greeting() {
-                self.prepare_schema().await;
-                return Ok(greeting);
-            }
-            let internal = self.internal();
-            let lease =
-                Box::pin(internal.acquire(GREETING_TIMEOUT)).await.map_err(|error| self.explain(error))?;
-            // If the greeting was cleared meanwhile, the URL or login has changed, so the server is closed.
-            if self.primary.login.greeting().is_some() {
-                lease.release();
-            }
-        }
-    }
-
-    fn internal(&self) -> PoolHandle {
-        PoolHandle {
-            claim: Claim::internal(self.primary.login.own_principal.clone()),
-            ..self.primary.clone()
-        }
-    }
-
-    /// Has the schema checked while the client logs in. A first reading is waited for, since it can take longer
-    /// than a short `queue_timeout`.
-    async fn prepare_schema(&self) {
-        let view = self.primary.login.schema.load_full();
-        if self.primary.is_paused() || view.database.is_ready(self.required) {
-            return;
-        }
-        view.database.expect_use();
-        if self.schema().generation == 0 {
-            let _ = Box::pin(timeout(FIRST_READING_TIMEOUT, view.database.check())).await;
-        }
     }
 
     /// The latest model of the primary's database. It may be unread.
@@ -261,7 +221,7 @@ impl Route {
         PgError::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint(CHOOSE_FIRST)
     }
 
-    fn explain(&self, error: AcquireError) -> PgError {
+    pub(super) fn explain(&self, error: AcquireError) -> PgError {
         let (who, Limits { max_queue, max_connections, queue_timeout, .. }) = (self.who(), &*self.limits);
         let busy = |message| {
             let refusal = PgError::new(SqlState::TOO_MANY_CONNECTIONS, message).with_detail(format!(
@@ -288,9 +248,6 @@ impl Route {
 }
 
 const CHOOSE_FIRST: &str = "Choose the tenant in the first statement of the transaction.";
-/// How long a login waits for PostgreSQL to come up.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
-const FIRST_READING_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A rate token that goes back if its transaction gets no server.
 struct RefundOnDrop<'a>(&'a Route);
@@ -337,9 +294,8 @@ impl Lease {
     pub(crate) fn suits(&self, route: &Route) -> bool {
         let inner = self.slot.pool.lock();
         let record = self.id().and_then(|id| inner.connections.records.get(&id));
-        route
-            .handle_in(&self.slot.pool)
-            .zip(record)
-            .is_some_and(|(handle, record)| Arc::ptr_eq(&record.login, &handle.login))
+        route.handle_in(&self.slot.pool).zip(record).is_some_and(|(handle, record)| {
+            Arc::ptr_eq(&record.login, &handle.login) || record.login.key.is_like(&handle.login.key)
+        })
     }
 }

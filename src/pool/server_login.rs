@@ -1,6 +1,7 @@
 //! A role and database within a pool. Servers are interchangeable only if they have the same login.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -13,6 +14,7 @@ use super::spec::{PoolKey, Spec};
 use crate::config::{Role, ServerUrl};
 use crate::protocol::wire::PgError;
 use crate::scheduler::{Nanos, nanos};
+use crate::util::Counter;
 
 /// How long a lasting failure is repeated to clients before the server is asked again.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(1);
@@ -28,9 +30,38 @@ pub(super) struct LoginKey {
     pub(super) database: Option<String>,
     /// No tenant is served, so the role may bypass row security.
     pub(super) tenantless: bool,
+    /// The role is a direct user's own, with the password that its client logged in with.
+    pub(super) is_clients_own: bool,
+}
+
+/// What a login's sessions have shown so far, and when one was last opened to look.
+#[derive(Default)]
+pub(super) struct Seen {
+    /// The start time of the server that the last one reached.
+    pub(super) started: Option<i64>,
+    pub(super) has_been_writable: bool,
+    pub(super) read_only_since: Option<Nanos>,
+    pub(super) checked_at: Nanos,
+    /// The watcher's login stamp at that time.
+    pub(super) stamp: Option<u64>,
+    /// Something else has hinted at a change since.
+    pub(super) is_suspect: bool,
+    pub(super) unwatched_since: Option<Nanos>,
+}
+
+impl Seen {
+    pub(super) fn note_checked(&mut self, now: Nanos, stamp: Option<u64>) {
+        (self.checked_at, self.stamp, self.is_suspect) = (now, stamp, false);
+    }
 }
 
 impl LoginKey {
+    /// Whether their sessions are alike, because they differ at most in a direct user's own password.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let same_role = self.role.as_ref().zip(other.role.as_ref()).is_some_and(|(a, b)| a.name == b.name);
+        self.is_clients_own && other.is_clients_own && same_role && self.database == other.database
+    }
+
     pub(super) fn database<'a>(&'a self, pool_url: &'a ServerUrl) -> &'a str {
         self.database.as_deref().unwrap_or(&self.url.as_deref().unwrap_or(pool_url).database)
     }
@@ -54,7 +85,15 @@ pub(super) struct ServerLogin {
     pub(super) own_principal: Arc<Principal>,
     /// Replaced when a reload points the pool elsewhere.
     pub(super) schema: ArcSwap<SchemaView>,
+    pub(super) servers: Counter,
+    /// Those who hold a ticket and wait for one of its servers, and the dials under way.
+    pub(super) seekers: Counter,
+    pub(super) dials: Counter,
+    pub(super) seen: Mutex<Seen>,
+    /// Held while a new client has a refused login tried again.
+    pub(super) retrying: tokio::sync::Mutex<()>,
     greeting: Mutex<Option<Greeting>>,
+    is_greeting_outdated: AtomicBool,
     refusal: Mutex<Option<(Nanos, PgError)>>,
 }
 
@@ -64,7 +103,13 @@ impl ServerLogin {
             key,
             own_principal: Principal::new(PrincipalId::Pooler),
             schema: schema.into(),
+            servers: Counter::default(),
+            seekers: Counter::default(),
+            dials: Counter::default(),
+            seen: Mutex::default(),
+            retrying: Default::default(),
             greeting: Mutex::default(),
+            is_greeting_outdated: AtomicBool::new(false),
             refusal: Mutex::default(),
         })
     }
@@ -90,7 +135,18 @@ impl ServerLogin {
 
     pub(super) fn note_greeting(&self, greeting: Greeting) {
         *self.greeting.lock() = Some(greeting);
+        self.is_greeting_outdated.store(false, Ordering::Relaxed);
         self.forget_refusal();
+    }
+
+    pub(super) fn outdate_greeting(&self) {
+        self.is_greeting_outdated.store(true, Ordering::Relaxed);
+    }
+
+    /// A login with no server is not checked, so its greeting may be of any age.
+    pub(super) fn is_greeting_outdated(&self) -> bool {
+        (self.is_greeting_outdated.load(Ordering::Relaxed) || self.servers.get() == 0)
+            && self.greeting.lock().is_some()
     }
 
     pub(super) fn forget_greeting(&self) {

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::admission::{Answer, Claim};
 use super::lease::{Lease, Slot};
 use super::principal::{Principal, PrincipalId};
-use super::server_pool::{Inner, Pool};
+use super::server_pool::{Inner, Pool, Shortage};
 use super::spec::{PoolKey, group_terms};
-use super::{Pools, monitor, now, warming, watcher};
+use super::{Pools, monitor, now, recheck, silence, warming, watcher};
 use crate::config::Snapshot;
 use crate::scheduler::Nanos;
 
@@ -91,12 +91,18 @@ fn maintain_pool(pools: &Arc<Pools>, pool: &Arc<Pool>) {
     inner.connections.retire(now, &spec, capacity);
     keep_watched(&inner, now, in_service);
     let dirty = take_dirty(pool, &mut inner, now);
+    silence::look_into(pool, &mut inner, now);
+    recheck::start_due(pool, &mut inner, now);
+    let shortage = inner.shortage.take();
 
     let needs_monitor =
         monitor::is_needed(pool, &spec) && !std::mem::replace(&mut inner.health.monitored, true);
     warming::start_if_short(pools, pool, &mut inner, capacity);
     drop(inner);
 
+    if let Some(shortage) = shortage {
+        make_room_elsewhere(pools, pool, &shortage);
+    }
     if needs_monitor {
         tokio::spawn(monitor::watch(pools.clone(), pool.clone()));
     }
@@ -106,6 +112,15 @@ fn maintain_pool(pools: &Arc<Pools>, pool: &Arc<Pool>) {
                 lease.release();
             }
         });
+    }
+}
+
+/// Closes one idle server of another pool on the same host, for a client that PostgreSQL had no room for.
+fn make_room_elsewhere(pools: &Pools, needy: &Arc<Pool>, shortage: &Shortage) {
+    for pool in pools.all().iter().filter(|pool| !Arc::ptr_eq(pool, needy)) {
+        if pool.lock().relieve(shortage, |_| true) {
+            break;
+        }
     }
 }
 

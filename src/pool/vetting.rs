@@ -5,7 +5,10 @@ use std::sync::Arc;
 use tokio::time::timeout;
 
 use super::Server;
+use super::backend::Backend;
+use super::instance::Instance;
 use super::schema::SchemaView;
+use super::server::Output;
 use super::server_login::Greeting;
 use crate::config::ServerUrl;
 use crate::postgres::dial::{self, DialError, ask};
@@ -13,10 +16,10 @@ use crate::protocol::seal::{SealKeys, Sealer};
 use crate::protocol::session::{ServerState, StatementListSource};
 use crate::protocol::wire::{PgError, SqlState};
 
-/// The backend's pid, whether it is a standby, the first role within reach that escapes row security, and
+/// The backend's pid, the first role within reach that escapes row security, and
 /// whether the database has been hardened.
 const VETTING_SQL: &str = "\
-    SELECT pg_catalog.pg_backend_pid(), pg_catalog.pg_is_in_recovery(), r.rolname, r.rolsuper, \
+    SELECT pg_catalog.pg_backend_pid(), r.rolname, r.rolsuper, \
     NOT pg_catalog.has_function_privilege('pg_catalog.pg_prepared_statement()', 'EXECUTE') \
     FROM (VALUES (1)) AS one LEFT JOIN pg_catalog.pg_roles AS r ON (r.rolsuper OR r.rolbypassrls) \
     AND pg_catalog.pg_has_role(SESSION_USER, r.oid, CASE WHEN \
@@ -33,11 +36,26 @@ pub(super) enum OpenError {
     UnsafeRole(PgError),
 }
 
+impl OpenError {
+    /// Whether the role is no longer to be used at all, unlike one whose password has merely changed.
+    pub(super) fn bars_role(&self) -> bool {
+        match self {
+            Self::Dial(error) => error.is_unauthorized() && error.is_about_role(),
+            Self::UnsafeRole(_) => true,
+        }
+    }
+}
+
+pub(super) struct Vetted {
+    pub(super) server: Box<Server>,
+    pub(super) greeting: Greeting,
+    pub(super) backend: Backend,
+}
+
 /// What a server must be to join a pool.
 pub(super) struct Requirements<'a> {
     /// It serves tenants: row security must bind its role, and its session must be its own.
     pub(super) row_security: bool,
-    pub(super) primary: bool,
     pub(super) seal: Option<&'a SealKeys>,
 }
 
@@ -46,27 +64,25 @@ impl Server {
         url: &ServerUrl,
         required: Requirements<'_>,
         schema: Arc<SchemaView>,
-    ) -> Result<(Box<Self>, Greeting), OpenError> {
+    ) -> Result<Vetted, OpenError> {
         let mut dialed = dial::dial(url).await?;
         let _proof = match required.row_security {
             true => dialed.prove_private(url).await.map_err(explain_pooler)?,
             false => None,
         };
-        let dial::Dialed { mut stream, parameters, canceller, .. } = dialed;
+        let dial::Dialed { mut stream, parameters, canceller, key_pid } = dialed;
         let sql = match required.seal {
             Some(_) => format!("{VETTING_SQL}; {}", Sealer::BINDING_SQL),
             None => VETTING_SQL.to_owned(),
         };
-        let answer = timeout(url.connect_timeout, ask(&mut stream, &sql)).await;
-        let columns = answer.unwrap_or(Err(DialError::Timeout(url.connect_timeout)))?;
+        let asking = async { Ok((ask(&mut stream, &sql).await?, Instance::read(&mut stream).await?)) };
+        let answer = timeout(url.connect_timeout, asking).await;
+        let (columns, instance) = answer.unwrap_or(Err(DialError::Timeout(url.connect_timeout)))?;
         let strange = || DialError::Protocol("a strange reply to the role check".into());
-        let [Some(pid), Some(standby), unsafe_role, superuser, Some(hardened), binding @ ..] = &columns[..]
-        else {
+        let [Some(pid), unsafe_role, superuser, Some(hardened), binding @ ..] = &columns[..] else {
             return Err(strange().into());
         };
-        if required.primary && standby != "f" {
-            return Err(DialError::Standby.into());
-        }
+        dial::check_target(url.target, instance.is_standby, instance.is_read_only)?;
         if let Some(role) = unsafe_role.as_ref().filter(|_| required.row_security) {
             return Err(OpenError::UnsafeRole(unsafe_role_error(
                 &url.user,
@@ -84,7 +100,14 @@ impl Server {
             &parameters,
             if hardened == "t" { StatementListSource::Hardened } else { StatementListSource::Catalog },
         );
-        Ok((Box::new(Self { stream, pid, canceller, seal, session, schema, _proof }), greeting))
+        let address = stream.tcp_socket().and_then(|socket| socket.peer_addr().ok()).map(|peer| peer.ip());
+        let is_private = required.row_security || key_pid == pid;
+        let backend = Backend { pid: is_private.then_some(pid), address, instance };
+        let user_timeout = url.tcp.user_timeout_millis.is_none().then(|| dial::default_user_timeout(url.tcp));
+        let (liveness, output) = (Arc::default(), Output::default());
+        let server =
+            Self { stream, pid, canceller, seal, session, schema, liveness, output, user_timeout, _proof };
+        Ok(Vetted { server: Box::new(server), greeting, backend })
     }
 }
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::admission::{Answer, Claim};
-use super::lease::{ConnectError, Slot};
+use super::dialling::{self, ConnectError, Urgency};
+use super::lease::Slot;
 use super::now;
 use super::registry::Pools;
 use super::server_login::LoginKey;
@@ -14,6 +15,8 @@ use super::server_pool::{Inner, Pool};
 const WARM_RETRY: Duration = Duration::from_millis(500);
 /// The same when it refused the login, which a retry is unlikely to fix.
 const WARM_RETRY_REFUSED: Duration = Duration::from_secs(5);
+/// How long a pool leaves the place of a server that it closed for another's client.
+const ROOM_LEFT_FOR: Duration = Duration::from_secs(5);
 
 /// Starts warming, unless that is under way or enough servers are open.
 pub(super) fn start_if_short(pools: &Pools, pool: &Arc<Pool>, inner: &mut Inner, capacity: usize) {
@@ -28,7 +31,8 @@ pub(super) fn start_if_short(pools: &Pools, pool: &Arc<Pool>, inner: &mut Inner,
     // One server is opened even with no minimum, so that a bad role or an outage is known before a client comes.
     let unchecked = has_own_login && (inner.health.usable() != Some(true) || inner.connections.lost_one);
     let wanted = inner.spec.min.max(usize::from(unchecked)).min(capacity);
-    if inner.connections.open() < wanted && !std::mem::replace(&mut inner.warming, true) {
+    let is_crowded = inner.health.made_room_at.is_some_and(|at| at.elapsed() < ROOM_LEFT_FOR);
+    if inner.connections.open() < wanted && !is_crowded && !std::mem::replace(&mut inner.warming, true) {
         tokio::spawn(warm(pool.clone(), key, wanted));
     }
 }
@@ -48,16 +52,18 @@ async fn warm(pool: Arc<Pool>, key: LoginKey, wanted: usize) {
                 _ => break,
             }
         };
-        let mut slot = Slot::new(pool.clone(), ticket);
-        let pause = match slot.dial(&login, &login.own_principal).await {
-            Ok((id, server)) => {
-                slot.filled(id, server).release();
-                continue;
-            }
+        let held = (Slot::new(pool.clone(), ticket), login.seekers.enter());
+        let opened = match dialling::start(&pool, &login, &login.own_principal, Urgency::Warming) {
+            Ok(Some(dial)) => dial.await.unwrap_or(Err(ConnectError::Transient)).map(drop),
+            Ok(None) => break,
+            Err(error) => Err(error),
+        };
+        let pause = match opened {
+            Ok(()) => continue,
             Err(ConnectError::Transient) => WARM_RETRY,
             Err(ConnectError::Refused(_)) => WARM_RETRY_REFUSED,
         };
-        drop(slot);
+        drop(held);
         tokio::time::sleep(pause).await;
         break;
     }

@@ -34,6 +34,7 @@ mod placement;
 mod pressure;
 mod redis_links;
 mod seal;
+mod servers;
 mod service;
 mod sessions;
 mod signup;

@@ -15,7 +15,7 @@ use crate::proxy::state::State;
 
 pub(super) fn host_and_port(host: &Host) -> (String, u16) {
     match host {
-        Host::Tcp { host, port } => (host.clone(), *port),
+        Host::Tcp { host, port, .. } => (host.clone(), *port),
         Host::Unix { dir, port } => (dir.display().to_string(), *port),
     }
 }

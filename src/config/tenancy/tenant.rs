@@ -77,7 +77,7 @@ impl Placement {
         let owner = database.stamp(self.stamp.as_deref())?.owner_url.as_ref()?;
         let role = Role { name: owner.user.clone(), password: owner.password.clone() };
         let url = self.url.as_ref().map_or_else(|| owner.clone(), |own| own.with_role(&role));
-        Some(self.in_own_database(url))
+        Some(self.in_own_database(ServerUrl { password_source: owner.password_source.clone(), ..url }))
     }
 
     fn in_own_database(&self, url: ServerUrl) -> ServerUrl {

@@ -16,6 +16,7 @@ use super::{Key, Request};
 use crate::config::ServerUrl;
 use crate::pool::Pools;
 use crate::pool::handle::PoolHandle;
+use crate::pool::instance::Instance;
 use crate::postgres::dial::{self, DialError};
 use crate::postgres::net::Stream;
 use crate::protocol::sender::{self, Sender};
@@ -49,13 +50,18 @@ pub(super) async fn run(
     let mut table = Table::default();
     let listening = async {
         let url = url(&source).ok_or_else(|| DialError::Unusable("no primary is known".into()))?;
-        let stream = open(&source, &url).await?;
+        let known = source.login.seen.lock().started;
+        let mut stream = open(&source, &url).await?;
+        let instance = timeout(REPLY_TIMEOUT, Instance::read(&mut stream)).await;
+        let instances =
+            [known, Some(instance.map_err(|_| DialError::Timeout(REPLY_TIMEOUT))??.started), None];
         let (input, senders) = Default::default();
         Connection {
             pools: &pools,
             key: &key,
             source: &source,
             url,
+            instances,
             stream,
             input,
             senders,
@@ -80,9 +86,8 @@ fn url(source: &PoolHandle) -> Option<ServerUrl> {
 /// If PostgreSQL is full, takes the place of one of the pool's idle servers.
 async fn open(source: &PoolHandle, url: &ServerUrl) -> Result<Stream, DialError> {
     let first = dial::dial_internal(url).await;
-    let is_full =
-        matches!(&first, Err(DialError::Refused { code, .. }) if code == SqlState::TOO_MANY_CONNECTIONS.0);
-    let evicted = is_full.then(|| source.pool.lock().connections.evict()).flatten();
+    let is_full = first.as_ref().is_err_and(DialError::is_full);
+    let evicted = is_full.then(|| source.pool.lock().connections.evict(|_| true)).flatten();
     let Some(mut server) = evicted else { return first };
     server.close().await;
     dial::dial_internal(url).await
@@ -102,6 +107,8 @@ struct Connection<'a> {
     key: &'a Key,
     source: &'a PoolHandle,
     url: ServerUrl,
+    /// The start times that the pool may know its server by, if it has not moved to another behind the same host.
+    instances: [Option<i64>; 3],
     stream: Stream,
     input: BytesMut,
     /// The tenant that each backend's latest marker named.
@@ -160,6 +167,7 @@ impl Connection<'_> {
     async fn tidy(&mut self) -> Result<(), DialError> {
         if url(self.source)
             .is_some_and(|now| (&now.hosts, &now.database) != (&self.url.hosts, &self.url.database))
+            || !self.instances.contains(&self.source.login.seen.lock().started)
         {
             return Err(DialError::Unusable("the database has another primary".into()));
         }
@@ -209,10 +217,9 @@ impl Connection<'_> {
             }
             let message = self.input.split_to(header.total());
             let body = &message[Header::SIZE..];
-            let field = |kind| String::from_utf8_lossy(read::field(body, kind)).into_owned();
             match header.tag {
                 READY_FOR_QUERY => return Ok(true),
-                ERROR_RESPONSE => return Err(DialError::Refused { code: field(b'C'), message: field(b'M') }),
+                ERROR_RESPONSE => return Err(DialError::refused(body)),
                 NOTIFICATION_RESPONSE => self.route(&message).ok_or(Malformed("a malformed notification"))?,
                 DATA_ROW => numbers.extend(
                     read::columns(body).filter_map(|it| str::from_utf8(it?).ok()?.parse::<i32>().ok()),

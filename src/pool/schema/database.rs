@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
+use super::login_stamp::LoginStamp;
 use super::reading::{Failure, Reading, Requirement, SchemaKey};
 use crate::config::tenancy::Tenant;
 use crate::config::{Config, Database};
@@ -46,6 +47,7 @@ pub(in crate::pool) struct DatabaseSchema {
     pub findings_outdated: Notify,
     /// Those of the latest model, each with the first role that has it.
     pub findings: Mutex<Arc<BTreeMap<Exposure, Arc<str>>>>,
+    pub logins: LoginStamp,
     check_finished: Notify,
     /// Nobody has been watching, so the next transaction waits for a check.
     must_check: AtomicBool,
@@ -121,6 +123,7 @@ impl DatabaseSchema {
             wake: Notify::new(),
             findings_outdated: Notify::new(),
             findings: Mutex::default(),
+            logins: LoginStamp::default(),
             check_finished: Notify::new(),
             must_check: true.into(),
             serves_tenants: false.into(),

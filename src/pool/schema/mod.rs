@@ -1,6 +1,7 @@
 //! The latest model of each database in use, and the requests to check it that [`super::watcher`] serves.
 
 mod database;
+mod login_stamp;
 mod occupancy;
 mod reading;
 mod registry;

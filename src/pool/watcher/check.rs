@@ -73,6 +73,7 @@ impl Checker {
         schema: &DatabaseSchema,
         is_full: bool,
     ) -> Result<(), CheckError> {
+        schema.logins.read(&connection.client).await;
         let mut is_unchanged = false;
         if let Some(known) = self.fingerprint.take().filter(|_| !is_full) {
             let poll = timeout(POLL_TIMEOUT, system_catalog::fingerprint(&connection.client, Some(&known)));

@@ -15,7 +15,6 @@ use crate::pool::schema::{DatabaseSchema, Failure, SchemaKey};
 use crate::pool::server_pool::Pool;
 use crate::pool::spec::{PoolKey, Purpose};
 use crate::postgres::dial::{self, DialError};
-use crate::protocol::auth::Verifier;
 use crate::protocol::wire::SqlState;
 use crate::util::with_causes;
 
@@ -76,13 +75,7 @@ impl Source {
                 inner.logins.values().filter(|login| login.key.database(&inner.spec.url) == key.database)
             {
                 let mut url = login.url(&inner.spec.url);
-                // The driver cannot log in with the keys that a direct user's own login yields.
-                let is_verifier =
-                    url.password.as_ref().is_some_and(|it| Verifier::parse(it.expose()).is_some());
-                if is_verifier {
-                    failure = Failure::NoLogin;
-                }
-                if url.hosts != key.hosts || url.user.is_empty() || is_verifier {
+                if url.hosts != key.hosts || url.user.is_empty() {
                     continue;
                 }
                 (url.hosts, url.application_name) = (vec![host.clone()], Some(APPLICATION_NAME.into()));

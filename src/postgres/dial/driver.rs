@@ -1,19 +1,21 @@
-//! Puts tokio-postgres on a socket that we opened, so that the pooler's own SQL obeys the same URL as its pools.
+//! Puts tokio-postgres on a connection that we logged in, so that the pooler's own SQL obeys the same URL as its pools.
 
-use std::convert::Infallible;
-use std::error::Error;
-use std::future::{Ready, ready};
 use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
-use tokio_postgres::config::{self, SslMode, SslNegotiation};
-use tokio_postgres::tls::{self, TlsConnect, TlsStream};
-use tokio_postgres::{Client, Config};
+use bytes::{BufMut, BytesMut};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_postgres::config::SslMode;
+use tokio_postgres::tls::NoTlsStream;
+use tokio_postgres::{Client, Config, NoTls};
 
-use super::{APPLICATION_NAME, DialError, Endpoint, Session, ensure_private_sessions, first_usable};
-use crate::config::{ChannelBinding, ServerUrl};
+use super::{DialError, Dialed, dial, ensure_private_sessions, for_own_use, timers};
+use crate::config::ServerUrl;
 use crate::postgres::net::Stream;
+use crate::protocol::wire::{Status, to_client};
 
-type Connection = tokio_postgres::Connection<Stream, Stream>;
+type Connection = tokio_postgres::Connection<LoggedIn, NoTlsStream>;
 
 /// A client whose connection runs in a task of its own until the client is dropped.
 pub(crate) async fn connect(url: &ServerUrl) -> Result<Client, DialError> {
@@ -30,66 +32,62 @@ pub(crate) async fn connect_private(url: &ServerUrl) -> Result<Client, DialError
 
 /// For a caller that polls the connection itself, to receive notifications or notices.
 pub(crate) async fn connect_undriven(url: &ServerUrl) -> Result<(Client, Connection), DialError> {
-    Box::pin(first_usable::<(Client, Connection)>(url)).await
+    let url = Box::new(ServerUrl { tcp: timers::patient(url.tcp), ..for_own_use(url) });
+    let stream = LoggedIn::new(dial(&url).await?);
+    let mut config = Config::new();
+    config.user(&url.user).ssl_mode(SslMode::Disable);
+    let connected = Box::pin(config.connect_raw(stream, NoTls)).await;
+    connected.map_err(|error| DialError::Protocol(crate::util::with_causes(&error)))
 }
 
-impl Session for (Client, Connection) {
-    async fn log_in(url: &ServerUrl, stream: Stream, _: Endpoint) -> Result<Self, DialError> {
-        let mut config = Config::new();
-        config.user(&url.user).dbname(&url.database);
-        config.application_name(url.application_name.as_deref().unwrap_or(APPLICATION_NAME));
-        if let Some(password) = &url.password {
-            config.password(password.expose());
+/// Drops the driver's startup packet, answers it with the greeting that the server gave us, and then passes all on.
+pub(crate) struct LoggedIn {
+    stream: Stream,
+    /// What the driver has yet to read of the greeting.
+    greeting: BytesMut,
+}
+
+impl LoggedIn {
+    fn new(Dialed { stream, parameters, .. }: Dialed) -> Self {
+        const AUTHENTICATION_OK: &[u8] = b"R\0\0\0\x08\0\0\0\0";
+        let mut greeting = BytesMut::new();
+        greeting.put_slice(AUTHENTICATION_OK);
+        for (name, value) in &parameters {
+            to_client::parameter_status(&mut greeting, name, value);
         }
-        if let Some(options) = &url.options {
-            config.options(options);
+        to_client::ready(&mut greeting, Status::Idle);
+        Self { stream, greeting }
+    }
+}
+
+impl AsyncRead for LoggedIn {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.greeting.is_empty() {
+            return Pin::new(&mut self.stream).poll_read(cx, buf);
         }
-        config.channel_binding(match url.channel_binding {
-            ChannelBinding::Disable => config::ChannelBinding::Disable,
-            ChannelBinding::Prefer => config::ChannelBinding::Prefer,
-            ChannelBinding::Require => config::ChannelBinding::Require,
-        });
-        // In these two modes the driver sends no TLS request of its own.
-        match stream.is_tls() {
-            true => config.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct),
-            false => config.ssl_mode(SslMode::Disable),
-        };
-        config.connect_raw(stream, Negotiated).await.map_err(classify)
-    }
-
-    fn parameter(&self, name: &str) -> Option<&str> {
-        self.1.parameter(name)
+        let count = self.greeting.len().min(buf.remaining());
+        buf.put_slice(&self.greeting.split_to(count));
+        Poll::Ready(Ok(()))
     }
 }
 
-fn classify(error: tokio_postgres::Error) -> DialError {
-    if let Some(refusal) = error.as_db_error() {
-        return DialError::Refused { code: refusal.code().code().into(), message: refusal.message().into() };
+impl AsyncWrite for LoggedIn {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        match self.greeting.is_empty() {
+            true => Pin::new(&mut self.stream).poll_write(cx, buf),
+            false => Poll::Ready(Ok(buf.len())),
+        }
     }
-    let text = crate::util::with_causes(&error);
-    if error.is_closed() || error.source().is_some_and(|cause| cause.is::<io::Error>()) {
-        DialError::Io(io::Error::other(text))
-    } else {
-        DialError::Unusable(text)
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
     }
-}
 
-/// Hands the driver a stream whose TLS is already in place.
-struct Negotiated;
-
-impl TlsConnect<Stream> for Negotiated {
-    type Stream = Stream;
-    type Error = Infallible;
-    type Future = Ready<Result<Stream, Infallible>>;
-
-    fn connect(self, stream: Stream) -> Self::Future {
-        ready(Ok(stream))
-    }
-}
-
-impl TlsStream for Stream {
-    fn channel_binding(&self) -> tls::ChannelBinding {
-        let hash = self.peer_certificate().and_then(|certificate| certificate.end_point_hash());
-        hash.map_or_else(tls::ChannelBinding::none, tls::ChannelBinding::tls_server_end_point)
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

@@ -1,6 +1,7 @@
 //! Logs in to a server by SCRAM, MD5, password or trust.
 
 use std::io;
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use postgres_protocol::authentication::md5_hash;
@@ -8,14 +9,17 @@ use postgres_protocol::authentication::sasl::{self, SCRAM_SHA_256, SCRAM_SHA_256
 use postgres_protocol::message::frontend;
 
 use super::replies::{self, Replies};
-use super::{Canceller, DialError, Dialed, Endpoint, Session};
-use crate::config::{ChannelBinding, ServerUrl};
+use super::{Canceller, DialError, Dialed, Endpoint};
+use crate::config::{AuthMethod, ChannelBinding, ServerUrl};
 use crate::postgres::net::Stream;
 use crate::protocol::auth::{PassThrough, Verifier};
 use crate::protocol::wire::Malformed;
 use crate::protocol::wire::read::Reader;
 
 const TRUNCATED: Malformed = Malformed("a message is cut short");
+
+/// Its client can send nothing while a cancel is on its way.
+const LONGEST_CANCEL: Duration = Duration::from_secs(60);
 
 const OK: i32 = 0;
 const CLEARTEXT: i32 = 3;
@@ -24,13 +28,18 @@ const SASL: i32 = 10;
 const SASL_CONTINUE: i32 = 11;
 const SASL_FINAL: i32 = 12;
 
-impl Session for Dialed {
-    async fn log_in(url: &ServerUrl, stream: Stream, endpoint: Endpoint) -> Result<Self, DialError> {
+impl Dialed {
+    pub(super) async fn log_in(
+        url: &ServerUrl,
+        stream: Stream,
+        endpoint: Endpoint,
+    ) -> Result<Self, DialError> {
         let mut server = Exchange { stream, replies: Replies::new() };
         let given = [
             ("user", Some(&url.user)),
             ("database", Some(&url.database)),
             ("application_name", url.application_name.as_ref()),
+            ("client_encoding", url.client_encoding.as_ref()),
             ("options", url.options.as_ref()),
         ];
         let given = given.into_iter().filter_map(|(name, value)| Some((name, value?.as_str())));
@@ -53,11 +62,11 @@ impl Session for Dialed {
             }
         }
         let (pid, secret) = key.ok_or(Malformed("no cancel key in the greeting"))?;
-        let canceller = Canceller::new(endpoint, pid, secret, url.connect_timeout);
+        let canceller = Canceller::new(endpoint, pid, secret, url.connect_timeout.min(LONGEST_CANCEL));
         Ok(Self { stream: server.stream, parameters, canceller, key_pid: pid })
     }
 
-    fn parameter(&self, name: &str) -> Option<&str> {
+    pub(super) fn parameter(&self, name: &str) -> Option<&str> {
         self.parameters.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
     }
 }
@@ -77,6 +86,18 @@ struct Exchange {
 impl Exchange {
     async fn authenticate(&mut self, url: &ServerUrl) -> Result<(), DialError> {
         let (method, body) = self.request().await?;
+        let name = match method {
+            OK => AuthMethod::None,
+            CLEARTEXT => AuthMethod::Password,
+            MD5 => AuthMethod::Md5,
+            SASL => AuthMethod::Scram,
+            _ => return Err(unsupported()),
+        };
+        if url.forbidden_auth.contains(&name) {
+            let cause =
+                format!("the server's login method is {name}, which the URL's require_auth rules out");
+            return Err(DialError::Unusable(cause));
+        }
         if method != SASL && url.channel_binding == ChannelBinding::Require {
             return Err(unbound());
         }
@@ -91,8 +112,7 @@ impl Exchange {
                     md5_hash(url.user.as_bytes(), password(url)?, *body.first_chunk().ok_or(TRUNCATED)?);
                 self.send(|out| frontend::password_message(hash.as_bytes(), out)).await?;
             }
-            SASL => self.scram(url, &body).await?,
-            _ => return Err(unsupported()),
+            _ => self.scram(url, &body).await?,
         }
         self.expect(OK).await.map(drop)
     }

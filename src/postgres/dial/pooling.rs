@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::{DialError, Dialed, ask, dial, dial_internal};
-use crate::config::ServerUrl;
+use crate::config::{ServerUrl, TargetSession};
 use crate::postgres::net::Stream;
 use crate::protocol::wire::{Malformed, SqlState, to_server};
 
@@ -72,11 +72,7 @@ impl Dialed {
     /// Fails unless this connection has a backend to itself. The proof, which a direct connection does not
     /// need, is to be kept for as long as the connection is.
     pub(crate) async fn prove_private(&mut self, url: &ServerUrl) -> Result<Option<Proof>, DialError> {
-        let socket = match &self.stream {
-            Stream::Tcp(socket) => Some(socket),
-            Stream::Tls(tls) => Some(tls.get_ref().0),
-            Stream::Unix(_) => None,
-        };
+        let socket = self.stream.tcp_socket();
         let peer = socket.map(|socket| socket.peer_addr()).transpose()?;
         let our_port = socket.map(|socket| socket.local_addr()).transpose()?.map(|at| at.port().to_string());
         let origin = ask_in_time(&mut self.stream, ORIGIN_SQL, url).await?;
@@ -89,7 +85,9 @@ impl Dialed {
         }
         let mut first = Marked::new(&mut self.stream, url).await?;
         first.confirm("").await?;
-        let proof = Path { url: url.clone(), peer, has_backends_key }.proof();
+        let proof =
+            Path { url: ServerUrl { target: TargetSession::Any, ..url.clone() }, peer, has_backends_key }
+                .proof();
         let mut proven_at = proof.lock().await;
         if proven_at.is_none_or(|at| !has_backends_key && at.elapsed() >= PROOF_LIFETIME) {
             Box::pin(compare(&mut first, has_backends_key)).await?;

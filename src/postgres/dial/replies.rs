@@ -38,10 +38,9 @@ impl Replies {
                 Some(header) if header.total() <= self.input.len() => {
                     self.allowance -= header.total();
                     let body = self.input.split_to(header.total()).split_off(Header::SIZE);
-                    let field = |kind| text(read::field(&body, kind));
                     match header.tag {
                         b'N' => {}
-                        b'E' => return Err(DialError::Refused { code: field(b'C'), message: field(b'M') }),
+                        b'E' => return Err(DialError::refused(&body)),
                         tag => return Ok((tag, body)),
                     }
                 }
@@ -66,16 +65,47 @@ pub(crate) async fn ask(stream: &mut Stream, sql: &str) -> Result<Vec<Option<Str
 pub(crate) async fn ask_and_hear(
     stream: &mut Stream,
     sql: &str,
-    mut hear: impl FnMut(&[u8]),
+    hear: impl FnMut(&[u8]),
 ) -> Result<Vec<Option<String>>, DialError> {
-    let (mut query, mut replies, mut columns) = (BytesMut::new(), Replies::new(), Vec::new());
+    let (mut replies, mut columns) = (Replies::new(), Vec::new());
+    send_query(stream, sql).await?;
+    collect(stream, &mut replies, &mut columns, hear).await.map(|()| columns)
+}
+
+/// For a query whose later statements may fail: returns the columns up to there, and leaves the connection idle.
+pub(crate) async fn ask_until_error(
+    stream: &mut Stream,
+    sql: &str,
+) -> Result<Vec<Option<String>>, DialError> {
+    let (mut replies, mut columns) = (Replies::new(), Vec::new());
+    send_query(stream, sql).await?;
+    match collect(stream, &mut replies, &mut columns, |_| {}).await {
+        Err(DialError::Refused { .. }) if !columns.is_empty() => {
+            collect(stream, &mut replies, &mut columns, |_| {}).await?
+        }
+        outcome => outcome?,
+    }
+    Ok(columns)
+}
+
+async fn send_query(stream: &mut Stream, sql: &str) -> io::Result<()> {
+    let mut query = BytesMut::new();
     to_server::query(&mut query, sql);
-    stream.send(&query).await?;
+    stream.send(&query).await
+}
+
+/// Reads up to ReadyForQuery or an error.
+async fn collect(
+    stream: &mut Stream,
+    replies: &mut Replies,
+    columns: &mut Vec<Option<String>>,
+    mut hear: impl FnMut(&[u8]),
+) -> Result<(), DialError> {
     loop {
         match replies.next(stream).await? {
             (b'D', row) => columns.extend(read::columns(&row).map(|column| column.map(text))),
             (b'S', parameter) => hear(&parameter),
-            (b'Z', _) => return Ok(columns),
+            (b'Z', _) => return Ok(()),
             _ => {}
         }
     }

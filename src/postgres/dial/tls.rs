@@ -13,7 +13,7 @@ use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootC
 use tokio_rustls::TlsConnector;
 
 use super::DialError;
-use crate::config::{ServerUrl, SslMode, SslNegotiation};
+use crate::config::{ServerUrl, SslMode, SslNegotiation, TlsVersion};
 use crate::postgres::net::Certificate;
 use crate::postgres::net::tls;
 
@@ -25,8 +25,11 @@ pub(super) fn connector(url: &ServerUrl) -> Result<TlsConnector, DialError> {
         name: url.ssl_mode == SslMode::VerifyFull,
         algorithms: provider.signature_verification_algorithms,
     };
+    let known = [(TlsVersion::V1_3, &rustls::version::TLS13), (TlsVersion::V1_2, &rustls::version::TLS12)];
+    let allowed = known.into_iter().filter(|(name, _)| url.tls_versions.contains(name));
+    let versions: Vec<_> = allowed.map(|(_, version)| version).collect();
     let builder = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
+        .with_protocol_versions(&versions)
         .map_err(|error| DialError::Tls(error.to_string()))?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(check));
@@ -36,6 +39,7 @@ pub(super) fn connector(url: &ServerUrl) -> Result<TlsConnector, DialError> {
         _ => builder.with_no_client_auth(),
     };
     config.alpn_protocols = vec![tls::ALPN.to_vec()];
+    config.enable_sni = url.ssl_sni;
     config.resumption = Resumption::disabled();
     Ok(Arc::new(config).into())
 }

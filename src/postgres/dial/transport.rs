@@ -9,20 +9,14 @@ use std::time::Duration;
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use rustls::pki_types::ServerName;
-use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
 
-use super::{DialError, tls};
+use super::addresses::{self, Address};
+use super::{DialError, timers, tls};
 use crate::config::{Host, ServerUrl, SslMode, SslNegotiation};
 use crate::postgres::net::{self, Stream};
-
-/// A server that vanishes without closing is noticed in about a minute.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(30))
-    .with_interval(Duration::from_secs(10))
-    .with_retries(3);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Encryption {
@@ -46,19 +40,22 @@ pub(super) struct Tls {
 pub(super) async fn open(
     url: &ServerUrl,
     host: &Host,
+    address: &Address,
     encryption: Encryption,
 ) -> Result<(Stream, Endpoint), DialError> {
-    let (host, port) = match host {
-        Host::Tcp { host, port } => (host, *port),
-        Host::Unix { dir, port } => {
-            let path = dir.join(format!(".s.PGSQL.{port}"));
-            return Ok((Stream::Unix(UnixStream::connect(&path).await?), Endpoint::Unix(path)));
+    let address = match address {
+        Address::Tcp(address) => *address,
+        Address::Unix(path) => {
+            return Ok((Stream::Unix(UnixStream::connect(path).await?), Endpoint::Unix(path.clone())));
         }
     };
-    let mut socket = TcpStream::connect((host.as_str(), port)).await?;
+    let host = match host {
+        Host::Tcp { host, .. } => host.clone(),
+        Host::Unix { .. } => address.ip().to_string(),
+    };
+    let mut socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
-    SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
-    let address = socket.peer_addr()?;
+    timers::apply(&socket, url.tcp)?;
 
     if encryption == Encryption::Off || !agrees_to_tls(&mut socket, url.ssl_negotiation).await? {
         return match encryption {
@@ -76,6 +73,28 @@ pub(super) async fn open(
         negotiation: url.ssl_negotiation,
     };
     Ok((tls.start(socket).await?, Endpoint::Tcp(address, Some(tls))))
+}
+
+/// Whether a host gives no sign of life within `limit`.
+///
+/// It is sent a request for TLS, which even a server too busy to log anyone in answers. A refusal is a sign too.
+pub(crate) async fn is_silent(host: &Host, limit: Duration) -> bool {
+    let Ok(Ok(found)) = tokio::time::timeout(limit, addresses::resolve(host)).await else { return false };
+    match tokio::time::timeout(limit, addresses::race(found, knock)).await {
+        Ok(Err(DialError::Io(error))) => error.kind() == io::ErrorKind::HostUnreachable,
+        outcome => outcome.is_err(),
+    }
+}
+
+async fn knock(address: Address) -> Result<u8, DialError> {
+    let endpoint = match address {
+        Address::Unix(path) => Endpoint::Unix(path),
+        Address::Tcp(address) => Endpoint::Tcp(address, None),
+    };
+    let (mut stream, mut request) = (endpoint.reopen().await?, BytesMut::new());
+    frontend::ssl_request(&mut request);
+    stream.send(&request).await?;
+    Ok(stream.read_u8().await?)
 }
 
 /// Reads one byte and no more, so that nothing sent in the clear can pass for part of the TLS session.

@@ -7,4 +7,4 @@ pub(crate) mod tls;
 
 pub(crate) use certificate::Certificate;
 pub(crate) use peer::Peer;
-pub(crate) use stream::Stream;
+pub(crate) use stream::{Stream, set_user_timeout};

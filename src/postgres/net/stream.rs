@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
@@ -45,6 +46,14 @@ impl Stream {
         matches!(self, Self::Tls(_))
     }
 
+    pub(crate) fn tcp_socket(&self) -> Option<&TcpStream> {
+        match self {
+            Self::Tcp(socket) => Some(socket),
+            Self::Tls(tls) => Some(tls.get_ref().0),
+            Self::Unix(_) => None,
+        }
+    }
+
     /// The certificate that the other end presented in the TLS handshake.
     pub(crate) fn peer_certificate(&self) -> Option<Certificate> {
         match self {
@@ -72,6 +81,14 @@ impl Stream {
         let read = std::future::poll_fn(|cx| Pin::new(&mut *self).poll_read(cx, &mut ReadBuf::new(&mut [0])));
         std::pin::pin!(tokio::task::unconstrained(read)).poll(cx).map(drop)
     }
+}
+
+/// Limits how long sent bytes may go unacknowledged, where the system can. Zero lifts the limit.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "only Linux has the option"))]
+pub(crate) fn set_user_timeout(socket: &TcpStream, limit: Duration) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(socket).set_tcp_user_timeout(Some(limit))?;
+    Ok(())
 }
 
 impl AsyncRead for Stream {

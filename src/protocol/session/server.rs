@@ -186,6 +186,11 @@ impl ServerState {
             || matches!(self.transaction.phase(), Phase::Open | Phase::CopyIn { .. })
     }
 
+    /// Whether it waits for the start of the client's next message, outside a COPY.
+    pub(crate) fn is_between_messages(&self) -> bool {
+        self.pipeline.unforwarded() == 0 && *self.transaction.phase() == Phase::Open
+    }
+
     /// Whether the client has only prepared statements, so that `Link::sync_unseen` can free the server.
     pub(crate) fn is_prepare_only(&self) -> bool {
         self.transaction.stage() == Stage::PrepareOnly && *self.transaction.phase() == Phase::Open

@@ -121,6 +121,11 @@ impl Authenticator {
         Ok(())
     }
 
+    /// The userlist's password for this user as it is now, which may be newer than the one that a client proved.
+    pub(crate) fn listed_password(&self, name: &str) -> Option<Secret> {
+        self.sources.load().userlist.get(name).cloned()
+    }
+
     /// Picks up renewed certificates, an edited userlist and new token keys, for as long as it is polled.
     pub(crate) async fn watch(&self) {
         let files = async {

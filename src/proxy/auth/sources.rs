@@ -31,7 +31,7 @@ type Version = Option<(u64, u64, i64, i64)>;
 pub(crate) struct Sources {
     pub(crate) acceptor: Option<Acceptor>,
     pub(crate) tokens: Option<Arc<Tokens>>,
-    userlist: Userlist,
+    pub(super) userlist: Userlist,
     lookup: Option<Arc<Lookup>>,
     salt_key: Key,
     tls: Option<Tls>,

@@ -103,6 +103,13 @@ impl Relay {
                     Outcome::Unfit => {}
                     Outcome::Cancelled => return self.refuse(cancelled()).await,
                 },
+                // Only a new login can bring a password that works.
+                Err(AdmitError::Refused(refusal))
+                    if refusal.code == SqlState::CONNECTION_FAILURE
+                        && self.destination.route.is_locked_out() =>
+                {
+                    return Err(End::Fatal(refusal));
+                }
                 Err(AdmitError::Refused(refusal)) => return self.refuse(refusal).await,
                 Err(AdmitError::Closed(end)) => return Err(end),
             }

@@ -137,7 +137,9 @@ impl Identity {
             self.user = match user.access {
                 // Its password may have come from the userlist, and the pool logs in with it.
                 Access::Direct(_) if user.passwords.is_empty() => {
-                    Arc::new(User { passwords: self.user.passwords.clone(), ..User::clone(user) })
+                    let listed = state.auth.listed_password(name);
+                    let passwords = listed.map_or_else(|| self.user.passwords.clone(), |it| [it].into());
+                    Arc::new(User { passwords, ..User::clone(user) })
                 }
                 _ => user.clone(),
             };

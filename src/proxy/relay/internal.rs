@@ -9,8 +9,8 @@ use super::buffers::consume;
 use crate::pool::{Lease, Server};
 use crate::protocol::session::{End, LimitsSource, Link, Progress, Session};
 
-/// Dropping many temporary tables can take a while.
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// A server that takes longer may have fallen silent, and is closed.
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Sends what `start` asks for, if it returns true, and waits until the server is idle and fit for use.
 pub(super) async fn run(

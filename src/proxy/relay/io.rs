@@ -178,7 +178,9 @@ impl ClientIo {
         let (buffers, mut has_unsent) = (self.buffers.get(), false);
         let mut was_full = (buffers.to_client.len() >= HIGH_WATER, false);
         let mut is_full = (false, false);
-        if let Some(Server { stream, session, .. }) = &mut server {
+        if let Some(server) = &mut server {
+            server.note_output();
+            let Server { stream, session, .. } = &mut **server;
             let unsent = session.unsent();
             was_full.1 = unsent.len() >= HIGH_WATER;
             // A server that stops reading has usually said why, so a failed write waits for the read to fail too.
@@ -198,11 +200,16 @@ impl ClientIo {
         }
         is_full.0 = buffers.to_client.len() >= HIGH_WATER;
         let mut moved = was_full != is_full;
-        if let Some(server) = server.filter(|_| !is_full.0) {
-            match poll_fill(&mut server.stream, &mut buffers.from_server, usize::MAX, cx) {
-                Poll::Ready(Ok(count)) => (moved, self.turn) = (true, self.turn + count),
-                Poll::Ready(Err(_)) => return Poll::Ready(Event::ServerGone),
-                Poll::Pending => {}
+        if let Some(server) = server {
+            let read =
+                (!is_full.0).then(|| poll_fill(&mut server.stream, &mut buffers.from_server, usize::MAX, cx));
+            let given_up = server.poll_given_up(matches!(read, Some(Poll::Pending)), self.has_left, cx);
+            match read {
+                Some(Poll::Ready(Ok(count))) if given_up.is_pending() => {
+                    (moved, self.turn) = (true, self.turn + count)
+                }
+                Some(Poll::Pending) | None if given_up.is_pending() => {}
+                _ => return Poll::Ready(Event::ServerGone),
             }
         }
         // Reading ahead is also how a client that has vanished is noticed.

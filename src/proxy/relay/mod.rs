@@ -214,7 +214,7 @@ impl Relay {
         };
         let clean_up = async {
             let Some(mut lease) = lease else { return };
-            let is_quiet = is_quiet && lease.session.unsent().is_empty();
+            let is_quiet = is_quiet && lease.session.unsent().is_empty() && !lease.is_given_up();
             match internal::run(&mut session, &mut lease, &*destination, |link| is_quiet && link.clean_up())
                 .await
             {

@@ -104,8 +104,8 @@ async fn a_tcp_proxy_works_and_is_compared_once() {
     let (port, connections) = tcp_proxy(db.cluster.port).await;
     let pooler = Pooler::start(&config(&db, &through(port, &db, "app"))).await;
     let _clients = serves(&pooler, EVERYONE).await;
-    // Three servers, the audit's connection, the watcher's, and one to compare with.
-    assert!(connections.load(Ordering::Relaxed) <= 6, "{connections:?}");
+    // Three servers, the audit's connection, the watcher's, one to compare with, and perhaps a check of the role.
+    assert!(connections.load(Ordering::Relaxed) <= 7, "{connections:?}");
     assert_eq!(reported(&pooler).await, []);
 }
 
