@@ -1,31 +1,23 @@
-"""A catalog of 100,000 tenants: time to load, memory, idle cost and time for a change to apply; then a move.
+"""A catalog of 100,000 tenants: time to load, memory, idle cost and time for a change to apply.
 
-Prints Markdown tables. LANDLORD_BIN and PG_BIN choose the programs.
+Prints a Markdown table. LANDLORD_BIN and PG_BIN choose the programs.
 """
 
 import argparse
-import contextlib
 import os
 import re
 import statistics
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 
 from servers import LANDLORD, PASSWORD, free_port, output, pg_tool, throwaway_site, verifier
 
 IDLE_SECONDS = 3
-NEIGHBOUR_SECONDS = 6
-MOVED_ROWS = 200_000
 
 OWN_QUERY = """tenants_query = "select name, id, tier, settings from accounts"\n"""
 OWN_TABLE = "create table accounts as select name, id, tier, settings from landlord_catalog.tenants"
 LOGINS = "insert into landlord_catalog.users select name, '{}', name from landlord_catalog.tenants"
-ORDERS = """
-    grant create on schema public to migrator; set role migrator;
-    create table orders (tenant_id bigint, id bigint, note text, primary key (tenant_id, id));
-    grant select, update on orders to app"""
 
 
 def write_config(site, port, more=""):
@@ -89,43 +81,6 @@ def measure(site, title, more="", table="landlord_catalog.tenants"):
     print(f"| {title} | {loaded:.2f} | {memory:.0f} | {peak:.0f} | {max(idle, 0):.1%} | {connections} | {one} | {tier} |")
 
 
-@contextlib.contextmanager
-def neighbour(site, port):
-    """Another tenant updates the same table 200 times a second. Yields a list that gets its latencies in ms."""
-    script, latencies = site.folder / "neighbour.sql", []
-    script.write_text("\\set id random(1, 1000)\nupdate orders set note = 'x' where tenant_id = 2 and id = :id\n")
-    command = [pg_tool("pgbench"), "-n", "-c4", "-R200", f"-T{NEIGHBOUR_SECONDS}", "-l", "-f", script,
-               f"postgres://web.t2:{PASSWORD}@127.0.0.1:{port}/app"]
-    with tempfile.TemporaryDirectory() as logs:
-        with subprocess.Popen(command, cwd=logs, stdout=subprocess.DEVNULL) as load:
-            yield latencies
-        if load.returncode:
-            raise SystemExit("the neighbour got an error")
-        lines = (line for log in Path(logs).iterdir() for line in log.read_text().splitlines())
-        latencies += sorted(int(line.split()[2]) / 1000 for line in lines)
-
-
-def move(site):
-    site.sql(f"""insert into orders select t, n, md5(n::text)
-                 from generate_series(1, 2) t, generate_series(1, {MOVED_ROWS}) n; analyze orders""")
-    # The poolers above were killed, and the move would keep the old copy for their sake.
-    in_catalog(site, "delete from landlord_catalog.poolers")
-    port = free_port()
-    config = write_config(site, port)
-    with site.serving(port, LANDLORD, "serve", "--config", config):
-        with neighbour(site, port) as calm:
-            pass
-        with neighbour(site, port) as moving:
-            start = time.monotonic()
-            report = output(LANDLORD, "tenant", "move", "t1", "--stamp", "east", "--config", config)
-            took = time.monotonic() - start
-    held = re.search(r"held for +(.*)", report)[1]
-    print(f"\nMoving a tenant of {MOVED_ROWS:,} rows took {took:.1f} s, and held it for {held}.")
-    for title, ms in (("with no move", calm), ("from the start of the move", moving)):
-        figures = f"median {statistics.median(ms):.1f} ms, p99 {ms[len(ms) * 99 // 100]:.1f} ms, maximum {ms[-1]:.1f} ms"
-        print(f"A neighbour's writes over {NEIGHBOUR_SECONDS} s {title}: {figures}.")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tenants", type=int, default=100_000)
@@ -134,7 +89,6 @@ def main():
         site.sql("create role app login; create role migrator login", database="postgres")
         for database in ("app", "east", "catalog"):
             site.sql(f"create database {database} owner migrator", database="postgres")
-            site.sql(ORDERS, database=database)
         output(LANDLORD, "tenant", "list", "--config", write_config(site, free_port()))
         add = """insert into landlord_catalog.tenants (name, id, tier)
                  select 't' || n, n, 'free' from generate_series({}, {}) n; analyze"""
@@ -148,7 +102,6 @@ def main():
         measure(site, "… from your own query", OWN_QUERY, table="accounts")
         in_catalog(site, LOGINS.format(verifier()) + "; analyze")
         measure(site, "… with a login each")
-        move(site)
 
 
 if __name__ == "__main__":

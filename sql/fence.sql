@@ -45,4 +45,32 @@ BEGIN
             RETURN CASE TG_OP WHEN 'DELETE' THEN OLD ELSE NEW END;
         END $$;
     END IF;
+
+    -- The gate of a move: see src/manage/lifecycle/rows/change_log.rs. The arguments are the key of its lock, the oid
+    -- of its sequence and, for a table with no tenant column, a query as above.
+    IF to_regproc('landlord_fence.pass_gate') IS NULL THEN
+        CREATE FUNCTION landlord_fence.pass_gate() RETURNS trigger
+        LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+        DECLARE
+            is_moving boolean := TG_NARGS = 2;
+        BEGIN
+            IF current_setting('landlord.past_fence', true) = 'on' THEN
+                RETURN NULL;
+            ELSIF NOT is_moving THEN
+                BEGIN
+                    EXECUTE TG_ARGV[2] INTO is_moving USING OLD, NEW;
+                EXCEPTION WHEN OTHERS THEN
+                    NULL;
+                END;
+            END IF;
+            IF is_moving THEN
+                PERFORM pg_advisory_xact_lock_shared(TG_ARGV[0]::bigint);
+                IF pg_sequence_last_value(TG_ARGV[1]::oid) = 1 THEN
+                    RAISE object_not_in_prerequisite_state USING
+                        MESSAGE = 'this tenant is moving or has moved to another database';
+                END IF;
+            END IF;
+            RETURN NULL;
+        END $$;
+    END IF;
 END $do$;

@@ -31,8 +31,10 @@ pub(crate) enum Command {
     Restore(Restore),
     /// Suspend a tenant and, once confirmed, delete its rows, logins and entry
     Delete(Delete),
-    /// Move a tenant to another database or server while its clients wait
+    /// Move a tenant to another database or server while it works
     Move(Move),
+    /// Show the progress of running moves, and what failed ones have left
+    Moves,
 }
 
 #[derive(Args)]
@@ -181,7 +183,7 @@ pub(crate) struct Delete {
     pub(super) drain: DrainArgs,
 }
 
-const DESTINATIONS: [&str; 4] = ["stamp", "url", "database", "home"];
+const DESTINATIONS: [&str; 5] = ["stamp", "url", "database", "home", "cancel"];
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("destination").args(DESTINATIONS).required(true).multiple(true))]
@@ -203,8 +205,24 @@ pub(crate) struct Move {
     /// Delete the old copy even though a silent pooler may still read it
     #[arg(long, conflicts_with = "keep_old")]
     pub(super) force: bool,
-    #[command(flatten)]
-    pub(super) drain: DrainArgs,
+    /// Check the move, estimate its size and its hold, and change nothing
+    #[arg(long)]
+    pub(super) dry_run: bool,
+    /// End a move that runs or was killed, and remove its change log and its copy
+    #[arg(long, conflicts_with_all = ["stamp", "url", "database", "home", "dry_run", "keep_old", "replace"])]
+    pub(super) cancel: bool,
+    /// The longest that clients wait [default: 750ms, and what tables with no key and large objects need]
+    #[arg(long, value_name = "TIME", value_parser = timeout)]
+    pub(super) max_hold: Option<Duration>,
+    /// How long to wait for a lock, and to keep trying to switch [default: 30s, or as long as the copy took]
+    #[arg(long, value_parser = timeout)]
+    pub(super) timeout: Option<Duration>,
+}
+
+impl Move {
+    pub(super) fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_secs(30))
+    }
 }
 
 #[derive(Args)]

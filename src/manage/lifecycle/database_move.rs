@@ -1,19 +1,17 @@
 //! The part of a move that takes a tenant's rows from one database to another.
 
-use std::io::SeekFrom;
 use std::time::Duration;
 
-use tokio::io::AsyncSeekExt;
+use indicatif::ProgressBar;
 use tokio_postgres::Client;
 
-use super::Operator;
 use super::error::{Result, refuse};
 use super::placement::{PlacementMap, TenantDatabase, is_same_database};
-use super::rows::{
-    Archive, Audience, CommonRows, Existing, Extent, Footprint, Manifest, ensure_movable, load, raise_fence,
-    save,
-};
+use super::rows::{Existing, Extent, Footprint, Mirror, Removal, ensure_movable, move_session_name, purge};
 use crate::config::tenancy::{Placement, Tenant};
+
+/// A shorter `--timeout` would end a move over a lock that others hold only for a moment.
+const SHORTEST_LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The source and destination for one configured database, with a connection to each.
 pub(super) struct DatabaseMove<'a> {
@@ -21,6 +19,9 @@ pub(super) struct DatabaseMove<'a> {
     pub(super) to: TenantDatabase<'a>,
     source: Client,
     target: Client,
+    timeout: Duration,
+    /// What [`Self::check`] allowed.
+    existing: Existing,
 }
 
 /// Pairs each source with its destination. Only rows move between a shared database and one of the tenant's own.
@@ -53,12 +54,18 @@ pub(super) fn pair_databases<'a>(
 }
 
 impl<'a> DatabaseMove<'a> {
-    pub(super) async fn connect(from: TenantDatabase<'a>, to: TenantDatabase<'a>) -> Result<Self> {
-        Ok(Self { source: from.connect().await?, target: to.connect().await?, from, to })
+    pub(super) async fn connect(
+        from: TenantDatabase<'a>,
+        to: TenantDatabase<'a>,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let (source, target) = (connect(&from, timeout).await?, connect(&to, timeout).await?);
+        Ok(Self { from, to, source, target, timeout, existing: Existing::Refuse })
     }
 
-    /// Refuses whatever can be seen to go wrong before the tenant is held.
+    /// Refuses whatever can be seen to go wrong before anything is copied.
     pub(super) async fn check(&mut self, existing: Existing) -> Result<()> {
+        self.existing = existing;
         // Clearing the old copy would delete the only one.
         if is_same_database(&self.source, &self.target).await? {
             refuse!("{} and {} are the same database", self.from.url, self.to.url);
@@ -90,24 +97,27 @@ impl<'a> DatabaseMove<'a> {
         Ok(common.into_iter().map(|table| table.label).collect())
     }
 
-    /// Fences the source, and then copies and verifies the rows.
-    pub(super) async fn copy(&mut self, operator: &Operator, timeout: Duration) -> Result<Manifest> {
-        let Self { from, to, source, target } = self;
-        let footprint = Footprint::discover(source, &from.scope).await?;
-        raise_fence(source, &footprint, timeout).await?;
-        footprint.ensure_self_contained(source).await?;
-        // It has no name, so no crash can leave a tenant's rows on this disk.
-        let mut file = tokio::fs::File::from_std(tempfile::tempfile()?);
-        save(source, &from.scope, Audience::Landlord, &mut file, &operator.progress("reading")).await?;
-        file.seek(SeekFrom::Start(0)).await?;
-        let archive = Archive::open(file).await?;
-        load(
-            target,
-            &to.scope,
-            archive,
-            (Existing::Replace, CommonRows::MustMatch),
-            &operator.progress("writing"),
-        )
-        .await
+    /// Empties the tenant's place at the destination, and starts to log its changes at the source.
+    pub(super) async fn start(self, progress: &ProgressBar) -> Result<Mirror> {
+        let Self { from, to, source, mut target, timeout, existing } = self;
+        if existing == Existing::Replace {
+            let footprint = Footprint::discover(&target, &to.scope).await?;
+            purge(&mut target, &footprint, Removal::OfCopy, progress).await?;
+        }
+        let gate = connect(&from, timeout).await?;
+        Mirror::start((source, &from.scope), (target, &to.scope), gate, timeout).await
     }
+}
+
+/// Its name lets it be ended from outside. It uses one core, and looks changed rows up by their index.
+async fn connect(db: &TenantDatabase<'_>, timeout: Duration) -> Result<Client> {
+    let client = db.connect().await?;
+    let settings = format!(
+        "SET application_name = '{}'; SET lock_timeout = {};
+         SET max_parallel_workers_per_gather = 0; SET random_page_cost = 1.1",
+        move_session_name(&db.scope),
+        timeout.max(SHORTEST_LOCK_TIMEOUT).as_millis()
+    );
+    client.batch_execute(&settings).await?;
+    Ok(client)
 }

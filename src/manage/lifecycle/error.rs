@@ -11,6 +11,8 @@ pub(crate) enum Error {
     /// The request cannot be met as it stands. The text says what to change.
     #[error("{0}")]
     Refused(String),
+    #[error("the move was cancelled by `tenant move --cancel`")]
+    Cancelled,
     #[error(transparent)]
     Catalog(#[from] catalog::Error),
     #[error(transparent)]

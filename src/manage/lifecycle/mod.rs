@@ -5,6 +5,7 @@ mod command;
 mod database_move;
 mod delete;
 mod deprovision;
+mod dry_run;
 mod edit;
 mod error;
 mod inspect;
@@ -12,6 +13,7 @@ mod leftover;
 mod marks;
 mod migrations;
 mod placement;
+mod progress;
 mod provision;
 mod recover;
 mod relocate;
@@ -19,6 +21,8 @@ mod rows;
 mod session;
 mod sql_file;
 mod storage;
+mod supervisor;
+mod switch;
 mod tenant_lock;
 mod transfer;
 
@@ -43,7 +47,7 @@ pub(crate) struct Report {
     pub(crate) rows: Vec<Vec<String>>,
 }
 
-/// The report of every command but `list`.
+/// The report of every command but `list` and `moves`.
 #[derive(Default)]
 struct Items(Vec<Vec<String>>);
 
@@ -58,8 +62,20 @@ impl Items {
 
     fn contents(&mut self, manifest: &Manifest) {
         manifest.tables.iter().for_each(|section| self.count(&section.table, section.rows));
-        if !manifest.large_objects.is_empty() {
-            self.add("large objects", manifest.large_objects.len());
+        self.large_objects(manifest.large_objects.len());
+    }
+
+    fn large_objects(&mut self, count: usize) {
+        if count > 0 {
+            self.add("large objects", count);
+        }
+    }
+
+    /// The tables on which a move's triggers could only be disabled.
+    fn busy_tables(&mut self, tables: Vec<String>) {
+        for table in tables {
+            let warning = "was in use, so the move's triggers on it are disabled, and go with the next move or --cancel there";
+            self.add("warning", format!("{table} {warning}"));
         }
     }
 
@@ -92,6 +108,14 @@ impl Operator {
         progress.clone()
     }
 
+    /// Returns when Ctrl-C is pressed. From the first call on, that no longer ends the process.
+    async fn interrupt(&self) -> Error {
+        if !matches!(self, Self::Shell { .. }) || tokio::signal::ctrl_c().await.is_err() {
+            std::future::pending::<()>().await;
+        }
+        Error::Refused("interrupted".to_owned())
+    }
+
     fn file(&self, config: &Config, path: &Path) -> Result<PathBuf> {
         if matches!(self, Self::Shell { .. }) {
             return Ok(path.to_owned());
@@ -110,6 +134,7 @@ impl Command {
     pub(crate) fn columns(&self) -> Vec<&'static str> {
         match self {
             Self::List => vec!["name", "id", "tier", "status", "place", "source", "problem"],
+            Self::Moves => progress::COLUMNS.to_vec(),
             _ => vec!["item", "value"],
         }
     }
@@ -126,7 +151,8 @@ impl Command {
             Self::Export(export) => transfer::export(config, operator, export).await?.0,
             Self::Restore(restore) => transfer::restore(config, operator, restore).await?.0,
             Self::Delete(delete) => delete::delete(config, operator, delete).await?.0,
-            Self::Move(args) => relocate::relocate(config, operator, args).await?.0,
+            Self::Move(args) => Box::pin(relocate::relocate(config, operator, args)).await?.0,
+            Self::Moves => progress::moves(config).await?,
         };
         Ok(Report { columns: self.columns(), rows })
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::error::{Context, Result, refuse};
 use super::placement::{PlacementMap, TenantDatabase};
-use super::rows::{Footprint, lift_fence};
+use super::rows::{self, Footprint, end_move_sessions, has_fence, lift_fence, open_gate};
 use super::tenant_lock::{Edit, Plan, TenantLock};
 use super::{Operator, leftover};
 use crate::config::Config;
@@ -14,19 +14,46 @@ use crate::proxy::clients::Activity;
 use crate::proxy::state::State;
 use crate::util::with_causes;
 
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// A hold lasts under a second, so a pooler looks often while there is one.
+const BUSY_INTERVAL: Duration = Duration::from_millis(20);
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
+/// How often it looks whether the command still runs, which takes a connection.
+const CHECK_INTERVAL: Duration = Duration::from_millis(300);
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A pooler's part in operations. It closes sessions that keep a server between transactions, which
 /// cannot follow their tenant, and releases a tenant that is held by a command that no longer runs.
 pub(crate) async fn watch_operations(state: Arc<State>) {
-    let mut last_failure = String::new();
+    tokio::join!(close_pinned_sessions(&state), release_abandoned_tenants(&state));
+}
+
+/// Returns the tenants under an operation, after at least `interval`, once there is one.
+async fn next_operations(state: &State, interval: Duration) -> Vec<String> {
     loop {
-        tokio::time::sleep(POLL_INTERVAL).await;
-        for name in state.catalog.operations() {
+        let seen = state.published.version();
+        tokio::time::sleep(interval).await;
+        let operations = state.catalog.operations();
+        if !operations.is_empty() {
+            return operations;
+        }
+        let _ = tokio::time::timeout(IDLE_INTERVAL, state.published.changed(seen)).await;
+    }
+}
+
+async fn close_pinned_sessions(state: &State) {
+    loop {
+        for name in next_operations(state, BUSY_INTERVAL).await {
             state.clients.kill(|client| {
                 client.tenant.as_deref() == Some(&name) && matches!(client.activity, Activity::Pinned { .. })
             });
+        }
+    }
+}
+
+async fn release_abandoned_tenants(state: &State) {
+    let mut last_failure = String::new();
+    loop {
+        for name in next_operations(state, CHECK_INTERVAL).await {
             let is_held =
                 state.published.directory().tenant(&name).is_some_and(|tenant| tenant.status == Status::Held);
             if is_held && let Err(error) = release_if_abandoned(&state.published.config(), &name).await {
@@ -58,9 +85,15 @@ pub(super) async fn undo_unfinished(lock: &mut TenantLock<'_>) -> Result<Option<
     let next = match lock.plan().await? {
         Some(Plan::Move { to, extent }) => {
             let (tenant, survey) = lock.survey().await?;
-            for mut db in PlacementMap::new(lock.config, &survey).locate(&tenant, &tenant.placement)? {
+            let mut dbs = PlacementMap::new(lock.config, &survey).locate(&tenant, &tenant.placement)?;
+            for db in &mut dbs {
                 db.scope.extent = extent;
-                remove_fence(&db).await?;
+                admit_writers(db).await?;
+            }
+            // Removing the change log waits for locks, and the tenant should not.
+            lock.advance(Edit::Release, Some(Plan::Move { to: to.clone(), extent })).await?;
+            for db in &dbs {
+                remove_change_log(db).await?;
             }
             Some(Plan::Clear { at: to, extent, moved: false })
         }
@@ -71,9 +104,28 @@ pub(super) async fn undo_unfinished(lock: &mut TenantLock<'_>) -> Result<Option<
     lock.plan().await
 }
 
+/// Ends all that a move has put in the way of the tenant's writes at its source. One that version 0.1 recorded has
+/// raised the fence before the switch.
+async fn admit_writers(db: &TenantDatabase<'_>) -> Result<()> {
+    let mut client = db.connect().await?;
+    end_move_sessions(&client, &db.scope).await?;
+    open_gate(&client, &db.scope).await?;
+    if has_fence(&client, &db.scope).await? {
+        let footprint = Footprint::discover(&client, &db.scope).await?;
+        lift_fence(&mut client, &footprint, LOCK_TIMEOUT).await?;
+    }
+    Ok(())
+}
+
+/// Returns the tables that keep disabled triggers.
+pub(super) async fn remove_change_log(db: &TenantDatabase<'_>) -> Result<Vec<String>> {
+    rows::remove_change_log(&mut db.connect().await?, &db.scope, LOCK_TIMEOUT).await
+}
+
 /// Lets the tenant write at `db` again.
 pub(super) async fn remove_fence(db: &TenantDatabase<'_>) -> Result<()> {
     let mut client = db.connect().await?;
+    rows::remove_change_log(&mut client, &db.scope, LOCK_TIMEOUT).await?;
     let footprint = Footprint::discover(&client, &db.scope).await?;
     lift_fence(&mut client, &footprint, LOCK_TIMEOUT).await
 }
@@ -89,7 +141,7 @@ pub(super) async fn ensure_settled(lock: &mut TenantLock<'_>, operator: &Operato
             "the last move of `{name}` has left its old copy; run that `tenant move` again to delete it, \
              or with --keep-old to keep it"
         ),
-        _ => leftover::clear(lock, operator).await.context(|| {
+        _ => leftover::clear(lock, operator).await.map(drop).context(|| {
             "cannot delete the copy that a failed move left; to give it up, \
              move the tenant to where it is, with --keep-old"
                 .to_owned()

@@ -1,18 +1,22 @@
-//! `tenant move`: prepare, hold, drain, fence, copy and verify, switch, and clear the old copy.
+//! `tenant move`: check, log changes, copy and verify, catch up, hold for a last round, switch, and clear the old copy.
 //!
 //! The switch is one transaction on the catalog. Before it, any failure is undone; after it, only the
-//! old copy remains to be deleted.
+//! old copy remains to be fenced and deleted.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::command::Move;
+use super::command::{Location, Move};
 use super::database_move::{DatabaseMove, pair_databases};
+use super::dry_run::dry_run;
 use super::error::{Context, Error, Result, refuse};
 use super::inspect::describe;
 use super::placement::PlacementMap;
+use super::progress::Progress;
 use super::provision::{InitialSchema, provision};
-use super::rows::Existing;
+use super::rows::{Existing, Mirror};
+use super::supervisor::{Supervisor, request_cancel};
+use super::switch::{Holds, Switch};
 use super::tenant_lock::{Edit, Leftover, Plan, TenantLock};
 use super::{Items, Operator, leftover, recover};
 use crate::catalog;
@@ -21,8 +25,14 @@ use crate::config::{Config, Identifier, Parse};
 use crate::util::with_causes;
 
 pub(super) async fn relocate(config: &Arc<Config>, operator: &Operator, args: &Move) -> Result<Items> {
+    if args.cancel {
+        return cancel(config, operator, args).await;
+    }
     let mut lock = TenantLock::acquire(config, &args.name).await?;
-    let mut items = Items::default();
+    if args.dry_run {
+        return dry_run(&lock, args).await;
+    }
+    let (mut items, mut mirrors) = (Items::default(), Vec::new());
     let (tenant, survey) = lock.survey().await?;
     let (from, destination) = (lock.location().await?, args.to.of(&tenant.placement)?);
     if destination == *tenant.placement {
@@ -30,33 +40,81 @@ pub(super) async fn relocate(config: &Arc<Config>, operator: &Operator, args: &M
     } else {
         recover::ensure_settled(&mut lock, operator).await?;
         let placements = PlacementMap::new(config, &survey);
-        let mut moves =
-            prepare(&lock, &placements, &tenant, &destination, operator, args, &mut items).await?;
-        let extent = moves[0].from.scope.extent;
-
-        let held_at = Instant::now();
-        let moved = async {
-            let mark = lock.advance(Edit::Hold, Some(Plan::Move { to: args.to.clone(), extent })).await?;
-            lock.drain(&mark, args.drain.timeout).await?;
-            for database_move in &mut moves {
-                items.contents(&database_move.copy(operator, args.drain.timeout).await?);
-            }
-            lock.advance(Edit::Switch(&args.to), Some(Plan::Clear { at: from, extent, moved: true })).await
+        let moves = prepare(&lock, &placements, &tenant, &destination, operator, args, &mut items).await?;
+        let supervisor = Supervisor::connect(&lock, &moves).await?;
+        let progress = Progress::new(operator.progress("starting"));
+        let moved = tokio::select! {
+            moved = Box::pin(copy_and_switch(&mut lock, moves, (&from, args), &progress)) => moved,
+            objection = supervisor.objection(&progress) => Err(objection),
+            interrupt = operator.interrupt() => Err(interrupt),
         };
-        if let Err(cause) = moved.await {
-            drop(moves);
-            return Err(roll_back(lock, operator, cause).await);
-        }
-        items.add("held for", format!("{} ms", held_at.elapsed().as_millis()));
+        let holds;
+        (mirrors, holds) = match moved {
+            Ok(moved) => moved,
+            // Whoever cancelled it is waiting for the lock, and undoes it.
+            Err(Error::Cancelled) => return Err(Error::Cancelled),
+            Err(cause) => return Err(roll_back(lock, operator, cause).await),
+        };
+        report(&mirrors, &holds, &mut items);
     }
     let place = describe(&destination);
-    let cleared = clear_old_copy(&mut lock, operator, args, &mut items).await;
+    let cleared = tokio::select! {
+        cleared = Box::pin(clear_old_copy(&mut lock, mirrors, operator, args, &mut items)) => cleared,
+        interrupt = operator.interrupt() => Err(interrupt),
+    };
     cleared.context(|| format!("{} is at {place}, but a copy is left over; run this again", args.name))?;
     items.add("result", format!("{} is at {place}", args.name));
     Ok(items)
 }
 
-/// Does all the provisioning and checking that is possible while the tenant is still being served.
+async fn copy_and_switch(
+    lock: &mut TenantLock<'_>,
+    moves: Vec<DatabaseMove<'_>>,
+    (from, args): (&Location, &Move),
+    progress: &Progress,
+) -> Result<(Vec<Mirror>, Holds)> {
+    let (to, extent, began) = (&args.to, moves[0].from.scope.extent, Instant::now());
+    lock.advance(Edit::Nothing, Some(Plan::Move { to: to.clone(), extent })).await?;
+    let mut mirrors = Vec::new();
+    for database_move in moves {
+        let mut mirror = database_move.start(progress.begin("starting")).await?;
+        progress.copied(Instant::now(), 0);
+        let checksums = mirror.copy_bulk(progress.begin("copying")).await?;
+        mirror.verify_bulk(checksums, progress.begin("verifying")).await?;
+        mirrors.push(mirror);
+    }
+    let timeout = args.timeout.unwrap_or(args.timeout().max(began.elapsed()));
+    let switch =
+        Switch { mirrors: &mut mirrors, progress, from, to, extent, max_hold: args.max_hold, timeout };
+    let holds = switch.run(lock).await?;
+    Ok((mirrors, holds))
+}
+
+fn report(mirrors: &[Mirror], holds: &Holds, items: &mut Items) {
+    for mirror in mirrors {
+        mirror.tables().into_iter().for_each(|(table, rows)| items.count(table, rows));
+        items.large_objects(mirror.large_objects());
+    }
+    items.add("held for", format!("{} ms", holds.longest.as_millis()));
+    if holds.count > 1 {
+        items.add("holds", holds.count);
+    }
+}
+
+/// Refuses a destination at which some pooler could not serve the tenant.
+pub(super) async fn ensure_reachable(lock: &TenantLock<'_>, destination: &Placement) -> Result<()> {
+    if let Some(database) = &destination.database {
+        Identifier::parse(database).context(|| "bad --database".to_owned())?;
+    }
+    if let Some(stamp) = &destination.stamp
+        && let Some(pooler) = catalog::pooler_without(&lock.client, stamp).await?
+    {
+        refuse!("the pooler at {pooler} does not know the stamp `{stamp}`; reload it first");
+    }
+    Ok(())
+}
+
+/// Provisions and checks the destination.
 async fn prepare<'a>(
     lock: &TenantLock<'_>,
     placements: &PlacementMap<'a>,
@@ -66,21 +124,14 @@ async fn prepare<'a>(
     args: &Move,
     items: &mut Items,
 ) -> Result<Vec<DatabaseMove<'a>>> {
-    if let Some(database) = &destination.database {
-        Identifier::parse(database).context(|| "bad --database".to_owned())?;
-    }
     let ends = pair_databases(placements, tenant, destination)?;
-    if let Some(stamp) = &destination.stamp
-        && let Some(pooler) = catalog::pooler_without(&lock.client, stamp).await?
-    {
-        refuse!("the pooler at {pooler} does not know the stamp `{stamp}`; reload it first");
-    }
+    ensure_reachable(lock, destination).await?;
     let initial_schema = InitialSchema::read(lock.config, operator, &args.initial)?;
     let mut moves = Vec::new();
     for (from, to) in ends {
         let may_replace = provision(&to, &initial_schema).await? || args.replace;
         super::migrations::prepare_move(lock, &from, &to).await?;
-        let mut database_move = DatabaseMove::connect(from, to).await?;
+        let mut database_move = DatabaseMove::connect(from, to, args.timeout()).await?;
         database_move.check(if may_replace { Existing::Replace } else { Existing::Refuse }).await?;
         if placements.extent(database_move.from.database, tenant, &tenant.placement)
             != database_move.from.scope.extent
@@ -105,19 +156,17 @@ async fn roll_back(lock: TenantLock<'_>, operator: &Operator, cause: Error) -> E
         if let Some(Plan::Clear { moved: true, .. }) = recover::undo_unfinished(&mut lock).await? {
             return Ok("has moved; run this again to finish");
         }
-        // A pooler may have undone the move while we were still adding fence triggers, so remove them again.
-        let (tenant, survey) = lock.survey().await?;
-        for db in PlacementMap::new(config, &survey).locate(&tenant, &tenant.placement)? {
-            recover::remove_fence(&db).await?;
+        // If the destination is down or locked, or the operator will not wait, the next command clears it.
+        tokio::select! {
+            _ = leftover::clear(&mut lock, operator) => {}
+            _ = operator.interrupt() => {}
         }
-        // If the destination is down, the next command clears it.
-        let _ = leftover::clear(&mut lock, operator).await;
         Ok::<_, Error>("stays where it was")
     };
     let doing = match undo.await {
         Ok(outcome) => format!("the move failed, and {name} {outcome}"),
         Err(error) => format!(
-            "the move failed, and could not be undone ({}); a pooler or `tenant resume` \
+            "the move failed, and could not be undone ({}); `tenant move --cancel` \
              will undo it. The cause",
             with_causes(&error)
         ),
@@ -125,17 +174,54 @@ async fn roll_back(lock: TenantLock<'_>, operator: &Operator, cause: Error) -> E
     Error::While { doing, source: Box::new(cause) }
 }
 
+/// `--cancel`: takes the tenant's lock from a move that runs, and undoes what that or a dead one has done.
+async fn cancel(config: &Arc<Config>, operator: &Operator, args: &Move) -> Result<Items> {
+    let (name, deadline) = (args.name.as_str(), Instant::now() + args.timeout());
+    let catalog = TenantLock::unlocked(config, name).await?;
+    let mut lock = loop {
+        if let Some(lock) = TenantLock::try_acquire(config, name).await? {
+            break lock;
+        }
+        if Instant::now() > deadline {
+            refuse!("another command is at work on tenant `{name}`; try again when it has ended");
+        }
+        request_cancel(&catalog).await?;
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    };
+    let (tenant, survey) = lock.survey().await?;
+    let (mut items, place) = (Items::default(), describe(&tenant.placement));
+    if let Some(Plan::Clear { moved: true, .. }) = recover::undo_unfinished(&mut lock).await? {
+        refuse!("`{name}` has already moved to {place}; run that `tenant move` again to finish");
+    }
+    for db in PlacementMap::new(config, &survey).locate(&tenant, &tenant.placement)? {
+        items.busy_tables(recover::remove_change_log(&db).await?);
+    }
+    leftover::clear(&mut lock, operator).await?;
+    items.add("result", format!("{name} stays at {place}"));
+    Ok(items)
+}
+
 /// A pooler that has not seen the switch still reads the old copy, and should not find it empty.
 async fn clear_old_copy(
     lock: &mut TenantLock<'_>,
+    mirrors: Vec<Mirror>,
     operator: &Operator,
     args: &Move,
     items: &mut Items,
 ) -> Result<()> {
+    for mirror in mirrors {
+        for view in mirror.finish().await? {
+            items.add(
+                "warning",
+                format!("{view} was refreshed shortly before the switch; refresh it for the last changes"),
+            );
+        }
+    }
+    let mut busy = leftover::fence(lock, args).await?;
     let plan = lock.plan().await?;
     match plan {
         Some(Plan::Clear { moved, .. }) if moved || args.keep_old => {}
-        _ => return leftover::clear(lock, operator).await,
+        _ => return leftover::clear(lock, operator).await.map(drop),
     }
     let mark = match plan {
         Some(Plan::Clear { at, extent, .. }) if args.keep_old => {
@@ -148,7 +234,7 @@ async fn clear_old_copy(
     if args.keep_old {
         items.add("old copy", "kept");
     } else if args.force || laggards.all().next().is_none() {
-        leftover::clear(lock, operator).await?;
+        busy = leftover::clear(lock, operator).await?;
         items.add("old copy", "deleted");
     } else {
         items.add(
@@ -156,5 +242,6 @@ async fn clear_old_copy(
             "kept for now, and fenced against writes; run this again later, or with --force",
         );
     }
+    items.busy_tables(busy);
     Ok(())
 }

@@ -28,7 +28,7 @@ const LOCK_KEY: &str = "hashtextextended('landlord tenant ' || $1, 0)";
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "lowercase")]
 pub(super) enum Plan {
-    /// The tenant is held and fenced while its rows are copied. Its entry still names the old place.
+    /// The tenant's rows are being copied, and at the end it is held. Its entry still names the old place.
     Move {
         to: Location,
         extent: Extent,
@@ -200,10 +200,22 @@ impl<'a> TenantLock<'a> {
         Ok(catalog::await_poolers(&self.client, mark, self.name, CONFIRMATION_TIMEOUT).await?)
     }
 
-    /// Waits until no pooler that is in touch runs a transaction of the tenant, or will start one.
+    /// Has the catalog's server end this session, and so free the lock, if it is left idle for `time`. Zero is never.
+    pub(super) async fn expire_when_idle_for(&self, time: Duration) -> Result<()> {
+        let ms = time.as_millis();
+        let set = format!("SET idle_session_timeout = {ms}; SET idle_in_transaction_session_timeout = {ms}");
+        Ok(self.client.batch_execute(&set).await?)
+    }
+
+    /// Waits until no pooler that is in touch runs a transaction of the tenant, or will start one. Returns one that
+    /// still does after `timeout`.
+    pub(super) async fn busy_pooler(&self, mark: &Mark, timeout: Duration) -> Result<Option<String>> {
+        Ok(catalog::await_poolers(&self.client, mark, self.name, timeout).await?.behind.into_iter().next())
+    }
+
+    /// The same, but refuses if one does.
     pub(super) async fn drain(&self, mark: &Mark, timeout: Duration) -> Result<()> {
-        let laggards = catalog::await_poolers(&self.client, mark, self.name, timeout).await?;
-        if let Some(pooler) = laggards.behind.first() {
+        if let Some(pooler) = self.busy_pooler(mark, timeout).await? {
             refuse!(
                 "after {} the pooler at {pooler} still has a transaction of `{}`; \
                  SHOW CLIENTS there tells which, and --timeout waits longer",

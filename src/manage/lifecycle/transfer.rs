@@ -8,7 +8,7 @@ use tokio::fs::File;
 use super::command::{Export, Restore};
 use super::error::{Context, Result, refuse};
 use super::placement::{PlacementMap, TenantDatabase};
-use super::rows::{Archive, Audience, CommonRows, Existing, Extent, Manifest, load, save};
+use super::rows::{Archive, CommonRows, Existing, Extent, Manifest, load, save};
 use super::tenant_lock::{Edit, Plan, TenantLock, find, kept_elsewhere};
 use super::{Items, Operator, recover};
 use crate::catalog::{Survey, Wanted};
@@ -29,7 +29,7 @@ pub(super) async fn export(config: &Arc<Config>, operator: &Operator, args: &Exp
     let draft = tempfile::NamedTempFile::new_in(folder).context(cannot_write)?;
     let mut file = File::from_std(draft.reopen()?);
     let (mut client, progress) = (db.connect().await?, operator.progress("exporting"));
-    let manifest = save(&mut client, &db.scope, Audience::Anyone, &mut file, &progress).await?;
+    let manifest = save(&mut client, &db.scope, &mut file, &progress).await?;
     if manifest.tables.is_empty() {
         refuse!("no table at {} has the column {}; check tenant_column", db.url, db.scope.tenant_column);
     }

@@ -7,6 +7,7 @@ mod kept;
 mod models;
 mod moving;
 mod neighbours;
+mod online;
 mod provisioning;
 mod side_effects;
 mod transfer;

@@ -2,14 +2,8 @@
 
 use std::cell::{Cell, RefCell};
 
+use super::online::until_blocked;
 use crate::support::*;
-
-/// Waits until the owner's connection to `database` waits for a table.
-async fn until_blocked(database: &Database) {
-    let blocked = "select count(*) from pg_stat_activity
-                   where datname = current_database() and usename = 'migrator' and wait_event = 'relation'";
-    eventually("the move is under way", async || database.value(blocked).await != "0").await;
-}
 
 #[tokio::test]
 async fn no_write_through_two_poolers_is_lost_or_refused() {
@@ -32,7 +26,7 @@ async fn no_write_through_two_poolers_is_lost_or_refused() {
     let neighbour = async {
         let mut bob = poolers[0].wire("bob").await;
         while !done.get() {
-            bob.rows("update customers set name = 'busy' where tenant_id = 2 and id = 1").await;
+            bob.rows("update orders set total = 1").await;
         }
     };
     let moves = async {
@@ -197,7 +191,7 @@ async fn when_the_command_is_killed_a_pooler_releases_the_tenant_and_a_repeat_su
     let obstacle = estate.east.client("postgres").await;
     obstacle.run("begin; lock lines in share mode").await;
     tokio::select! {
-        outcome = estate.tenant("move acme --stamp east") => panic!("the move ended: {outcome:?}"),
+        outcome = estate.tenant("move acme --stamp east --max-hold 60s") => panic!("the move ended: {outcome:?}"),
         () = async {
             until_blocked(&estate.east).await;
             assert_eq!(estate.standing("acme").await, "held home");
@@ -228,7 +222,7 @@ async fn settings_and_prepared_statements_follow_but_a_pinned_session_is_closed(
     plain.run("set work_mem = '9MB'").await;
     let prepared =
         plain.prepare("select current_database()::text, current_setting('work_mem')").await.unwrap();
-    pinned.rows("listen news").await;
+    pinned.rows("select pg_advisory_lock(1)").await;
     estate.ok("move acme --stamp east --timeout 60s").await;
     let row = plain.query_one(&prepared, &[]).await.unwrap();
     assert_eq!((row.get(0), row.get(1)), (estate.east.name.as_str(), "9MB"));

@@ -25,9 +25,18 @@ impl Estate {
     }
 
     pub async fn on(cluster: &Arc<Cluster>) -> Estate {
-        let new = async || Database::empty_on(cluster).await;
-        let estate =
-            Estate { home: new().await, east: new().await, catalog: new().await, shell: Pooler::prepare("") };
+        Estate::across([cluster; 3]).await
+    }
+
+    /// With a cluster each for home, east and the catalog.
+    pub async fn across([home, east, catalog]: [&Arc<Cluster>; 3]) -> Estate {
+        let new = Database::empty_on;
+        let estate = Estate {
+            home: new(home).await,
+            east: new(east).await,
+            catalog: new(catalog).await,
+            shell: Pooler::prepare(""),
+        };
         for database in [&estate.home, &estate.east] {
             database.run(include_str!("estate.sql")).await;
         }

@@ -13,7 +13,6 @@ use super::footprint::Footprint;
 use super::manifest::{FORMAT, Manifest, Section};
 use super::reader::{CHUNK, END, Reader};
 use super::scope::Scope;
-use super::sequences::Audience;
 use super::table::list;
 use super::{common, large_objects, sequences, views};
 use crate::manage::lifecycle::error::{Context, Result, refuse};
@@ -24,7 +23,6 @@ const MAX_MANIFEST: usize = 256 << 20;
 pub(crate) async fn save(
     client: &mut Client,
     scope: &Scope,
-    audience: Audience,
     file: &mut File,
     progress: &ProgressBar,
 ) -> Result<Manifest> {
@@ -32,13 +30,11 @@ pub(crate) async fn save(
     footprint.unfiltered().prepare(client).await?;
     let snapshot = client.build_transaction().isolation_level(IsolationLevel::RepeatableRead);
     let snapshot = snapshot.read_only(true).start().await?;
-    // Before the snapshot is taken: a table that is rewritten after it would read as empty.
-    let locks = footprint.tables().map(|table| format!("LOCK {} IN ACCESS SHARE MODE;", table.only()));
-    snapshot.batch_execute(&locks.collect::<String>()).await?;
+    snapshot.batch_execute(&footprint.share_locks()).await?;
     let footprint = Footprint::discover(&snapshot, scope).await?;
     footprint.ensure_exclusive(&snapshot).await?;
     footprint.ensure_complete(&snapshot).await?;
-    let manifest = describe(&snapshot, &footprint, audience).await?;
+    let manifest = describe(&snapshot, &footprint).await?;
     progress.inc_length(manifest.tables.iter().map(|section| section.rows).sum());
 
     let mut out = BufWriter::with_capacity(CHUNK, file);
@@ -64,8 +60,8 @@ pub(crate) async fn save(
     Ok(manifest)
 }
 
-async fn describe(snapshot: &Transaction<'_>, footprint: &Footprint, audience: Audience) -> Result<Manifest> {
-    let mut tables = Vec::new();
+async fn describe(snapshot: &Transaction<'_>, footprint: &Footprint) -> Result<Manifest> {
+    let (mut tables, everything) = (Vec::new(), footprint.everything());
     for table in footprint.tables() {
         tables.push(Section::measure(snapshot, table, &table.columns).await?);
     }
@@ -74,10 +70,10 @@ async fn describe(snapshot: &Transaction<'_>, footprint: &Footprint, audience: A
         tenant_id: footprint.scope.tenant_id.clone(),
         extent: footprint.scope.extent,
         tables,
-        sequences: sequences::reached(snapshot, footprint, audience).await?,
-        large_objects: large_objects::named(snapshot, footprint).await?,
+        sequences: sequences::reached(snapshot, footprint).await?,
+        large_objects: large_objects::named(snapshot, footprint, &everything).await?,
         materialized_views: views::populated(snapshot, footprint).await?,
-        common_rows: common::referred_to(snapshot, footprint).await?,
+        common_rows: common::referred_to(snapshot, footprint, &everything).await?,
     })
 }
 

@@ -6,7 +6,7 @@ use tokio_postgres::{Client, GenericClient};
 
 use super::attribution::attributing;
 use super::footprint::{Footprint, hidden};
-use super::table::{ForeignKey, Table};
+use super::table::{ForeignKey, Selection, Table};
 use super::triggers::{Suppress, Suppression};
 use super::{common, large_objects, sequences, size, views};
 use crate::manage::lifecycle::error::{Context, Result, refuse};
@@ -32,9 +32,9 @@ pub(crate) async fn ensure_movable(
         refuse!("the destination has no tenant table {}; run your migrations there first", table.label);
     }
     Suppression::plan(source, &here.oids(), Suppress::Deletes).await?;
-    Suppression::plan(target, &there.oids(), Suppress::Inserts).await?;
+    Suppression::plan(target, &there.oids(), Suppress::Writes).await?;
     sequences::ensure_present((&*source, here), (&*target, there)).await?;
-    common::ensure_equal(target, there, &common::referred_to(source, here).await?).await
+    common::ensure_equal(target, there, &common::referred_to(source, here, &here.everything()).await?).await
 }
 
 impl Footprint {
@@ -55,7 +55,7 @@ impl Footprint {
         large_objects::ensure_within_reach(client, self).await
     }
 
-    async fn ensure_common_is_declared(&self, client: &impl GenericClient) -> Result<()> {
+    pub(super) async fn ensure_common_is_declared(&self, client: &impl GenericClient) -> Result<()> {
         let mut undeclared = Vec::new();
         for table in self.common.iter().filter(|table| !self.is_excused(table.oid)) {
             let has_rows = match table.readable {
@@ -77,26 +77,51 @@ impl Footprint {
         )
     }
 
-    /// In a table with no tenant column, the keys must give each row one tenant: not none, and not two.
-    async fn ensure_attributed(&self, client: &impl GenericClient, table: &Table) -> Result<()> {
-        let (label, column) = (&table.label, &self.scope.tenant_column);
-        let used: Vec<_> = self.foreign_keys.iter().filter(|fk| table.through.contains(&fk.oid)).collect();
-        let Some(required) = used.first().map(|fk| fk.required) else { return Ok(()) };
-        let any_set = used.iter().map(|fk| fk.is_set()).collect::<Vec<_>>().join(" OR ");
-        if !required
+    /// Refuses if one of the rows that meet `condition` has none of the keys set that could say whose it is.
+    pub(super) async fn ensure_no_orphans(
+        &self,
+        client: &impl GenericClient,
+        table: &Table,
+        condition: &str,
+    ) -> Result<()> {
+        let used = self.foreign_keys.iter().filter(|fk| table.through.contains(&fk.oid) && !fk.required);
+        let any_set = used.map(|fk| fk.is_set()).collect::<Vec<_>>().join(" OR ");
+        let orphans = format!("{} AND NOT ({any_set})", table.rows_where(condition));
+        if !any_set.is_empty()
             && !self.is_excused(table.oid)
-            && self
-                .unfiltered()
-                .exists(client, &format!("{} WHERE NOT ({any_set})", table.all_rows()))
-                .await?
+            && self.unfiltered().exists(client, &orphans).await?
         {
             refuse!(
-                "cannot tell whose rows of {label} are those whose foreign key is null. Delete them, or give the \
-                 table the column {column}. If no tenant owns any of its rows, say so: \
+                "cannot tell whose rows of {} are those whose foreign key is null. Delete them, or give the \
+                 table the column {}. If no tenant owns any of its rows, say so: \
                  COMMENT ON TABLE {} IS 'landlord:common'",
+                table.label,
+                self.scope.tenant_column,
                 table.name
             );
         }
+        Ok(())
+    }
+
+    /// Checks for these rows what the foreign keys would have, had they not been suppressed with the triggers.
+    pub(super) async fn ensure_parents(&self, client: &impl GenericClient, rows: &Selection) -> Result<()> {
+        for fk in &self.foreign_keys {
+            let Some((child, condition)) = self.table(fk.child).zip(rows.get(&fk.child)) else { continue };
+            let rows = child.rows_where(condition);
+            let orphans = format!("{rows} AND {} AND NOT {}", fk.is_set(), fk.refers_to(&fk.parent_table));
+            if self.unfiltered().exists(client, &orphans).await? {
+                refuse!("rows refer to rows that {} lacks (constraint {})", fk.parent_name, fk.name);
+            }
+        }
+        Ok(())
+    }
+
+    /// In a table with no tenant column, the keys must give each row one tenant: not none, and not two.
+    async fn ensure_attributed(&self, client: &impl GenericClient, table: &Table) -> Result<()> {
+        let (label, column) = (&table.label, &self.scope.tenant_column);
+        let used = self.foreign_keys.iter().find(|fk| table.through.contains(&fk.oid));
+        let Some(required) = used.map(|fk| fk.required) else { return Ok(()) };
+        self.ensure_no_orphans(client, table, "true").await?;
         for fk in attributing(table, &self.foreign_keys).filter(|fk| self.may_cross(fk)) {
             let Some(parent) = self.table(fk.parent) else { continue };
             self.ensure_unreferenced(client, fk, &parent.tenant_rows()).await?;

@@ -8,7 +8,7 @@ use tokio_postgres::GenericClient;
 
 use super::footprint::Footprint;
 use super::manifest::{Reference, checksum};
-use super::table::{ForeignKey, list};
+use super::table::{ForeignKey, Selection, list};
 use crate::manage::lifecycle::error::{Context, Result, refuse};
 
 const COMPARED_COLUMNS: &str = "
@@ -17,16 +17,18 @@ const COMPARED_COLUMNS: &str = "
       AND coalesce(col_description(attrelid, attnum), '') NOT ILIKE '%landlord:ignore%'
     ORDER BY attnum";
 
-/// Follows the foreign keys that leave the tenant's rows, and then those of the rows that they reach.
+/// Follows the foreign keys that leave these rows of the tenant, and then those of the rows that they reach.
 pub(super) async fn referred_to(
     client: &impl GenericClient,
     footprint: &Footprint,
+    rows: &Selection,
 ) -> Result<Vec<Reference>> {
     let from = |table| footprint.foreign_keys.iter().filter(move |fk| fk.child == table);
     let mut open = VecDeque::new();
     for table in footprint.tables() {
+        let Some(condition) = rows.get(&table.oid) else { continue };
         let foreign_keys = from(table.oid).filter(|fk| footprint.may_cross(fk));
-        open.extend(foreign_keys.map(|fk| (fk, table.tenant_rows())));
+        open.extend(foreign_keys.map(|fk| (fk, table.rows_where(condition))));
     }
     let (mut references, mut seen) = (Vec::new(), HashSet::new());
     while let Some((fk, child_rows)) = open.pop_front() {

@@ -1,29 +1,34 @@
 //! The fence: triggers by which a database refuses writes for tenants that have left it.
 //!
-//! Holding a tenant on every pooler spares its clients errors, but does not stop a pooler that is cut
-//! off from the catalog, or a job that connects directly. The fence stops both. Creating a trigger
-//! waits for the table's running writers, so once it exists, no further write of the tenant can commit.
+//! Poolers that know of a move send the tenant elsewhere, but one that is cut off from the catalog does not,
+//! and neither does a job that connects directly. The fence stops both. It takes over from the gate of the
+//! [change log](super::change_log) after the switch, and stays for good.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
-use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, GenericClient};
 
 use super::footprint::Footprint;
 use super::scope::{Extent, Scope};
 use super::table::{Table, exists};
-use super::triggers::{LOCK_TIMEOUT, RETRY_AFTER};
-use crate::manage::lifecycle::error::{Context, Error, Result, refuse};
+use super::table_lock::Attempts;
+use crate::manage::lifecycle::error::{Context, Result};
 
-const FUNCTIONS: &str = include_str!("../../../../sql/fence.sql");
+/// The function checks that too, but a call for each row would slow the deletion of the old copy.
+const NOT_PAST_FENCE: &str = "coalesce(current_setting('landlord.past_fence', true), '') <> 'on'";
 
 /// A table and its partitions, each with the ids that are fenced off: one trigger's arguments.
 const PARTS: &str = "
     SELECT c.oid::regclass::text, c.relkind = 'r', coalesce(t.tgargs, '')
     FROM pg_class c LEFT JOIN pg_trigger t ON t.tgrelid = c.oid AND t.tgname = 'landlord_fence'
     WHERE c.relkind IN ('r', 'p') AND (c.oid = $1 OR c.oid IN (SELECT relid FROM pg_partition_tree($1::oid)))";
+
+pub(super) async fn create_functions(client: &Client) -> Result<()> {
+    let created = client.batch_execute(include_str!("../../../../sql/fence.sql")).await;
+    created.context(|| "cannot create schema landlord_fence".to_owned())
+}
 
 pub(crate) async fn raise_fence(client: &mut Client, footprint: &Footprint, timeout: Duration) -> Result<()> {
     Change { footprint, wanted: Fence::Up }.apply(client, timeout).await
@@ -70,40 +75,27 @@ enum Fence {
 
 impl Change<'_> {
     async fn apply(&self, client: &mut Client, timeout: Duration) -> Result<()> {
-        let deadline = Instant::now() + timeout;
         for table in self.footprint.tables() {
-            loop {
-                match self.try_table(client, table).await {
-                    Err(Error::Database(error)) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {}
-                    other => {
-                        break other.context(|| format!("cannot change the fence on {}", table.label))?;
-                    }
-                }
-                if Instant::now() > deadline {
-                    refuse!("a transaction that wrote to {} stayed open for too long", table.label);
-                }
-                tokio::time::sleep(RETRY_AFTER).await;
-            }
+            let changed = self.apply_to(client, table, timeout).await;
+            changed.context(|| format!("cannot change the fence on {}", table.label))?;
         }
         Ok(())
     }
 
-    async fn try_table(&self, client: &mut Client, table: &Table) -> Result<()> {
+    async fn apply_to(&self, client: &mut Client, table: &Table, timeout: Duration) -> Result<()> {
         if self.statements(client, table).await?.is_empty() {
             return Ok(());
         }
-        client.batch_execute(FUNCTIONS).await.context(|| "cannot create schema landlord_fence".to_owned())?;
-        let work = client.transaction().await?;
-        // This lock stops no writer. It waits out autovacuum, and other moves that edit the same list.
-        let only = table.only();
-        work.batch_execute(&format!(
-            "SET LOCAL lock_timeout = '5s'; LOCK {only} IN SHARE UPDATE EXCLUSIVE MODE;
-             SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'"
-        ))
-        .await?;
-        let statements = self.statements(&work, table).await?;
-        work.batch_execute(&statements).await?;
-        Ok(work.commit().await?)
+        create_functions(client).await?;
+        let mut attempts = Attempts::for_writers(table.only(), timeout);
+        loop {
+            let work = attempts.begin(client).await?;
+            let statements = self.statements(&work, table).await?;
+            if attempts.commit(work, &statements).await? {
+                return Ok(());
+            }
+            attempts.ensure_time_left()?;
+        }
     }
 
     async fn statements(&self, client: &impl GenericClient, table: &Table) -> Result<String> {
@@ -155,16 +147,14 @@ impl Part<'_> {
                     "_old",
                     "UPDATE OR DELETE",
                     "ROW",
-                    &format!("OLD.{key} IN ({ids})"),
+                    &format!("OLD.{key} IN ({ids}) AND {NOT_PAST_FENCE}"),
                     "refuse()",
                 );
             }
             None if table.whole => {}
             // A WHEN clause cannot look at the parent, so a function does, for writers that set no tenant.
             None => {
-                let rows = format!("(SELECT ($1).* UNION ALL SELECT ($2).*) t{}", table.oid);
-                let query = format!("SELECT EXISTS (SELECT FROM {rows} WHERE {} IN ({ids}))", table.owner);
-                let call = format!("refuse_by_parent({})", escape_literal(&query));
+                let call = format!("refuse_by_parent({})", escape_literal(&table.is_row_of(&ids)));
                 sql +=
                     &self.trigger("_parent", writes, "ROW", &format!("coalesce({tenant}, '') = ''"), &call);
             }

@@ -7,7 +7,7 @@ use tokio_postgres::GenericClient;
 use tokio_postgres::types::Oid;
 
 use super::scope::Scope;
-use super::table::{ForeignKey, Table};
+use super::table::{ForeignKey, OnDelete, Selection, Table};
 use super::{attribution, order};
 use crate::manage::lifecycle::error::{Result, refuse};
 use crate::protocol::model::catalog::Object;
@@ -78,6 +78,23 @@ impl Footprint {
 
     pub(super) fn oids(&self) -> Vec<Oid> {
         self.tables().map(|table| table.oid).collect()
+    }
+
+    /// Statements to run before a snapshot is taken: a table that is rewritten after it would read as empty.
+    pub(super) fn share_locks(&self) -> String {
+        self.tables().map(|table| format!("LOCK {} IN ACCESS SHARE MODE;", table.only())).collect()
+    }
+
+    /// All of the tenant's rows.
+    pub(super) fn everything(&self) -> Selection {
+        self.tables().map(|table| (table.oid, table.filter.clone())).collect()
+    }
+
+    /// These tables, and those whose statement triggers and rules a key's action fires although it finds no row.
+    pub(super) fn reached_from(&self, tables: &[Oid]) -> Vec<Oid> {
+        let acts = |fk: &&ForeignKey| matches!(fk.on_delete, OnDelete::Cascade | OnDelete::Detach);
+        let incoming = self.foreign_keys.iter().filter(|fk| tables.contains(&fk.parent));
+        incoming.filter(acts).map(|fk| fk.child).chain(tables.iter().copied()).collect()
     }
 
     /// Whether a table, view or sequence is marked so that what cannot be attributed in it is left alone.

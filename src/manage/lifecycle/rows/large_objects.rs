@@ -14,7 +14,7 @@ use tokio_postgres::{Client, GenericClient, Row, Transaction};
 use super::footprint::Footprint;
 use super::reader::{CHUNK, END, Reader};
 use super::scope::{Extent, Scope};
-use super::table::exists;
+use super::table::{Selection, exists};
 use crate::manage::lifecycle::error::{Context, Result, refuse};
 use crate::manage::lifecycle::session;
 
@@ -44,12 +44,16 @@ fn values(columns: &[Row], condition: impl Fn(Oid) -> Option<String>) -> String 
     format!("SELECT 0::oid{}", queries.collect::<String>())
 }
 
-/// The objects that the tenant's rows name, or all in a database of its own.
-pub(super) async fn named(client: &impl GenericClient, footprint: &Footprint) -> Result<Vec<Oid>> {
+/// The objects that these rows of the tenant name, or all in a database of its own.
+pub(super) async fn named(
+    client: &impl GenericClient,
+    footprint: &Footprint,
+    rows: &Selection,
+) -> Result<Vec<Oid>> {
     if !exists(client, "pg_largeobject_metadata").await? {
         return Ok(Vec::new());
     }
-    let own = values(&columns(client).await?, |table| Some(footprint.table(table)?.filter.clone()));
+    let own = values(&columns(client).await?, |table| rows.get(&table).cloned());
     let condition = if footprint.scope.extent == Extent::Database {
         "true".to_owned()
     } else {
@@ -59,9 +63,10 @@ pub(super) async fn named(client: &impl GenericClient, footprint: &Footprint) ->
     Ok(client.query(&sql, &[]).await?.iter().map(|row| row.get(0)).collect())
 }
 
-/// Those of them that nobody else's rows name.
+/// The tenant's objects that nobody else's rows name.
 pub(super) async fn exclusive(client: &impl GenericClient, footprint: &Footprint) -> Result<BTreeSet<Oid>> {
-    let mut objects: BTreeSet<_> = named(client, footprint).await?.into_iter().collect();
+    let mut objects: BTreeSet<_> =
+        named(client, footprint, &footprint.everything()).await?.into_iter().collect();
     if objects.is_empty() {
         return Ok(objects);
     }
@@ -88,7 +93,8 @@ pub(super) async fn ensure_within_reach(client: &impl GenericClient, footprint: 
         return Ok(());
     }
     let role = &footprint.scope.server_url.user;
-    if let Some(row) = client.query_opt(FOREIGN, &[&named(client, footprint).await?, role]).await? {
+    let objects = named(client, footprint, &footprint.everything()).await?;
+    if let Some(row) = client.query_opt(FOREIGN, &[&objects, role]).await? {
         let (oid, role): (Oid, _) = (row.get(0), escape_identifier(role));
         refuse!(
             "the tenant's large object {oid} is not the server role's: ALTER LARGE OBJECT {oid} OWNER TO {role}"
@@ -134,7 +140,12 @@ async fn ensure_none_mentioned(client: &impl GenericClient, footprint: &Footprin
 }
 
 /// Up to `length` bytes of an object.
-async fn read(server: &Client, oid: Oid, offset: usize, length: usize) -> Result<Vec<u8>> {
+pub(super) async fn read(
+    server: &impl GenericClient,
+    oid: Oid,
+    offset: usize,
+    length: usize,
+) -> Result<Vec<u8>> {
     let row = server.query_one(&format!("SELECT lo_get({oid}, {offset}, {length})"), &[]).await;
     Ok(row.context(|| format!("cannot read large object {oid}"))?.get(0))
 }
@@ -195,22 +206,28 @@ pub(super) async fn load(
     for &oid in objects {
         let is_taken = exists(&server, &format!("pg_largeobject_metadata WHERE oid = {oid}")).await?;
         let access = if is_taken && !replaceable.contains(&oid) { Access::Compare } else { Access::Write };
-        if !is_taken {
-            server.execute("SELECT lo_create($1)", &[&oid]).await?;
-        } else if access == Access::Write {
-            // 131072 is INV_WRITE.
-            server
-                .execute("SELECT lo_truncate(fd, 0), lo_close(fd) FROM lo_open($1, 131072) fd", &[&oid])
-                .await?;
+        if access == Access::Write {
+            create_or_empty(&server, oid, is_taken).await?;
         }
         if !load_one(&server, oid, access, reader).await? {
-            refuse!(
-                "the destination has a large object {oid} with other contents. If it is this tenant's, pass \
-                 --replace; if not, give one of the two a new oid"
-            );
+            return taken(oid);
         }
     }
     Ok(Loaded(Some(server)))
+}
+
+pub(super) async fn create_or_empty(server: &impl GenericClient, oid: Oid, exists: bool) -> Result<()> {
+    // 131072 is INV_WRITE.
+    const EMPTY: &str = "SELECT lo_truncate(fd, 0), lo_close(fd) FROM lo_open($1, 131072) fd";
+    server.execute(if exists { EMPTY } else { "SELECT lo_create($1)" }, &[&oid]).await?;
+    Ok(())
+}
+
+pub(super) fn taken<T>(oid: Oid) -> Result<T> {
+    refuse!(
+        "the destination has a large object {oid} with other contents. If it is this tenant's, pass \
+         --replace; if not, give one of the two a new oid"
+    )
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

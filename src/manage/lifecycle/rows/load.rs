@@ -62,7 +62,7 @@ pub(crate) async fn load(
     let objects = large_objects::load(scope, &manifest.large_objects, &old_objects, &mut reader).await?;
     if present > 0 && !is_there {
         footprint.ensure_self_contained(&work).await?;
-        purge_rows(&mut work, &footprint, Removal::OfCopy, &ProgressBar::hidden()).await?;
+        purge_rows(&mut work, &footprint, Removal::Replaced, &ProgressBar::hidden()).await?;
     }
     sequences::advance(&work, &footprint, &manifest.sequences).await?;
     if !is_there {
@@ -72,7 +72,7 @@ pub(crate) async fn load(
     views::refresh(&work, &footprint, &manifest.materialized_views).await?;
     // A file in format 1 has no large objects, but its rows may name some that are still there.
     let needed = BTreeSet::from_iter(match manifest.landlord_export {
-        1 => large_objects::named(&work, &footprint).await?,
+        1 => large_objects::named(&work, &footprint, &footprint.everything()).await?,
         _ => manifest.large_objects.clone(),
     });
     work.batch_execute("DISCARD TEMP").await?;
@@ -144,20 +144,8 @@ async fn insert(work: &mut Transaction<'_>, footprint: &Footprint, pairs: &[Pair
         inserted.context(|| format!("cannot insert into {}", group[0].label))?;
         suppression.end(work).await?;
         if suppression.as_replica {
-            check_parents(work, footprint, group).await?;
-        }
-    }
-    Ok(())
-}
-
-/// Checks what the foreign keys would have, had they not been suppressed with the triggers.
-async fn check_parents(work: &Transaction<'_>, footprint: &Footprint, group: &[Table]) -> Result<()> {
-    for fk in &footprint.foreign_keys {
-        let Some(child) = group.iter().find(|table| table.oid == fk.child) else { continue };
-        let rows = child.tenant_rows();
-        let orphans = format!("{rows} AND {} AND NOT {}", fk.is_set(), fk.refers_to(&fk.parent_table));
-        if footprint.unfiltered().exists(work, &orphans).await? {
-            refuse!("rows refer to rows that {} lacks (constraint {})", fk.parent_name, fk.name);
+            let rows = group.iter().map(|table| (table.oid, table.filter.clone())).collect();
+            footprint.ensure_parents(work, &rows).await?;
         }
     }
     Ok(())

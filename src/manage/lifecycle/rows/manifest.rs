@@ -61,7 +61,16 @@ impl Section {
         table: &Table,
         columns: &[String],
     ) -> Result<Self> {
-        let sql = format!("SELECT count(*), {} FROM {}", checksum(columns), table.tenant_rows());
+        Self::measure_where(client, table, columns, &table.filter).await
+    }
+
+    pub(super) async fn measure_where(
+        client: &impl GenericClient,
+        table: &Table,
+        columns: &[String],
+        condition: &str,
+    ) -> Result<Self> {
+        let sql = format!("SELECT count(*), {} FROM {}", checksum(columns), table.rows_where(condition));
         let row = client.query_one(&sql, &[]).await.context(|| format!("cannot read {}", table.label))?;
         let rows = row.get::<_, i64>(0).unsigned_abs();
         Ok(Self { table: table.label.clone(), columns: columns.to_vec(), rows, checksum: row.get(1) })

@@ -1,14 +1,16 @@
 //! Deleting a tenant's data, children before parents, in batches that hold no lock for long.
 
+use std::time::Instant;
+
 use indicatif::ProgressBar;
 use postgres_protocol::escape::escape_literal;
 use tokio_postgres::types::Oid;
 use tokio_postgres::{Client, GenericClient};
 
 use super::footprint::Footprint;
-use super::table::{ForeignKey, OnDelete, Table, exists};
+use super::table::{ForeignKey, Table, exists};
 use super::triggers::{Suppress, Suppression};
-use super::{large_objects, views};
+use super::{large_objects, throttle, views};
 use crate::manage::lifecycle::error::{Context, Result, refuse};
 
 const BATCH: u64 = 1000;
@@ -16,12 +18,15 @@ const BATCH: u64 = 1000;
 const SWEEP: u64 = 1000 * BATCH;
 
 /// Why rows are deleted, which decides whether the application's triggers hear of it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Removal {
     /// The tenant is being deleted, so triggers fire.
     ForGood,
-    /// The data lives on elsewhere, so a trigger that queued a file for deletion would do harm.
+    /// The data lives on elsewhere, so a trigger that queued a file for deletion would do harm. Nobody waits
+    /// for it, so it is throttled.
     OfCopy,
+    /// Other rows are about to take their place, in the same transaction. No trigger fires.
+    Replaced,
 }
 
 /// Each batch commits on its own, and a repeat carries on with what is left.
@@ -46,7 +51,7 @@ pub(super) async fn purge_rows(
 ) -> Result<()> {
     let first = match removal {
         Removal::ForGood => Suppress::Blockers,
-        Removal::OfCopy => Suppress::Deletes,
+        Removal::OfCopy | Removal::Replaced => Suppress::Deletes,
     };
     let mut left = String::new();
     // A trigger may keep a row, or answer its deletion with a new one. The second pass takes those.
@@ -54,8 +59,9 @@ pub(super) async fn purge_rows(
         for group in footprint.groups.iter().rev() {
             let label = &group[0].label;
             progress.set_message(label.clone());
-            let purged =
-                async { Purge::plan(client, footprint, group, suppress, progress).await?.run(client).await };
+            let purged = async {
+                Purge::plan(client, footprint, group, (removal, suppress), progress).await?.run(client).await
+            };
             purged.await.context(|| format!("cannot delete from {label}"))?;
         }
         let counts = footprint.counts(client).await?;
@@ -80,6 +86,7 @@ struct Purge<'a> {
     group: &'a [Table],
     /// The keys by which somebody else's row could refer to one in the group.
     crossing: Vec<&'a ForeignKey>,
+    removal: Removal,
     suppression: Suppression,
     progress: &'a ProgressBar,
 }
@@ -89,17 +96,14 @@ impl<'a> Purge<'a> {
         client: &mut impl GenericClient,
         footprint: &'a Footprint,
         group: &'a [Table],
-        suppress: Suppress,
+        (removal, suppress): (Removal, Suppress),
         progress: &'a ProgressBar,
     ) -> Result<Self> {
-        let mut reached: Vec<Oid> = group.iter().map(|table| table.oid).collect();
-        let incoming: Vec<_> =
-            footprint.foreign_keys.iter().filter(|fk| reached.contains(&fk.parent)).collect();
-        // A key's action fires its table's statement triggers and rules, although it finds no row.
-        reached.extend(incoming.iter().filter(|fk| fk.on_delete != OnDelete::Refuse).map(|fk| fk.child));
-        let suppression = Suppression::plan(client, &reached, suppress).await?;
-        let crossing = incoming.into_iter().filter(|fk| footprint.may_cross(fk)).collect();
-        Ok(Self { footprint, group, crossing, suppression, progress })
+        let tables: Vec<Oid> = group.iter().map(|table| table.oid).collect();
+        let suppression = Suppression::plan(client, &footprint.reached_from(&tables), suppress).await?;
+        let incoming = footprint.foreign_keys.iter().filter(|fk| tables.contains(&fk.parent));
+        let crossing = incoming.filter(|fk| footprint.may_cross(fk)).collect();
+        Ok(Self { footprint, group, crossing, removal, suppression, progress })
     }
 
     async fn run(&self, client: &mut impl GenericClient) -> Result<()> {
@@ -138,7 +142,11 @@ impl<'a> Purge<'a> {
                 "{rows} AND ctid = ANY ({places}::tid[])
                  AND (tableoid, ctid) IN (SELECT * FROM unnest({parts}::oid[], {places}::tid[]))"
             );
+            let began = Instant::now();
             total += self.delete(client, &[(table, batch)]).await?;
+            if self.removal == Removal::OfCopy {
+                throttle::rest(began).await;
+            }
         }
         Ok(total)
     }

@@ -9,7 +9,7 @@ use tokio_postgres::{GenericClient, Row};
 
 use super::footprint::Footprint;
 use super::scope::Scope;
-use super::table::qualified;
+use super::table::{Selection, qualified};
 use crate::config::ServerUrl;
 use crate::manage::lifecycle::error::{Context, Result, refuse};
 use crate::manage::lifecycle::session;
@@ -17,28 +17,19 @@ use crate::manage::lifecycle::session;
 /// Below this, a sequence is stepped: `setval` could undo other tenants' concurrent `nextval`s.
 const MOST_STEPS: i128 = 100_000;
 
-/// Who may come to read an export.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Audience {
-    /// Shared sequences' positions are left out, since they would show how busy other tenants are.
-    Anyone,
-    /// The file is a move's, and no person sees it.
-    Landlord,
-}
-
-struct Sequence {
+pub(super) struct Sequence {
     oid: Oid,
-    label: String,
+    pub(super) label: String,
     name: String,
-    increment: i64,
+    pub(super) increment: i64,
     start: i64,
-    range: RangeInclusive<i64>,
+    pub(super) range: RangeInclusive<i64>,
     /// Whether it only numbers the rows of shared tables, which then tell how far the tenant has taken it.
     is_shared_serial: bool,
     /// The server role, if the sequence was granted to that and not to us.
-    reached_as: Option<ServerUrl>,
+    pub(super) reached_as: Option<ServerUrl>,
     /// The integer columns that take its values as they are.
-    columns: Vec<(Oid, String)>,
+    pub(super) columns: Vec<(Oid, String)>,
 }
 
 impl Sequence {
@@ -68,30 +59,58 @@ impl Sequence {
         })
     }
 
-    /// The value one step before the next.
-    async fn position(&self, client: &impl GenericClient) -> Result<i128> {
+    /// A query for its last value, and whether that has been given out.
+    pub(super) fn state(&self) -> String {
         let Self { oid, name, start, .. } = self;
-        let sql = match self.reached_as {
+        match self.reached_as {
             None => format!("SELECT last_value, is_called FROM {name}"),
             // The server role may have only USAGE, which does not allow selecting from the sequence.
             Some(_) => format!(
                 "SELECT coalesce(last, {start}), last IS NOT NULL FROM pg_sequence_last_value({oid}) last"
             ),
-        };
-        let row = self.query(client, &sql).await?;
-        let unused = if row.get(1) { 0 } else { self.increment };
-        Ok(i128::from(row.get::<_, i64>(0)) - i128::from(unused))
+        }
+    }
+
+    /// The value one step before the next.
+    fn position_in(&self, state: &Row) -> i128 {
+        let unused = if state.get(1) { 0 } else { self.increment };
+        i128::from(state.get::<_, i64>(0)) - i128::from(unused)
+    }
+
+    async fn position(&self, client: &impl GenericClient) -> Result<i128> {
+        Ok(self.position_in(&self.query(client, &self.state()).await?))
     }
 
     /// Its position, unless it has never been used.
-    async fn used(&self, client: &impl GenericClient) -> Result<Option<i64>> {
-        let position = self.position(client).await?;
+    pub(super) fn used_in(&self, state: &Row) -> Option<i64> {
+        let position = self.position_in(state);
         let is_new = position + i128::from(self.increment) == i128::from(self.start);
-        Ok(i64::try_from(position).ok().filter(|_| !is_new))
+        i64::try_from(position).ok().filter(|_| !is_new)
+    }
+
+    async fn used(&self, client: &impl GenericClient) -> Result<Option<i64>> {
+        Ok(self.used_in(&self.query(client, &self.state()).await?))
+    }
+
+    /// The furthest of `position` and of the values that these rows have taken from it.
+    pub(super) async fn furthest(
+        &self,
+        client: &impl GenericClient,
+        (footprint, rows): (&Footprint, &Selection),
+        position: Option<i64>,
+    ) -> Result<Option<i64>> {
+        let (mut values, rises) = (Vec::from_iter(position), self.increment > 0);
+        for (table, column) in &self.columns {
+            let Some((table, condition)) = footprint.table(*table).zip(rows.get(table)) else { continue };
+            let (furthest, column) = (if rises { "max" } else { "min" }, escape_identifier(column));
+            let sql = format!("SELECT {furthest}({column})::int8 FROM {}", table.rows_where(condition));
+            values.extend(client.query_one(&sql, &[]).await?.get::<_, Option<i64>>(0));
+        }
+        Ok(if rises { values.into_iter().max() } else { values.into_iter().min() })
     }
 
     /// Moves it past `value` in whole increments, so that interleaved sequences stay so.
-    async fn pass(&self, client: &impl GenericClient, value: i64) -> Result<()> {
+    pub(super) async fn pass(&self, client: &impl GenericClient, value: i64) -> Result<()> {
         // It can never give out a value beyond its range, which is how stamps keep their keys apart.
         if !self.range.contains(&value) {
             return Ok(());
@@ -111,7 +130,7 @@ impl Sequence {
 }
 
 /// The sequences that the tenant's data may depend on.
-async fn all(client: &impl GenericClient, footprint: &Footprint) -> Result<Vec<Sequence>> {
+pub(super) async fn all(client: &impl GenericClient, footprint: &Footprint) -> Result<Vec<Sequence>> {
     const SEQUENCES: &str = include_str!("../../../../sql/footprint_sequences.sql");
     const NAMES: &str = "SELECT oid, nspname::text FROM pg_namespace WHERE oid = ANY ($1)";
     let Footprint { scope, schemas, .. } = footprint;
@@ -122,26 +141,16 @@ async fn all(client: &impl GenericClient, footprint: &Footprint) -> Result<Vec<S
     Ok(rows.map(|row| Sequence::from_row(row, scope)).collect())
 }
 
-/// How far the tenant may have taken each sequence.
+/// How far the tenant may have taken each sequence. A shared serial's position is left out, since it would show how
+/// busy other tenants are.
 pub(super) async fn reached(
     client: &impl GenericClient,
     footprint: &Footprint,
-    audience: Audience,
 ) -> Result<BTreeMap<String, i64>> {
-    let mut reached = BTreeMap::new();
+    let (mut reached, everything) = (BTreeMap::new(), footprint.everything());
     for sequence in all(client, footprint).await? {
-        let mut values = Vec::new();
-        if !(sequence.is_shared_serial && audience == Audience::Anyone) {
-            values.extend(sequence.used(client).await?);
-        }
-        let rises = sequence.increment > 0;
-        for (table, column) in &sequence.columns {
-            let Some(table) = footprint.table(*table) else { continue };
-            let (furthest, column) = (if rises { "max" } else { "min" }, escape_identifier(column));
-            let sql = format!("SELECT {furthest}({column})::int8 FROM {}", table.tenant_rows());
-            values.extend(client.query_one(&sql, &[]).await?.get::<_, Option<i64>>(0));
-        }
-        let furthest = if rises { values.into_iter().max() } else { values.into_iter().min() };
+        let position = if sequence.is_shared_serial { None } else { sequence.used(client).await? };
+        let furthest = sequence.furthest(client, (footprint, &everything), position).await?;
         reached.extend(furthest.map(|value| (sequence.label, value)));
     }
     Ok(reached)

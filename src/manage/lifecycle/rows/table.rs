@@ -2,6 +2,8 @@
 //!
 //! In all of that SQL a table goes by the alias `t` and its oid.
 
+use std::collections::HashMap;
+
 use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::types::Oid;
 use tokio_postgres::{GenericClient, Row};
@@ -10,6 +12,10 @@ use super::scope::Scope;
 use crate::manage::lifecycle::error::{Context, Result};
 use crate::protocol::model::Model;
 
+/// Some rows: for each table that has any, a condition that holds for them.
+pub(super) type Selection = HashMap<Oid, String>;
+
+#[derive(Clone)]
 pub(crate) struct Table {
     pub(super) oid: Oid,
     pub(crate) label: String,
@@ -51,7 +57,7 @@ pub(super) struct ForeignKey {
     /// What follows FROM to reach each end.
     pub(super) child_table: String,
     pub(super) parent_table: String,
-    child_columns: Vec<String>,
+    pub(super) child_columns: Vec<String>,
     pub(super) parent_columns: Vec<String>,
     pub(super) parent_types: Vec<String>,
     operators: Vec<String>,
@@ -64,7 +70,9 @@ pub(super) struct ForeignKey {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum OnDelete {
-    Refuse,
+    /// Lets a parent be deleted and inserted again within one statement.
+    NoAction,
+    Restrict,
     Cascade,
     /// SET NULL or SET DEFAULT: the child outlives its parent.
     Detach,
@@ -121,7 +129,17 @@ impl Table {
 
     /// What follows FROM to reach the tenant's rows.
     pub(super) fn tenant_rows(&self) -> String {
-        format!("{} WHERE ({})", self.all_rows(), self.filter)
+        self.rows_where(&self.filter)
+    }
+
+    pub(super) fn rows_where(&self, condition: &str) -> String {
+        format!("{} WHERE ({condition})", self.all_rows())
+    }
+
+    /// A query that tells from a trigger's old and new row, `$1` and `$2`, whether either is of one of these tenants.
+    pub(super) fn is_row_of(&self, ids: &str) -> String {
+        let rows = format!("(SELECT ($1).* UNION ALL SELECT ($2).*) t{}", self.oid);
+        format!("SELECT EXISTS (SELECT FROM {rows} WHERE {} IN ({ids}))", self.owner)
     }
 
     pub(crate) async fn count(&self, client: &impl GenericClient) -> Result<u64> {
@@ -154,7 +172,8 @@ impl ForeignKey {
             on_delete: match row.get("on_delete") {
                 "c" => OnDelete::Cascade,
                 "n" | "d" => OnDelete::Detach,
-                _ => OnDelete::Refuse,
+                "r" => OnDelete::Restrict,
+                _ => OnDelete::NoAction,
             },
             secured: row.get("secured"),
         }

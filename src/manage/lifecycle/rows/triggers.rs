@@ -10,11 +10,11 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Oid;
 use tokio_postgres::{GenericClient, Transaction};
 
+use super::table_lock::RETRY_AFTER;
 use crate::manage::lifecycle::error::{Result, refuse};
 
 /// Other tenants' writes queue behind our request for a table's lock, so we ask only briefly.
-pub(super) const LOCK_TIMEOUT: &str = "50ms";
-pub(super) const RETRY_AFTER: Duration = Duration::from_millis(200);
+const LOCK_TIMEOUT: &str = "50ms";
 const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 
 const REPLICA: &str = "SET LOCAL session_replication_role = replica";
@@ -27,11 +27,12 @@ const TRIGGERS_AND_RULES: &str = "
           WHERE NOT tgisinternal AND f.pronamespace IS DISTINCT FROM to_regnamespace('landlord_fence')
             AND CASE $2::text WHEN 'inserts' THEN tgtype & 4 <> 0
                               WHEN 'deletes' THEN tgtype & 8 <> 0 OR tgtype & 17 = 16
+                              WHEN 'writes' THEN tgtype & 28 <> 0
                               ELSE proname = 'lo_manage' END
           UNION ALL
           SELECT ev_class, 'RULE', rulename, ev_enabled FROM pg_rewrite
           WHERE CASE $2::text WHEN 'inserts' THEN ev_type = '3' WHEN 'deletes' THEN ev_type IN ('2', '4')
-                              ELSE ev_type = '4' END) AS triggers (relation, kind, name, enabled)
+                              WHEN 'writes' THEN ev_type <> '1' ELSE ev_type = '4' END) AS triggers (relation, kind, name, enabled)
     JOIN pg_class c ON c.oid = relation
     WHERE enabled <> 'D' AND coalesce(pg_partition_root(c.oid)::oid, c.oid) = ANY ($1)
     ORDER BY c.oid, name";
@@ -41,6 +42,8 @@ const TRIGGERS_AND_RULES: &str = "
 pub(super) enum Suppress {
     Inserts,
     Deletes,
+    /// Those for inserts, updates and deletes.
+    Writes,
     /// Only what would stop a real deletion: rules, and `lo_manage`, which cannot unlink another role's objects.
     Blockers,
 }
@@ -69,6 +72,7 @@ impl Suppression {
         let word = match suppress {
             Suppress::Inserts => "inserts",
             Suppress::Deletes => "deletes",
+            Suppress::Writes => "writes",
             Suppress::Blockers => "obstacles",
         };
         let rows = client.query(TRIGGERS_AND_RULES, &[&tables, &word]).await?;
@@ -100,10 +104,11 @@ impl Suppression {
             work.batch_execute(REPLICA).await?;
         }
         let Some(first) = self.disabled.first() else { return Ok(()) };
+        let usual: String = work.query_one("SHOW lock_timeout", &[]).await?.get(0);
         // The first locks stop no writer, and wait out autovacuum.
         let sql = format!(
             "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL lock_timeout = '5s'; {}
-             SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; {} SET LOCAL lock_timeout = 0",
+             SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; {} SET LOCAL lock_timeout = '{usual}'",
             self.each(|trigger| format!("LOCK ONLY {} IN SHARE UPDATE EXCLUSIVE MODE;", trigger.table)),
             self.each(|trigger| format!("ALTER TABLE ONLY {} DISABLE {};", trigger.table, trigger.name))
         );

@@ -79,6 +79,25 @@ pub(super) async fn refresh(
     Ok(())
 }
 
+/// Refreshes the tenant's own views while it may be reading them, and returns the labels of those left as they were:
+/// without a unique index a refresh locks readers out, which is done only if `may_block`.
+pub(super) async fn refresh_in_use(
+    client: &impl GenericClient,
+    footprint: &Footprint,
+    may_block: bool,
+) -> Result<Vec<String>> {
+    let mut stale = Vec::new();
+    for View { label, name, is_own, populated, .. } in all(client, footprint).await? {
+        let is_done = !(is_own && populated)
+            || client.batch_execute(&format!("REFRESH MATERIALIZED VIEW CONCURRENTLY {name}")).await.is_ok()
+            || may_block && client.batch_execute(&format!("REFRESH MATERIALIZED VIEW {name}")).await.is_ok();
+        if !is_done {
+            stale.push(label);
+        }
+    }
+    Ok(stale)
+}
+
 /// Takes the contents out of the tenant's own views.
 pub(super) async fn empty(client: &impl GenericClient, footprint: &Footprint) -> Result<()> {
     for view in all(client, footprint).await?.iter().filter(|view| view.is_own && view.populated) {
