@@ -7,7 +7,6 @@ use super::{Route, now};
 impl Route {
     /// Meters the transactions that a Query or batch made beyond its first, and takes their rate tokens. They
     /// have run already, so the bucket goes into debt.
-    #[expect(dead_code, reason = "the relay does not count the transactions within a Query yet")]
     pub(crate) fn charge(&self, account: &Account, extra_transactions: u64) {
         if extra_transactions == 0 {
             return;

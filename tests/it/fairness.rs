@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 
 use crate::caps::{COUNT, answer, holding, queued};
+use crate::support::message::{query, sync, unnamed};
 use crate::support::*;
 
 const NOW: &str = "select extract(epoch from clock_timestamp())";
@@ -83,6 +84,28 @@ async fn a_rate_counts_transactions_across_connections_and_never_splits_one() {
     assert_eq!(error.message, "tenant \"acme\" is over its rate limit of 1/h (burst 2)");
     assert!(retry_after(&error) > Duration::from_secs(3000));
     assert_eq!(pooler.wire("bob").await.value(COUNT).await, "20");
+}
+
+#[tokio::test]
+async fn every_transaction_of_a_query_a_batch_or_a_procedure_takes_a_token() {
+    let db = Database::new().await;
+    db.run("create procedure four() language plpgsql as 'begin commit; rollback; commit; end'").await;
+    let pooler = Setup::new(&db).tier("max_connections = 5\nrate = \"1/h\"\nburst = 100").start().await;
+    let mut alice = pooler.wire("alice").await;
+    let batch = ["begin", COUNT, "commit"].map(|sql| unnamed(sql, &[]));
+    let mut remaining = 100;
+    for (messages, transactions) in [
+        (vec![query("begin; savepoint s; rollback to s; commit")], 1),
+        (vec![query("begin; commit and chain; rollback; select 1")], 3),
+        ([&batch[..], &batch, &[sync()]].concat(), 2),
+        (vec![query("call four()")], 4),
+        (vec![query("do $$ begin for n in 1..9 loop commit; end loop; end $$")], 10),
+    ] {
+        alice.exchange(&messages).await.rows();
+        remaining -= transactions;
+        let limits = alice.value("show landlord.limits").await;
+        assert!(limits.contains(&format!("\"remaining\":{remaining},")), "{remaining}: {limits}");
+    }
 }
 
 #[tokio::test]

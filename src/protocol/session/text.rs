@@ -31,23 +31,40 @@ pub(super) struct Text {
 }
 
 thread_local! {
-    static TEXTS: RefCell<Recent<Text>> = RefCell::default();
+    static PARSED: RefCell<Recent<Text>> = RefCell::default();
+    /// Most Queries have their values in them and never come again, so each is kept only while it is in flight.
+    static QUERIES: RefCell<[Option<Arc<Text>>; 32]> = RefCell::default();
 }
 
 impl Text {
+    /// The text of a Parse.
     pub(super) fn new(sql: &[u8], types: &[u8], dialect: Dialect) -> Arc<Self> {
         let hash = hash(&(sql, types));
-        let make = || {
-            let (analysis, literals, sender) = (Analysis::new(sql, dialect), OnceLock::new(), NOBODY.into());
-            Arc::new(Self { sql: sql.into(), types: types.into(), hash, analysis, literals, sender })
-        };
-        let fits =
-            |text: &Self| *text.sql == *sql && *text.types == *types && text.analysis.dialect == dialect;
+        let make = || Self::read(sql, types, dialect, hash);
         if sql.len() + types.len() > MAX_SHARED {
-            make()
-        } else {
-            TEXTS.with_borrow_mut(|table| table.get((hash, sql.len()), fits, make))
+            return make();
         }
+        PARSED
+            .with_borrow_mut(|table| table.get((hash, sql.len()), |text| text.is(sql, types, dialect), make))
+    }
+
+    /// The text of a Query that is no longer than [`MAX_SHARED`].
+    pub(super) fn of_query(sql: &[u8], dialect: Dialect) -> Arc<Self> {
+        let hash = hash(&(sql, NO_TYPES));
+        QUERIES.with_borrow_mut(|slots| {
+            let slot = &mut slots[hash as usize % slots.len()];
+            slot.take_if(|text| text.hash != hash || !text.is(sql, NO_TYPES, dialect));
+            slot.get_or_insert_with(|| Self::read(sql, NO_TYPES, dialect, hash)).clone()
+        })
+    }
+
+    fn read(sql: &[u8], types: &[u8], dialect: Dialect, hash: u64) -> Arc<Self> {
+        let (analysis, literals, sender) = (Analysis::new(sql, dialect), OnceLock::new(), NOBODY.into());
+        Arc::new(Self { sql: sql.into(), types: types.into(), hash, analysis, literals, sender })
+    }
+
+    fn is(&self, sql: &[u8], types: &[u8], dialect: Dialect) -> bool {
+        *self.sql == *sql && *self.types == *types && self.analysis.dialect == dialect
     }
 
     /// Calls `look` with the analysis of a Query's text. A long one is not copied for that.
@@ -55,7 +72,7 @@ impl Text {
         if sql.len() > MAX_SHARED {
             look(&Analysis::new(sql, dialect))
         } else {
-            look(&Self::new(sql, NO_TYPES, dialect).analysis)
+            look(&Self::of_query(sql, dialect).analysis)
         }
     }
 

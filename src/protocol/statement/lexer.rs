@@ -164,6 +164,8 @@ impl<'a> Lexer<'a> {
         loop {
             let rest = self.rest();
             let found = match backslash {
+                // Most names are too short for `memchr` to pay.
+                Backslash::Literal if quote == b'"' => rest.iter().position(|&byte| byte == quote),
                 Backslash::Literal => memchr(quote, rest),
                 Backslash::Escapes => self.dialect.encoding.find(quote, b'\\', rest),
             };

@@ -80,6 +80,15 @@ fn folded<'a>(token: Token<'_>, space: &'a mut [u8; 32]) -> &'a [u8] {
     space
 }
 
+/// Rules out most words by their first letter and length, which is cheaper than [`Found::word`].
+fn may_have_effect(word: &[u8]) -> bool {
+    let first = word.first().map(u8::to_ascii_lowercase);
+    matches!(
+        (first, word.len()),
+        (Some(b's'), 10) | (Some(b'p'), 16..) | (Some(b't' | b'd' | b'h'), 4 | 9) | (Some(b'e'), 7)
+    )
+}
+
 impl Found {
     fn with(&mut self, effect: Effect, class: Class) -> Class {
         match effect {
@@ -211,7 +220,7 @@ impl Found {
                 Token::Word(_) if depth == 0 && token.is("atomic") => {
                     atomic = first.is("create") && previous.is("begin")
                 }
-                Token::Word(word) | Token::Name(word) if word.len() >= 4 => {
+                Token::Word(word) | Token::Name(word) if may_have_effect(word) => {
                     self.word(token, previous, first, class, lexer)
                 }
                 _ => {}

@@ -313,8 +313,9 @@ impl Relay {
         if !ran && tally.errors == 0 {
             self.destination.route.refund();
         }
+        self.destination.route.charge(&self.destination.account, server.further_transactions());
         self.destination.account.record(Totals {
-            transactions: u64::from(ran) + server.further_transactions(),
+            transactions: u64::from(ran),
             statements: tally.statements,
             rows: tally.rows,
             bytes_in,

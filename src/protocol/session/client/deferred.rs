@@ -170,13 +170,13 @@ impl Session {
     }
 
     fn defer_query(&mut self, sql: &[u8], may_choose: MayChoose<'_>, out: &mut BytesMut) -> Local {
-        let text = Text::new(sql, NO_TYPES, self.dialect());
+        let text = Text::of_query(sql, self.dialect());
         let scan = &text.analysis.scan;
         let first = scan.parts().next().map(|part| part.purpose);
         if first.is_none() && self.status != Status::Idle {
             to_client::bare(out, EMPTY_QUERY_RESPONSE);
         } else if self.can_defer(scan, sql.len()) {
-            self.complete(Statement::new(text, Home::Query), out);
+            self.complete(Statement::new(Text::new(sql, NO_TYPES, self.dialect()), Home::Query), out);
         } else if let Some(run) = scan.lone_setter().and_then(|setter| self.run_in_query(setter))
             && self.defer_run(&run, may_choose)
         {

@@ -10,7 +10,7 @@ use super::setters::{Execution, Following, Run};
 use crate::protocol::session::frontend::{self, Frame, Request, Target};
 use crate::protocol::session::parsed::{Home, Statement};
 use crate::protocol::session::rules::Binding;
-use crate::protocol::session::text::{MAX_SHARED, NO_TYPES, Text};
+use crate::protocol::session::text::{MAX_SHARED, Text};
 use crate::protocol::statement::Class;
 use crate::protocol::wire::tag::backend::PARSE_COMPLETE;
 use crate::protocol::wire::{Status, to_client};
@@ -90,7 +90,7 @@ impl Session {
     }
 
     fn answer_first_statement(&self, sql: &[u8], id: &str, held: &mut BytesMut) -> Option<AnsweredChoice> {
-        let text = Text::new(sql, NO_TYPES, self.dialect());
+        let text = Text::of_query(sql, self.dialect());
         let scan = &text.analysis.scan;
         let run = self.run_in_query(scan.setter.as_ref()?).filter(|run| self.chooses(run, id))?;
         let mut parts = scan.parts();
