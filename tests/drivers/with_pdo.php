@@ -24,6 +24,10 @@ $pdo->prepare("insert into notes values (nextval('tickets') * ?)")->execute([1])
 expect($pdo->lastInsertId(), '1');
 $pdo->prepare('insert into notes values (?)')->execute([2]);
 expect($pdo->commit(), true);
+expect($pdo->lastInsertId(), '1');
+$pdo->query("select nextval('tickets')");
+expect($pdo->lastInsertId(), '2');
+expect($pdo->lastInsertId('tickets'), '2');
 
 try {
     $pdo->prepare('insert into orders values (?, 99)')->execute([2]);

@@ -97,7 +97,7 @@ pub(super) fn columns(row: &Row, shared: &mut Shared) -> Result<Columns, Error> 
         shared.columns.insert(list.clone());
         list
     });
-    Ok(Columns { relation: row.try_get(0)?, list, has_identity: row.try_get(4)?, grantees: row.try_get(5)? })
+    Ok(Columns { relation: row.try_get(0)?, list, sequences: row.try_get(4)?, grantees: row.try_get(5)? })
 }
 
 pub(super) fn function(row: &Row, shared: &mut Shared) -> Result<Function, Error> {

@@ -118,7 +118,8 @@ pub(crate) struct Columns {
     pub relation: Oid,
     /// In order. Identical tables share one list.
     pub list: Arc<[Column]>,
-    pub has_identity: bool,
+    /// The sequences of its identity columns.
+    pub sequences: Box<[Oid]>,
     /// The roles that were granted something on single columns.
     pub grantees: Box<[Oid]>,
 }

@@ -131,6 +131,7 @@ impl Builder<'_> {
         expression.reads.iter().for_each(|name| body.findings.read(name, &names.tenant_setting));
         expression.assignments.iter().for_each(|it| body.findings.assign(it, &names.tenant_setting));
         expression.domains.iter().for_each(|oid| self.use_type(node, *oid, TYPE_INPUT));
+        expression.sequences.iter().for_each(|oid| self.advance(node, *oid));
         let functions = expression.functions.iter().map(|oid| {
             names.functions.position(*oid).map(|position| UseTarget::Function(Reference::Object(position)))
         });

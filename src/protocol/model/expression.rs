@@ -9,6 +9,8 @@ use super::settings::{Assignment, Duration};
 const MAX_LENGTH: usize = 8 << 20;
 
 const CURRENT_SETTING: [Oid; 2] = [2077, 3294];
+/// `nextval`, and both forms of `setval`.
+const ADVANCE_SEQUENCE: [Oid; 3] = [1574, 1576, 1765];
 pub(super) const SET_CONFIG: Oid = 2078;
 
 /// The `=` of `name`, the integers in every pairing, `text`, `char`, `numeric`, `uuid`, `oid`, `bytea` and enums.
@@ -23,6 +25,8 @@ pub(crate) struct Expression {
     pub(super) functions: Vec<Oid>,
     pub(super) relations: Vec<(Oid, Command)>,
     pub(super) domains: Vec<Oid>,
+    /// Those that it advances.
+    pub(super) sequences: Vec<Oid>,
     pub(super) reads: Vec<String>,
     pub(super) assignments: Vec<Assignment>,
     /// Whether it has a CASE or a COALESCE.
@@ -107,6 +111,11 @@ impl Expression {
         if CURRENT_SETTING.contains(&oid) {
             self.effects |= Effects::READS_SETTING;
             self.reads.extend(setting_name(node));
+        }
+        if ADVANCE_SEQUENCE.contains(&oid) {
+            let datum = arguments.first().and_then(Tree::datum);
+            self.sequences
+                .extend(datum.and_then(|bytes| bytes.first_chunk().copied()).map(Oid::from_le_bytes));
         }
         self.functions.push(oid);
     }

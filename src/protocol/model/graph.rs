@@ -67,8 +67,13 @@ impl Graph {
         let mut settings = Vec::from_iter(self.settings);
         settings.sort_unstable_by_key(|(_, bit)| *bit);
         let settings = settings.into_iter().map(|(name, _)| name).collect();
-        let mut closure =
-            Closure { nodes: self.nodes, edges: self.edges, settings, within_dynamic_sql: Effects::NONE };
+        let mut closure = Closure {
+            nodes: self.nodes,
+            edges: self.edges,
+            sequence_edges: Vec::new(),
+            settings,
+            within_dynamic_sql: Effects::NONE,
+        };
         closure.spread((0..closure.nodes.len()).collect());
         closure.find_private_plans(catalog, names);
         let functions = (0..catalog.functions.len())
@@ -93,6 +98,8 @@ pub(super) fn is_misdeclared(function: &Function, effects: Effects) -> bool {
 pub(super) struct Closure {
     nodes: Vec<Summary>,
     edges: Vec<(u32, u32)>,
+    /// Those that may lead to a sequence, the other way round.
+    sequence_edges: Vec<(u32, u32)>,
     settings: Vec<Arc<str>>,
     /// What some code in the database does that no probe would find. Dynamic SQL may call that code.
     pub within_dynamic_sql: Effects,
@@ -143,12 +150,26 @@ impl Closure {
         self.mark(caching, Effects::CACHES_PRIVATE_PLANS);
     }
 
-    /// The last step, after which the edges are dropped. `tables` are positions in the catalog's list.
+    /// The last step, after which most edges are dropped. `tables` are positions in the catalog's list.
     pub(super) fn mark_tenant_rows(&mut self, names: &Names, tables: impl Iterator<Item = usize>) {
         let nodes =
             tables.flat_map(|at| Command::ALL.map(|command| names.relations.node(at, command as usize)));
         self.mark(nodes.collect(), Effects::TENANT_ROWS);
-        self.edges = Vec::new();
+        let leads_to_one =
+            |(to, _): &(u32, u32)| self.nodes[*to as Node].effects.has(Effects::USES_SEQUENCES);
+        let edges = std::mem::take(&mut self.edges);
+        self.sequence_edges =
+            edges.iter().copied().filter(leads_to_one).map(|(to, from)| (from, to)).collect();
+        self.sequence_edges.sort_unstable();
+    }
+
+    /// The nodes that this one reaches and that may use a sequence.
+    pub(super) fn towards_sequences(&self, node: Node) -> impl Iterator<Item = Node> {
+        let start = self.sequence_edges.partition_point(|(from, _)| (*from as Node) < node);
+        self.sequence_edges[start..]
+            .iter()
+            .take_while(move |(from, _)| *from as Node == node)
+            .map(|(_, to)| *to as Node)
     }
 
     pub(super) fn of(&self, names: &Names, target: UseTarget) -> Summary {

@@ -20,12 +20,22 @@ impl Builder<'_> {
         }
     }
 
+    /// Has `node` call `nextval` or `setval`, which counts as an UPDATE of the sequence.
+    pub(super) fn advance(&mut self, node: Node, sequence: Oid) {
+        self.graph.mark(node, Effects::USES_SEQUENCES);
+        if let Some(update) = self.node(sequence, Update) {
+            self.graph.link(node, update);
+        }
+    }
+
     pub(super) fn link_relations(&mut self) {
         let catalog = self.catalog;
         for (position, relation) in catalog.relations.iter().enumerate() {
             let node = |command: Command| self.names.relations.node(position, command as usize);
             let memory = Effects::PROCESS_MEMORY.when(relation.kind == RelationKind::RemoteTable);
             self.graph.mark(node(Select), memory);
+            self.graph
+                .mark(node(Update), Effects::USES_SEQUENCES.when(relation.kind == RelationKind::Sequence));
             for command in [Insert, Update, Delete, Truncate] {
                 self.graph.mark(node(command), Effects::WRITES | memory);
                 // A write also reads, through the policies for SELECT or the query of a view.
@@ -73,7 +83,7 @@ impl Builder<'_> {
             else {
                 continue;
             };
-            self.graph.mark(insert, Effects::USES_SEQUENCES.when(columns.has_identity));
+            columns.sequences.iter().for_each(|sequence| self.advance(insert, *sequence));
             for column in columns.list.iter() {
                 for (node, slot) in [(select, TYPE_VALUE), (insert, TYPE_INPUT), (update, TYPE_INPUT)] {
                     self.use_type(node, column.type_oid, slot);

@@ -23,6 +23,7 @@ mod review;
 mod roles;
 mod row_security;
 mod scan;
+mod sequences;
 mod settings;
 mod snapshot;
 mod tenancy;

@@ -90,6 +90,11 @@ impl Index {
         self.first_node + position * self.slots + slot
     }
 
+    /// The object whose node this is, if it is one of these.
+    pub(super) fn position_of(&self, node: Node) -> Option<usize> {
+        node.checked_sub(self.first_node)?.checked_div(self.slots).filter(|position| *position < self.count)
+    }
+
     pub(super) fn name_node(&self, name: usize, slot: usize) -> Node {
         self.node(self.count + name, slot)
     }

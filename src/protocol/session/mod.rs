@@ -19,6 +19,7 @@ mod recent;
 mod reported;
 mod rewrite;
 mod rules;
+mod sequences;
 mod server;
 mod setup;
 mod staging;

@@ -29,6 +29,8 @@ pub(super) enum Spliced {
     InPlaceOf(&'static str),
     Added,
     Copy(CopyStep),
+    /// A part of one of the client's statements.
+    Within,
 }
 
 struct Splice {
@@ -66,8 +68,9 @@ impl Rewrite {
             rewrite.splices.push(Splice {
                 index: index + added,
                 kind,
-                end: end + characters(before) + sql.len(),
-                growth: growth + sql.len() as isize - characters(&text[span.clone()]) as isize,
+                end: end + characters(before) + characters(sql.as_bytes()),
+                growth: growth + characters(sql.as_bytes()) as isize
+                    - characters(&text[span.clone()]) as isize,
             });
             (copied, added) = (span.end, added + usize::from(is_added));
         }

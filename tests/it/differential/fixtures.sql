@@ -49,10 +49,16 @@ end $$;
 create trigger on_load before insert on loads for each row execute function on_load();
 grant all on loads, loads_id_seq to app, reporter;
 
+create table parents (id serial, n int check (n > 0));
+create table children (id int generated always as identity, parent bigint);
+create function adopt() returns void language plpgsql as $$ begin insert into parents default values; end $$;
+grant all on parents, parents_id_seq, children, children_id_seq to app, reporter;
+
 create procedure start_afresh() language plpgsql as $$
 begin
     delete from notes;
     delete from deferred;
+    if (select is_called from parents_id_seq) then truncate parents, children restart identity; end if;
     if (select is_called from loads_id_seq) then truncate loads restart identity; end if;
     delete from orders where id > 10 * tenant_id;
     perform setval('tickets', 1, false);

@@ -197,14 +197,14 @@ async fn each_transaction_starts_with_its_tenant_whatever_the_last_one_did() {
 }
 
 #[tokio::test]
-async fn lastval_is_the_clients_own_or_an_error() {
+async fn lastval_is_the_clients_own() {
     let pooler = Setup::new(&Database::new().await).size(1).start().await;
     let (mut first, mut second) = (pooler.wire("alice").await, pooler.wire("alice").await);
     for _ in 0..2 {
-        first.rows("select nextval('tickets')").await;
+        let firsts = first.value("select nextval('tickets')").await;
         let own = second.value("select nextval('tickets')").await;
         assert_eq!(second.value("select lastval()").await, own);
-        assert_eq!(first.error("select lastval()").await.code, "55000");
+        assert_eq!(first.value("select lastval()").await, firsts);
     }
 }
 

@@ -8,5 +8,6 @@ mod isolation;
 mod limits;
 mod pins;
 mod protocol;
+mod sequences;
 
 const COUNT: &str = "select count(*) from orders";

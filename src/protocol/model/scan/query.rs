@@ -164,11 +164,21 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// Which sequence it is adds nothing to what the call may do, so a reach does not depend on that constant.
+    fn advance_sequence(&mut self) {
+        let text = first_argument(self.lexer).and_then(Token::constant).unwrap_or_default();
+        let name = Qualified::read(&mut Lexer::new(&text, self.dialect));
+        if let Some(sequence) = name.and_then(|name| self.names.find(&self.names.relations, &name)) {
+            self.uses(UseTarget::Relation(sequence, Command::Update), false);
+        }
+    }
+
     /// Reads the arguments of the functions whose effect depends on them.
     fn built_in(&mut self, name: &[u8]) {
         match name {
             b"set_config" => self.open_set_config(),
             b"current_setting" => return self.current_setting(),
+            b"nextval" | b"setval" => return self.advance_sequence(),
             b"query_to_xml" | b"query_to_xml_and_xmlschema" | b"ts_stat" => {
                 if let Some(query) = first_argument(self.lexer) {
                     self.nested(query, Language::Sql, false);

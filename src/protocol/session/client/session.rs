@@ -13,6 +13,7 @@ use crate::protocol::session::frontend::{Frame, Request};
 use crate::protocol::session::prepared::ClientStatements;
 use crate::protocol::session::reported::Reported;
 use crate::protocol::session::rules::{Binding, Context, Rules};
+use crate::protocol::session::sequences::ClientSequences;
 use crate::protocol::session::setup::Turn;
 use crate::protocol::session::transaction::Intended;
 use crate::protocol::statement::{Dialect, PinReason};
@@ -58,6 +59,7 @@ pub(crate) struct Session {
     pub(in crate::protocol::session) choice: Choice,
     pub(in crate::protocol::session) settings: Settings,
     pub(in crate::protocol::session) statements: ClientStatements,
+    pub(in crate::protocol::session) sequences: ClientSequences,
     /// The transaction status that the client was last told.
     pub(in crate::protocol::session) status: Status,
     /// The opening statements of a transaction, which were answered and which no server has seen yet.
@@ -99,6 +101,7 @@ impl Session {
             choice: Choice::Nobody,
             settings: Settings::new(binding, startup),
             statements: ClientStatements::new(share),
+            sequences: ClientSequences::default(),
             status: Status::Idle,
             deferred: Vec::new(),
             skipping: None,

@@ -93,6 +93,10 @@ impl Link<'_> {
         if self.server.transaction.batch.has_inline_handover() {
             self.server.setup.roll_back();
         }
+        if self.oldest().is_some_and(|failed| matches!(failed.on_reply, OnReply::Sequences)) {
+            self.skip(false);
+            return Ok(());
+        }
         if disposition == Disposition::Probe {
             self.server.transaction.probe.fail()
         } else {
@@ -134,6 +138,7 @@ impl Link<'_> {
         self.session.tally.errors += 1;
         self.server.transaction.probe.statement_failed();
         let error = message.body();
+        self.note_missing_value(error);
         if self.oldest().is_some_and(|failed| failed.reply == Reply::SimpleQuery) && is_unreadable(error) {
             self.server.held_replies.clear();
         }

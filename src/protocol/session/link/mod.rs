@@ -13,6 +13,7 @@ mod reach;
 mod replies;
 mod requests;
 mod resets;
+mod sequences;
 mod settling;
 mod vetting;
 

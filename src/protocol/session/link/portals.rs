@@ -56,6 +56,10 @@ impl Link<'_> {
             None => link.provide_for_unseen(Some(portal)),
         });
         self.send_preludes(&preludes, portal);
+        let location = match statement.filter(|_| self.server.transaction.sequences.reads) {
+            Some(statement) => self.with_sequence_values(statement, !bind.statement.is_empty(), location),
+            None => location,
+        };
         self.preparer().bind(frame, bind, &location);
         Taken::Yes
     }

@@ -114,6 +114,7 @@ impl Link<'_> {
             if part.class == Class::Copy {
                 self.edit_copy((sql, analysis.dialect), part, &mut staged, &mut edits);
             }
+            self.edit_sequence_calls(sql, analysis, part, &mut edits);
             // A notice makes the server send at once what it would keep until the Query's end.
             if is_timed && part.takes_snapshot() && parts.peek().is_some() {
                 edits.push(added(

@@ -130,7 +130,7 @@ impl Link<'_> {
             READY_FOR_QUERY => return self.ready(message),
             PARAMETER_STATUS => self.server.reported.hear(message.body()).ok_or_else(out_of_step)?,
             NOTIFICATION_RESPONSE if self.is_own_notification(message) => self.pass(message),
-            NOTICE_RESPONSE if self.count_inserted(message) => {}
+            NOTICE_RESPONSE if self.count_inserted(message) || self.take_captured(message) => {}
             NOTICE_RESPONSE if self.is_clients_notice(message) => self.pass_report(message),
             NOTIFICATION_RESPONSE | NOTICE_RESPONSE => {}
             _ => return self.result(message),
@@ -218,7 +218,7 @@ impl Link<'_> {
             Some(Spliced::Copy(step)) if !self.complete_copy_step(&step, message) => return,
             Some(Spliced::Copy(_)) => {}
             Some(Spliced::InPlaceOf(tag)) => to_client::command_complete(self.reply(), tag),
-            None => self.pass(message),
+            Some(Spliced::Within) | None => self.pass(message),
         }
         self.session.tally.statements += 1;
         self.server.transaction.count.complete(message.body());
@@ -230,6 +230,7 @@ impl Link<'_> {
             b"ROLLBACK\0" => self.server.transaction.probe.doubt(),
             b"DEALLOCATE\0" => self.server.must_close |= self.preparer().deallocated(),
             b"DEALLOCATE ALL\0" => self.preparer().deallocated_all(),
+            b"DISCARD SEQUENCES\0" => self.session.sequences.values = None,
             b"DISCARD ALL\0" => self.discarded(),
             _ => {}
         }

@@ -67,6 +67,10 @@ impl Link<'_> {
 
     /// Takes the next step towards letting go of an idle server.
     fn settle(&mut self, owes_ready: bool, drained: Drained) {
+        // A reset would discard the values.
+        if self.capture_sequences() {
+            return;
+        }
         if self.server.setup.is_pending() && self.server.has_run() {
             self.reset_server();
             return self.sync(Disposition::Handover);
@@ -227,6 +231,7 @@ impl Link<'_> {
         let session = &mut *self.session;
         (session.pin, session.choice, session.unseen_pin) = (None, Choice::Nobody, None);
         session.settings.discard();
+        session.sequences.values = None;
         session.channels.iter_mut().for_each(|channels| channels.clear());
         let names_tenant = session.binding != Binding::Service;
         if let Some(Profile { context, .. }) = self.server.setup.profile().cloned() {

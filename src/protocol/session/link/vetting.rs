@@ -68,6 +68,7 @@ impl Link<'_> {
                 }
                 let reach = self.classifier().reach(sql, analysis, part);
                 self.vet_rows(&reach, tenant.now())?;
+                self.note_sequences(&reach, sql, analysis, part);
                 self.vet_replica(reach.may_lock() || reach.may_hold())?;
                 let inputs = [&sql[part.span.clone()], arguments.bound];
                 if self.note_notify(&reach, inputs, tenant.now()) {
@@ -109,6 +110,7 @@ impl Link<'_> {
         if let Err(refusal) = self.vet_purpose(Purpose::Work, tenant.now()) {
             return (Verdict::Refuse(0, refusal), preludes);
         }
+        self.note_unseen_sequences();
         let reach = Reach::default().suspected();
         if self.note_notify(&reach, [b""; 2], tenant.now()) {
             preludes.push((0, Prelude::MarkSender(tenant.now())));

@@ -108,6 +108,8 @@ pub enum OnReply {
     ChecksTenant,
     /// The row tells what pins the client, and is not a setting.
     Pins,
+    /// A capture of sequence values, whose failure only loses them.
+    Sequences,
     /// Each row is a channel that the server listens on.
     Channels,
     TransactionNumber,

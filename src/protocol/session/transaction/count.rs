@@ -32,6 +32,11 @@ impl TransactionCount {
         self.number_before.get_or_insert(number);
     }
 
+    /// The pooler runs a transaction of its own between a procedure and the probe.
+    pub fn skip_own(&mut self) {
+        self.number_before = self.number_before.map(|number| number.wrapping_add(1));
+    }
+
     /// Two of the transactions since are the procedure's first and the probe's own.
     pub fn after_procedure(&mut self, number: u32) {
         let since = self.number_before.take().map_or(0, |before| number.wrapping_sub(before));

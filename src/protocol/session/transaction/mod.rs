@@ -13,6 +13,7 @@ pub(super) use self::probe::{Findings, Probe, TenantChange};
 pub(super) use self::tenant::{Intended, TenantTracker};
 use super::pipeline::Drained;
 use super::rules::{Channel, Checkout};
+use super::sequences::SequenceUse;
 use crate::protocol::wire::{PgError, Status};
 
 /// What the transaction waits for.
@@ -89,6 +90,7 @@ pub(super) struct Transaction {
     pub portals: Portals,
     pub tenant: TenantTracker,
     pub probe: Probe,
+    pub sequences: SequenceUse,
 }
 
 /// Whether a transaction has changed the schema.
