@@ -29,7 +29,7 @@ enum Step {
 
 /// `?` stands for the tenant's id.
 const READ: &str = "select as ?";
-const COPY: &str = "copy t from stdin";
+const COPY: &str = "copy pg_temp.t from stdin";
 const CHOOSE: &str = "set local app.tenant_id = ?";
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {

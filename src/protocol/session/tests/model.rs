@@ -119,7 +119,7 @@ impl Backend {
             "commit" => self.commit(),
             _ if self.block == Some(Status::Failed) => return None,
             "select error" | "show refused_by_landlord" => return None,
-            "copy t from stdin" => {
+            "copy pg_temp.t from stdin" => {
                 self.copying = Some(tag);
                 wire::message(out, b'G', |out| out.extend_from_slice(&[0; 3]));
                 return Some(());
