@@ -217,7 +217,9 @@ async fn stamps_that_differ_each_get_their_own_part() {
     let copy = Legacy::new(SHOP).await;
     let refused = copy.apply(&script).await;
     assert!(refused.code == Some(3) && refused.stderr.contains("-v part=N"), "{refused:?}");
-    run(copy.psql("migrator", &script).arg("-vpart=1")).await.success();
+    let is_first = script.contains(&format!("'{}' THEN 1", home.db.name));
+    let part = if is_first { "-vpart=1" } else { "-vpart=2" };
+    run(copy.psql("migrator", &script).arg(part)).await.success();
     copy.is_clean().await;
 }
 
