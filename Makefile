@@ -4,6 +4,7 @@
 # make lint    rustfmt, clippy, rustdoc, unused dependencies, ruff and mypy
 # make bench   Landlord against PgBouncer; BENCH='headline --quick' picks rows and passes options
 # make bench-NAME     another benchmark, bench/NAME.py
+# make check-packet-loss  the soak with lost packets, and a host that vanishes; needs root
 # make check-image    builds the container image with podman and runs queries through it
 # make check-install  the slow checks of packaging and installation
 #
@@ -11,7 +12,7 @@
 
 export PG
 
-.PHONY: demo test drivers lint bench check-image check-install
+.PHONY: demo test drivers lint bench check-packet-loss check-image check-install
 
 demo:
 	@scripts/with rust postgres -- cargo run --locked -- demo
@@ -39,6 +40,10 @@ bench: bench-run
 bench-%:
 	@scripts/with rust -- cargo build --locked --release
 	@scripts/with rust postgres bench -- python3 bench/$*.py $(BENCH)
+
+check-packet-loss:
+	@scripts/with rust postgres firewall -- cargo test --locked --test it --no-run
+	@scripts/with rust postgres firewall -- scripts/in-namespace cargo test --offline --test it -- --ignored --test-threads 1 soak::packets::
 
 check-image:
 	@scripts/with rust postgres containers -- cargo test --locked --test it -- --ignored packaging::

@@ -21,6 +21,8 @@ pub enum Breach {
     UnwantedCommit,
     CapExceeded,
     Leak,
+    /// The quiet tenant was not served.
+    Starved,
 }
 
 /// What a client knows of one of its writes.

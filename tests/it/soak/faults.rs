@@ -23,13 +23,26 @@ pub enum Fault {
     Reconnect,
     Pause,
     ExhaustDescriptors,
+    Silence,
+    Promote,
+    EditCatalog,
+    Hog,
 }
 
 /// One round. The faults that stop all work are the rare ones, so that most of the time has traffic.
 pub fn deck() -> Vec<Fault> {
     use Fault::*;
-    let rare = [Crash, Restart, BadReload, Reconnect, Pause, ExhaustDescriptors];
-    [&rare[..], &[Reload; 3], &[KillBackend; 6], &[HarmClients; 8], &[HarmServers; 8]].concat()
+    let rare = [Crash, Restart, BadReload, Reconnect, Pause, ExhaustDescriptors, Promote, Hog];
+    [
+        &rare[..],
+        &[Silence; 2],
+        &[EditCatalog; 2],
+        &[Reload; 3],
+        &[KillBackend; 6],
+        &[HarmClients; 8],
+        &[HarmServers; 8],
+    ]
+    .concat()
 }
 
 fn up_to(milliseconds: u64, random: &mut StdRng) -> Duration {
@@ -38,12 +51,11 @@ fn up_to(milliseconds: u64, random: &mut StdRng) -> Duration {
 
 impl Rig {
     pub async fn inflict(&self, fault: Fault, random: &mut StdRng) {
-        let cluster = &self.db.cluster;
         match fault {
             Fault::KillBackend => self.kill_backends(random.random_range(1..=SERVERS)).await,
-            Fault::Crash => cluster.crash().await,
-            Fault::Restart => cluster.stop().await,
-            Fault::HarmClients | Fault::HarmServers => return self.harm(fault, random),
+            Fault::Crash => self.servers.db().cluster.crash().await,
+            Fault::Restart => self.servers.db().cluster.stop().await,
+            Fault::HarmClients | Fault::HarmServers | Fault::Silence => return self.harm(fault, random),
             Fault::Reload => self.reload(random),
             Fault::BadReload => {
                 self.pooler.write_config("[databases.app");
@@ -56,10 +68,16 @@ impl Rig {
                 self.resume().await;
             }
             Fault::ExhaustDescriptors => self.exhaust_descriptors(random).await,
+            Fault::Promote => self.servers.promote().await,
+            Fault::EditCatalog => {
+                let settings = format!("jsonb_build_object('soak.edition', '{}')", random.random::<u32>());
+                self.servers.edit_catalog(&format!("update tenants set settings = {settings}")).await;
+            }
+            Fault::Hog => self.hog().await,
         }
         if matches!(fault, Fault::Crash | Fault::Restart) {
             sleep(up_to(300, random)).await;
-            cluster.start().await;
+            self.servers.db().cluster.start().await;
         }
         self.book.count(format!("fault: {fault:?}"));
     }
@@ -67,7 +85,7 @@ impl Rig {
     /// A signal is acted on some time after it is sent, and RESUME must not overtake it.
     async fn resume(&self) {
         let mut console = self.console.lock().await;
-        let paused = async || console.query("SHOW DATABASES").await.column("paused") == ["1"];
+        let paused = async || console.query("SHOW DATABASES").await.column("paused").contains(&"1".into());
         crate::support::eventually("the pooler is paused", paused).await;
         console.rows("RESUME").await;
     }
@@ -75,11 +93,18 @@ impl Rig {
     async fn kill_backends(&self, count: usize) {
         let victims =
             format!("select pid from pg_stat_activity where usename = 'app' order by random() limit {count}");
-        self.db.run(&format!("select pg_terminate_backend(pid) from ({victims}) victims")).await;
+        self.servers.db().run(&format!("select pg_terminate_backend(pid) from ({victims}) victims")).await;
     }
 
     fn harm(&self, fault: Fault, random: &mut StdRng) {
-        let cable = if matches!(fault, Fault::HarmClients) { &self.front } else { &self.back };
+        let cable = match (fault, &self.servers.full) {
+            (Fault::HarmClients, _) => &self.front,
+            (_, Some(full)) if random.random_ratio(1, 4) => &full.to_replica,
+            _ => self.servers.to_primary(),
+        };
+        if matches!(fault, Fault::Silence) {
+            return cable.harm(random.random::<u32>() as usize, random.random_range(0..1500), Harm::Silence);
+        }
         for _ in 0..2 {
             let harm = if random.random() { Harm::Cut } else { Harm::Stall(up_to(400, random)) };
             let reach = if random.random_ratio(1, 5) { 100_000 } else { 1500 };

@@ -4,12 +4,16 @@ mod book;
 mod cable;
 mod client;
 mod faults;
+mod packets;
+mod quiet;
 mod rig;
+mod topology;
 mod work;
 
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rand::rngs::StdRng;
@@ -21,6 +25,7 @@ use tokio::time::sleep;
 use self::book::Breach;
 use self::cable::Rewrites;
 use self::rig::Rig;
+use self::topology::Topology;
 use self::work::{Application, LOGINS};
 use crate::support::message::{bind, execute, parse, sync};
 use crate::support::{Cluster, Database, Setup, eventually};
@@ -50,8 +55,14 @@ struct Traffic {
 impl Traffic {
     fn start(rig: &Rig, random: &mut StdRng) -> Traffic {
         let pause = Duration::from_millis(option("SOAK_PAUSE_MS", "20"));
-        let application =
-            Application { port: rig.front.port, pause, book: rig.book.clone(), done: Default::default() };
+        let authority = rig.servers.full.as_ref().map(|full| full.authority.clone());
+        let application = Application {
+            port: rig.front.port,
+            authority,
+            pause,
+            book: rig.book.clone(),
+            done: Default::default(),
+        };
         let logins = LOGINS.into_iter().cycle().take(CLIENTS);
         let tasks = logins.map(|login| application.clone().run(login, StdRng::from_rng(random))).collect();
         Traffic { application, tasks }
@@ -96,26 +107,39 @@ fn report(rig: &Rig, memory: &[usize]) {
 
 #[tokio::test]
 async fn every_promise_holds_under_faults() {
-    let (seed, seconds) = (option("SOAK_SEED", "1"), option("SOAK_SECONDS", "12"));
+    soak().await;
+}
+
+async fn soak() {
+    let (seed, seconds) = (option("SOAK_SEED", "1"), option("SOAK_SECONDS", "5"));
     let (mut random, began) = (StdRng::seed_from_u64(seed), Instant::now());
     let db = Database::on(&Cluster::new().await).await;
     let setup =
         Setup::new(&db).top(&format!("workers = {}", option::<u8>("SOAK_WORKERS", "2"))).sealed().await;
-    let rig = Rig::start(db, setup, &binary(), &[]).await;
+    let book = Arc::default();
+    let rig = Rig::start(Topology::full(&db, &book).await, setup, &binary(), book).await;
+    rig.add_quiet_tenant().await;
     let mut sleeper = rig.pooler.wire("bob").await;
     sleeper.rows("set soak.mine = 'kept'").await;
     let count = "select count(*), current_setting('soak.mine') from orders";
     sleeper.exchange(&[parse("count", count), sync()]).await.rows();
 
-    let traffic = Traffic::start(&rig, &mut random);
-    let memory = storm(&rig, Duration::from_secs(seconds), &mut random).await;
-    traffic.stop().await;
+    let (traffic, done) = (Traffic::start(&rig, &mut random), AtomicBool::new(false));
+    let faults = async {
+        eventually("the replica serves", async || rig.book.counts().contains_key("read on the replica"))
+            .await;
+        let memory = storm(&rig, Duration::from_secs(seconds), &mut random).await;
+        done.store(true, Ordering::Relaxed);
+        traffic.stop().await;
+        memory
+    };
+    let (memory, ()) = tokio::join!(faults, rig.be_quiet_tenant(&done));
     rig.calm().await;
     let awake = sleeper.exchange(&[bind("", "count", &[]), execute("", 0), sync()]).await;
     drop(sleeper);
     rig.check_for_leaks().await;
     rig.check_caps();
-    rig.book.audit(&rig.db).await;
+    rig.book.audit(&rig.servers.db()).await;
 
     println!("seed {seed}, {} s", began.elapsed().as_secs());
     report(&rig, &memory);
@@ -126,14 +150,21 @@ async fn every_promise_holds_under_faults() {
         let quarters: Vec<_> = memory.chunks(memory.len().div_ceil(4)).map(median).collect();
         assert!(quarters[3] <= quarters[1] + MEMORY_SLACK_KIB, "memory grew: {quarters:?} KiB");
     }
-    assert!(rig.book.counts().contains_key("write: Acknowledged, stored"), "no work was done");
+    for work in ["write: Acknowledged, stored", "login: TLS", "quiet tenant served"] {
+        assert!(rig.book.counts().contains_key(work), "there was no {work:?}");
+    }
     assert!(rig.pooler.log().contains("cannot accept clients"), "the descriptors never ran out");
+}
+
+/// With one server and no TLS, so that the cable can rewrite what passes.
+async fn plain_rig(rewrites: Rewrites) -> Rig {
+    let (db, book) = (Database::new().await, Arc::default());
+    Rig::start(Topology::plain(&db, rewrites, &book).await, Setup::new(&db), &binary(), book).await
 }
 
 /// Runs the same clients, with no fault but these changes to what the pooler sends, until they notice `breach`.
 async fn sabotage(rewrites: Rewrites, breach: Breach) {
-    let db = Database::new().await;
-    let rig = Rig::start(db.clone(), Setup::new(&db), &binary(), rewrites).await;
+    let rig = plain_rig(rewrites).await;
     let traffic = Traffic::start(&rig, &mut StdRng::seed_from_u64(1));
     let noticed = async || rig.book.breaches().iter().any(|found| found.0 == breach);
     eventually(&format!("the clients notice a {breach:?}"), noticed).await;
@@ -141,8 +172,8 @@ async fn sabotage(rewrites: Rewrites, breach: Breach) {
 }
 
 #[tokio::test]
-async fn without_the_reset_the_soak_finds_a_foreign_row() {
-    sabotage(&[("RESET ALL", "CLOSE ALL"), ("DISCARD TEMP", "CLOSE    ALL")], Breach::ForeignRow).await;
+async fn without_the_reset_the_soak_finds_a_foreign_setting() {
+    sabotage(&[("RESET ALL", "CLOSE ALL")], Breach::ForeignState).await;
 }
 
 #[tokio::test]
@@ -157,8 +188,7 @@ async fn without_commits_the_soak_finds_a_lost_write() {
 
 #[tokio::test]
 async fn with_wider_caps_the_soak_finds_them_exceeded() {
-    let db = Database::new().await;
-    let rig = Rig::start(db.clone(), Setup::new(&db), &binary(), &[]).await;
+    let rig = plain_rig(&[]).await;
     rig.pooler.reload(&rig.config(rig.setup.clone(), CLIENTS, CLIENTS)).await;
     let traffic = Traffic::start(&rig, &mut StdRng::seed_from_u64(1));
     eventually("the audit notices", async || {

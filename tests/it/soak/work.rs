@@ -10,8 +10,9 @@ use tokio::time::sleep;
 
 use super::book::{Book, Breach, Fate, Hold};
 use super::client::{Client, Stop, judge};
+use crate::support::certificates::Authority;
 use crate::support::message::{bind, execute, flush, parse, query, sync, unnamed};
-use crate::support::{Message, Startup};
+use crate::support::{Message, ServerError, Startup, Wire};
 
 /// Users and their tenants. `web` starts with none, and roams between 1 and 2.
 pub const LOGINS: [(&str, u32); 6] =
@@ -24,6 +25,8 @@ const READ: &str = "select tenant_id, $1::text, coalesce(current_setting('soak.m
 #[derive(Clone)]
 pub struct Application {
     pub port: u16,
+    /// With one, half of the logins use TLS.
+    pub authority: Option<Arc<Authority>>,
     pub pause: Duration,
     pub book: Arc<Book>,
     pub done: Arc<AtomicBool>,
@@ -33,7 +36,7 @@ impl Application {
     /// Works until the soak is done, and connects again whenever it must.
     pub async fn run(self, (user, tenant): (&str, u32), mut random: StdRng) {
         while !self.done.load(Ordering::Relaxed) {
-            match Startup::new(self.port, user).minor_version(random.random_range(0..2) * 2).connect().await {
+            match self.log_in(user, &mut random).await {
                 Ok(wire) => {
                     self.book.count("login");
                     let client = Client {
@@ -55,6 +58,17 @@ impl Application {
         }
     }
 
+    async fn log_in(&self, user: &str, random: &mut StdRng) -> Result<Wire, ServerError> {
+        let startup = Startup::new(self.port, user).minor_version(random.random_range(0..2) * 2);
+        let Some(authority) = self.authority.as_ref().filter(|_| random.random()) else {
+            return startup.connect().await;
+        };
+        let closed = |_| ServerError { code: "08006".into(), ..Default::default() };
+        let stream = authority.connect(self.port).await.map_err(closed)?;
+        self.book.count("login: TLS");
+        startup.connect_over(stream).await
+    }
+
     async fn work(&self, mut client: Client) {
         while !self.done.load(Ordering::Relaxed) {
             let outcome = client.act().await;
@@ -74,7 +88,8 @@ impl Client {
         match self.random.random_range(0..100) {
             _ if self.tenant == 0 => self.change_settings().await,
             0..24 => self.write().await,
-            24..48 => self.read().await,
+            24..40 => self.read().await,
+            40..48 => self.read_only_transaction().await,
             48..68 => self.transaction().await,
             68..74 => self.pipeline().await,
             74..80 => self.read_latest_write().await,
@@ -130,6 +145,16 @@ impl Client {
         let (mark, padding) = (self.random.random::<u64>().to_string(), self.size(40_000));
         let request = self.request("read", READ, [&mark, &padding.to_string()]);
         self.exchange(&request).await.map(|replies| self.check_orders(&replies, &mark, padding))
+    }
+
+    /// It goes to the replica, if there is one in service.
+    async fn read_only_transaction(&mut self) -> Result<(), Stop> {
+        self.run("begin read only").await?;
+        self.read().await?;
+        if self.run("select pg_is_in_recovery(); commit").await?.rows() == [["t"]] {
+            self.book.count("read on the replica");
+        }
+        Ok(())
     }
 
     async fn read_latest_write(&mut self) -> Result<(), Stop> {
@@ -208,13 +233,21 @@ impl Client {
         Ok(())
     }
 
-    /// Leaves what only a reset removes: a setting, and the tenant's rows in a table that shadows the real one.
+    /// Makes, by dynamic SQL, a setting and the tenant's rows in a table that shadows the real one.
     async fn litter(&mut self) -> Result<(), Stop> {
         let tenant = self.tenant;
         let sql =
             format!("set soak.litter = {tenant}; create temp table if not exists orders as table orders");
         let backwards: String = sql.chars().rev().collect();
-        self.run(&format!("select conceal('{backwards}')")).await.map(drop)
+        let littered = async {
+            self.run(&format!("select conceal('{backwards}')")).await?;
+            self.read().await?;
+            if self.random.random_ratio(1, 4) {
+                return Err(Stop::Closed);
+            }
+            self.run("discard temp").await
+        };
+        littered.await.map(drop).or(Err(Stop::Closed))
     }
 
     /// The cancel may find the write queued, running or over. The next statement must not feel it.
