@@ -29,7 +29,7 @@ async function request(tenant, choose) {
 for (const choose of waysToChoose) {
   await Promise.all(Array.from({ length: 20 }, (_, n) => request(n % 2 + 1, choose)))
   await assert.rejects(request(3, choose), { code: '42501' })
-  assert.deepEqual(await owners(pool), [])
+  await assert.rejects(owners(pool), { code: '42501' })
 }
 await pool.end()
 

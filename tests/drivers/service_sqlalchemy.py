@@ -34,5 +34,9 @@ try:
 except exc.DBAPIError as error:
     assert error.orig.sqlstate == "42501"
 
-with Session(engine) as session:
-    assert owners(session) == []
+try:
+    with Session(engine) as session:
+        owners(session)
+    raise AssertionError("read a tenant table with no tenant")
+except exc.DBAPIError as error:
+    assert error.orig.sqlstate == "42501"

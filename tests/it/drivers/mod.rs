@@ -2,6 +2,10 @@
 //!
 //! The programs in tests/drivers check what they read. Here we check what they wrote, and as whom.
 
+mod application;
+mod frameworks;
+mod page;
+
 use std::env;
 use std::ffi::OsStr;
 use std::pin::pin;
@@ -16,6 +20,23 @@ use crate::support::*;
 
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/drivers");
 
+/// Runs `work` while two clients of the third tenant keep taking the servers. For them, `check` must be true.
+async fn beside_a_busy_tenant<T>(pooler: &Pooler, check: &str, work: impl Future<Output = T>) -> T {
+    let check = format!("select ({check}), current_setting('work_mem')");
+    let neighbour = async |mut carol: Wire| loop {
+        carol.rows("begin").await;
+        assert_eq!(carol.rows(&check).await, [["t", "4MB"]]);
+        tokio::time::sleep(Duration::from_millis(2)).await;
+        carol.rows("commit").await;
+    };
+    let (first, second) = (pooler.wire("carol").await, pooler.wire("carol").await);
+    tokio::select! {
+        result = work => result,
+        never = neighbour(first) => never,
+        never = neighbour(second) => never,
+    }
+}
+
 struct Matrix {
     db: Database,
     pooler: Pooler,
@@ -27,22 +48,9 @@ impl Matrix {
         Matrix { pooler: Setup::new(&db).start().await, db }
     }
 
-    /// Runs `work` while two clients of the third tenant keep taking the servers.
     async fn beside_a_busy_tenant<T>(&self, work: impl Future<Output = T>) -> T {
-        let neighbour = async |mut carol: Wire| loop {
-            carol.rows("begin").await;
-            let seen =
-                carol.rows("select count(*), min(tenant_id), current_setting('work_mem') from orders").await;
-            assert_eq!(seen, [["30", "3", "4MB"]]);
-            tokio::time::sleep(Duration::from_millis(2)).await;
-            carol.rows("commit").await;
-        };
-        let (first, second) = (self.pooler.wire("carol").await, self.pooler.wire("carol").await);
-        tokio::select! {
-            result = work => result,
-            never = neighbour(first) => never,
-            never = neighbour(second) => never,
-        }
+        beside_a_busy_tenant(&self.pooler, "select count(*) = 30 and min(tenant_id) = 3 from orders", work)
+            .await
     }
 
     /// The output of a program that logs in as `user` by libpq's environment variables.

@@ -1,0 +1,1 @@
+SELECT landlord.protect('invoices', 'tenant_id');
