@@ -56,7 +56,7 @@ use self::source::Source;
 use self::value::{Mode, Positive, Size, Workers};
 use self::wildcard::{Heading, Wildcard};
 use crate::config::tenancy::Directory;
-use crate::util::MemoryLimits;
+use crate::util::memory::MemoryLimits;
 
 pub(crate) const DEFAULT_PATH: &str = "pooler.toml";
 /// The key in which `landlord import` lists the restrictions that it could not carry over.

@@ -52,7 +52,7 @@ pub(crate) use client_slot::ClientSlot;
 pub(crate) use control::Scope;
 pub(crate) use fleet_report::Report;
 pub(crate) use lease::Lease;
-pub(crate) use listening::{Audience, Subscription};
+pub(crate) use listening::{Audience, Listeners, Subscription};
 pub(crate) use membership::FleetMode;
 pub(crate) use registry::Pools;
 pub(crate) use route::{Route, Want};

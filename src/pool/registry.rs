@@ -7,7 +7,6 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::handle::PoolHandle;
-use super::listening::Listeners;
 use super::membership::Membership;
 use super::principal::{Principal, PrincipalId};
 use super::schema::{Requirement, Schemas};
@@ -29,7 +28,6 @@ pub(crate) struct Pools {
     pub(super) fleet: Arc<Membership>,
     pub(super) schemas: Arc<Schemas>,
     pub(super) refreshing: Mutex<()>,
-    pub(crate) listeners: Listeners,
 }
 
 /// What a login is entitled to, before any pool is involved.
@@ -77,17 +75,7 @@ impl Pools {
     pub(crate) fn new(published: Arc<Published>) -> Self {
         let (pools, principals, controls, all_paused, fleet, refreshing) = Default::default();
         let schemas = Schemas::new(published.clone());
-        Self {
-            published,
-            pools,
-            principals,
-            controls,
-            all_paused,
-            fleet,
-            schemas,
-            refreshing,
-            listeners: Listeners::default(),
-        }
+        Self { published, pools, principals, controls, all_paused, fleet, schemas, refreshing }
     }
 
     /// Resolves where a client's work goes. Ask again when the configuration or the directory changes.

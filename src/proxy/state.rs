@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use crate::catalog::Catalog;
 use crate::config::{Config, Published};
-use crate::pool::Pools;
 use crate::pool::metering::{Meter, Recent};
+use crate::pool::{Listeners, Pools};
 use crate::proxy::auth::{Authenticator, SetupError};
 use crate::proxy::clients::Clients;
 use crate::proxy::consoles::Consoles;
 use crate::proxy::relay::Greetings;
-use crate::util::{Control, Memory};
+use crate::util::Control;
+use crate::util::memory::Memory;
 
 pub(crate) struct State {
     pub(crate) published: Arc<Published>,
@@ -20,6 +21,7 @@ pub(crate) struct State {
     pub(crate) clients: Clients,
     pub(crate) greetings: Greetings,
     pub(crate) consoles: Consoles,
+    pub(crate) listeners: Arc<Listeners>,
     pub(crate) memory: Arc<Memory>,
     pub(crate) meter: Arc<Meter>,
     pub(crate) recent: Recent,
@@ -34,6 +36,7 @@ impl State {
         let (pools, meter) = (Arc::new(Pools::new(published.clone())), Arc::<Meter>::default());
         Ok(Arc::new(Self {
             catalog: Arc::new(Catalog::new(published.clone(), pools.clone(), meter.clone())),
+            listeners: Listeners::new(published.clone()),
             published,
             auth,
             pools,

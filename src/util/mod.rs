@@ -2,13 +2,12 @@
 
 mod blocking;
 mod control;
-mod memory;
+pub(crate) mod memory;
 
 use std::error::Error;
 
 pub(crate) use blocking::{run_blocking, run_blocking_limited};
 pub(crate) use control::{Control, Counted, Counter, Shutdown};
-pub(crate) use memory::{Charge, Memory, MemoryLimits, Owner, Share};
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 

@@ -173,7 +173,7 @@ fn upward_imports(source: &Source) -> Vec<String> {
 
 fn io_uses(source: &Source) -> Vec<String> {
     let is_io = |path: &&ItemPath| match &path.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["std", "time", "Duration", ..] => false,
+        ["std", "time", "Duration", ..] | ["crate", "util", "memory", ..] => false,
         ["std", "time" | "net" | "fs" | "io" | "os" | "env" | "process" | "thread", ..] => true,
         ["crate", "util", ..] | ["socket2" | "rustix" | "redis" | "hyper" | "ureq" | "tempfile", ..] => true,
         other => other[0].starts_with("tokio"),

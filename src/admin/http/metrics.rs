@@ -98,7 +98,7 @@ fn process(page: &mut Page, state: &State) {
     );
     page.single("clients", "Clients logged in to a database.", state.clients.count() as f64);
     page.single("client_memory_bytes", "What counts against max_memory.", state.memory.used() as f64);
-    let withheld = [(&none, state.pools.listeners.withheld() as f64)].into_iter();
+    let withheld = [(&none, state.listeners.withheld() as f64)].into_iter();
     page.counter(
         "notifications_withheld_total",
         "Notifications that no tenant sent, kept from tenants.",

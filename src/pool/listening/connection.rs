@@ -12,9 +12,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::table::Table;
-use super::{Key, Request};
+use super::{Key, Listeners, Request};
 use crate::config::ServerUrl;
-use crate::pool::Pools;
 use crate::pool::handle::PoolHandle;
 use crate::pool::instance::Instance;
 use crate::postgres::dial::{self, DialError};
@@ -42,7 +41,7 @@ pub(super) fn lost() -> PgError {
 }
 
 pub(super) async fn run(
-    pools: Arc<Pools>,
+    listeners: Arc<Listeners>,
     key: Arc<Key>,
     source: PoolHandle,
     mut requests: UnboundedReceiver<Request>,
@@ -57,7 +56,7 @@ pub(super) async fn run(
             [known, Some(instance.map_err(|_| DialError::Timeout(REPLY_TIMEOUT))??.started), None];
         let (input, senders) = Default::default();
         Connection {
-            pools: &pools,
+            listeners: &listeners,
             key: &key,
             source: &source,
             url,
@@ -72,7 +71,7 @@ pub(super) async fn run(
     };
     if let Err(error) = listening.await {
         tracing::warn!(database = %key.name, "the listening connection is lost, and its clients are closed: {error}");
-        pools.listeners.connections.lock().remove(&key);
+        listeners.connections.lock().remove(&key);
         table.inboxes().for_each(|inbox| inbox.close(lost()));
     }
 }
@@ -103,7 +102,7 @@ fn statements<'a>(verb: &str, channels: impl IntoIterator<Item = &'a Channel>) -
 }
 
 struct Connection<'a> {
-    pools: &'a Pools,
+    listeners: &'a Listeners,
     key: &'a Key,
     source: &'a PoolHandle,
     url: ServerUrl,
@@ -123,7 +122,7 @@ impl Connection<'_> {
         self.ask(format!("SET client_encoding = '{encoding}'; LISTEN {markers}").as_bytes()).await?;
         let (mut heartbeat, mut batch) = (interval(HEARTBEAT), Vec::new());
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut version = self.pools.published.version();
+        let mut version = self.listeners.published.version();
         loop {
             self.take_messages(&mut Vec::new())?;
             self.input.reserve(4096);
@@ -135,7 +134,7 @@ impl Connection<'_> {
                         return Ok(self.stream.send(to_server::TERMINATE).await?);
                     }
                     self.tidy().await?;
-                    if std::mem::replace(&mut version, self.pools.published.version()) != version {
+                    if std::mem::replace(&mut version, self.listeners.published.version()) != version {
                         self.table.inboxes().for_each(|inbox| inbox.wake());
                     }
                 }
@@ -145,7 +144,7 @@ impl Connection<'_> {
 
     /// The registry holds one sender, and every subscription another.
     fn retire_if_unused(&self, requests: &UnboundedReceiver<Request>) -> bool {
-        let mut connections = self.pools.listeners.connections.lock();
+        let mut connections = self.listeners.connections.lock();
         self.table.is_empty() && requests.sender_strong_count() == 1 && connections.remove(self.key).is_some()
     }
 
@@ -233,7 +232,7 @@ impl Connection<'_> {
     fn route(&mut self, message: &[u8]) -> Option<()> {
         let mut body = Reader(&message[Header::SIZE..]);
         let (pid, channel, payload) = (body.i32()?, body.cstr()?, body.cstr()?);
-        let snapshot = self.pools.published.load();
+        let snapshot = self.listeners.published.load();
         let database = snapshot.config.database(&self.key.name);
         if channel == sender::CHANNEL.as_bytes() {
             match database.and_then(|database| Sender::read(payload, pid, database.seal.as_ref())) {
@@ -247,7 +246,7 @@ impl Connection<'_> {
         let is_shared =
             database.is_some_and(|it| it.shared_channels.iter().any(|shared| shared.as_bytes() == channel));
         if let Some(withheld) = self.table.deliver(channel, message, sender, is_shared) {
-            self.pools.listeners.withheld.fetch_add(1, Ordering::Relaxed);
+            self.listeners.withheld.fetch_add(1, Ordering::Relaxed);
             if withheld.is_first {
                 tracing::warn!(
                     database = %self.key.name,

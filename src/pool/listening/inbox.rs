@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::protocol::sender::Sender;
 use crate::protocol::session::Channel;
 use crate::protocol::wire::{PgError, SqlState};
-use crate::util::{Charge, Share};
+use crate::util::memory::{Charge, Share};
 
 /// How many bytes of notifications may wait for one client.
 const MAX_WAITING: usize = 8 * 1024 * 1024;

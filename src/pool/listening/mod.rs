@@ -14,11 +14,11 @@ use tokio::sync::{mpsc, oneshot};
 use self::inbox::Inbox;
 pub(crate) use self::table::Audience;
 use self::table::Update;
+use super::route::Route;
 use super::spec::Site;
-use super::{Pools, Route};
-use crate::config::DatabaseName;
+use crate::config::{DatabaseName, Published};
 use crate::protocol::session::Channel;
-use crate::util::Share;
+use crate::util::memory::Share;
 
 /// PostgreSQL converts a notification to the listener's encoding, so each encoding has a connection.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -46,13 +46,17 @@ impl Key {
 type Request = (Update, Option<oneshot::Sender<()>>);
 
 /// The listening connections of the process.
-#[derive(Default)]
 pub(crate) struct Listeners {
+    published: Arc<Published>,
     connections: Mutex<HashMap<Arc<Key>, mpsc::UnboundedSender<Request>>>,
     withheld: AtomicU64,
 }
 
 impl Listeners {
+    pub(crate) fn new(published: Arc<Published>) -> Arc<Self> {
+        Arc::new(Self { published, connections: Mutex::default(), withheld: AtomicU64::default() })
+    }
+
     /// How many notifications that no tenant sent were kept from tenants.
     pub(crate) fn withheld(&self) -> u64 {
         self.withheld.load(Ordering::Relaxed)
@@ -66,7 +70,7 @@ pub(crate) struct Subscription {
     requests: mpsc::UnboundedSender<Request>,
 }
 
-impl Pools {
+impl Listeners {
     /// Its notifications wait in the pooler at the expense of `share`.
     pub(crate) fn subscribe(
         self: &Arc<Self>,
@@ -75,7 +79,7 @@ impl Pools {
         share: &Arc<Share>,
     ) -> Subscription {
         let key = Key::of(route, encoding);
-        let mut connections = self.listeners.connections.lock();
+        let mut connections = self.connections.lock();
         let known = connections.get_key_value(&key).map(|(key, requests)| (key.clone(), requests.clone()));
         let (key, requests) = known.unwrap_or_else(|| {
             let (key, (requests, receiver)) = (Arc::new(key), mpsc::unbounded_channel());

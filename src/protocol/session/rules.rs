@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::protocol::seal::Claims;
 use crate::protocol::wire::{Malformed, PgError, Setting, SqlState};
-use crate::util::Share;
+use crate::util::memory::Share;
 
 /// The configuration that the core obeys.
 #[derive(Clone, Debug)]

@@ -15,7 +15,7 @@ use crate::pool::Want;
 use crate::protocol::seal;
 use crate::protocol::session::{Binding, Checkout, Context, End, Reported, Rules, Session};
 use crate::protocol::wire::{PgError, Setting};
-use crate::util::Owner;
+use crate::util::memory::Owner;
 
 /// How many sets of startup settings are remembered.
 const MAX_REMEMBERED: usize = 1024;

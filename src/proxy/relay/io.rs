@@ -16,7 +16,7 @@ use crate::postgres::net::Stream;
 use crate::protocol::session::{End, LONG_TEXT, ServerState, Session};
 use crate::protocol::wire::to_server::TERMINATE;
 use crate::proxy::clients::{Registration, Signal};
-use crate::util::{Charge, Share};
+use crate::util::memory::{Charge, Share};
 
 /// The room that a read is given at least. It grows for a peer that fills it.
 const MIN_READ: usize = 4096;

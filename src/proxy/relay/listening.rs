@@ -57,7 +57,7 @@ impl Relay {
         let listening = self.listening.get_or_insert_with(|| {
             let id = &self.destination.context.id;
             Box::new(Listening {
-                subscription: self.state.pools.subscribe(route, &encoding, self.session.share()),
+                subscription: self.state.listeners.subscribe(route, &encoding, self.session.share()),
                 audience: audience.clone(),
                 place: (!id.is_empty()).then(|| id.clone()),
                 checked: self.destination.version,

@@ -9,7 +9,7 @@ use super::buffers::{COPIES, FREE, HIGH_WATER};
 use super::identity::Identity;
 use crate::protocol::session::{Binding, End, out_of_memory};
 use crate::protocol::wire::PgError;
-use crate::util::{Owner, Share};
+use crate::util::memory::{Owner, Share};
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 const LONGEST_RETRY: Duration = Duration::from_millis(250);

@@ -18,7 +18,7 @@ use crate::protocol::session::setup::Turn;
 use crate::protocol::session::transaction::Intended;
 use crate::protocol::statement::{Dialect, PinReason};
 use crate::protocol::wire::{PgError, Setting, Severity, Status, to_client};
-use crate::util::Share;
+use crate::util::memory::Share;
 
 /// Going through this many effects takes a few milliseconds.
 const MAX_WORK: usize = 20_000;

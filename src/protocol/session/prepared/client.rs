@@ -9,7 +9,7 @@ use crate::protocol::session::parsed::Statement;
 use crate::protocol::session::rules::{Budget, out_of_memory};
 use crate::protocol::session::text::{LONG_TEXT, MAX_SHARED, Text};
 use crate::protocol::wire::{PgError, SqlState};
-use crate::util::{Charge, Share};
+use crate::util::memory::{Charge, Share};
 
 /// What a name costs beside its text, in bytes.
 const NAME_FOOTPRINT: usize = 192;

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::protocol::session::text::Text;
-use crate::util::{Charge, Share};
+use crate::util::memory::{Charge, Share};
 
 static HELD: LazyLock<Mutex<HashMap<u64, Weak<Held>>>> = LazyLock::new(Mutex::default);
 

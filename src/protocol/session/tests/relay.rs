@@ -8,7 +8,7 @@ use super::model::Backend;
 use crate::protocol::model::{Model, Snapshot};
 use crate::protocol::session::*;
 use crate::protocol::wire::{PgError, SqlState};
-use crate::util::{Memory, MemoryLimits, Owner};
+use crate::util::memory::{Memory, MemoryLimits, Owner};
 
 struct NoLimits;
 
