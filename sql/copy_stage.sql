@@ -11,6 +11,7 @@ DECLARE
     fields pg_catalog.text[] := '{}';
     changes pg_catalog.text[] := '{ADD CONSTRAINT {stage} CHECK (true)}';
     stage pg_catalog.oid;
+    spare pg_catalog.text;
 BEGIN
     IF NOT pg_catalog.row_security_active(target) AND pg_catalog.to_regclass(copied_into) OPERATOR(pg_catalog.=) target THEN
         RETURN;
@@ -51,8 +52,15 @@ BEGIN
             MESSAGE = format('COPY into %s, which has row-level security, needs a temporary table', relation.relname),
             HINT = format('Run GRANT TEMPORARY ON DATABASE %I TO %I.', current_database(), current_user);
     END IF;
-    EXECUTE format('CREATE TEMP TABLE {stage} USING heap ON COMMIT DROP AS SELECT %s WITH NO DATA', array_to_string(fields, ', '));
-    EXECUTE format('ALTER TABLE pg_temp.{stage} %s', array_to_string(changes, ', '));
+    spare := '{stage}_' || left(encode(sha256(textsend(concat(current_user, fields, changes))), 'hex'), 32);
+    PERFORM set_config('landlord.spare_stage', spare, true);
+    IF to_regclass('pg_temp.' || spare) IS NULL THEN
+        EXECUTE format('CREATE TEMP TABLE {stage} USING heap ON COMMIT DROP AS SELECT %s WITH NO DATA', array_to_string(fields, ', '));
+        EXECUTE format('ALTER TABLE pg_temp.{stage} %s', array_to_string(changes, ', '));
+    ELSE
+        EXECUTE format('ALTER TABLE pg_temp.%1$I RENAME CONSTRAINT %1$I TO {stage}', spare);
+        EXECUTE format('ALTER TABLE pg_temp.%I RENAME TO {stage}', spare);
+    END IF;
     stage := to_regclass('pg_temp.{stage}');
     IF copied_into <> 'pg_temp.{stage}' THEN
         EXECUTE format('ALTER TABLE pg_temp.{stage} RENAME TO %I', relation.relname);

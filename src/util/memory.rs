@@ -75,6 +75,11 @@ impl Memory {
 }
 
 impl Share {
+    /// That of the tenant with this id, or itself for the empty id.
+    pub(crate) fn or_tenants(self: &Arc<Self>, id: &str) -> Arc<Self> {
+        if id.is_empty() { self.clone() } else { self.memory.share(Owner::Tenant(id.into())) }
+    }
+
     pub(crate) fn limit(&self) -> usize {
         self.memory.share.load(Relaxed)
     }

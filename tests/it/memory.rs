@@ -79,3 +79,23 @@ async fn a_text_that_many_have_prepared_counts_once_and_only_while_they_have_it(
     greedy.rows("deallocate all").await;
     assert_eq!(prepare(&mut greedy, 100).await, None);
 }
+
+#[tokio::test]
+async fn one_tenant_of_a_service_login_does_not_use_up_the_others_share() {
+    let pooler = pooler("").await;
+    let (mut greedy, mut stalled, mut other) =
+        (pooler.wire("web").await, pooler.wire("web").await, pooler.wire("web").await);
+    let as_tenant = |id| padded(&format!("begin; set local app.tenant_id = {id}; {COUNT}; commit"), 2 << 20);
+    let announced = [&b"Q"[..], &(2_u32 << 20).to_be_bytes(), &as_tenant(1).as_bytes()[..10_000]].concat();
+    stalled.send_bytes(&announced).await;
+    greedy.rows("set app.tenant_id = 1").await;
+    let prepare = |n: usize| [parse(&n.to_string(), &padded(&format!("select {n}"), 7000)), sync()];
+    let mut n = 0;
+    while greedy.exchange(&prepare(n)).await.error().is_none() {
+        n += 1;
+        assert!(n < 1000, "nothing was refused");
+    }
+    assert_eq!(other.value(&as_tenant(2)).await, "20");
+    other.rows("set app.tenant_id = 2").await;
+    assert_eq!(other.exchange(&prepare(n)).await.tags(), "1Z");
+}

@@ -165,4 +165,51 @@ async fn a_listener_hears_in_its_own_encoding() {
     let mut latin = listener(&pooler, "alice", "set client_encoding = latin1; listen news").await;
     pooler.wire("alice").await.rows("notify news, 'é'").await;
     assert_eq!(heard(&mut latin).await, ["\\xe9"]);
+    let mut other = listener(&pooler, "bob", "set client_encoding = latin1; listen news").await;
+    pooler.wire("alice").await.rows("notify news, '€'").await;
+    assert_eq!(latin.until_closed().await.error().unwrap().code, "22P05");
+    assert_eq!(payloads(&other.query("notify news, 'still'").await), ["still"]);
+}
+
+#[tokio::test]
+async fn what_a_tenants_transaction_sends_in_roundabout_ways_is_still_its_own() {
+    let db = Database::new().await;
+    db.run(ANNOUNCE).await;
+    db.run(
+        "create function tell(text) returns void language sql as $$ select pg_notify('orders', $1) $$;
+         create function by_name(name text) returns void language plpgsql as
+             $$ begin execute format('select %I($1)', name) using 'dynamic'; end $$",
+    )
+    .await;
+    let pooler = Setup::new(&db).size(1).database("shared_channels = ['orders']").start().await;
+    let (mut acme, mut globex) =
+        (listener(&pooler, "alice", "listen orders").await, listener(&pooler, "bob", "listen orders").await);
+    let (mut alice, mut web) = (pooler.wire("alice").await, pooler.wire("web").await);
+    alice.rows("select by_name('tell')").await;
+    pooler.wire("carol").await.rows("table notes").await;
+    let tell = db.value("select 'tell'::regproc::oid").await.parse().unwrap();
+    alice.exchange(&[function_call(tell, &["called"])]).await;
+    let (choose, clear) = ("set local app.tenant_id = 1", "set local app.tenant_id = ''");
+    for statement in ["begin", choose, UPDATE, "savepoint s", clear, "notify orders, 'cleared'"] {
+        web.rows(statement).await;
+    }
+    web.rows("savepoint t; release t; notify orders, 'again'; rollback to s").await;
+    assert_eq!(web.value("select count(*) from orders").await, "10");
+    web.rows(&format!("{clear}; notify orders, 'last'; commit")).await;
+    assert_eq!(heard(&mut acme).await, ["dynamic", "called", "last", "1"]);
+    assert_eq!(heard(&mut globex).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_listener_follows_its_session_to_the_database_of_the_tenant_that_it_chooses() {
+    let (home, east) = (Database::new().await, Database::new().await);
+    let stamp = format!("[databases.app.stamps.east]\nurl = '{}'", east.url("app"));
+    let config = Setup::new(&home).more(&stamp).text().replace("id = \"2\"", "id = \"2\"\nstamp = 'east'");
+    let pooler = Pooler::start(&config).await;
+    let mut web = listener(&pooler, "web", "listen news").await;
+    for (change, sender) in [("set app.tenant_id = 2", "bob"), ("reset app.tenant_id", "alice")] {
+        web.rows(change).await;
+        pooler.wire(sender).await.rows(&format!("notify news, '{sender}'")).await;
+        assert_eq!(heard(&mut web).await, [sender]);
+    }
 }

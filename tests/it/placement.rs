@@ -197,6 +197,8 @@ async fn no_lock_is_taken_on_a_replica() {
         Pooler::start(&placing(&Setup::new(&db).database(&keys).text(), "acme", "replicas = true")).await;
     let mut alice = pooler.wire("alice").await;
     served_by(&mut alice, READ_ONLY_PORT, &replica).await;
+    alice.rows("begin isolation level serializable read only; select 1; commit").await;
+    alice.rows("begin read only; select 1; commit; insert into notes values (2)").await;
     for lock in ["select pg_advisory_lock(7)", "select pg_advisory_xact_lock(7)"] {
         alice.rows("begin read only; select 1").await;
         assert_eq!(alice.error(lock).await.code, "0A000");

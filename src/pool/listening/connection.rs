@@ -101,6 +101,9 @@ fn statements<'a>(verb: &str, channels: impl IntoIterator<Item = &'a Channel>) -
     sql
 }
 
+/// The cells of all rows of a Query, or its error.
+type Answer = Result<Vec<Vec<u8>>, DialError>;
+
 struct Connection<'a> {
     listeners: &'a Listeners,
     key: &'a Key,
@@ -118,13 +121,13 @@ struct Connection<'a> {
 impl Connection<'_> {
     /// Returns when the last client has left.
     async fn serve(mut self, requests: &mut UnboundedReceiver<Request>) -> Result<(), DialError> {
-        let (encoding, markers) = (self.key.encoding.escape_ascii(), sender::CHANNEL);
-        self.ask(format!("SET client_encoding = '{encoding}'; LISTEN {markers}").as_bytes()).await?;
+        // PostgreSQL then converts nothing, so no payload can make it end the connection.
+        self.ask(format!("SET client_encoding = SQL_ASCII; LISTEN {}", sender::CHANNEL).as_bytes()).await??;
         let (mut heartbeat, mut batch) = (interval(HEARTBEAT), Vec::new());
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut version = self.listeners.published.version();
         loop {
-            self.take_messages(&mut Vec::new())?;
+            self.take_messages(&mut Ok(Vec::new()))?;
             self.input.reserve(4096);
             tokio::select! {
                 count = self.stream.read_buf(&mut self.input) => self.after_read(count?).await?,
@@ -150,12 +153,19 @@ impl Connection<'_> {
 
     /// Whatever was committed before the round trip arrives before its end, and so goes by the old table.
     async fn update(&mut self, batch: Vec<Request>) -> Result<(), DialError> {
-        if batch.iter().any(|request| request.1.is_some()) {
-            let added = batch.iter().flat_map(|request| &request.0.added);
-            let new: HashSet<_> = added.filter(|channel| !self.table.has_channel(channel)).collect();
-            self.ask(&statements("LISTEN", new)).await?;
+        let mut updates = Vec::new();
+        for request in batch {
+            match request {
+                Request::Update(update, done) => updates.push((update, done)),
+                Request::Convert(sql, done) => drop(done.send(self.ask(sql.as_bytes()).await?.ok())),
+            }
         }
-        for (update, done) in batch {
+        if updates.iter().any(|(_, done)| done.is_some()) {
+            let added = updates.iter().flat_map(|(update, _)| &update.added);
+            let new: HashSet<_> = added.filter(|channel| !self.table.has_channel(channel)).collect();
+            self.ask(&statements("LISTEN", new)).await??;
+        }
+        for (update, done) in updates {
             self.table.apply(update);
             done.map(|done| done.send(()));
         }
@@ -175,26 +185,27 @@ impl Connection<'_> {
         // A backend that ends sends no last marker, and its process id will come round again.
         let mut ended: HashSet<i32> = self.senders.keys().copied().collect();
         let backends = if ended.is_empty() { &[] } else { BACKENDS };
-        for pid in self.ask(&[&statements("UNLISTEN", &unwanted), backends].concat()).await? {
+        let alive = self.ask(&[&statements("UNLISTEN", &unwanted), backends].concat()).await??;
+        for pid in alive.iter().filter_map(|pid| str::from_utf8(pid).ok()?.parse::<i32>().ok()) {
             ended.remove(&pid);
         }
         self.senders.retain(|pid, _| !ended.contains(pid));
         Ok(())
     }
 
-    /// Runs a Query, and returns the numbers in its rows.
-    async fn ask(&mut self, sql: &[u8]) -> Result<Vec<i32>, DialError> {
-        let (mut query, mut numbers) = (BytesMut::new(), Vec::new());
+    /// Runs a Query. The outer error is one of the connection.
+    async fn ask(&mut self, sql: &[u8]) -> Result<Answer, DialError> {
+        let (mut query, mut answer) = (BytesMut::new(), Ok(Vec::new()));
         let silent = |_| DialError::Timeout(REPLY_TIMEOUT);
         to_server::query(&mut query, sql);
         timeout(REPLY_TIMEOUT, self.stream.send(&query)).await.map_err(silent)??;
-        while !self.take_messages(&mut numbers)? {
+        while !self.take_messages(&mut answer)? {
             self.input.reserve(4096);
             let count =
                 timeout(REPLY_TIMEOUT, self.stream.read_buf(&mut self.input)).await.map_err(silent)??;
             self.after_read(count).await?;
         }
-        Ok(numbers)
+        Ok(answer)
     }
 
     /// Gives the listeners a turn, so that a burst does not pile up in their inboxes.
@@ -207,7 +218,7 @@ impl Connection<'_> {
     }
 
     /// Takes whole messages up to a ReadyForQuery, and tells whether one came.
-    fn take_messages(&mut self, numbers: &mut Vec<i32>) -> Result<bool, DialError> {
+    fn take_messages(&mut self, answer: &mut Answer) -> Result<bool, DialError> {
         while let Some(header) = Header::peek(&self.input)? {
             if header.total() > MAX_MESSAGE {
                 return Err(Malformed("a message is too long for a notification").into());
@@ -218,11 +229,14 @@ impl Connection<'_> {
             let body = &message[Header::SIZE..];
             match header.tag {
                 READY_FOR_QUERY => return Ok(true),
+                ERROR_RESPONSE if read::field(body, b'V') == b"ERROR" => {
+                    *answer = Err(DialError::refused(body))
+                }
                 ERROR_RESPONSE => return Err(DialError::refused(body)),
                 NOTIFICATION_RESPONSE => self.route(&message).ok_or(Malformed("a malformed notification"))?,
-                DATA_ROW => numbers.extend(
-                    read::columns(body).filter_map(|it| str::from_utf8(it?).ok()?.parse::<i32>().ok()),
-                ),
+                DATA_ROW => answer
+                    .iter_mut()
+                    .for_each(|cells| cells.extend(read::columns(body).flatten().map(Vec::from))),
                 _ => {}
             }
         }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::protocol::sender::Sender;
 use crate::protocol::session::Channel;
-use crate::protocol::wire::{PgError, SqlState};
+use crate::protocol::wire::{Header, PgError, SqlState};
 use crate::util::memory::{Charge, Share};
 
 /// How many bytes of notifications may wait for one client.
@@ -26,6 +26,11 @@ pub(crate) struct Notification {
 }
 
 impl Notification {
+    /// Whether its channel and payload, which follow the header and the process id, are the same in every encoding.
+    pub(crate) fn is_ascii(&self) -> bool {
+        self.message[Header::SIZE + 4..].is_ascii()
+    }
+
     /// Each recipient's part in the memory that it takes.
     fn footprint(&self) -> usize {
         PLACE_FOOTPRINT + (size_of::<Self>() + self.message.len()) / self.recipients

@@ -7,43 +7,44 @@ mod table;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use bytes::BytesMut;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use self::inbox::Inbox;
+use self::inbox::{Inbox, Notification};
 pub(crate) use self::table::Audience;
 use self::table::Update;
 use super::route::Route;
 use super::spec::Site;
 use crate::config::{DatabaseName, Published};
 use crate::protocol::session::Channel;
+use crate::protocol::wire::tag::backend::NOTIFICATION_RESPONSE;
+use crate::protocol::wire::{self, Header, PgError, SqlState};
 use crate::util::memory::Share;
 
-/// PostgreSQL converts a notification to the listener's encoding, so each encoding has a connection.
+/// One PostgreSQL database.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Key {
     name: DatabaseName,
     site: Site,
     database: String,
-    encoding: Box<[u8]>,
 }
 
 impl Key {
-    fn of(route: &Route, encoding: &[u8]) -> Self {
+    fn of(route: &Route) -> Self {
         let pool = &route.primary.pool;
         let database = route.primary.login.key.database(&pool.lock().spec.url).to_owned();
-        Self {
-            name: pool.key.database.clone(),
-            site: pool.key.site.clone(),
-            database,
-            encoding: encoding.into(),
-        }
+        Self { name: pool.key.database.clone(), site: pool.key.site.clone(), database }
     }
 }
 
-/// An update, and who waits for it to take effect.
-type Request = (Update, Option<oneshot::Sender<()>>);
+enum Request {
+    /// With whoever waits for it to take effect.
+    Update(Update, Option<oneshot::Sender<()>>),
+    /// A query that converts a notification's channel and payload. `None` answers that it cannot.
+    Convert(String, oneshot::Sender<Option<Vec<Vec<u8>>>>),
+}
 
 /// The listening connections of the process.
 pub(crate) struct Listeners {
@@ -72,13 +73,8 @@ pub(crate) struct Subscription {
 
 impl Listeners {
     /// Its notifications wait in the pooler at the expense of `share`.
-    pub(crate) fn subscribe(
-        self: &Arc<Self>,
-        route: &Route,
-        encoding: &[u8],
-        share: &Arc<Share>,
-    ) -> Subscription {
-        let key = Key::of(route, encoding);
+    pub(crate) fn subscribe(self: &Arc<Self>, route: &Route, share: &Arc<Share>) -> Subscription {
+        let key = Key::of(route);
         let mut connections = self.connections.lock();
         let known = connections.get_key_value(&key).map(|(key, requests)| (key.clone(), requests.clone()));
         let (key, requests) = known.unwrap_or_else(|| {
@@ -97,8 +93,8 @@ impl Subscription {
     }
 
     /// Whether it is to the database that this route leads to.
-    pub(crate) fn suits(&self, route: &Route, encoding: &[u8]) -> bool {
-        *self.key == Key::of(route, encoding)
+    pub(crate) fn suits(&self, route: &Route) -> bool {
+        *self.key == Key::of(route)
     }
 
     /// Returns when the change is in force, and the inbox has all that was committed before the call. If that
@@ -106,10 +102,40 @@ impl Subscription {
     pub(crate) async fn update(&self, audience: Audience, added: Vec<Channel>, removed: Vec<Channel>) {
         let (done, is_done) = oneshot::channel();
         let update = Update { inbox: self.inbox.clone(), audience: Some(audience), added, removed };
-        let _ = self.requests.send((update, Some(done)));
+        let _ = self.requests.send(Request::Update(update, Some(done)));
         if is_done.await.is_err() {
             self.inbox.close(connection::lost());
         }
+    }
+
+    /// A notification's message for a client whose encoding is not the database's. PostgreSQL converts it, and a
+    /// character that the encoding lacks ends that client's connection, as it would a private one.
+    pub(crate) async fn convert(
+        &self,
+        notification: &Notification,
+        encoding: &[u8],
+    ) -> Result<Vec<u8>, PgError> {
+        let (pid, texts) = notification.message[Header::SIZE..].split_at(4);
+        let convert = |text| {
+            let (text, encoding) = (hex::encode(text), encoding.escape_ascii());
+            format!(
+                "pg_catalog.encode(pg_catalog.convert(pg_catalog.decode('{text}', 'hex'), pg_catalog.getdatabaseencoding(), '{encoding}'), 'hex')"
+            )
+        };
+        let columns: Vec<String> = texts.split(|byte| *byte == 0).take(2).map(convert).collect();
+        let (done, answer) = oneshot::channel();
+        let _ = self.requests.send(Request::Convert(format!("SELECT {}", columns.join(", ")), done));
+        let converted = answer.await.map_err(|_| connection::lost())?.ok_or_else(|| {
+            let message =
+                format!("a notification has a character that encoding \"{}\" lacks", encoding.escape_ascii());
+            PgError::new(SqlState::UNTRANSLATABLE_CHARACTER, message)
+        })?;
+        let mut message = BytesMut::new();
+        wire::message(&mut message, NOTIFICATION_RESPONSE, |out| {
+            out.extend_from_slice(pid);
+            converted.iter().flat_map(hex::decode).for_each(|text| wire::put_cstr(out, text));
+        });
+        Ok(message.into())
     }
 }
 
@@ -117,6 +143,6 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         let update =
             Update { inbox: self.inbox.clone(), audience: None, added: Vec::new(), removed: Vec::new() };
-        let _ = self.requests.send((update, None));
+        let _ = self.requests.send(Request::Update(update, None));
     }
 }

@@ -106,6 +106,12 @@ pub(super) struct Closure {
 }
 
 impl Closure {
+    pub fn has_notifying_code(&self, catalog: &Catalog, names: &Names) -> bool {
+        let is_written = |at: &usize| !matches!(catalog.functions[*at].source, Source::BuiltIn);
+        let mut written = (0..catalog.functions.len()).filter(is_written);
+        written.any(|at| self.nodes[names.functions.node(at, 0)].effects.has(Effects::NOTIFIES))
+    }
+
     /// Passes what `changed` nodes do to all that reach them. A node can only gain bits, so cycles end.
     fn spread(&mut self, mut changed: Vec<Node>) {
         while let Some(node) = changed.pop() {

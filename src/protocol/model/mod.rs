@@ -94,6 +94,7 @@ pub(crate) struct Model {
     closure: Closure,
     tenancy: Tenancy,
     is_dedicated: bool,
+    has_notifying_code: bool,
     unprotected_tables: UnprotectedTables,
 }
 
@@ -115,6 +116,7 @@ impl Model {
             catalog: catalog.clone(),
             roles: Roles::new(catalog),
             is_dedicated: policy.is_dedicated,
+            has_notifying_code: closure.has_notifying_code(catalog, &names),
             unprotected_tables: policy.unprotected_tables,
             names,
             marks,
@@ -136,6 +138,11 @@ impl Model {
 
     pub(crate) fn is_read(&self) -> bool {
         self.catalog.is_complete
+    }
+
+    /// Whether any function in the database may notify, and so any code that could call it.
+    pub(crate) fn has_notifying_code(&self) -> bool {
+        self.has_notifying_code
     }
 
     /// Whether the whole database is one tenant's.

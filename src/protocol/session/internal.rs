@@ -110,7 +110,7 @@ Self::Clear | Self::ClearAnd1 | Self::ClearAnd2 => return clear_text(self as usi
                    AND pid OPERATOR(pg_catalog.=) pg_catalog.pg_backend_pid()), \
                  EXISTS (SELECT FROM {statements} WHERE from_sql)"
             }
-            Self::ShowChannels => "SELECT pg_catalog.pg_listening_channels()",
+            Self::ShowChannels => "SELECT pg_catalog.convert_to(pg_catalog.pg_listening_channels(), pg_catalog.getdatabaseencoding())",
             Self::MarkSender => {
                 return format!("SELECT WHERE {} IS NULL", sender::call("$1::pg_catalog.text", "$2::pg_catalog.text"));
             }

@@ -29,7 +29,7 @@ mod tests;
 mod text;
 mod transaction;
 
-pub(crate) use client::{ChannelChange, Need, Session};
+pub(crate) use client::{Awaited, ChannelChange, Need, Session};
 pub(crate) use internal::StatementListSource;
 pub(crate) use link::Link;
 pub(crate) use reported::Reported;

@@ -61,6 +61,12 @@ impl Reported {
         self.find(name.as_ref()).map(|(_, value)| value)
     }
 
+    /// The client's encoding, if PostgreSQL would convert text to it.
+    pub(crate) fn foreign_encoding(&self) -> Option<&[u8]> {
+        let (client, server) = self.get("client_encoding").zip(self.get("server_encoding"))?;
+        (client != server && ![client, server].contains(&&b"SQL_ASCII"[..])).then_some(client)
+    }
+
     pub(super) fn dialect(&self) -> Dialect {
         let value = |name| self.get(name).unwrap_or_default();
         Dialect::new(value("standard_conforming_strings"), value("client_encoding"))

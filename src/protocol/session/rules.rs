@@ -25,7 +25,7 @@ pub(crate) struct Rules {
     pub(crate) marks_opaque: bool,
 }
 
-/// The name of a channel of LISTEN, in the client's encoding.
+/// The name of a channel of LISTEN, in the database's encoding.
 pub(crate) type Channel = Arc<[u8]>;
 
 /// A bound on a collection of prepared statements.

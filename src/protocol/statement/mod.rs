@@ -132,6 +132,7 @@ pub(crate) enum Ending {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Modes {
     pub(crate) access: Option<Access>,
+    pub(crate) is_serializable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

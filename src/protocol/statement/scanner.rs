@@ -148,8 +148,7 @@ impl Found {
 
     /// Reads transaction modes. The pooler may answer a statement of `class` itself, so only known ones pass.
     fn modes(&mut self, mut rest: Lexer<'_>, class: Class) -> Class {
-        const OTHERS: [&[&str]; 6] = [
-            &["isolation", "level", "serializable"],
+        const OTHERS: [&[&str]; 5] = [
             &["isolation", "level", "repeatable", "read"],
             &["isolation", "level", "read", "committed"],
             &["isolation", "level", "read", "uncommitted"],
@@ -162,6 +161,8 @@ impl Found {
                 modes.access = Some(Access::ReadOnly);
             } else if rest.eat(&["read", "write"]) {
                 modes.access = Some(Access::ReadWrite);
+            } else if rest.eat(&["isolation", "level", "serializable"]) {
+                modes.is_serializable = true;
             } else if !OTHERS.iter().any(|mode| rest.eat(mode)) {
                 return Class::Control;
             }

@@ -15,6 +15,7 @@ impl SqlState {
     pub(crate) const PROTOCOL_VIOLATION: Self = Self("08P01");
     pub(crate) const FEATURE_NOT_SUPPORTED: Self = Self("0A000");
     pub(crate) const INVALID_PARAMETER_VALUE: Self = Self("22023");
+    pub(crate) const UNTRANSLATABLE_CHARACTER: Self = Self("22P05");
     pub(crate) const IN_FAILED_TRANSACTION: Self = Self("25P02");
     pub(crate) const IDLE_IN_TRANSACTION_TIMEOUT: Self = Self("25P03");
     pub(crate) const TRANSACTION_TIMEOUT: Self = Self("25P04");

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use bytes::BytesMut;
 
 use super::buffers::HIGH_WATER;
-use super::identity::ResolveError;
+use super::identity::{Destination, ResolveError};
 use super::{Relay, fatal};
 use crate::pool::{Audience, Subscription};
 use crate::protocol::sender::Sender;
@@ -15,64 +15,82 @@ use crate::protocol::wire::{SqlState, Status, to_client};
 pub(super) struct Listening {
     subscription: Subscription,
     audience: Audience,
-    /// The id of the tenant whose database it listens on, if a service login chose one for that.
+    /// The id of the tenant that a service login had chosen for its session when it last subscribed.
+    chosen: Option<Box<str>>,
+    /// The id of the tenant whose database it listens on.
     place: Option<Box<str>>,
     /// The version of the configuration that it was last checked against.
     checked: u64,
 }
 
 impl Relay {
-    fn audience(&self) -> Audience {
+    fn audience(&self, destination: &Destination) -> Audience {
         let id = match self.identity.binding() {
             Binding::Free => None,
-            Binding::Fixed => Some(&*self.destination.context.id),
+            Binding::Fixed => Some(&*destination.context.id),
             Binding::Service => self.session.chosen_tenant(),
         };
-        let is_own_database =
-            id == Some(&self.destination.context.id) && self.destination.route.schema().model.is_dedicated();
         match id {
             None => Audience::Everyone,
-            Some(id) if is_own_database => Audience::SoleTenant(id.into()),
+            Some(id) if destination.route.schema().model.is_dedicated() => Audience::SoleTenant(id.into()),
             Some(id) => Audience::Tenant(id.into()),
         }
     }
 
     /// Passes on what a transaction did to the client's channels, before the client has its ReadyForQuery.
     pub(super) async fn follow_channels(&mut self) -> Result<(), End> {
-        let audience = self.audience();
         let Some(channels) = self.session.channels().filter(|channels| !channels.is_empty()) else {
             self.listening = None;
             self.session.forget_channels();
             return Ok(());
         };
-        let (ChannelChange { mut added, removed, has_notified }, route) =
-            (channels.take_change(), &self.destination.route);
-        let stays = |listening: &Listening| {
-            added.is_empty() || listening.subscription.suits(route, channels.encoding())
-        };
-        if !self.listening.as_deref().is_some_and(stays) {
-            (added, self.listening) = (channels.all(), None);
-        }
-        let encoding = channels.encoding().to_vec();
-        let listening = self.listening.get_or_insert_with(|| {
-            let id = &self.destination.context.id;
-            Box::new(Listening {
-                subscription: self.state.listeners.subscribe(route, &encoding, self.session.share()),
-                audience: audience.clone(),
-                place: (!id.is_empty()).then(|| id.clone()),
-                checked: self.destination.version,
-            })
-        });
-        let is_changed = std::mem::replace(&mut listening.audience, audience.clone()) != audience;
-        if is_changed || has_notified || !added.is_empty() || !removed.is_empty() {
-            listening.subscription.update(audience, added, removed).await;
+        let (change, chosen) = (channels.take_change(), self.session.chosen_tenant());
+        match &self.listening {
+            Some(listening) if change.added.is_empty() && listening.chosen.as_deref() == chosen => {
+                if change.has_notified || !change.removed.is_empty() {
+                    listening
+                        .subscription
+                        .update(listening.audience.clone(), Vec::new(), change.removed)
+                        .await;
+                }
+            }
+            _ => self.subscribe(change).await?,
         }
         let mut ready = BytesMut::new();
         to_client::ready(&mut ready, Status::Idle);
         let unsent = &mut self.io.buffers.get().to_client;
         let ready = unsent.split_off(unsent.len() - if unsent.ends_with(&ready) { ready.len() } else { 0 });
-        self.deliver()?;
+        self.deliver().await?;
         self.io.buffers.get().to_client.unsplit(ready);
+        Ok(())
+    }
+
+    /// Listens where the session's tenant lives or, if it has none, where it has just added a channel.
+    async fn subscribe(
+        &mut self,
+        ChannelChange { mut added, removed, .. }: ChannelChange,
+    ) -> Result<(), End> {
+        let chosen: Option<Box<str>> = self.session.chosen_tenant().map(Box::from);
+        let ran_as =
+            Some(self.destination.context.id.clone()).filter(|id| !id.is_empty() && !added.is_empty());
+        let place = chosen.clone().or(ran_as);
+        let elsewhere = match self.identity.resolve(&self.state, place.as_deref()) {
+            Ok(destination) => Some(destination),
+            Err(ResolveError::Held(_)) => None,
+            Err(ResolveError::Refused(refusal) | ResolveError::Lapsed(refusal)) => {
+                return Err(End::Fatal(refusal));
+            }
+        };
+        let destination = elsewhere.as_deref().unwrap_or(&self.destination);
+        let kept = self.listening.take().filter(|listening| listening.subscription.suits(&destination.route));
+        let subscription = kept.map(|listening| listening.subscription).unwrap_or_else(|| {
+            added = self.session.channels().map(|channels| channels.all()).unwrap_or_default();
+            self.state.listeners.subscribe(&destination.route, self.session.share())
+        });
+        let audience = self.audience(destination);
+        subscription.update(audience.clone(), added, removed).await;
+        self.listening =
+            Some(Box::new(Listening { subscription, audience, chosen, place, checked: destination.version }));
         Ok(())
     }
 
@@ -83,30 +101,41 @@ impl Relay {
     }
 
     /// Gives an idle client what has come for it, as far as it reads.
-    pub(super) fn deliver(&mut self) -> Result<(), End> {
+    pub(super) async fn deliver(&mut self) -> Result<(), End> {
         let Some(mut listening) = self.listening.take() else { return Ok(()) };
         self.check_listener(&mut listening)?;
-        let (inbox, out) = (listening.subscription.inbox(), &mut self.io.buffers.get().to_client);
         while !self.session.in_block()
-            && out.len() < HIGH_WATER
-            && let Some(notification) = inbox.pop()
+            && self.io.buffers.held().1 < HIGH_WATER
+            && let Some(notification) = listening.subscription.inbox().pop()
         {
-            let may_hear = match (&notification.sender, self.identity.binding()) {
-                (_, Binding::Fixed | Binding::Free) => true,
-                _ if self.session.is_choice_refused() => false,
-                (Sender::Nobody, _) => true,
-                (Sender::Tenant(id), _) => {
-                    self.session.chosen_tenant().is_none_or(|chosen| *chosen == **id)
-                        && self.identity.tenant(&self.state, Some(id)).is_ok()
-                }
-            };
-            if may_hear {
-                out.extend_from_slice(&notification.message);
-                self.traffic.bytes_out += notification.message.len() as u64;
+            if !self.may_hear(&notification.sender) {
+                continue;
             }
+            let converted =
+                match self.session.reported().foreign_encoding().filter(|_| !notification.is_ascii()) {
+                    Some(encoding) => Some(
+                        listening.subscription.convert(&notification, encoding).await.map_err(End::Fatal)?,
+                    ),
+                    None => None,
+                };
+            let message = converted.as_deref().unwrap_or(&notification.message);
+            self.io.buffers.get().to_client.extend_from_slice(message);
+            self.traffic.bytes_out += message.len() as u64;
         }
         self.listening = Some(listening);
         Ok(())
+    }
+
+    fn may_hear(&mut self, sender: &Sender) -> bool {
+        match (sender, self.identity.binding()) {
+            (_, Binding::Fixed | Binding::Free) => true,
+            _ if self.session.is_choice_refused() => false,
+            (Sender::Nobody, _) => true,
+            (Sender::Tenant(id), _) => {
+                self.session.chosen_tenant().is_none_or(|chosen| *chosen == **id)
+                    && self.identity.tenant(&self.state, Some(id)).is_ok()
+            }
+        }
     }
 
     /// A listener sends no statement, so its right to hear is checked here.
@@ -121,10 +150,8 @@ impl Relay {
         if std::mem::replace(&mut listening.checked, version) == version {
             return Ok(());
         }
-        let encoding =
-            self.session.channels().map(|channels| channels.encoding().to_vec()).unwrap_or_default();
         match self.identity.resolve(&self.state, listening.place.as_deref()) {
-            Ok(destination) if !listening.subscription.suits(&destination.route, &encoding) => Err(fatal(
+            Ok(destination) if !listening.subscription.suits(&destination.route) => Err(fatal(
                 SqlState::ADMIN_SHUTDOWN,
                 "the tenant has moved, and its listeners must connect again",
             )),

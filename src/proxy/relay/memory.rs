@@ -7,7 +7,7 @@ use super::Relay;
 use super::admission::{AdmitError, Waiter, wait};
 use super::buffers::{COPIES, FREE, HIGH_WATER};
 use super::identity::Identity;
-use crate::protocol::session::{Binding, End, out_of_memory};
+use crate::protocol::session::{Awaited, Binding, End, out_of_memory};
 use crate::protocol::wire::PgError;
 use crate::util::memory::{Owner, Share};
 
@@ -26,12 +26,15 @@ impl Identity {
 
 impl Relay {
     /// A service login's input counts against the tenant that it is for, where that is known.
-    fn share(&self) -> Arc<Share> {
+    fn share(&mut self, taken: usize, awaited: Option<Awaited>) -> Arc<Share> {
+        let input = &self.io.buffers.get().from_client[taken..];
+        let in_text = awaited.filter(|_| self.identity.binding() == Binding::Service);
+        let in_text = in_text.and_then(|awaited| self.session.awaited_choice(input, awaited));
+        let in_text = in_text.filter(|id| self.identity.tenant(&self.state, Some(id)).is_ok());
         let running = Some(&*self.destination.context.id).filter(|id| !id.is_empty() && self.lease.is_some());
-        match running.or_else(|| self.session.next_tenant()) {
-            Some(id) => self.state.memory.share(Owner::Tenant(id.into())),
-            None => self.session.share().clone(),
-        }
+        self.session
+            .share()
+            .or_tenants(running.or(in_text.as_deref()).or(self.session.next_tenant()).unwrap_or(""))
     }
 
     /// Makes room for the rest of a message, or has the session refuse it. The first `taken` bytes of the input are
@@ -40,7 +43,7 @@ impl Relay {
         let input = &self.io.buffers.get().from_client;
         let (arrived, awaited) = (input.len(), self.session.awaited(&input[taken..]));
         let size = awaited.map_or(0, |awaited| taken + awaited.end).max(arrived) + FREE;
-        let (share, since, mut delay) = (self.share(), Instant::now(), FIRST_RETRY);
+        let (share, since, mut delay) = (self.share(taken, awaited), Instant::now(), FIRST_RETRY);
         let can_refuse = awaited.filter(|awaited| self.lease.is_none() || awaited.length > HIGH_WATER);
         while let Some(awaited) =
             can_refuse.filter(|_| !share.has_room((COPIES * size).saturating_sub(self.io.charged())))
@@ -87,10 +90,7 @@ impl Relay {
     }
 
     fn destination_share(&self) -> Arc<Share> {
-        match &*self.destination.context.id {
-            "" => self.session.share().clone(),
-            id => self.state.memory.share(Owner::Tenant(id.into())),
-        }
+        self.session.share().or_tenants(&self.destination.context.id)
     }
 
     /// Refuses the transactions of a tenant whose clients have more replies unread than its share.

@@ -90,7 +90,9 @@ impl Relay {
     async fn await_work(&mut self) -> Result<Need, End> {
         let mut deadline = self.idle_deadline();
         loop {
-            self.deliver()?;
+            if self.listening.is_some() {
+                Box::pin(self.deliver()).await?;
+            }
             let need = self.plan().await?;
             self.charge_buffers();
             if self.session.end_turn() && need.is_none() {

@@ -148,3 +148,20 @@ async fn a_role_that_may_only_insert_can_copy_and_one_that_bypasses_needs_no_sta
     assert_eq!(copy(&mut ops, LOAD, "1\t102\n2\t103\n").await.unwrap(), "COPY 2");
     assert_eq!(ops.value("select pg_my_temp_schema()").await, "0");
 }
+
+#[tokio::test]
+async fn many_loads_in_one_transaction_take_no_more_locks_than_a_few() {
+    let db = Database::new().await;
+    let pooler = Setup::new(&db).start().await;
+    let (mut alice, mut locks) = (pooler.wire("alice").await, Vec::new());
+    alice.rows("begin").await;
+    for id in 101..=130 {
+        let load = if id % 2 == 0 { LOAD } else { "copy public.orders (id, tenant_id) from stdin" };
+        let row = if id % 2 == 0 { format!("1\t{id}\n") } else { format!("{id}\t1\n") };
+        assert_eq!(copy(&mut alice, load, &row).await.unwrap(), "COPY 1");
+        locks.push(alice.value("select count(*) from pg_locks where pid = pg_backend_pid()").await);
+    }
+    assert_eq!(locks[10], locks[29]);
+    assert_eq!(alice.value(&format!("commit; {COUNT}")).await, "40");
+    assert_eq!(db.value(TEMPORARY).await, "0");
+}

@@ -14,8 +14,6 @@ pub(crate) struct Channels {
     /// Each with its place in the order in which they were added.
     names: HashMap<Channel, u64>,
     serial: u64,
-    /// The `client_encoding` that the names are in.
-    encoding: Box<[u8]>,
     change: ChannelChange,
 }
 
@@ -39,10 +37,6 @@ impl Channels {
         names.into_iter().map(|name| name.0.clone()).collect()
     }
 
-    pub(crate) fn encoding(&self) -> &[u8] {
-        &self.encoding
-    }
-
     pub(crate) fn take_change(&mut self) -> ChannelChange {
         self.change.added.retain(|name| self.names.contains_key(name));
         self.change.removed.retain(|name| !self.names.contains_key(name));
@@ -62,12 +56,7 @@ impl Channels {
     }
 
     /// A server that was `lent` some of them listens on those `found`.
-    pub(in crate::protocol::session) fn update(
-        &mut self,
-        lent: &[Channel],
-        found: &[Channel],
-        encoding: &[u8],
-    ) {
+    pub(in crate::protocol::session) fn update(&mut self, lent: &[Channel], found: &[Channel]) {
         let kept: foldhash::HashSet<&Channel> = found.iter().collect();
         let lost = lent.iter().filter(|name| !kept.contains(name) && self.names.remove(*name).is_some());
         self.change.removed.extend(lost.cloned());
@@ -78,7 +67,6 @@ impl Channels {
                 self.serial
             });
         }
-        self.encoding = encoding.into();
     }
 
     pub(in crate::protocol::session) fn clear(&mut self) {

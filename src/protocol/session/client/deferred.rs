@@ -107,7 +107,7 @@ impl Session {
                     return Local::NeedsServer;
                 }
                 if let Err(refusal) =
-                    self.statements.admit(name, &statement.text, self.rules.client_statements)
+                    self.statements.admit(name, statement.text.size(), self.rules.client_statements)
                 {
                     self.fail(frame, &refusal, out);
                 } else {

@@ -59,13 +59,17 @@ impl Session {
         })
     }
 
-    /// Whether it may take a lock or keep something, which on a replica would not be what the client means.
+    /// Whether it may take a lock, keep something, notify, or write after its read-only transaction.
     pub(crate) fn needs_primary(&self, input: &[u8], schema: &Snapshot) -> bool {
         let viewer = Viewer { role: &schema.role, search_path: None };
         let (classifier, mut is_needed) = (Classifier { schema, viewer, has_changed: false }, false);
-        self.all_in_batch(input, |_, sql, analysis| {
-            let mut reaches = analysis.scan.parts().map(|part| classifier.reach(sql, analysis, part));
-            is_needed = reaches.any(|reach| reach.may_lock() || reach.may_hold());
+        let mut has_ended = false;
+        self.all_in_batch(input, |used, sql, analysis| {
+            is_needed = analysis.scan.parts().any(|part| {
+                let reach = classifier.reach(sql, analysis, part);
+                has_ended |= used == Use::Run && matches!(part.purpose, Purpose::End(_));
+                reach.may_lock() || reach.may_hold() || reach.notifies() || has_ended && reach.may_write()
+            });
             !is_needed
         });
         is_needed || self.channels.is_some()

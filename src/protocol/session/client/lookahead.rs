@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::deferred::Deferred;
 use super::session::{Session, SkipCause};
 use crate::protocol::model::{Snapshot, Viewer};
 use crate::protocol::session::analysis::{Analysis, Classifier};
@@ -179,14 +180,22 @@ impl Session {
         // What a replica would pin, such as a held cursor, would keep the client's writes there too.
         let pins = scan
             .is_some_and(|scan| scan.effects.iter().any(|located| matches!(located.effect, Effect::Pins(_))));
+        let mut modes = scan
+            .and_then(|scan| scan.modes)
+            .into_iter()
+            .chain(self.deferred.iter().filter_map(Deferred::modes));
+        let is_serializable = modes.any(|modes| modes.is_serializable)
+            || self.settings.get("default_transaction_isolation") == Some("serializable");
         Need {
             tenant,
             is_brief: false,
-            read_only: !pins && asked.map_or_else(by_default, |access| access == Access::ReadOnly),
+            read_only: !pins
+                && !is_serializable
+                && asked.map_or_else(by_default, |access| access == Access::ReadOnly),
         }
     }
 
-    fn first_choice<'a>(&self, scan: &'a Scan, arguments: Arguments<'a>) -> Option<Cow<'a, [u8]>> {
+    pub(super) fn first_choice<'a>(&self, scan: &'a Scan, arguments: Arguments<'a>) -> Option<Cow<'a, [u8]>> {
         scan.effects.iter().find_map(|located| match &located.effect {
             Effect::Set { name, value, .. } if self.is_tenant_setting(&arguments.resolve(name)?) => {
                 arguments.resolve(value).filter(|id| !id.is_empty())

@@ -19,3 +19,4 @@ pub(super) use self::outline::{AnsweredChoice, Outline};
 pub(crate) use self::session::Session;
 pub(super) use self::session::{Choice, SkipCause};
 pub(super) use self::settings::selects_data;
+pub(crate) use self::unread::Awaited;

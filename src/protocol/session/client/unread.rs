@@ -2,7 +2,9 @@
 
 use super::session::{Choice, Session};
 use crate::protocol::session::frontend::{Frame, Request};
-use crate::protocol::session::text::NO_TYPES;
+use crate::protocol::session::parsed::Arguments;
+use crate::protocol::session::text::{MAX_SHARED, NO_TYPES};
+use crate::protocol::statement;
 use crate::protocol::wire::tag::frontend::{PARSE, QUERY};
 use crate::protocol::wire::{Header, PgError};
 
@@ -28,6 +30,13 @@ impl Session {
                 return is_held.then_some(Awaited { end, length: header.total() });
             }
         }
+    }
+
+    /// The id that a service login chooses in what has arrived of such a Query.
+    pub(crate) fn awaited_choice(&self, input: &[u8], awaited: Awaited) -> Option<String> {
+        let head = input.get(awaited.end - awaited.length..)?.strip_prefix(&[QUERY])?.get(4..)?;
+        let scan = statement::scan(&head[..head.len().min(MAX_SHARED)], self.dialect());
+        String::from_utf8(self.first_choice(&scan, Arguments::default())?.into_owned()).ok()
     }
 
     /// Has the message fail when its turn comes.

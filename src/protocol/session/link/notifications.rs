@@ -1,7 +1,5 @@
 //! LISTEN and NOTIFY: lends a server the client's channels, takes them back, and marks who notifies.
 
-use std::fmt::Write;
-
 use super::joined::Link;
 use crate::protocol::model::Reach;
 use crate::protocol::session::client::MAX_CHANNELS;
@@ -9,7 +7,7 @@ use crate::protocol::session::internal::InternalStatement::{MarkSender, ShowChan
 use crate::protocol::session::pipeline::{Disposition, OnReply};
 use crate::protocol::session::rules::Binding;
 use crate::protocol::session::server::Portal;
-use crate::protocol::session::transaction::{Findings, Intended};
+use crate::protocol::session::transaction::{Findings, Intended, TenantTracker};
 use crate::protocol::wire::read::Reader;
 use crate::protocol::wire::{Message, PgError, Severity, SqlState};
 use crate::protocol::{seal, sender};
@@ -17,21 +15,15 @@ use crate::protocol::{seal, sender};
 impl Link<'_> {
     /// Has the server listen, ahead of the transaction, on the channels that were found to matter to it.
     pub(super) fn lend_channels(&mut self) {
-        let (lent, Some(channels)) = (&self.server.transaction.lent_channels, &self.session.channels) else {
-            return;
-        };
-        if lent.is_empty() {
+        let names =
+            self.server.transaction.lent_channels.iter().map(hex::encode).collect::<Vec<_>>().join(",");
+        if names.is_empty() {
             return;
         }
-        let names = lent.iter().map(hex::encode).collect::<Vec<_>>().join(",");
-        let mut block = format!(
-            "DO $$DECLARE name pg_catalog.text; BEGIN FOREACH name IN ARRAY '{{{names}}}'::pg_catalog.text[] LOOP "
-        );
-        let _ = write!(
-            block,
-            "EXECUTE pg_catalog.format('LISTEN %I', pg_catalog.convert_from(pg_catalog.decode(name, 'hex'), '{}')); \
-             END LOOP; END$$",
-            channels.encoding().escape_ascii()
+        let block = format!(
+            "DO $$DECLARE name pg_catalog.text; BEGIN FOREACH name IN ARRAY '{{{names}}}'::pg_catalog.text[] LOOP \
+             EXECUTE pg_catalog.format('LISTEN %I', \
+             pg_catalog.convert_from(pg_catalog.decode(name, 'hex'), pg_catalog.getdatabaseencoding())); END LOOP; END$$"
         );
         self.in_own_block(|link| {
             link.server.statements.run_once(&mut link.server.pipeline, &block, Disposition::Context)
@@ -49,12 +41,11 @@ impl Link<'_> {
         if findings.channels.is_empty() && self.session.channels.is_none() {
             return;
         }
-        let encoding = self.server.reported.get("client_encoding").unwrap_or(b"UTF8");
         let channels = self.session.channels.get_or_insert_default();
-        channels.update(&self.server.transaction.lent_channels, &findings.channels, encoding);
+        channels.update(&self.server.transaction.lent_channels, &findings.channels);
         if channels.len() > MAX_CHANNELS {
             let refused: Vec<_> = channels.all().split_off(MAX_CHANNELS);
-            channels.update(&refused, &[], encoding);
+            channels.update(&refused, &[]);
             let message = format!("a client may listen on at most {MAX_CHANNELS} channels");
             PgError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).write(Severity::Error, self.reply());
         }
@@ -73,26 +64,33 @@ impl Link<'_> {
             && body.cstr().is_some_and(is_new)
     }
 
-    /// Notes a statement that may notify, and tells whether a marker must go ahead of it. `text` is its own.
-    pub(super) fn note_notify(&mut self, reach: &Reach, text: [&[u8]; 2], intended: Intended) -> bool {
+    /// Notes a statement that may notify, and tells whom the marker ahead of it names, if it needs one. `text` is
+    /// the statement's own.
+    pub(super) fn note_notify(
+        &mut self,
+        reach: &Reach,
+        text: [&[u8]; 2],
+        tenant: TenantTracker,
+    ) -> Option<Intended> {
         if !reach.notifies() && !reach.is_opaque() {
-            return false;
+            return None;
         }
         self.session.channels.iter_mut().for_each(|channels| channels.note_notify());
-        // A marker makes a commit wait its turn for PostgreSQL's queue, which most dynamic SQL need not.
+        // A marker makes a commit wait its turn for PostgreSQL's queue, so none is sent where nothing could notify.
         let mentions_notify = |text: &&[u8]| text.windows(6).any(|word| word.eq_ignore_ascii_case(b"notify"));
         let may_notify = reach.notifies()
             || self.session.rules.marks_opaque
-            || self.classifier().is_current() && reach.has_unknown_name()
+            || self.schema.model.has_notifying_code()
+            || self.session.pin.is_some() && reach.has_unknown_name()
             || text.iter().any(mentions_notify);
         let is_standby = self.server.reported.get("in_hot_standby") == Some(b"on");
         if !may_notify || is_standby || self.session.binding == Binding::Free {
-            return false;
+            return None;
         }
-        if intended == Intended::ServersTenant {
+        if tenant.sender() == Intended::ServersTenant {
             self.server.setup.note_marker();
         }
-        self.server.setup.has_marker()
+        self.server.setup.has_marker().then(|| tenant.sender())
     }
 
     pub(super) fn mark_sender(&mut self, intended: Intended, portal: Portal, disposition: Disposition) {

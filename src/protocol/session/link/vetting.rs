@@ -71,9 +71,9 @@ impl Link<'_> {
                 self.note_sequences(&reach, sql, analysis, part);
                 self.vet_replica(reach.may_lock() || reach.may_hold())?;
                 let inputs = [&sql[part.span.clone()], arguments.bound];
-                if self.note_notify(&reach, inputs, tenant.now()) {
-                    preludes.push((index, Prelude::MarkSender(tenant.now())));
-                }
+                preludes.extend(
+                    self.note_notify(&reach, inputs, tenant).map(|it| (index, Prelude::MarkSender(it))),
+                );
                 if reach.may_end_transaction() && scan.class == Class::Utility {
                     preludes.push((index, Prelude::CountTransactions));
                 }
@@ -86,6 +86,15 @@ impl Link<'_> {
                     if ending == Ending::Rollback {
                         self.server.transaction.count.expect_rollback();
                     }
+                }
+                (Ok(None), Purpose::Savepoint | Purpose::Setup)
+                    if part.class == Class::Control && self.session.binding == Binding::Service =>
+                {
+                    self.server.transaction.savepoints.follow(
+                        &sql[part.span.clone()],
+                        analysis.dialect,
+                        &mut tenant,
+                    )
                 }
                 (Ok(None), _) => {}
                 (Ok(Some(id)), _) => return (Verdict::Switch(id), preludes),
@@ -112,9 +121,7 @@ impl Link<'_> {
         }
         self.note_unseen_sequences();
         let reach = Reach::default().suspected();
-        if self.note_notify(&reach, [b""; 2], tenant.now()) {
-            preludes.push((0, Prelude::MarkSender(tenant.now())));
-        }
+        preludes.extend(self.note_notify(&reach, [b""; 2], tenant).map(|it| (0, Prelude::MarkSender(it))));
         self.note_reach(&reach, Purpose::Work, [b""; 2], &mut tenant);
         self.server.transaction.tenant = tenant;
         (Verdict::Pass, preludes)

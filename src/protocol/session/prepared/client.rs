@@ -13,6 +13,7 @@ use crate::util::memory::{Charge, Share};
 
 /// What a name costs beside its text, in bytes.
 const NAME_FOOTPRINT: usize = 192;
+const CLOSE_SOME: &str = "Close the statements that are no longer needed.";
 
 type Named = (Arc<Statement>, Arc<Held>);
 
@@ -31,6 +32,11 @@ pub struct ClientStatements {
 
 fn is_long(statement: &Statement) -> usize {
     usize::from(statement.text.size() > LONG_TEXT)
+}
+
+fn check_room(share: &Share, bytes: usize) -> Result<(), PgError> {
+    let refusal = || out_of_memory(share, "another prepared statement").with_hint(CLOSE_SOME);
+    share.has_room(bytes).then_some(()).ok_or_else(refusal)
 }
 
 impl ClientStatements {
@@ -55,29 +61,31 @@ impl ClientStatements {
         }
     }
 
-    /// The process's copy of a text, if a new statement with it may take this name.
-    pub fn admit(&self, name: &[u8], text: &Arc<Text>, budget: Budget) -> Result<Arc<Text>, PgError> {
-        if name.is_empty() {
-            return Ok(text.clone());
-        }
+    /// Whether a new statement may take this name.
+    pub fn admit(&self, name: &[u8], size: usize, budget: Budget) -> Result<(), PgError> {
         if self.named.contains_key(name) {
             let message = format!("prepared statement \"{}\" already exists", String::from_utf8_lossy(name));
             return Err(PgError::new(SqlState::DUPLICATE_STATEMENT, message));
         }
-        let hint = "Close the statements that are no longer needed.";
-        if self.named.len() >= budget.count || self.bytes + text.size() > budget.bytes {
+        if name.is_empty() {
+            return Ok(());
+        }
+        if self.named.len() >= budget.count || self.bytes + size > budget.bytes {
             let message = format!(
                 "a client may have {} prepared statements of {} bytes in all",
                 budget.count, budget.bytes
             );
-            return Err(PgError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).with_hint(hint));
+            return Err(PgError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).with_hint(CLOSE_SOME));
         }
-        let held = Held::find(text);
-        let needed = NAME_FOOTPRINT + if held.is_some() { 0 } else { text.footprint() };
-        if !self.share().has_room(needed) {
-            return Err(out_of_memory(self.share(), "another prepared statement").with_hint(hint));
-        }
-        Ok(held.map_or_else(|| text.clone(), |held| held.text.clone()))
+        check_room(self.share(), NAME_FOOTPRINT)
+    }
+
+    /// The process's copy of a text. If it has none, the tenant with this id pays for one.
+    pub(super) fn hold(&self, text: &Arc<Text>, id: &str) -> Result<Arc<Held>, PgError> {
+        Held::find(text).map(Ok).unwrap_or_else(|| {
+            let share = self.share().or_tenants(id);
+            check_room(&share, text.footprint()).map(|()| Held::new(text, &share))
+        })
     }
 
     pub fn insert(&mut self, name: &[u8], statement: Arc<Statement>) {

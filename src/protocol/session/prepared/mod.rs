@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use self::cache::{ServerName, Sharing};
 pub(super) use self::client::ClientStatements;
+use self::held::Held;
 pub(super) use self::server::ServerStatements;
 use self::server::Unnamed;
 use super::analysis::Classifier;
@@ -59,20 +60,27 @@ impl Preparer<'_> {
 
     /// Always parses, so that the client gets today's errors and today's shape.
     pub(super) fn parse_named(&mut self, name: &[u8], text: Arc<Text>) -> Result<(), PgError> {
-        let admitted = self.client.admit(name, &text, self.rules.client_statements).inspect_err(|_| {
+        let admitted = self.client.admit(name, text.size(), self.rules.client_statements);
+        let held = admitted.and_then(|()| self.hold(&text)).inspect_err(|_| {
             // PostgreSQL finds fault with the text before it looks at the name.
             self.server.parse_temporary(self.pipeline, &text.sql, &text.types, Swallow);
-        });
-        let statement = Statement::new(admitted?, Home::Cache);
+        })?;
+        let statement = Statement::new(held.text.clone(), Home::Cache);
         self.cache(&statement);
         self.client.insert(name, statement);
         self.pipeline.synthesize(Some(PARSE_COMPLETE)).undo = Undo::Named(name.into());
         Ok(())
     }
 
+    fn hold(&self, text: &Arc<Text>) -> Result<Arc<Held>, PgError> {
+        self.client.hold(text, self.setup.context().map_or("", |context| &context.id))
+    }
+
     /// `following` is the input after this message.
     pub(super) fn parse_unnamed(&mut self, frame: &Frame<'_>, text: Arc<Text>, following: &[u8]) {
         let previous = Undo::Unnamed(self.client.remove(b""));
+        // So that its tenant pays, where it has room, and not a login that serves many.
+        let _held = (text.size() > MAX_SHARED).then(|| self.hold(&text));
         let may_cache = self.rules.prepare_unnamed
             && text.size() <= MAX_SHARED
             && self.status != Status::Failed

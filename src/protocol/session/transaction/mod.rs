@@ -4,12 +4,14 @@ mod batch;
 mod count;
 mod portals;
 mod probe;
+mod savepoints;
 mod tenant;
 
 use self::batch::Batch;
 use self::count::TransactionCount;
 use self::portals::Portals;
 pub(super) use self::probe::{Findings, Probe, TenantChange};
+use self::savepoints::Savepoints;
 pub(super) use self::tenant::{Intended, TenantTracker};
 use super::pipeline::Drained;
 use super::rules::{Channel, Checkout};
@@ -89,6 +91,7 @@ pub(super) struct Transaction {
     pub batch: Batch,
     pub portals: Portals,
     pub tenant: TenantTracker,
+    pub savepoints: Savepoints,
     pub probe: Probe,
     pub sequences: SequenceUse,
 }

@@ -26,6 +26,8 @@ pub struct TenantTracker {
     is_in_doubt: bool,
     /// A login that has its tenant for good has emptied the setting, so it is put back ahead of all further work.
     is_cleared: bool,
+    /// It has run as the server's tenant since the transaction began.
+    had_tenant: bool,
 }
 
 impl TenantTracker {
@@ -38,6 +40,7 @@ impl TenantTracker {
     }
 
     pub fn set(&mut self, intended: Intended, scope: Scope) {
+        self.had_tenant |= self.now == Intended::ServersTenant;
         self.now = intended;
         if scope == Scope::Session {
             self.after_commit = intended;
@@ -47,6 +50,20 @@ impl TenantTracker {
     /// The transaction has chosen the tenant that its server is set up for.
     pub fn choose(&mut self) {
         (self.now, self.is_settled) = (Intended::ServersTenant, true);
+    }
+
+    /// Whose the transaction's notifications are. Those of a deferred trigger come last, whenever their cause was,
+    /// so once it has had a tenant they stay that tenant's.
+    pub fn sender(self) -> Intended {
+        if self.had_tenant { Intended::ServersTenant } else { self.now }
+    }
+
+    /// ROLLBACK TO a savepoint. It does not make up for a refused choice.
+    pub fn return_to(&mut self, saved: Self) {
+        if self.now != Intended::Refused {
+            self.set(saved.now, Scope::Transaction);
+            self.after_commit = saved.after_commit;
+        }
     }
 
     /// A change that no rollback undoes.
@@ -64,6 +81,7 @@ impl TenantTracker {
     }
 
     pub fn end(&mut self, ending: Ending) {
+        self.had_tenant = false;
         self.force(if ending == Ending::Commit { self.after_commit } else { self.after_rollback });
     }
 
