@@ -41,6 +41,7 @@ async fn tables_keep_their_rows_policies_and_exemptions_and_are_closed() {
     assert_eq!((estate.home.value(COUNTS).await, owner.value(COUNTS).await), (all, "4 0 4 2".into()));
     owner.run("create policy hole on orders using (true)").await;
     let mut alice = pooler.wire("alice").await;
+    eventually("the pooler sees the hole closed", async || alice.query(COUNTS).await.error().is_none()).await;
     assert_eq!(alice.value(COUNTS).await, "2 1 2 1");
     assert_eq!(alice.value("insert into events (day) values (2) returning tenant_id").await, "1");
 }
@@ -58,6 +59,11 @@ async fn a_table_that_is_busy_or_anothers_is_named_and_works_until_its_turn() {
     for line in ["upgraded: 3 of 5", "public.orders: not upgraded", "its owner maintainer must call"] {
         assert!(outcome.stdout.contains(line), "{outcome:?}");
     }
+    let mut other = pooler.wire("bob").await;
+    eventually("the pooler sees the hole closed", async || {
+        other.query("table events").await.error().is_none()
+    })
+    .await;
     assert_eq!(alice.value(&format!("{COUNTS}; commit")).await, "2 1 2 1");
     assert!(pooler.command(&["check"]).await.stdout.contains("note[outdated-schema]"));
 

@@ -51,7 +51,7 @@ impl Link<'_> {
             Some(statement) => {
                 link.remember(&statement.text.sql, &statement.text.analysis);
                 link.provide(&statement.text.sql, &statement.text.analysis, Some(portal));
-                link.send_lasting_preludes(statement.scan(), &mut preludes, Some(portal));
+                link.send_lasting_preludes(statement.scan().class, &mut preludes, Some(portal));
             }
             None => link.provide_for_unseen(Some(portal)),
         });

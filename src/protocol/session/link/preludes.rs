@@ -7,7 +7,7 @@ use crate::protocol::session::internal::TENANT_CHANGED;
 use crate::protocol::session::pipeline::{Disposition, OnReply};
 use crate::protocol::session::server::Portal;
 use crate::protocol::session::transaction::Intended;
-use crate::protocol::statement::{Class, Scan, Scope};
+use crate::protocol::statement::{Class, Scope};
 use crate::protocol::wire::Status;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,16 +37,15 @@ impl Link<'_> {
     /// preludes that hold beyond a commit in a transaction before it, and takes them off the list.
     pub(super) fn send_lasting_preludes(
         &mut self,
-        scan: &Scan,
+        class: Class,
         preludes: &mut Preludes,
         portal: Option<Portal>,
     ) {
         let is_lasting = |prelude| matches!(prelude, Prelude::MarkSender(_) | Prelude::CountTransactions);
-        if scan.class == Class::Utility && !self.server.transaction.batch.in_block() {
+        if class == Class::Utility && !self.server.transaction.batch.in_block() {
             preludes.retain(|&(_, prelude)| {
                 !is_lasting(prelude)
-                    || !self
-                        .ahead_of(scan.class, portal, |link, _, portal| link.send_prelude(prelude, portal))
+                    || !self.ahead_of(class, portal, |link, _, portal| link.send_prelude(prelude, portal))
             });
         }
     }

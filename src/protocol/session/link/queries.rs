@@ -45,7 +45,7 @@ impl Link<'_> {
         self.start_running(|link| {
             if !analysis.scan.is_ping {
                 link.provide(sql, analysis, None);
-                link.send_lasting_preludes(&analysis.scan, &mut preludes, None);
+                link.send_lasting_preludes(analysis.scan.class, &mut preludes, None);
             }
         });
         let edits =
@@ -70,9 +70,12 @@ impl Link<'_> {
 
     pub(super) fn call_function(&mut self, frame: &Frame<'_>, refusal: Option<PgError>) {
         self.server.transaction.batch.release_replies();
-        let (verdict, preludes) = refusal
+        let (verdict, mut preludes) = refusal
             .map_or_else(|| self.vet_unseen(), |refusal| (Verdict::Refuse(0, refusal), Preludes::new()));
-        self.start_running(|link| link.provide_for_unseen(None));
+        self.start_running(|link| {
+            link.provide_for_unseen(None);
+            link.send_lasting_preludes(Class::Utility, &mut preludes, None);
+        });
         if let Verdict::Refuse(_, refusal) = verdict {
             // A Query that fails is answered just as a call that fails.
             self.session.dropping = frame.missing;
