@@ -82,7 +82,7 @@ impl From<io::Error> for DialError {
 
 impl From<FileError> for DialError {
     fn from(error: FileError) -> Self {
-        Self::Unusable(error.to_string())
+        if error.is_transient { io::Error::other(error).into() } else { Self::Unusable(error.to_string()) }
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
+use rustix::io::Errno;
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
@@ -21,11 +22,13 @@ pub(crate) const ALPN: &[u8] = b"postgresql";
 pub(crate) struct FileError {
     path: PathBuf,
     cause: String,
+    /// The process had no descriptor to open it with, which says nothing about the file.
+    pub(crate) is_transient: bool,
 }
 
 impl FileError {
     pub(crate) fn new(path: &Path, cause: impl Display) -> Self {
-        Self { path: path.to_owned(), cause: cause.to_string() }
+        Self { path: path.to_owned(), cause: cause.to_string(), is_transient: false }
     }
 }
 
@@ -40,7 +43,10 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
 }
 
 pub(crate) fn read_text(path: &Path) -> Result<String, FileError> {
-    crate::config::read_text(path).map_err(|error| FileError::new(path, error))
+    crate::config::read_text(path).map_err(|error| {
+        let is_transient = matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE));
+        FileError { is_transient, ..FileError::new(path, error) }
+    })
 }
 
 /// Every certificate in the file, in order; there is at least one.

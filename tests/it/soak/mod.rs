@@ -153,6 +153,10 @@ async fn soak() {
     for work in ["write: Acknowledged, stored", "login: TLS", "quiet tenant served"] {
         assert!(rig.book.counts().contains_key(work), "there was no {work:?}");
     }
+    assert!(
+        !rig.pooler.log().contains("cannot use the server"),
+        "a passing fault was taken for a lasting one"
+    );
     assert!(rig.pooler.log().contains("cannot accept clients"), "the descriptors never ran out");
 }
 
