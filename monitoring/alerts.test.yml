@@ -1,22 +1,17 @@
 # Run with: promtool test rules monitoring/alerts.test.yml
 rule_files: [alerts.yml]
 tests:
-  - name: a tenant is noisy only on a database that is busy
+  - name: a tenant alerts when it is noisy for most of the time, and not for a short surge
     interval: 1m
     input_series:
-      - { series: 'landlord_max_servers{database="busy"}', values: 10x20 }
-      - { series: 'landlord_server_seconds_total{database="busy"}', values: 0+600x20 }
-      - { series: 'landlord_tenant_server_seconds_total{database="busy",tenant="acme"}', values: 0+450x20 }
-      - { series: 'landlord_tenant_server_seconds_total{database="busy",tenant="globex"}', values: 0+150x20 }
-      - { series: 'landlord_max_servers{database="calm"}', values: 10x20 }
-      - { series: 'landlord_server_seconds_total{database="calm"}', values: 0+60x20 }
-      - { series: 'landlord_tenant_server_seconds_total{database="calm",tenant="acme"}', values: 0+60x20 }
+      - { series: 'landlord_tenant_noisy{database="app",tenant="acme"}', values: 1x15 0 1x3 }
+      - { series: 'landlord_tenant_noisy{database="app",tenant="globex"}', values: 0x15 1 1 0x2 }
     alert_rule_test:
       - eval_time: 20m
         alertname: LandlordNoisyNeighbour
         exp_alerts:
-          - exp_labels: { severity: warning, database: busy, tenant: acme }
-            exp_annotations: { summary: acme takes 75% of the busy database busy. }
+          - exp_labels: { severity: warning, database: app, tenant: acme }
+            exp_annotations: { summary: Others wait for servers of app that acme holds. See SHOW STATEMENTS acme. }
 
   - name: a database may be down while it is paused
     interval: 1m

@@ -24,15 +24,12 @@ groups:
           summary: "The database {{ $labels.database }} is still paused. Run RESUME."
 
       - alert: LandlordNoisyNeighbour
-        # A large share matters only while the database has no server to spare.
-        expr: |
-          rate(landlord_tenant_server_seconds_total[5m])
-            / ignoring (tenant) group_left rate(landlord_server_seconds_total[5m]) > 0.5
-          and ignoring (tenant) rate(landlord_server_seconds_total[5m]) / landlord_max_servers > 0.8
-        for: 10m
+        # The pooler's own verdict, as on the status page: others wait for servers that it holds beyond its share.
+        expr: avg_over_time(landlord_tenant_noisy[5m]) > 0.5
+        for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.tenant }} takes {{ $value | humanizePercentage }} of the busy database {{ $labels.database }}."
+          summary: "Others wait for servers of {{ $labels.database }} that {{ $labels.tenant }} holds. See SHOW STATEMENTS {{ $labels.tenant }}."
 
       - alert: LandlordLongWaits
         expr: histogram_quantile(0.99, rate(landlord_wait_duration_seconds_bucket[5m])) > 1
@@ -49,7 +46,7 @@ groups:
           summary: "{{ $labels.tenant }} keeps running into the limits of its tier."
 
       - alert: LandlordNearClientLimit
-        expr: landlord_clients / landlord_max_clients > 0.9
+        expr: landlord_clients / landlord_max_clients >= 0.9
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -10,6 +10,7 @@ pub(crate) mod reload;
 pub(crate) mod sampling;
 mod table;
 mod tenant;
+mod top;
 mod views;
 mod words;
 

@@ -1,4 +1,4 @@
-//! Feeds the window of recent usage, once a second.
+//! Feeds the window of recent usage and the pools' verdicts, once a second.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,15 +7,28 @@ use tokio::time::MissedTickBehavior;
 
 use super::logs;
 use crate::pool::metering::recent::{Demand, INTERVAL};
+use crate::pool::metering::statements::HALF_LIFE;
 use crate::proxy::state::State;
 use crate::util::run_blocking;
 
+/// How often in each interval the pools are looked at for a queue.
+const LOOKS: u32 = 10;
+
 pub(crate) async fn keep_sampling(state: Arc<State>) {
-    let mut ticks = tokio::time::interval_at((Instant::now() + INTERVAL).into(), INTERVAL);
+    let mut ticks = tokio::time::interval_at((Instant::now() + INTERVAL / LOOKS).into(), INTERVAL / LOOKS);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut faded = Instant::now();
     loop {
-        ticks.tick().await;
+        for _ in 0..LOOKS {
+            ticks.tick().await;
+            state.pools.look_for_contention();
+        }
+        state.pools.judge_contention();
         logs::report_losses();
+        if faded.elapsed() >= HALF_LIFE {
+            faded = Instant::now();
+            state.statements.fade();
+        }
         let state = state.clone();
         run_blocking(move || sample(&state)).await;
     }
@@ -23,7 +36,7 @@ pub(crate) async fn keep_sampling(state: Arc<State>) {
 
 fn sample(state: &State) {
     let queues = state.pools.tenants().into_iter().map(|view| {
-        (view.tenant, Demand { active: view.active, waiting: view.waiting, ..Demand::default() })
+        (view.tenant, Demand { waiting: view.waiting, oldest_wait: view.oldest_wait, ..Demand::default() })
     });
     let holders = state.clients.settle().into_iter();
     let holders = holders.map(|(tenant, unmetered)| (tenant, Demand { unmetered, ..Demand::default() }));

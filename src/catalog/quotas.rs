@@ -38,9 +38,9 @@ pub(super) struct Spent {
 #[derive(Debug, serde::Serialize)]
 pub(crate) struct QuotaLeft {
     monthly_transactions: Option<u64>,
-    monthly_transactions_left: Option<u64>,
+    pub(crate) monthly_transactions_left: Option<u64>,
     monthly_server_time_ms: Option<u64>,
-    monthly_server_time_left_ms: Option<u64>,
+    pub(crate) monthly_server_time_left_ms: Option<u64>,
     month_ends_after_ms: u64,
 }
 

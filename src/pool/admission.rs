@@ -6,6 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::sync::oneshot;
 
+use super::contention::Contention;
 use super::membership::{CapUse, FleetMode, Membership};
 use super::principal::{Principal, PrincipalId};
 use super::spec::group_terms;
@@ -63,6 +64,7 @@ struct LeasedCap {
 
 pub(super) struct Admission {
     pub(super) scheduler: Scheduler<Waiter>,
+    pub(super) contention: Contention,
     tiers: HashMap<String, (GroupId, GroupTerms)>,
     /// Empty unless the pooler is part of a fleet.
     leased_caps: HashMap<Cap, LeasedCap>,
@@ -71,8 +73,8 @@ pub(super) struct Admission {
 
 impl Admission {
     pub(super) fn new(capacity: usize, fleet: Arc<Membership>) -> Self {
-        let (tiers, leased_caps) = Default::default();
-        let mut admission = Self { scheduler: Scheduler::new(0), tiers, leased_caps, fleet };
+        let (contention, tiers, leased_caps) = Default::default();
+        let mut admission = Self { scheduler: Scheduler::new(0), contention, tiers, leased_caps, fleet };
         admission.set_capacity(capacity);
         admission
     }

@@ -7,6 +7,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::principal::Principal;
+use crate::config::tenancy::Limits;
+use crate::scheduler::{RateLimit, nanos};
 
 /// How much of each limit is this pooler's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +48,16 @@ impl Membership {
             1 => FleetMode::Leasing,
             packed => FleetMode::Fallback { poolers: packed - 1 },
         }
+    }
+
+    /// This pooler's part of a tenant's rate.
+    pub(super) fn rate_limit(&self, limits: &Limits) -> Option<RateLimit> {
+        let interval = nanos(limits.rate?.interval()).max(1);
+        let rate_limit = RateLimit { interval, burst: limits.burst().into() };
+        Some(match self.mode() {
+            FleetMode::Fallback { poolers } => rate_limit.divided(poolers as u64),
+            FleetMode::Alone | FleetMode::Leasing => rate_limit,
+        })
     }
 
     /// Keeps a principal's bucket in step with the fleet's from now on.

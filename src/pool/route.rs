@@ -144,12 +144,7 @@ impl Route {
     }
 
     pub(super) fn rate_limit(&self) -> Option<RateLimit> {
-        let interval = nanos(self.limits.rate?.interval()).max(1);
-        let rate_limit = RateLimit { interval, burst: self.limits.burst().into() };
-        Some(match self.fleet.mode() {
-            FleetMode::Fallback { poolers } => rate_limit.divided(poolers as u64),
-            FleetMode::Alone | FleetMode::Leasing => rate_limit,
-        })
+        self.fleet.rate_limit(&self.limits)
     }
 
     /// Takes a token, waiting for it if the tier delays. Tells how long that took.

@@ -88,6 +88,7 @@ pub(crate) enum WaitReason {
     Rate,
     Paused,
     Connecting,
+    Outage,
 }
 
 pub(super) struct Parked {

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::principal::{Principal, PrincipalId};
 use super::server_pool::{Inner, Pool, WaitReason};
 use super::{Pools, now};
-use crate::config::tenancy::{TenantName, UserName};
+use crate::config::tenancy::{Tenant, TenantName, UserName};
 use crate::config::{DatabaseName, Host};
 use crate::scheduler::{FlowId, Limit, Nanos};
 
@@ -66,11 +66,11 @@ pub(crate) struct TenantView {
 }
 
 /// Clients of one principal that wait for the same reason.
-struct Waiting<'a> {
-    principal: &'a Principal,
-    count: usize,
-    since: Nanos,
-    wait_reason: WaitReason,
+pub(super) struct Waiting<'a> {
+    pub(super) principal: &'a Principal,
+    pub(super) count: usize,
+    pub(super) since: Nanos,
+    pub(super) wait_reason: WaitReason,
 }
 
 impl Pools {
@@ -84,6 +84,14 @@ impl Pools {
     pub(crate) fn clients_of(&self, tenant: &TenantName) -> usize {
         let principals = self.principals.lock();
         principals.get(&PrincipalId::Tenant(tenant.clone())).map_or(0, |principal| principal.clients.get())
+    }
+
+    /// The tokens in a tenant's bucket, and how many it can hold. `None` without a rate.
+    pub(crate) fn tokens_of(&self, tenant: &Tenant) -> Option<(u64, u64)> {
+        let limit = self.fleet.rate_limit(&tenant.limits)?;
+        let principal = self.principals.lock().get(&PrincipalId::Tenant(tenant.name.clone())).cloned();
+        let bucket = principal.map(|principal| principal.rate.lock().bucket).unwrap_or_default();
+        Some((bucket.remaining(now(), limit), limit.burst))
     }
 
     pub(crate) fn servers(&self) -> Vec<ServerView> {
@@ -120,7 +128,7 @@ impl Pools {
             for record in inner.connections.records.values().filter(|record| record.idle_since.is_none()) {
                 change(&record.principal, &|view| view.active += 1);
             }
-            for waiting in inner.waiting() {
+            for waiting in inner.waiting(&pool) {
                 change(waiting.principal, &|view| view.add(&waiting));
             }
         }
@@ -146,8 +154,8 @@ impl Pool {
             active: connections.records.len() - connections.idle(),
             idle: connections.idle(),
             dialing: connections.dialing,
-            waiting: inner.waiting().map(|waiting| waiting.count).sum(),
-            oldest_wait: inner.waiting().map(|waiting| age(waiting.since)).max().unwrap_or_default(),
+            waiting: inner.waiting(self).map(|waiting| waiting.count).sum(),
+            oldest_wait: inner.waiting(self).map(|waiting| age(waiting.since)).max().unwrap_or_default(),
             paused: self.controls.gate.is_closed(),
             disabled: self.controls.disabled.load(Ordering::Relaxed),
             reachable: health.usable(),
@@ -157,7 +165,17 @@ impl Pool {
 }
 
 impl Inner {
-    fn waiting(&self) -> impl Iterator<Item = Waiting<'_>> {
+    pub(super) fn waiting<'a>(&'a self, pool: &Pool) -> impl Iterator<Item = Waiting<'a>> + use<'a> {
+        let (paused, down) = (pool.controls.gate.is_closed(), self.health.usable() == Some(false));
+        // During a pause or an outage a queue would not move under any cap.
+        let with_root_cause = move |mut waiting: Waiting<'a>| {
+            if paused || waiting.principal.gate.is_closed() {
+                waiting.wait_reason = WaitReason::Paused;
+            } else if down && waiting.wait_reason != WaitReason::Rate {
+                waiting.wait_reason = WaitReason::Outage;
+            }
+            waiting
+        };
         let queued = self.admission.scheduler.queues().map(|(first, count, limit)| {
             let wait_reason = match limit {
                 Limit::Flow => WaitReason::OwnCap,
@@ -167,12 +185,14 @@ impl Inner {
             Waiting { principal: &first.principal, count, since: first.since, wait_reason }
         });
         let parked = self.parked.values();
-        queued.chain(parked.map(|one| Waiting {
-            principal: &one.principal,
-            count: 1,
-            since: one.since,
-            wait_reason: one.wait_reason,
-        }))
+        queued
+            .chain(parked.map(|one| Waiting {
+                principal: &one.principal,
+                count: 1,
+                since: one.since,
+                wait_reason: one.wait_reason,
+            }))
+            .map(with_root_cause)
     }
 }
 
@@ -206,10 +226,11 @@ impl fmt::Display for WaitReason {
             Self::Rate => "rate",
             Self::Paused => "paused",
             Self::Connecting => "connecting",
+            Self::Outage => "outage",
         })
     }
 }
 
-fn age(since: Nanos) -> Duration {
+pub(super) fn age(since: Nanos) -> Duration {
     Duration::from_nanos(now().saturating_sub(since))
 }

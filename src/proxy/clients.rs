@@ -66,6 +66,8 @@ pub(crate) struct ClientView {
     pub(crate) last_request: SystemTime,
     pub(crate) application_name: String,
     pub(crate) activity: Activity,
+    /// The latest statement of its open transaction, with no literal in it.
+    pub(crate) statement: Option<Arc<str>>,
 }
 
 /// Something asked of a client's task from outside, in order of urgency.
@@ -96,6 +98,7 @@ struct Client {
 pub(super) struct Live {
     pub(super) tenant: Option<TenantName>,
     pub(super) activity: Activity,
+    pub(super) statement: Option<Arc<str>>,
     pub(super) last_request: Instant,
     pub(super) reported: Reported,
     /// Up to when a server that it keeps between transactions has been billed.
@@ -139,6 +142,7 @@ impl Client {
             )
             .into(),
             activity: live.activity,
+            statement: live.statement.clone(),
         }
     }
 }
@@ -172,6 +176,7 @@ impl Clients {
             live: Mutex::new(Live {
                 tenant,
                 activity: Activity::Idle,
+                statement: None,
                 last_request: Instant::now(),
                 reported: Reported::default(),
                 billed_to: None,
@@ -205,6 +210,21 @@ impl Clients {
         let mut views: Vec<ClientView> = self.entries.iter().map(|entry| entry.view()).collect();
         views.sort_by_key(|view| view.id);
         views
+    }
+
+    /// A tenant's clients that hold or await a server.
+    pub(crate) fn of_tenant(&self, tenant: &TenantName) -> Vec<ClientView> {
+        let is_busy = |live: &Live| live.activity != Activity::Idle && live.tenant.as_ref() == Some(tenant);
+        self.entries.iter().filter(|entry| is_busy(&entry.live.lock())).map(|entry| entry.view()).collect()
+    }
+
+    /// The tenant of each client that waits, and for how long it has.
+    pub(crate) fn waits(&self) -> Vec<(TenantName, Duration)> {
+        let wait = |live: &Live| {
+            let Activity::Waiting { since } = live.activity else { return None };
+            Some((live.tenant.clone()?, since.elapsed()))
+        };
+        self.entries.iter().filter_map(|entry| wait(&entry.live.lock())).collect()
     }
 
     /// Bills the servers that are kept between transactions. Gives the tenant and age of each open transaction.
@@ -269,6 +289,9 @@ impl Registration {
             Activity::Idle | Activity::Active { .. } => live.billed_to = None,
             // A client that waits for a rate token keeps its server meanwhile.
             Activity::Waiting { .. } => {}
+        }
+        if !matches!(live.activity, Activity::Active { .. }) {
+            live.statement = None;
         }
     }
 

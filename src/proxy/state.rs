@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::catalog::Catalog;
 use crate::config::{Config, Published};
-use crate::pool::metering::{Meter, Recent};
+use crate::pool::metering::{Meter, Recent, Statements};
 use crate::pool::{Listeners, Pools};
 use crate::proxy::auth::{Authenticator, SetupError};
 use crate::proxy::clients::Clients;
@@ -25,6 +25,7 @@ pub(crate) struct State {
     pub(crate) memory: Arc<Memory>,
     pub(crate) meter: Arc<Meter>,
     pub(crate) recent: Recent,
+    pub(crate) statements: Statements,
     pub(crate) service: Control,
 }
 
@@ -46,6 +47,7 @@ impl State {
             greetings: Greetings::default(),
             consoles: Consoles::default(),
             recent: Recent::default(),
+            statements: Statements::default(),
             service: Control::default(),
         }))
     }

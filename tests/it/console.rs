@@ -228,7 +228,7 @@ async fn usage_counts_what_each_tenant_did_and_top_flags_the_heaviest() {
     }
     assert_eq!(shown(&mut console, "stats", "total_xact_count").await, ["4"]);
     until_shown(&mut console, "top", "tenant", &["acme", "globex"]).await;
-    assert_eq!(shown(&mut console, "top", "noisy").await, ["yes", "no"]);
+    assert_eq!(shown(&mut console, "top", "noisy").await, ["no", "no"], "nobody has had to wait");
 }
 
 #[tokio::test]
@@ -237,7 +237,7 @@ async fn top_shows_a_tenant_whose_query_is_still_running() {
     let (mut alice, mut console) = (pooler.wire("alice").await, pooler.console().await);
     pooler.wire("bob").await.rows("select 1").await;
     alice.send(&[query("select pg_sleep(600)")]).await;
-    until_shown(&mut console, "top acme", "noisy", &["yes"]).await;
+    until_shown(&mut console, "top", "tenant", &["acme", "globex"]).await;
     alice.cancel().await;
 }
 

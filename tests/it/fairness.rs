@@ -186,3 +186,12 @@ async fn a_transaction_that_gets_no_server_spends_no_token() {
         assert_eq!(client.error(COUNT).await.code, "53400");
     }
 }
+
+#[tokio::test]
+async fn the_transactions_within_one_query_are_owed_afterwards() {
+    let pooler = Setup::new(&Database::new().await).tier("rate = \"1/min\"\nburst = 10").start().await;
+    let mut client = pooler.wire("alice").await;
+    client.rows(&"begin; select 1; commit;".repeat(30)).await;
+    assert!(retry_after(&client.error(COUNT).await) > Duration::from_secs(19 * 60));
+    assert_eq!(pooler.console().await.query("show usage acme").await.column("transactions"), ["30"]);
+}

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use base64::prelude::*;
-use rustix::process::{Signal, geteuid};
+use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -34,7 +34,7 @@ pub async fn get(port: u16, path: &str) -> Response {
     request(port, &format!("GET {path} HTTP/1.0")).await
 }
 
-async fn get_as(port: u16, path: &str, user: &str, password: &str) -> Response {
+pub async fn get_as(port: u16, path: &str, user: &str, password: &str) -> Response {
     let credentials = BASE64_STANDARD.encode(format!("{user}:{password}"));
     request(port, &format!("GET {path} HTTP/1.0\r\nAuthorization: Basic {credentials}")).await
 }
@@ -44,7 +44,7 @@ async fn until_status(port: u16, path: &str, status: u16) {
 }
 
 /// Starts `setup` with an HTTP listener that has these further keys.
-async fn with_http(setup: Setup, keys: &str) -> (Pooler, u16) {
+pub async fn with_http(setup: Setup, keys: &str) -> (Pooler, u16) {
     let port = free_port();
     let pooler = setup.more(&format!("[http]\nlisten = \"127.0.0.1:{port}\"\n{keys}")).start().await;
     until_listening(port).await;
@@ -52,7 +52,7 @@ async fn with_http(setup: Setup, keys: &str) -> (Pooler, u16) {
 }
 
 /// A database that nobody uses, under a name that is awkward in labels and in HTML.
-fn awkward_database(db: &Database) -> String {
+pub fn awkward_database(db: &Database) -> String {
     format!("[databases.'<img src=x>\"\\']\nurl = \"{}\"", db.url("app"))
 }
 
@@ -184,34 +184,4 @@ async fn the_status_page_is_for_console_users_only() {
     for (user, password) in [("alice", PASSWORD), ("nobody", PASSWORD), ("admin", "wrong")] {
         assert_eq!(get_as(port, "/status.json", user, password).await.status, 401, "{user}");
     }
-}
-
-#[tokio::test]
-async fn a_browser_shows_who_the_noisy_neighbour_is() {
-    let db = Database::new().await;
-    let patient = "max_connections = 1\nqueue_timeout = \"10m\"";
-    let (pooler, port) =
-        with_http(Setup::new(&db).size(1).tier(patient).more(&awkward_database(&db)), "").await;
-    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
-    bob.rows("begin; select pg_sleep(1)").await;
-    alice.send(&[message::query("select 1")]).await;
-    until_shown(&mut pooler.console().await, "top", "cl_waiting", &["0", "1"]).await;
-
-    let mut chromium = Command::new(std::env::var_os("CHROMIUM").unwrap_or("chromium".into()));
-    chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
-    chromium.args(["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]);
-    chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
-    chromium.args(geteuid().is_root().then_some("--no-sandbox"));
-    chromium.arg(format!("--user-data-dir={}", pooler.dir().join("profile").display()));
-    chromium.args([
-        "--virtual-time-budget=1500",
-        "--dump-dom",
-        &format!("http://admin:{PASSWORD}@127.0.0.1:{port}/"),
-    ]);
-    let page = run(&mut chromium).await.success();
-
-    assert!(page.contains("globex is the noisy neighbour"), "{page}");
-    assert_eq!(page.matches("<title>globex</title></path>").count(), 3, "one trace in each plot: {page}");
-    assert!(!page.contains("NaN") && !page.contains("undefined"), "{page}");
-    assert!(page.contains("&lt;img src=x&gt;") && !page.contains("<img"), "{page}");
 }

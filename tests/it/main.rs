@@ -39,6 +39,7 @@ mod service;
 mod sessions;
 mod signup;
 mod soak;
+mod status;
 mod stored;
 mod tls;
 mod tokens;

@@ -8,8 +8,10 @@ use parking_lot::Mutex;
 use super::exposition::{Labels, Page};
 use super::labelled::LabelledTenants;
 use super::readiness;
+use crate::config::DatabaseName;
+use crate::config::tenancy::TenantName;
 use crate::pool::metering::{Tally, Totals};
-use crate::pool::{FleetMode, PoolView, Verdict};
+use crate::pool::{FleetMode, PoolVerdict, PoolView, Verdict};
 use crate::proxy::state::State;
 use crate::util::VERSION;
 
@@ -65,6 +67,7 @@ impl Load {
 struct Series {
     tally: Tally,
     load: Load,
+    noisy: bool,
 }
 
 type Family = BTreeMap<Labels, Series>;
@@ -82,6 +85,8 @@ pub(super) fn render(state: &State, labelled: &Mutex<LabelledTenants>) -> String
     page.gauge("tenant_active_servers", "Server connections in use.", held);
     let waiting = tenants.iter().map(|(labels, series)| (labels, series.load.waiting as f64));
     page.gauge("tenant_waiting_clients", "Clients that wait for a server.", waiting);
+    let noisy = tenants.iter().map(|(labels, series)| (labels, f64::from(series.noisy)));
+    page.gauge("tenant_noisy", "1 while others wait for servers that it holds beyond its share.", noisy);
     usage(&mut page, "tenant_", &tenants);
     page.0
 }
@@ -139,8 +144,11 @@ fn exposures(page: &mut Page, state: &State) {
 fn gather(state: &State, labelled: &Mutex<LabelledTenants>) -> (Family, Family) {
     let accounts = state.meter.accounts();
     let size = state.published.config().http.as_ref().map_or(0, |http| http.max_tenant_labels);
-    let busiest: Vec<_> =
+    let verdicts = state.pools.verdicts();
+    let noisy: Vec<_> = verdicts.iter().flat_map(noisy_tenants).collect();
+    let mut busiest: Vec<_> =
         state.recent.window().top().into_iter().filter_map(|ranked| ranked.tenant).collect();
+    busiest.sort_by_key(|tenant| !noisy.iter().any(|(_, noisy)| *noisy == tenant));
     let named =
         labelled.lock().update(size, &busiest, accounts.iter().filter_map(|account| account.tenant.clone()));
 
@@ -165,7 +173,14 @@ fn gather(state: &State, labelled: &Mutex<LabelledTenants>) -> (Family, Family) 
             load.waiting += view.waiting;
         }
     }
+    for (database, tenant) in noisy.iter().filter(|(_, tenant)| named.contains(*tenant)) {
+        tenants.entry(Labels::of("database", database).and("tenant", tenant)).or_default().noisy = true;
+    }
     (databases, tenants)
+}
+
+fn noisy_tenants(verdict: &PoolVerdict) -> impl Iterator<Item = (&DatabaseName, &TenantName)> {
+    verdict.noisy().iter().filter_map(|noisy| Some((&verdict.database, noisy.party.tenant.as_ref()?)))
 }
 
 fn usage(page: &mut Page, prefix: &str, family: &Family) {

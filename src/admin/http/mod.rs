@@ -38,6 +38,7 @@ const MAX_REQUEST: usize = 32 * 1024;
 const MAX_RENDERS: usize = 2;
 
 const TEXT: &str = "text/plain; charset=utf-8";
+const SCRIPT: &str = "text/javascript; charset=utf-8";
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 struct HttpService {
@@ -90,14 +91,23 @@ impl HttpService {
                 })
                 .await
             }
-            "/status.css" => page("text/css; charset=utf-8", include_str!("status.css")),
-            "/status.js" => page("text/javascript; charset=utf-8", include_str!("status.js")),
+            "/status.css" => page("text/css; charset=utf-8", include_str!("status/page.css")),
+            "/status.js" => page(SCRIPT, include_str!("status/page.js")),
+            "/plots.js" => page(SCRIPT, include_str!("status/plots.js")),
+            "/text.js" => page(SCRIPT, include_str!("status/text.js")),
             "/" | "/status.json" if !self.admits(login, peer).await => {
                 let refusal = plain(StatusCode::UNAUTHORIZED, "log in as an admin or monitor user");
+                // The page's script says so itself. A challenge would have the browser ask for a password.
+                if login.is_some() && request.headers().contains_key("x-requested-with") {
+                    return refusal;
+                }
                 with_header(refusal, header::WWW_AUTHENTICATE, "Basic realm=\"Landlord\", charset=\"UTF-8\"")
             }
-            "/" => page("text/html; charset=utf-8", include_str!("status.html")),
-            "/status.json" => self.render("application/json", |service| status::render(&service.state)).await,
+            "/" => page("text/html; charset=utf-8", include_str!("status/page.html")),
+            "/status.json" => {
+                let query = request.uri().query().unwrap_or_default().to_owned();
+                self.render("application/json", move |service| status::render(&service.state, &query)).await
+            }
             _ => plain(StatusCode::NOT_FOUND, "try /, /healthz, /readyz or /metrics"),
         }
     }
@@ -113,7 +123,11 @@ impl HttpService {
         admitted
     }
 
-    async fn render(self: &Arc<Self>, content_type: &'static str, make: fn(&Self) -> String) -> Response {
+    async fn render(
+        self: &Arc<Self>,
+        content_type: &'static str,
+        make: impl FnOnce(&Self) -> String + Send + 'static,
+    ) -> Response {
         let service = self.clone();
         match run_blocking_limited(&self.renders, move || make(&service)).await {
             Some(body) => page(content_type, body),

@@ -5,6 +5,7 @@ mod exposures;
 mod pgbouncer_keys;
 mod pools;
 mod process;
+mod statements;
 mod stats;
 mod tenants;
 
@@ -22,6 +23,7 @@ const VIEWS: &[(&str, &str, &dyn AnyView)] = &[
     ("TIERS", "Each tier's limits and load", &tenants::TIERS),
     ("TOP", "Who used the most server time in the last minute", &tenants::TOP),
     ("USAGE", "What each tenant has used since the start", &tenants::USAGE),
+    ("STATEMENTS", "Each tenant's heaviest statements, by server time", &statements::STATEMENTS),
     ("ACTIVITY", "Clients that hold a server or wait for one, and why", &connections::ACTIVITY),
     ("CLIENTS", "Client connections", &connections::CLIENTS),
     ("SERVERS", "Server connections", &connections::SERVERS),

@@ -2,34 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::{View, count_by};
 use crate::admin::table::SqlType::{Float8, Int4, Int8, Text};
 use crate::admin::table::Value;
-use crate::config::tenancy::{Tenant, TenantName, Tier, TierName};
-use crate::pool::metering::{Account, Ranked, Tally};
-use crate::pool::{Scope, TenantView, WaitReason};
+use crate::admin::top::{self, Load, TopRow};
+use crate::config::tenancy::{Tenant, Tier, TierName};
+use crate::pool::Scope;
+use crate::pool::metering::{Account, Tally};
 use crate::proxy::state::State;
-
-/// Servers and waiters, over all databases.
-#[derive(Clone, Copy, Default)]
-struct Load {
-    active: usize,
-    waiting: usize,
-    oldest_wait: Duration,
-    wait_reason: Option<WaitReason>,
-}
-
-impl Load {
-    fn add(&mut self, view: &TenantView) {
-        self.active += view.active;
-        self.waiting += view.waiting;
-        if view.oldest_wait > self.oldest_wait {
-            (self.oldest_wait, self.wait_reason) = (view.oldest_wait, view.wait_reason);
-        }
-    }
-}
 
 pub(super) struct TenantRow {
     tenant: Arc<Tenant>,
@@ -39,12 +20,7 @@ pub(super) struct TenantRow {
 }
 
 fn tenants(state: &State) -> Vec<TenantRow> {
-    let mut loads = HashMap::<TenantName, Load>::new();
-    for view in state.pools.tenants() {
-        if let Some(tenant) = &view.tenant {
-            loads.entry(tenant.clone()).or_default().add(&view);
-        }
-    }
+    let loads = top::loads(state);
     let of_tenant = |scope| if let Scope::Tenant(name) = scope { Some(name) } else { None };
     let paused: HashSet<_> = state.pools.paused().into_iter().filter_map(of_tenant).collect();
     let clients = count_by(state.clients.list().into_iter().filter_map(|client| client.tenant));
@@ -52,7 +28,7 @@ fn tenants(state: &State) -> Vec<TenantRow> {
         tenant: tenant.clone(),
         paused: paused.contains(&tenant.name),
         clients: clients(&tenant.name),
-        load: loads.get(&tenant.name).copied().unwrap_or_default(),
+        load: loads.get(&Some(tenant.name.clone())).copied().unwrap_or_default(),
     };
     let mut rows: Vec<_> = state.published.directory().tenants().map(row).collect();
     rows.sort_unstable_by(|a, b| a.tenant.name.cmp(&b.tenant.name));
@@ -161,20 +137,22 @@ pub(super) const USAGE: View<UsageRow> = View {
     ],
 };
 
-pub(super) const TOP: View<Ranked> = View {
-    collect_rows: |state| state.recent.window().top(),
+pub(super) const TOP: View<TopRow> = View {
+    collect_rows: |state| top::rows(state, &state.recent.window(), &state.pools.verdicts()),
     columns: &[
-        ("tenant", Text, |row| Value::maybe(row.tenant.as_ref())),
-        ("share_percent", Float8, |row| Value::Float((row.share * 1000.0).round() / 10.0)),
-        ("noisy", Text, |row| Value::yes_no(row.is_noisy())),
-        ("tps", Float8, |row| Value::rounded(row.rate)),
-        ("server_ms", Float8, |row| Value::millis(row.sample.tally.totals.server_time)),
-        ("wait_ms", Float8, |row| Value::millis(row.sample.tally.totals.wait_time)),
-        ("p50_ms", Float8, |row| Value::millis(row.sample.tally.latency.quantile(0.5))),
-        ("p99_ms", Float8, |row| Value::millis(row.sample.tally.latency.quantile(0.99))),
-        ("errors", Int8, |row| Value::Int(row.sample.tally.totals.errors)),
-        ("refusals", Int8, |row| Value::Int(row.sample.tally.totals.refusals)),
-        ("sv_active", Int4, |row| Value::int(row.sample.demand.active)),
-        ("cl_waiting", Int4, |row| Value::int(row.sample.demand.waiting)),
+        ("tenant", Text, |row| Value::maybe(row.ranked.tenant.as_ref())),
+        ("share_percent", Float8, |row| Value::Float((row.ranked.share * 1000.0).round() / 10.0)),
+        ("noisy", Text, |row| Value::yes_no(row.noisy)),
+        ("tps", Float8, |row| Value::rounded(row.ranked.rate)),
+        ("server_ms", Float8, |row| Value::millis(row.ranked.tally.totals.server_time)),
+        ("wait_ms", Float8, |row| Value::millis(row.ranked.tally.totals.wait_time)),
+        ("p50_ms", Float8, |row| Value::millis(row.ranked.tally.latency.quantile(0.5))),
+        ("p99_ms", Float8, |row| Value::millis(row.ranked.tally.latency.quantile(0.99))),
+        ("errors", Int8, |row| Value::Int(row.ranked.tally.totals.errors)),
+        ("refusals", Int8, |row| Value::Int(row.ranked.tally.totals.refusals)),
+        ("sv_active", Int4, |row| Value::int(row.load.active)),
+        ("cl_waiting", Int4, |row| Value::int(row.load.waiting)),
+        ("maxwait_ms", Float8, |row| Value::millis(row.load.oldest_wait)),
+        ("wait_reason", Text, |row| Value::maybe(row.load.wait_reason)),
     ],
 };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use dashmap::DashMap;
@@ -85,6 +86,8 @@ impl Tally {
 pub(crate) struct Account {
     pub(crate) database: DatabaseName,
     pub(crate) tenant: Option<TenantName>,
+    /// Counts up, so that accounts spread evenly over a table.
+    pub(super) number: u64,
     books: Mutex<Books>,
 }
 
@@ -150,14 +153,19 @@ impl Account {
 #[derive(Debug, Default)]
 pub(crate) struct Meter {
     accounts: DashMap<(DatabaseName, Option<TenantName>), Arc<Account>>,
+    opened: AtomicU64,
 }
 
 impl Meter {
     /// The account to charge, made on first use. Callers keep it rather than ask at each transaction.
     pub(crate) fn account(&self, database: &DatabaseName, tenant: Option<&TenantName>) -> Arc<Account> {
         let key = (database.clone(), tenant.cloned());
-        let open =
-            || Account { database: database.clone(), tenant: tenant.cloned(), books: Mutex::default() };
+        let open = || Account {
+            database: database.clone(),
+            tenant: tenant.cloned(),
+            number: self.opened.fetch_add(1, Ordering::Relaxed),
+            books: Mutex::default(),
+        };
         self.accounts.entry(key).or_insert_with(|| Arc::new(open())).clone()
     }
 

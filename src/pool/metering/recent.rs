@@ -13,7 +13,7 @@ use crate::config::tenancy::TenantName;
 
 pub(crate) const INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) const FRAMES: usize = 60;
-/// A frame keeps only this many tenants, the busiest. The rest still count towards their databases.
+/// A frame keeps only this many tenants: those that wait, and the busiest. The rest still count towards their databases.
 const MAX_TENANTS: usize = 1_000;
 
 /// `None` stands for the clients that have no tenant.
@@ -22,8 +22,8 @@ pub(crate) type Who = Option<TenantName>;
 /// What a tenant holds and wants at one moment.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Demand {
-    pub(crate) active: usize,
     pub(crate) waiting: usize,
+    pub(crate) oldest_wait: Duration,
     /// How long the open transactions have run. The meter hears of each only when it ends.
     pub(crate) unmetered: Duration,
 }
@@ -41,6 +41,8 @@ pub(crate) struct Frame {
     /// Of all tenants, those left out too.
     pub(crate) server_time: Duration,
     pub(crate) tenants: HashMap<Who, Sample>,
+    /// Whether tenants were left out.
+    pub(crate) is_cut: bool,
     databases: BTreeMap<DatabaseName, Tally>,
 }
 
@@ -62,7 +64,7 @@ impl Recent {
         let mut tenants = HashMap::<Who, Sample>::new();
         for (who, more) in demands {
             let demand = &mut tenants.entry(who).or_default().demand;
-            demand.active += more.active;
+            demand.oldest_wait = demand.oldest_wait.max(more.oldest_wait);
             demand.waiting += more.waiting;
             demand.unmetered += more.unmetered;
         }
@@ -74,7 +76,8 @@ impl Recent {
         let span = self.frames.lock().back().map_or(INTERVAL, |last| now - last.end);
         self.charge_as_held(&mut tenants);
         let server_time = tenants.values().map(|sample| sample.tally.totals.server_time).sum();
-        let frame = Frame { end: now, span, server_time, tenants: busiest(tenants), databases };
+        let is_cut = tenants.len() > MAX_TENANTS;
+        let frame = Frame { end: now, span, server_time, is_cut, tenants: busiest(tenants), databases };
 
         let mut frames = self.frames.lock();
         if frames.len() == FRAMES {
@@ -106,7 +109,9 @@ fn busiest(tenants: HashMap<Who, Sample>) -> HashMap<Who, Sample> {
         return tenants;
     }
     let mut all: Vec<_> = tenants.into_iter().collect();
-    all.select_nth_unstable_by_key(MAX_TENANTS, |(_, sample)| Reverse(sample.tally.totals.server_time));
+    all.select_nth_unstable_by_key(MAX_TENANTS, |(_, sample)| {
+        Reverse((sample.demand.waiting > 0, sample.tally.totals.server_time))
+    });
     all.into_iter().take(MAX_TENANTS).collect()
 }
 
@@ -116,19 +121,14 @@ pub(crate) struct Window {
 }
 
 /// A tenant's usage over a window.
+#[derive(Default)]
 pub(crate) struct Ranked {
     pub(crate) tenant: Who,
-    pub(crate) sample: Sample,
+    pub(crate) tally: Tally,
     /// Of all server time, from 0 to 1.
     pub(crate) share: f64,
     /// Transactions a second.
     pub(crate) rate: f64,
-}
-
-impl Ranked {
-    pub(crate) fn is_noisy(&self) -> bool {
-        self.tenant.is_some() && self.share > 0.5
-    }
 }
 
 impl Window {
@@ -154,14 +154,11 @@ impl Window {
         let all =
             self.frames.iter().map(|frame| frame.server_time).sum::<Duration>().max(Duration::from_nanos(1));
         let seconds = self.span().as_secs_f64();
-        let rank = |(who, tally): (&Who, Tally)| {
-            let latest = self.frames.last().and_then(|frame| frame.tenants.get(who));
-            Ranked {
-                tenant: who.clone(),
-                share: tally.totals.server_time.div_duration_f64(all),
-                rate: tally.totals.transactions as f64 / seconds,
-                sample: Sample { tally, demand: latest.map(|sample| sample.demand).unwrap_or_default() },
-            }
+        let rank = |(who, tally): (&Who, Tally)| Ranked {
+            tenant: who.clone(),
+            share: tally.totals.server_time.div_duration_f64(all),
+            rate: tally.totals.transactions as f64 / seconds,
+            tally,
         };
         let mut top: Vec<_> = tallies.into_iter().map(rank).collect();
         top.sort_by(|a, b| b.share.total_cmp(&a.share).then_with(|| a.tenant.cmp(&b.tenant)));
@@ -180,23 +177,17 @@ mod tests {
         meter.account(&"app".parse().unwrap(), Some(&tenant.parse().unwrap())).record(usage);
     }
 
-    fn noisy(recent: &Recent) -> Vec<String> {
-        let top = recent.window().top();
-        top.into_iter().filter(Ranked::is_noisy).map(|ranked| ranked.tenant.unwrap().to_string()).collect()
-    }
-
     #[test]
-    fn a_tenant_is_noisy_above_half_and_until_its_surge_leaves_the_window() {
+    fn a_tenant_ranks_first_until_its_use_leaves_the_window() {
         let (meter, recent, start) = (Meter::default(), Recent::default(), Instant::now());
         spend(&meter, "acme", 1000);
         spend(&meter, "globex", 1000);
         recent.sample(start, &meter, []);
-        assert!(noisy(&recent).is_empty());
 
         spend(&meter, "acme", 1);
         for second in 1..=FRAMES as u32 {
             recent.sample(start + INTERVAL * second, &meter, []);
-            assert_eq!(noisy(&recent), ["acme"]);
+            assert_eq!(recent.window().top()[0].tenant.as_deref(), Some("acme"));
         }
         recent.sample(start + INTERVAL * 61, &meter, []);
         assert!(recent.window().top().is_empty());

@@ -28,8 +28,8 @@ pub(crate) struct ServerState {
     pub(super) reply_rest: ReplyRest,
     /// The start of the latest statement, for the slow-query log.
     pub(super) text: Vec<u8>,
-    /// The statement that was sent last.
-    pub(super) template: Option<Arc<Template>>,
+    /// The statements that have been sent and not yet timed.
+    pub(super) templates: Vec<Arc<Template>>,
     /// Our replies to a choice of tenant that was not sent. They go ahead of the server's first.
     pub(super) held_replies: BytesMut,
     /// It may finish its transaction, but serve nobody after.
@@ -205,10 +205,9 @@ impl ServerState {
         &self.text
     }
 
-    /// The normalised form of the transaction's latest statement that does work.
-    #[expect(dead_code)]
-    pub(crate) fn latest_template(&self) -> Option<&Arc<Template>> {
-        self.template.as_ref()
+    /// The normalised forms of the statements that do work, from when the caller last took them.
+    pub(crate) fn sent_statements(&mut self) -> &mut Vec<Arc<Template>> {
+        &mut self.templates
     }
 
     /// Runs one of the pooler's statements.

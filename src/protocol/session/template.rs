@@ -15,7 +15,6 @@ pub(super) const MAX_TEMPLATE: usize = 16 * 1024;
 const MAX_SHOWN: usize = 1024;
 
 #[derive(Debug)]
-#[allow(dead_code)]
 pub(crate) struct Template {
     /// The start of the normalised text, with `?` for every constant.
     pub(crate) text: Arc<str>,

@@ -10,6 +10,7 @@ mod listening;
 mod long_texts;
 mod memory;
 mod opening;
+mod stopwatch;
 mod timeouts;
 mod transaction;
 

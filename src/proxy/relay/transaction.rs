@@ -9,6 +9,7 @@ use futures_util::future::BoxFuture;
 use super::buffers::{Buffers, HIGH_WATER, consume, free_if_over};
 use super::identity::ResolveError;
 use super::io::{Event, ReadInterest};
+use super::stopwatch::Stopwatch;
 use super::timeouts::{Clocks, Expiry};
 use super::{Relay, Traffic, killed, server_lost};
 use crate::config::PoolMode;
@@ -34,6 +35,7 @@ struct InFlight {
     /// How much of the client's buffer the session has taken, and may want again.
     taken: usize,
     clocks: Clocks,
+    stopwatch: Stopwatch,
     /// A cancel on its way to the server, which tells whether it arrived.
     cancel: Option<BoxFuture<'static, bool>>,
     cancelled: bool,
@@ -93,12 +95,14 @@ impl Relay {
         let mut flight = InFlight {
             taken,
             clocks: Clocks::new(began),
+            stopwatch: Stopwatch::default(),
             cancel: None,
             cancelled: false,
             checked: self.destination.version,
         };
         let ended = self.pump(&mut flight).await;
         self.io.wake_at(None);
+        self.stop_watch(&mut flight.stopwatch);
         self.meter(asked, began);
         // A cancel that is still on its way must not meet the server's next client.
         if flight.cancel.is_some() && ended.is_err() {
@@ -160,6 +164,7 @@ impl Relay {
         loop {
             self.recheck_tenant(flight)?;
             self.exchange(flight).await?;
+            self.time_statements(&mut flight.stopwatch);
             if self.session.end_turn() {
                 tokio::task::yield_now().await;
                 continue;

@@ -72,7 +72,7 @@ impl<'a> Link<'a> {
     ) -> usize {
         let session = &mut *self.session;
         self.server.held_replies.clear();
-        self.server.template = None;
+        self.server.templates.clear();
         let outline = match checkout {
             Checkout::Fresh if session.channels.is_none() => {
                 session.outline(input, &context.id, &mut self.server.held_replies)

@@ -16,6 +16,8 @@ use crate::protocol::wire::{Malformed, PgError, Status};
 const MAX_UNSENT: usize = 256 * 1024;
 /// How much of a statement the slow-query log shows.
 const MAX_TEXT: usize = 2048;
+/// How many statements of one Query or batch count in the tenant's statistics.
+const MAX_TIMED: usize = 64;
 
 impl Link<'_> {
     /// Takes what it can of the client's bytes, and returns how many.
@@ -244,9 +246,9 @@ impl Link<'_> {
     /// Notes a statement for the tenant's statistics and the slow-query log.
     pub(super) fn remember(&mut self, text: &[u8], analysis: &Analysis) {
         let scan = &analysis.scan;
-        if let Some(work) = scan.parts().find(|part| part.purpose == Purpose::Work) {
-            self.server.template = Some(analysis.template(text, work));
-        }
+        let work = scan.parts().filter(|part| part.purpose == Purpose::Work);
+        let room = MAX_TIMED.saturating_sub(self.server.templates.len());
+        self.server.templates.extend(work.take(room).map(|part| analysis.template(text, part)));
         if self.session.rules.keep_text && !matches!(scan.class, Class::End(_)) {
             self.server.text.clear();
             self.server.text.extend_from_slice(&text[..text.len().min(MAX_TEXT)]);
