@@ -7,7 +7,8 @@ WITH acting AS (
     WHERE rolname = session_user OR pg_has_role(session_user, oid, 'MEMBER') AND NOT current_setting('is_superuser')::boolean
 ), spaces AS (
     SELECT oid, nspname, nspowner, nspacl FROM pg_namespace
-    WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'landlord', 'landlord_catalog', 'landlord_fence', 'landlord_guard')
+    WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'landlord', 'landlord_catalog', 'landlord_fence', 'landlord_guard',
+        'landlord_migrations')
 ), ignored AS (
     SELECT classoid, objoid FROM pg_description WHERE objsubid = 0 AND description ILIKE '%landlord:ignore%'
 ), relations AS (

@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 pub(crate) use poolers::{Laggards, Mark, await_poolers, pooler_without};
 pub(crate) use quotas::QuotaLeft;
 pub(crate) use source::is_service_login;
-pub(crate) use store::{Error, connect};
+pub(crate) use store::{Error, connect, upgrade};
 pub(crate) use survey::{Resident, Survey, Wanted};
 
 use self::billing::Billing;

@@ -9,7 +9,11 @@ use crate::config::{self, Config, DirectRole};
 use crate::postgres::dial::{self, DialError};
 
 /// Step N takes the tables from version N to N + 1. A released step is never edited.
-const MIGRATIONS: [&str; 1] = [include_str!("../../sql/catalog_1.sql")];
+const MIGRATIONS: [&str; 2] =
+    [include_str!("../../sql/catalog_1.sql"), include_str!("../../sql/catalog_2.sql")];
+
+/// The oldest version that has all that a pooler needs, and the oldest that can work with the latest tables.
+const SERVING_VERSION: usize = 1;
 
 /// How long a pooler's own statements wait for a lock.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -80,7 +84,7 @@ pub(super) async fn prepare_if_needed(
 async fn prepare(client: &mut Client, config: &Config, catalog: &config::Catalog) -> Result<(), Error> {
     // Checked before installing too, so that a wrong URL leaves no schema under the wrong owner.
     ensure_out_of_reach(client, config, catalog).await?;
-    if version(client).await? == MIGRATIONS.len() {
+    if version(client).await? >= SERVING_VERSION {
         return Ok(());
     }
     let unable = [SqlState::INSUFFICIENT_PRIVILEGE, SqlState::READ_ONLY_SQL_TRANSACTION];
@@ -98,21 +102,25 @@ async fn version(client: &impl GenericClient) -> Result<usize, Error> {
     if client.query_opt(INSTALLED, &[]).await?.is_none() {
         return Ok(0);
     }
-    let version: i32 =
-        client.query_one("SELECT version FROM landlord_catalog.version", &[]).await?.try_get(0)?;
-    match version.unsigned_abs() as usize {
-        newer if newer > MIGRATIONS.len() => Err(Error::TooNew(newer)),
-        version => Ok(version),
+    // Version 1 has no column `installed`.
+    const VERSIONS: &str = "SELECT version, coalesce((to_jsonb(v) ->> 'installed')::int, version) FROM landlord_catalog.version v";
+    let row = client.query_one(VERSIONS, &[]).await?;
+    let column = |index| row.try_get::<_, i32>(index).map(|version| version.unsigned_abs() as usize);
+    match column(0)? {
+        required if required > MIGRATIONS.len() => Err(Error::TooNew(required)),
+        _ => Ok(column(1)?),
     }
 }
 
-async fn upgrade(client: &mut Client) -> Result<(), Error> {
+/// Brings the tables to the latest version.
+pub(crate) async fn upgrade(client: &mut Client) -> Result<(), Error> {
     let work = client.transaction().await?;
     // Poolers that start together take turns, and the later ones find nothing to do.
     work.batch_execute("SELECT pg_advisory_xact_lock(hashtext('landlord_catalog'))").await?;
-    for step in &MIGRATIONS[version(&work).await?..] {
+    for step in MIGRATIONS.iter().skip(version(&work).await?) {
         work.batch_execute(step).await?;
-        work.batch_execute("UPDATE landlord_catalog.version SET version = version + 1").await?;
+        work.batch_execute(&format!("UPDATE landlord_catalog.version SET version = {SERVING_VERSION}"))
+            .await?;
     }
     Ok(work.commit().await?)
 }

@@ -9,6 +9,7 @@ mod health;
 mod import;
 mod init;
 mod install;
+mod migrate;
 mod output;
 mod serve;
 mod tenant;
@@ -49,6 +50,8 @@ enum Command {
 
     /// Add, change, export, move and delete tenants
     Tenant(tenant::Args),
+    /// Change every tenant's tables, by a SQL file or your own tool
+    Migrate(Box<migrate::Args>),
     /// Report a month's usage by tenant
     Usage(usage::Args),
 
@@ -75,6 +78,7 @@ impl Command {
             Self::Adopt(args) => adopt::run(args),
 
             Self::Tenant(args) => tenant::run(args),
+            Self::Migrate(args) => migrate::run(*args),
             Self::Usage(args) => usage::run(args),
 
             Self::Init(args) => init::run(args),

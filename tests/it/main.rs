@@ -25,6 +25,7 @@ mod layers;
 mod lifecycle;
 mod login;
 mod memory;
+mod migrate;
 mod models;
 mod neighbours;
 mod notifications;

@@ -74,7 +74,9 @@ impl Directory {
     pub(crate) fn resolve_login<'n>(&self, login: &'n str) -> Option<(&Arc<User>, Option<&'n str>)> {
         self.user(login).map(|user| (user, None)).or_else(|| {
             let (name, tenant) = login.rsplit_once('.')?;
-            Some((self.service_user(name)?, Some(tenant)))
+            let may_choose =
+                |user: &&Arc<User>| matches!(user.access, Access::Service(_) | Access::Maintenance);
+            Some((self.user(name).filter(may_choose)?, Some(tenant)))
         })
     }
 

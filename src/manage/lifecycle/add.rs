@@ -13,7 +13,7 @@ use super::placement::PlacementMap;
 use super::provision::{InitialSchema, Tables, provision_all};
 use super::rows::{Footprint, fenced_copy, has_fence};
 use super::tenant_lock::{TenantLock, commit, find};
-use super::{Items, Operator, inspect, recover};
+use super::{Items, Operator, inspect, migrations, recover};
 use crate::catalog::{Survey, Wanted, is_service_login};
 use crate::config::Config;
 use crate::config::tenancy::{Directory, Tenant};
@@ -38,13 +38,19 @@ pub(super) async fn add(config: &Arc<Config>, operator: &Operator, add: &Add) ->
     for service in &add.service {
         add_membership(&work, service, &add.name).await?;
     }
-    if has_own_tables || add.role.is_some() {
-        let dbs = PlacementMap::new(config, &survey).locate(&tenant, &tenant.placement)?;
-        if provision_all(&dbs, &initial_schema).await?.contains(&Tables::Existing)
-            && add.initial.sql.is_some()
-        {
-            items.add("warning", "the --sql file was not run where the tables exist already");
-        }
+    let dbs = match has_own_tables || add.role.is_some() {
+        true => PlacementMap::new(config, &survey).locate(&tenant, &tenant.placement)?,
+        false => Vec::new(),
+    };
+    let provisioned = provision_all(&dbs, &initial_schema).await?;
+    if provisioned.tables.contains(&Tables::Existing) && add.initial.sql.is_some() {
+        items.add("warning", "the --sql file was not run where the tables exist already");
+    }
+    if is_new
+        && let Err(cause) =
+            migrations::prepare_add(&work, config, &tenant, add.includes.as_deref(), &mut items).await
+    {
+        return Err(provisioned.undo(cause).await);
     }
     if is_new {
         match lift_old_fence(&work, config, &survey, &tenant).await {

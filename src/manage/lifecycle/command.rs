@@ -59,6 +59,9 @@ pub(crate) struct Add {
     pub(super) role_password: Option<String>,
     #[command(flatten)]
     pub(super) initial: SchemaArgs,
+    /// The last migration that its tables have already [default: told by comparing the tables]
+    #[arg(long, value_name = "MIGRATION")]
+    pub(super) includes: Option<String>,
     /// Create this login for the tenant
     #[arg(long)]
     pub(super) user: Option<UserName>,

@@ -26,12 +26,12 @@ pub(crate) enum Error {
 /// Returns [`Error::Refused`] with a formatted reason.
 macro_rules! refuse {
     ($($reason:tt)*) => {
-        return Err($crate::manage::lifecycle::error::Error::Refused(format!($($reason)*)))
+        return Err($crate::manage::lifecycle::Error::Refused(format!($($reason)*)))
     };
 }
-pub(super) use refuse;
+pub(crate) use refuse;
 
-pub(super) trait Context<T> {
+pub(crate) trait Context<T> {
     /// Says what was being attempted.
     fn context(self, doing: impl FnOnce() -> String) -> Result<T>;
 }

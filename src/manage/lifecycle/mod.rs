@@ -11,7 +11,7 @@ mod error;
 mod inspect;
 mod leftover;
 mod marks;
-mod migrations;
+pub(super) mod migrations;
 mod placement;
 mod progress;
 mod provision;
@@ -36,7 +36,7 @@ pub(crate) use rows::Size;
 pub(crate) use storage::storage;
 
 pub(crate) use self::error::Error;
-use self::error::{Result, refuse};
+pub(super) use self::error::{Context, Result, refuse};
 use self::rows::Manifest;
 use crate::catalog::Laggards;
 use crate::config::Config;

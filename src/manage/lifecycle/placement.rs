@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::Client;
 
-use super::error::{Result, refuse};
+use super::error::{Error, Result, refuse};
 use super::rows::{Extent, ModelCache, Scope};
 pub(super) use super::session::connect;
 use crate::catalog::{Resident, Survey};
@@ -138,13 +138,7 @@ impl<'a> PlacementMap<'a> {
         tenant: &Tenant,
         placement: &Placement,
     ) -> Result<TenantDatabase<'a>> {
-        let Some(url) = placement.owner_url(database) else {
-            let stamp = placement.stamp.as_ref().map(|stamp| format!(".stamps.{stamp}")).unwrap_or_default();
-            refuse!(
-                "add owner_url, with the role that owns the tables, to [databases.{}{stamp}]",
-                database.name
-            );
-        };
+        let url = placement.owner_url(database).ok_or_else(|| no_owner_url(database, placement))?;
         let schemas = self.neighbours(database, tenant, placement).filter_map(|other| other.schema.as_ref());
         let is_foreign = |schema: &&String| *schema != "public" && Some(*schema) != placement.schema.as_ref();
         let scope = Scope {
@@ -195,4 +189,10 @@ impl<'a> PlacementMap<'a> {
 /// Whether the tenant is anywhere but in a stamp's shared tables.
 fn is_outside_shared_tables(placement: &Placement) -> bool {
     placement.url.is_some() || placement.database.is_some() || placement.schema.is_some()
+}
+
+pub(super) fn no_owner_url(database: &Database, placement: &Placement) -> Error {
+    let stamp = placement.stamp.as_ref().map(|stamp| format!(".stamps.{stamp}")).unwrap_or_default();
+    let section = format!("[databases.{}{stamp}]", database.name);
+    Error::Refused(format!("add owner_url, with the role that owns the tables, to {section}"))
 }

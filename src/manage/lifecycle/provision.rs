@@ -8,6 +8,7 @@ use super::Operator;
 use super::command::SchemaArgs;
 use super::error::{Context, Error, Result};
 use super::marks::{Found, Mark, Object};
+use super::migrations;
 use super::placement::{TenantDatabase, connect};
 use super::sql_file::{self, SqlFile};
 use crate::config::{Config, Role};
@@ -38,16 +39,29 @@ pub(super) enum Tables {
 /// What this command has created, oldest first.
 type Created<'s> = Vec<(&'s TenantDatabase<'s>, Object<'s>)>;
 
+pub(super) struct Provisioned<'s> {
+    /// For each database.
+    pub(super) tables: Vec<Tables>,
+    created: Created<'s>,
+}
+
+impl Provisioned<'_> {
+    /// Drops what was created, because of a later failure.
+    pub(super) async fn undo(self, cause: Error) -> Error {
+        undo(self.created, cause).await
+    }
+}
+
 /// [`provision_all`] for one database. Returns whether the tables are new.
 pub(super) async fn provision(db: &TenantDatabase<'_>, initial_schema: &InitialSchema<'_>) -> Result<bool> {
-    Ok(provision_all(std::slice::from_ref(db), initial_schema).await? == [Tables::New])
+    Ok(provision_all(std::slice::from_ref(db), initial_schema).await?.tables == [Tables::New])
 }
 
 /// Makes whatever is missing in each database. On a failure it drops what it has created in any of them.
-pub(super) async fn provision_all(
-    dbs: &[TenantDatabase<'_>],
+pub(super) async fn provision_all<'s>(
+    dbs: &'s [TenantDatabase<'s>],
     initial_schema: &InitialSchema<'_>,
-) -> Result<Vec<Tables>> {
+) -> Result<Provisioned<'s>> {
     let (mut created, mut tables) = (Created::new(), Vec::new());
     for db in dbs {
         match make_missing(db, initial_schema, &mut created).await {
@@ -55,7 +69,7 @@ pub(super) async fn provision_all(
             Err(cause) => return Err(undo(created, cause).await),
         }
     }
-    Ok(tables)
+    Ok(Provisioned { tables, created })
 }
 
 async fn undo(created: Created<'_>, mut cause: Error) -> Error {
@@ -161,7 +175,8 @@ async fn is_orphan(db: &TenantDatabase<'_>) -> Result<bool> {
     const IS_ORPHAN: &str = "
         SELECT pg_get_userbyid(datdba) = current_user AND shobj_description(oid, 'pg_database') IS NULL
                AND NOT EXISTS (SELECT FROM pg_tables
-                               WHERE schemaname NOT IN ('pg_catalog', 'information_schema', 'landlord'))
+                               WHERE schemaname NOT IN ('pg_catalog', 'information_schema', 'landlord',
+                                                        'landlord_migrations'))
         FROM pg_database WHERE datname = current_database()";
     Ok(db.connect().await?.query_one(IS_ORPHAN, &[]).await?.get(0))
 }
@@ -205,7 +220,14 @@ async fn fill(
     if let Some(schema @ Object::Schema(_)) = new {
         work.batch_execute(&format!("CREATE {schema}")).await?;
     }
-    let grants = |schema: &str| grants(schema, &server_role(db));
+    if let Some(schema) = schema {
+        migrations::forget_schema(work.client(), schema).await?;
+    }
+    // A dump may bring the record of migrations along, which tenants must not reach.
+    let grants = |schema: &str| match schema {
+        "landlord_migrations" => String::new(),
+        _ => grants(schema, &server_role(db)),
+    };
     work.batch_execute(&grants(schema.unwrap_or("public"))).await?;
     match (&initial_schema.sql, schema) {
         (Some(file), Some(schema)) => file.run_in_schema(work.client(), schema).await?,

@@ -18,9 +18,11 @@ const IGNORED_COMMANDS: [&[&str]; 5] =
     [&["\\restrict"], &["\\unrestrict"], &["\\echo"], &["\\timing"], &["\\set", "ON_ERROR_STOP"]];
 
 pub(super) struct SqlFile {
-    name: String,
+    pub(super) name: String,
     /// Without the file's own BEGIN and COMMIT.
-    statements: Vec<FileStatement>,
+    pub(super) statements: Vec<FileStatement>,
+    /// The line of its first BEGIN.
+    pub(super) first_block: Option<usize>,
 }
 
 /// Each schema's name with a checksum of its contents. `None` stands for the database as a whole.
@@ -28,17 +30,19 @@ type Checksums = BTreeSet<(Option<String>, String)>;
 
 impl SqlFile {
     pub(super) fn read(path: &Path) -> Result<Self> {
-        let name = path.display().to_string();
-        let mut text = read_text(path).context(|| format!("cannot read {name}"))?;
-        // Among plain line endings, a CRLF is part of a value.
-        if text.matches('\n').count() == text.matches("\r\n").count() {
-            text = text.replace("\r\n", "\n");
+        let file = Self::parse(path.display().to_string(), &read_sql(path)?)?;
+        if file.statements.is_empty() {
+            refuse!("{} has no statements; leave out --sql if there are no tables to make", file.name);
         }
-        let (mut statements, mut open_block) = (Vec::new(), None);
-        for statement in split_file(&text) {
+        Ok(file)
+    }
+
+    pub(super) fn parse(name: String, text: &str) -> Result<Self> {
+        let (mut statements, mut open_block, mut first_block) = (Vec::new(), None, None);
+        for statement in split_file(text) {
             let (line, words) = (statement.line, || statement.text.split_whitespace());
             match statement.kind {
-                Kind::Begin => open_block = Some(line),
+                Kind::Begin => (open_block, first_block) = (Some(line), first_block.or(Some(line))),
                 Kind::Commit => open_block = None,
                 Kind::Abandon => {
                     refuse!(
@@ -63,10 +67,7 @@ impl SqlFile {
         if let Some(line) = open_block {
             refuse!("{name}: line {line}: this transaction has no COMMIT; is the file cut short?");
         }
-        if statements.is_empty() {
-            refuse!("{name} has no statements; leave out --sql if there are no tables to make");
-        }
-        Ok(Self { name, statements })
+        Ok(Self { name, statements, first_block })
     }
 
     /// Runs in the client's open transaction. `grants` gives the SQL to run on each schema that the file creates,
@@ -137,13 +138,18 @@ impl SqlFile {
             }
             execute(client, statement).await.map_err(|error| self.failure(statement, error))?;
             let role = client.query_one(&who, &[]).await.map_err(|error| self.failure(statement, error))?;
-            // The server role's grants are the owner's default privileges, which another role's tables would lack.
-            if role.get::<_, &str>(0) != owner {
-                let (name, line) = (&self.name, statement.line);
-                refuse!(
-                    "{name}: line {line}: this changes the role, and the file must run as {owner}; remove it"
-                );
-            }
+            self.ensure_role(statement, role.get(0), &owner)?;
+        }
+        Ok(())
+    }
+
+    /// The server role's grants are the owner's default privileges, which another role's tables would lack.
+    pub(super) fn ensure_role(&self, after: &FileStatement, role: &str, owner: &str) -> Result<()> {
+        if role != owner {
+            let (name, line) = (&self.name, after.line);
+            refuse!(
+                "{name}: line {line}: this changes the role, and the file must run as {owner}; remove it"
+            );
         }
         Ok(())
     }
@@ -153,7 +159,7 @@ impl SqlFile {
         checked.context(|| format!("{}: a deferred constraint fails at the end of the file", self.name))
     }
 
-    fn failure(&self, statement: &FileStatement, error: tokio_postgres::Error) -> Error {
+    pub(super) fn failure(&self, statement: &FileStatement, error: tokio_postgres::Error) -> Error {
         let position = match error.as_db_error().and_then(|error| error.position()) {
             Some(ErrorPosition::Original(position)) => (*position as usize).saturating_sub(1),
             _ => 0,
@@ -191,8 +197,15 @@ impl SqlFile {
     }
 }
 
+pub(super) fn read_sql(path: &Path) -> Result<String> {
+    let text = read_text(path).context(|| format!("cannot read {}", path.display()))?;
+    // Among plain line endings, a CRLF is part of a value.
+    let has_only_crlf = text.matches('\n').count() == text.matches("\r\n").count();
+    Ok(if has_only_crlf { text.replace("\r\n", "\n") } else { text })
+}
+
 /// Uses the extended protocol, in which the server refuses two statements that were taken for one.
-async fn execute(
+pub(super) async fn execute(
     client: &Client,
     statement: &FileStatement,
 ) -> std::result::Result<u64, tokio_postgres::Error> {
@@ -216,7 +229,7 @@ pub(super) async fn is_empty(client: &Client, schema: Option<&str>) -> Result<bo
             SELECT FROM pg_depend d JOIN pg_namespace n ON n.oid = d.refobjid
             WHERE d.refclassid = 'pg_namespace'::regclass
                 AND d.classid IN ('pg_class'::regclass, 'pg_type'::regclass, 'pg_proc'::regclass)
-                AND coalesce(nspname = $1::text, nspname !~ '^(pg_|information_schema$|landlord$)')
+                AND coalesce(nspname = $1::text, nspname !~ '^(pg_|information_schema$|landlord$|landlord_migrations$)')
                 AND NOT EXISTS (SELECT FROM pg_depend e
                                 WHERE (e.classid, e.objid, e.deptype) = (d.classid, d.objid, 'e')))";
     Ok(client.query_one(IS_EMPTY, &[&schema]).await?.get(0))

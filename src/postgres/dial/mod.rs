@@ -17,6 +17,7 @@ use addresses::Address;
 pub(crate) use addresses::resolve;
 pub(crate) use driver::{connect, connect_private, connect_undriven};
 use password::Freshness;
+pub(crate) use password::current_password;
 pub(crate) use pooling::{Proof, ensure_private_sessions};
 use rand::seq::SliceRandom;
 pub(crate) use replies::{ask, ask_and_hear, ask_until_error};

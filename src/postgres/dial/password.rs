@@ -48,6 +48,12 @@ struct Cached {
     last_run: Option<(Instant, Option<String>)>,
 }
 
+/// For a program that logs in by itself: the password at the URL's first host.
+pub(crate) async fn current_password(url: &ServerUrl) -> Result<Option<Secret>, DialError> {
+    let Some(host) = url.hosts.first() else { return Ok(None) };
+    find(url, host, Freshness::WithinLifetime).await
+}
+
 pub(super) async fn find(
     url: &ServerUrl,
     host: &Host,

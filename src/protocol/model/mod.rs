@@ -55,7 +55,8 @@ use self::tenancy::Tenancy;
 use crate::protocol::statement::Dialect;
 
 /// Landlord's own schemas, whose code is known to leave nothing behind and whose tables are no tenant's.
-const OWN_SCHEMAS: [&str; 4] = ["landlord", "landlord_catalog", "landlord_fence", "landlord_guard"];
+const OWN_SCHEMAS: [&str; 5] =
+    ["landlord", "landlord_catalog", "landlord_fence", "landlord_guard", "landlord_migrations"];
 
 /// What the configuration says of a database.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -82,6 +82,9 @@ fn admit(state: &State, mut proven: Proven<'_>, startup: Startup) -> Result<Admi
             if matches!(proven.user.access, Access::Tenant(_) | Access::Service(_)) {
                 refuse_reserved(&settings, claims.as_deref())?;
                 settings.retain(|(name, _)| *name != config.tenant_setting);
+            } else if let Some(tenant) = &tenant {
+                // For a maintenance login it is an ordinary setting.
+                settings.push((config.tenant_setting.clone(), tenant.id.to_string()));
             }
             if let Some(tenant) = &tenant
                 && state.clients.is_over_share(config.max_clients, || state.pools.clients_of(&tenant.name))
@@ -169,6 +172,7 @@ fn tenant(
     let (own, membership) = match &user.access {
         Access::Tenant(name) => (Some(directory.tenant(name)), None),
         Access::Service(membership) => (None, Some(membership)),
+        Access::Maintenance => (None, None),
         _ => return Ok(None),
     };
     let ids = settings.iter().filter(|(name, id)| *name == config.tenant_setting && !id.is_empty());
@@ -186,6 +190,7 @@ fn tenant(
             denied(format!("the tenant is unknown, or user \"{}\" may not act for it", user.name))
         })?;
     match tenant.status {
+        Status::Suspended if user.access == Access::Maintenance => Ok(Some(tenant.clone())),
         Status::Suspended => Err(denied(format!("tenant \"{}\" is suspended", tenant.name))),
         Status::Active | Status::Held => Ok(Some(tenant.clone())),
     }

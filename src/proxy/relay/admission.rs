@@ -138,6 +138,8 @@ impl Relay {
     async fn admit(&mut self, need: &Need, asked: Instant) -> Result<Option<Checkout>, AdmitError> {
         let (id, binding) = (need.tenant.as_deref(), self.identity.binding());
         loop {
+            let maintained = (binding == Binding::Free).then(|| self.identity.maintained(&self.state, id));
+            let id = maintained.as_ref().map_or(id, |id| id.as_deref());
             if !self.destination.is_current(&self.state, binding, id) {
                 self.reroute(id, asked).await?;
             }

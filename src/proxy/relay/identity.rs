@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use postgres_protocol::escape::escape_identifier;
 
 use crate::catalog;
-use crate::config::tenancy::{Access, Placement, Status, Tenant, User};
+use crate::config::tenancy::{Access, Placement, Status, Tenant, TenantId, User};
 use crate::config::{Config, DatabaseName, PoolMode};
 use crate::pool::Route;
 use crate::pool::metering::Account;
@@ -75,7 +75,11 @@ impl Destination {
     /// Whether this is still the place for the tenant with this id, or for work with no tenant chosen.
     pub(super) fn is_current(&self, state: &State, binding: Binding, id: Option<&str>) -> bool {
         self.version == state.published.version()
-            && (binding != Binding::Service || *self.context.id == *id.unwrap_or(""))
+            && match binding {
+                Binding::Fixed => true,
+                Binding::Service => *self.context.id == *id.unwrap_or(""),
+                Binding::Free => self.tenant.as_ref().map(|tenant| tenant.id.as_str()) == id,
+            }
     }
 }
 
@@ -92,6 +96,17 @@ impl Identity {
         }
     }
 
+    /// For a login that is bound to no tenant: the one whose place a transaction goes to while the tenant setting is
+    /// `id`. Only a maintenance login goes anywhere, and one that named a tenant at login stays with it.
+    pub(super) fn maintained(&self, state: &State, id: Option<&str>) -> Option<TenantId> {
+        let by_setting = || {
+            let id = id.filter(|_| self.user.access == Access::Maintenance)?;
+            let tenant = state.published.load().directory.tenant_by_id(id)?.clone();
+            (*tenant.placement != Placement::default()).then(|| tenant.id.clone())
+        };
+        self.tenant.as_ref().map(|tenant| tenant.id.clone()).or_else(by_setting)
+    }
+
     pub(super) fn rules(&self, config: &Config, route: &Route) -> Rules {
         let database = config.database(&self.database);
         Rules {
@@ -106,7 +121,9 @@ impl Identity {
             },
             prepare_unnamed: config.prepare_unnamed,
             keep_text: config.slow_query.is_some(),
-            defers_begin: self.binding() == Binding::Service || route.has_replicas(),
+            defers_begin: self.binding() == Binding::Service
+                || self.user.access == Access::Maintenance && self.tenant.is_none()
+                || route.has_replicas(),
         }
     }
 

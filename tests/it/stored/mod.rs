@@ -1,6 +1,7 @@
 //! What released versions have stored, frozen in the files beside this one. Every later release must open
 //! them as they are: a new format adds files here, and changes none.
 
+mod catalog;
 mod upgrade;
 
 use std::fs;

@@ -1,28 +1,22 @@
-//! Keeping a tenant's commands and migrations apart.
+//! Migrations of one place: applying them, the record of them, and their part in adding and moving a tenant.
+//!
+//! There are two records. The place's own database has the one that makes a file run exactly once. The catalog has
+//! a copy, so that a plan needs no connection to any place.
 
+mod apply;
+mod catch_up;
+mod file;
 mod place;
+mod record;
+mod retry;
+mod session;
 
-use tokio_postgres::error::SqlState;
-
-use super::error::{Result, refuse};
-use super::placement::TenantDatabase;
-use super::tenant_lock::TenantLock;
-
-/// Keeps migrations away from both ends of a move for as long as `lock` lasts. Call it once `to` is provisioned.
-pub(super) async fn prepare_move(
-    lock: &TenantLock<'_>,
-    from: &TenantDatabase<'_>,
-    to: &TenantDatabase<'_>,
-) -> Result<()> {
-    const SHARE: &str = "SELECT pg_advisory_lock_shared(hashtextextended('landlord place ' || $1, 0))";
-    for db in [from, to] {
-        let place = place::name(db.database, &db.placement);
-        match lock.client.execute(SHARE, &[&place]).await {
-            Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
-                refuse!("a migration is at work on {place}; try again when it has ended")
-            }
-            other => other?,
-        };
-    }
-    Ok(())
-}
+pub(in crate::manage) use self::apply::apply;
+pub(in crate::manage) use self::catch_up::resume_migrated;
+pub(super) use self::catch_up::{prepare_add, prepare_move};
+pub(in crate::manage) use self::file::{MigrationFile, checksum};
+pub(in crate::manage) use self::place::{Kind, Place};
+pub(in crate::manage) use self::record::{Missing, Record, State};
+pub(in crate::manage) use self::retry::{Failure, LockPolicy};
+pub(super) use self::session::forget_schema;
+pub(in crate::manage) use self::session::{Session, Tables};

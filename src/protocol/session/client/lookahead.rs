@@ -168,11 +168,13 @@ impl Session {
 
     fn need_of(&self, scan: Option<&Scan>, arguments: Arguments<'_>) -> Need {
         let chosen = scan
-            .filter(|_| self.binding == Binding::Service)
+            .filter(|_| self.binding != Binding::Fixed)
             .and_then(|scan| self.first_choice(scan, arguments));
         let chosen = chosen.map(|id| String::from_utf8_lossy(&id).into());
         let tenant =
             self.deferred_choice().map(Box::from).or(chosen).or_else(|| self.choice.id().map(Box::from));
+        let as_setting = || self.settings.get(&self.rules.tenant_setting).map(Box::from);
+        let tenant = if self.binding == Binding::Free { tenant.or_else(as_setting) } else { tenant };
         let asked = scan
             .and_then(|scan| scan.modes?.access)
             .or_else(|| self.deferred.iter().rev().find_map(|deferred| deferred.modes()?.access));

@@ -1,0 +1,8 @@
+-- Follows place.sql. Its relations; the tables that its foreign keys lead to; the relations of public; and
+-- whether it exists.
+SELECT oids, ARRAY(SELECT confrelid FROM pg_constraint WHERE conrelid = ANY (oids) AND contype = 'f'),
+    ARRAY(SELECT objid FROM pg_depend
+          WHERE $1 <> '' AND (refclassid, refobjid, classid) =
+              ('pg_namespace'::regclass, to_regnamespace('public'), 'pg_class'::regclass)),
+    $1 = '' OR EXISTS (TABLE schemas)
+FROM relations
