@@ -1,5 +1,5 @@
 -- The schemas that may hold a tenant's rows. $1 those of other tenants; $2 the tenant's own, or null.
-SELECT oid FROM pg_namespace
+SELECT oid, nspname::text FROM pg_namespace
 WHERE nspname !~ '^pg_'
   AND nspname NOT IN ('information_schema', 'landlord', 'landlord_catalog', 'landlord_fence', 'landlord_migrations')
   AND nspname <> ALL ($1::text[])

@@ -4,7 +4,7 @@
 -- itself changes: the triggers whose names begin with $4, and which materialized views are populated.
 relations AS MATERIALIZED (
     SELECT oid, relname, relnamespace, relkind, relispopulated, relrowsecurity, relforcerowsecurity
-    FROM pg_class WHERE relnamespace = ANY (ARRAY(TABLE schemas))
+    FROM pg_class WHERE relnamespace = ANY (ARRAY(SELECT oid FROM schemas))
 ), parts AS MATERIALIZED (
     SELECT unnest($3::oid[]) AS oid UNION SELECT relid FROM unnest($3::oid[]) root, pg_partition_tree(root)
 ), facts (fact) AS (
@@ -21,9 +21,9 @@ relations AS MATERIALIZED (
         WHERE tgrelid = ANY (ARRAY(TABLE parts)) AND NOT starts_with(tgname, 'landlord_')
     UNION ALL SELECT (oid, CASE ev_type WHEN '1' THEN xmin END)::text FROM pg_rewrite
         WHERE ev_class = ANY (ARRAY(SELECT oid FROM relations))
-    UNION ALL SELECT (oid, xmin)::text FROM pg_proc WHERE oid >= 16384 AND pronamespace = ANY (ARRAY(TABLE schemas))
+    UNION ALL SELECT (oid, xmin)::text FROM pg_proc WHERE oid >= 16384 AND pronamespace = ANY (ARRAY(SELECT oid FROM schemas))
     UNION ALL SELECT (e.oid, e.xmin)::text FROM pg_enum e JOIN pg_type t ON t.oid = enumtypid
-        WHERE typnamespace = ANY (ARRAY(TABLE schemas))
+        WHERE typnamespace = ANY (ARRAY(SELECT oid FROM schemas))
 )
 SELECT (SELECT coalesce(sum(hashtextextended(fact, 0)), 0) FROM facts)::text,
        (SELECT coalesce(sum(hashtextextended((oid, xmin)::text, 0)), 0) FROM pg_trigger

@@ -31,7 +31,7 @@ pub(crate) enum Command {
     Restore(Restore),
     /// Suspend a tenant and, once confirmed, delete its rows, logins and entry
     Delete(Delete),
-    /// Move a tenant to another database or server while it works
+    /// Move a tenant to another schema, database or server while it works
     Move(Move),
     /// Show the progress of running moves, and what failed ones have left
     Moves,
@@ -87,14 +87,32 @@ pub(crate) struct Location {
     /// A database of its own on that server, created if missing
     #[arg(long, value_name = "NAME")]
     pub(super) database: Option<String>,
+    #[arg(skip)]
+    #[serde(default)]
+    pub(super) schema: LocationSchema,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum LocationSchema {
+    /// The one that the tenant has, as in all that version 0.1 recorded.
+    #[default]
+    Unchanged,
+    Named(String),
+    None,
 }
 
 impl Location {
-    /// `placement`, with its schema and role, at this location.
+    /// `placement`, with its role, at this location.
     pub(super) fn of(&self, placement: &Placement) -> Result<Placement> {
         let url = self.url.as_deref().map(str::parse).transpose().context(|| "bad --url".to_owned())?;
         let (stamp, database) = (self.stamp.clone(), self.database.clone());
-        Ok(Placement { stamp, url: url.map(Box::new), database, ..placement.clone() })
+        let schema = match &self.schema {
+            LocationSchema::Unchanged => placement.schema.clone(),
+            LocationSchema::Named(schema) => Some(schema.clone()),
+            LocationSchema::None => None,
+        };
+        Ok(Placement { stamp, url: url.map(Box::new), database, schema, ..placement.clone() })
     }
 }
 
@@ -186,17 +204,23 @@ pub(crate) struct Delete {
     pub(super) drain: DrainArgs,
 }
 
-const DESTINATIONS: [&str; 5] = ["stamp", "url", "database", "home", "cancel"];
+const DESTINATIONS: [&str; 7] = ["stamp", "url", "database", "home", "schema", "no_schema", "cancel"];
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("destination").args(DESTINATIONS).required(true).multiple(true))]
 pub(crate) struct Move {
     pub(super) name: TenantName,
     #[command(flatten)]
-    pub(super) to: Location,
+    to: Location,
     /// Back to the server that the database's own url names
     #[arg(long, conflicts_with_all = ["stamp", "url"])]
-    pub(super) home: bool,
+    home: bool,
+    /// Into a schema of its own, created if missing
+    #[arg(long, conflicts_with = "cancel")]
+    schema: Option<String>,
+    /// Out of its schema, into shared tables or a database of its own
+    #[arg(long, conflicts_with_all = ["schema", "cancel"])]
+    no_schema: bool,
     #[command(flatten)]
     pub(super) initial: SchemaArgs,
     /// Delete rows that the tenant already has at the destination
@@ -223,6 +247,17 @@ pub(crate) struct Move {
 }
 
 impl Move {
+    /// The tenant keeps its server and database unless one is named, and its schema likewise.
+    pub(super) fn destination(&self, from: &Location) -> Location {
+        let schema = match &self.schema {
+            Some(schema) => LocationSchema::Named(schema.clone()),
+            None if self.no_schema => LocationSchema::None,
+            None => from.schema.clone(),
+        };
+        let server = if self.home || self.to != Location::default() { &self.to } else { from };
+        Location { schema, ..server.clone() }
+    }
+
     pub(super) fn timeout(&self) -> Duration {
         self.timeout.unwrap_or(Duration::from_secs(30))
     }

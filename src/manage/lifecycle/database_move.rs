@@ -7,7 +7,10 @@ use tokio_postgres::Client;
 
 use super::error::{Result, refuse};
 use super::placement::{PlacementMap, TenantDatabase, is_same_database};
-use super::rows::{Existing, Extent, Footprint, Mirror, Removal, ensure_movable, move_session_name, purge};
+use super::rows::{
+    Existing, Extent, Footprint, Mirror, Removal, Scope, ensure_movable, ensure_twins, move_session_name,
+    purge,
+};
 use crate::config::tenancy::{Placement, Tenant};
 
 /// A shorter `--timeout` would end a move over a lock that others hold only for a moment.
@@ -24,7 +27,7 @@ pub(super) struct DatabaseMove<'a> {
     existing: Existing,
 }
 
-/// Pairs each source with its destination. Only rows move between a shared database and one of the tenant's own.
+/// Pairs each source with its destination. Only rows move between shared tables and a place of the tenant's own.
 pub(super) fn pair_databases<'a>(
     placements: &PlacementMap<'a>,
     tenant: &Tenant,
@@ -39,16 +42,26 @@ pub(super) fn pair_databases<'a>(
         refuse!("the tenant has rows in {here}, but the destination has a place for {there}");
     }
     let extents: Vec<_> = sources.iter().chain(&targets).map(|db| db.scope.extent).collect();
+    let is_new_schema = sources[0].scope.first_schema() != targets[0].scope.first_schema();
+    let is_shared_schema =
+        |db: &TenantDatabase<'_>| db.own_extent == Extent::Rows && db.scope.first_schema() != "public";
+    if is_new_schema && let Some(db) = targets.iter().find(|db| is_shared_schema(db)) {
+        refuse!("another tenant uses the schema {} at the destination", db.scope.first_schema());
+    }
     let extent = match extents.iter().all(|extent| *extent == extents[0]) {
         true => extents[0],
-        false if extents.contains(&Extent::Schema) => {
+        false if !is_new_schema && extents.contains(&Extent::Schema) => {
             refuse!("another tenant uses the schema at one of the two ends")
         }
-        false => Extent::Rows,
+        false if extents.contains(&Extent::Rows) => Extent::Rows,
+        // Between a schema and a database, whose `public` then stands for the schema.
+        false => Extent::Schema,
     };
     let mut ends: Vec<_> = sources.into_iter().zip(targets).collect();
     for (from, to) in &mut ends {
+        let change = from.schema_change(to);
         (from.scope.extent, to.scope.extent) = (extent, extent);
+        (from.scope.schema_change, to.scope.schema_change) = (change, change);
     }
     Ok(ends)
 }
@@ -67,7 +80,7 @@ impl<'a> DatabaseMove<'a> {
     pub(super) async fn check(&mut self, existing: Existing) -> Result<()> {
         self.existing = existing;
         // Clearing the old copy would delete the only one.
-        if is_same_database(&self.source, &self.target).await? {
+        if !self.from.scope.is_within_database() && is_same_database(&self.source, &self.target).await? {
             refuse!("{} and {} are the same database", self.from.url, self.to.url);
         }
         self.from.ensure_not_shared(&self.source).await?;
@@ -82,6 +95,12 @@ impl<'a> DatabaseMove<'a> {
             );
         }
         ensure_movable((&mut self.source, &here), (&mut self.target, &there)).await?;
+        ensure_twins((&self.source, &here), (&self.target, &there)).await?;
+        if self.to.own_extent == Extent::Schema && self.to.scope.extent == Extent::Rows {
+            // From the switch on, all that is in the schema counts as the tenant's.
+            let whole = Scope { extent: Extent::Schema, ..self.to.scope.clone() };
+            Footprint::discover(&self.target, &whole).await?.ensure_exclusive(&self.target).await?;
+        }
         let counts = there.counts(&self.target).await?;
         match counts.iter().find(|(_, rows)| *rows > 0 && existing == Existing::Refuse) {
             Some((table, _)) => {

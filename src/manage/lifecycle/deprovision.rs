@@ -1,18 +1,47 @@
 //! Dropping the schema, database and role that were made for a tenant, unless another tenant uses them.
 
+use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::Client;
 
-use super::error::{Result, refuse};
+use super::error::{Context, Result, refuse};
 use super::marks::{Found, Object};
-use super::placement::TenantDatabase;
+use super::placement::{TenantDatabase, connect};
 use super::rows::Extent;
 use crate::catalog::Survey;
+use crate::config::ServerUrl;
 use crate::util::with_causes;
 
 /// Whether the tenant's own database has been dropped.
 pub(super) async fn is_gone(db: &TenantDatabase<'_>) -> Result<bool> {
     let Some(database) = &db.placement.database else { return Ok(false) };
     Ok(Object::Database(database).find(&db.connect_outside().await?, &db.tenant).await? == Found::Nothing)
+}
+
+/// What a move has to create for a tenant, and drops again if it is refused.
+pub(super) struct Missing {
+    /// Where `drop` is to be run.
+    url: ServerUrl,
+    drop: String,
+}
+
+impl Missing {
+    pub(super) async fn at(db: &TenantDatabase<'_>) -> Result<Option<Self>> {
+        if is_gone(db).await? {
+            let drop =
+                format!("DROP DATABASE IF EXISTS {} WITH (FORCE)", escape_identifier(&db.url.database));
+            return Ok(Some(Self { url: db.outside_url(), drop }));
+        }
+        let Some(schema) = db.placement.schema.as_deref() else { return Ok(None) };
+        let found = Object::Schema(schema).find(&db.connect().await?, &db.tenant).await?;
+        let drop = format!("DROP SCHEMA IF EXISTS {} CASCADE", escape_identifier(schema));
+        Ok((found == Found::Nothing).then(|| Self { url: db.url.clone(), drop }))
+    }
+
+    pub(super) async fn drop_again(self) -> Result<()> {
+        let client = connect(&self.url).await?;
+        client.batch_execute("SET lock_timeout = '5s'").await?;
+        client.batch_execute(&self.drop).await.context(|| format!("{} failed", self.drop))
+    }
 }
 
 /// Refuses if dropping the tenant's schema would take anything outside it along.

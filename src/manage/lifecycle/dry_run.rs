@@ -7,12 +7,11 @@ use indicatif::HumanBytes;
 use super::Items;
 use super::command::Move;
 use super::database_move::{DatabaseMove, pair_databases};
-use super::deprovision::is_gone;
+use super::deprovision::Missing;
 use super::error::Result;
 use super::inspect::describe;
-use super::marks::{Found, Object};
-use super::placement::{PlacementMap, TenantDatabase};
-use super::relocate::ensure_reachable;
+use super::placement::PlacementMap;
+use super::relocate::{ensure_keepable, ensure_reachable};
 use super::rows::{Estimate, Existing, Footprint, Size, ensure_deletable};
 use super::switch::DEFAULT_HOLD;
 use super::tenant_lock::{Plan, TenantLock};
@@ -23,7 +22,7 @@ const USUAL_HOLD: Duration = Duration::from_millis(100);
 pub(super) async fn dry_run(lock: &TenantLock<'_>, args: &Move) -> Result<Items> {
     let mut items = Items::default();
     let (tenant, survey) = lock.survey().await?;
-    let destination = args.to.of(&tenant.placement)?;
+    let destination = args.destination(&lock.location().await?).of(&tenant.placement)?;
     let (name, place) = (&args.name, describe(&destination));
     if destination == *tenant.placement {
         items.add("result", format!("{name} is at {place} already; nothing was changed"));
@@ -34,14 +33,15 @@ pub(super) async fn dry_run(lock: &TenantLock<'_>, args: &Move) -> Result<Items>
     // The move would first delete what a failed one has left.
     let is_abandoned = matches!(
         lock.plan().await?,
-        Some(Plan::Move { to: at, .. } | Plan::Clear { at, moved: false, .. }) if at == args.to
+        Some(Plan::Move { to: at, .. } | Plan::Clear { at, moved: false, .. }) if at.of(&tenant.placement)? == destination
     );
     let existing = if args.replace || is_abandoned { Existing::Replace } else { Existing::Refuse };
     let (mut total, mut added_hold) = (Size::default(), Duration::ZERO);
     for (from, to) in ends {
+        ensure_keepable(&from, args)?;
         let mut source = from.connect().await?;
         let footprint = Footprint::discover(&source, &from.scope).await?;
-        if args.initial.sql.is_some() || is_missing(&to).await? {
+        if args.initial.sql.is_some() || Missing::at(&to).await?.is_some() {
             ensure_deletable(&mut source, &footprint).await?;
             items.add("warning", format!("{} may have to be set up, and was not checked", to.url));
         } else {
@@ -56,14 +56,6 @@ pub(super) async fn dry_run(lock: &TenantLock<'_>, args: &Move) -> Result<Items>
     items.add("hold", format!("about {} ms, and at most {} ms", hold.as_millis(), limit.as_millis()));
     items.add("result", format!("{name} would move to {place}; nothing was changed"));
     Ok(items)
-}
-
-async fn is_missing(db: &TenantDatabase<'_>) -> Result<bool> {
-    if is_gone(db).await? {
-        return Ok(true);
-    }
-    let Some(schema) = db.placement.schema.as_deref() else { return Ok(false) };
-    Ok(Object::Schema(schema).find(&db.connect().await?, &db.tenant).await? == Found::Nothing)
 }
 
 /// Returns the size of all tables.

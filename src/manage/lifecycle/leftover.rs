@@ -86,7 +86,7 @@ pub(super) async fn clear_database(db: &TenantDatabase<'_>, operator: &Operator)
 /// Marks the tenant's old schema, so that its tables are not mistaken for shared ones.
 async fn vacate(db: &TenantDatabase<'_>, client: &Client) -> Result<()> {
     if let Some(schema) = db.placement.schema.as_deref().map(Object::Schema)
-        && db.scope.extent == Extent::Schema
+        && db.own_extent == Extent::Schema
         && schema.find(client, &db.tenant).await? == Found::Unmarked
     {
         client.batch_execute(&schema.mark(Mark::Vacated, &db.tenant)).await?;
@@ -94,7 +94,7 @@ async fn vacate(db: &TenantDatabase<'_>, client: &Client) -> Result<()> {
     Ok(())
 }
 
-/// Where `copy` is, less any database in which the tenant now lives, as it may after a manual edit of the catalog.
+/// Where `copy` is, less any place in which the tenant now lives, as it may after a manual edit of the catalog.
 pub(super) fn locate<'a>(
     placements: &PlacementMap<'a>,
     tenant: &Tenant,
@@ -102,9 +102,12 @@ pub(super) fn locate<'a>(
 ) -> Result<Vec<TenantDatabase<'a>>> {
     let (live, placement) = (placements.locate(tenant, &tenant.placement)?, copy.at.of(&tenant.placement)?);
     let mut dbs = placements.locate(tenant, &placement)?;
-    dbs.retain(|db| !live.iter().any(|live| live.is_at(db)));
+    dbs.retain(|db| !live.iter().any(|live| live.is_at(db) && live.schema_change(db).is_none()));
     for db in &mut dbs {
-        if copy.extent != Extent::Rows && db.scope.extent != copy.extent {
+        let beside = live.iter().find(|live| live.is_at(db)).or(live.first());
+        db.scope.schema_change = beside.and_then(|live| live.schema_change(db));
+        let is_own = db.own_extent == copy.extent || db.own_extent == Extent::Database;
+        if copy.extent != Extent::Rows && !is_own {
             refuse!(
                 "another tenant now lives in {}, where a copy is left over",
                 inspect::describe(&placement)

@@ -74,7 +74,8 @@ impl Items {
     /// The tables on which a move's triggers could only be disabled.
     fn busy_tables(&mut self, tables: Vec<String>) {
         for table in tables {
-            let warning = "was in use, so the move's triggers on it are disabled, and go with the next move or --cancel there";
+            let warning =
+                "was in use, so the move's triggers on it are disabled, and go when this is run again";
             self.add("warning", format!("{table} {warning}"));
         }
     }

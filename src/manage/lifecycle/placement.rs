@@ -6,7 +6,7 @@ use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::Client;
 
 use super::error::{Error, Result, refuse};
-use super::rows::{Extent, ModelCache, Scope};
+use super::rows::{Extent, ModelCache, SchemaChange, Scope};
 pub(super) use super::session::connect;
 use crate::catalog::{Resident, Survey};
 use crate::config::tenancy::{Placement, Tenant, TenantName};
@@ -22,6 +22,8 @@ pub(super) struct TenantDatabase<'a> {
     /// With the role that owns the tables.
     pub(super) url: ServerUrl,
     pub(super) scope: Scope,
+    /// How much the tenant has to itself here. A move may take less, and says so in `scope`.
+    pub(super) own_extent: Extent,
 }
 
 impl TenantDatabase<'_> {
@@ -39,14 +41,18 @@ impl TenantDatabase<'_> {
 
     /// A connection to the tenant's server that does not need the tenant's own database.
     pub(super) async fn connect_outside(&self) -> Result<Client> {
+        connect(&self.outside_url()).await
+    }
+
+    pub(super) fn outside_url(&self) -> ServerUrl {
         let outside = Placement { database: None, ..self.placement.clone() }.owner_url(self.database);
-        connect(outside.as_ref().unwrap_or(&self.url)).await
+        outside.unwrap_or_else(|| self.url.clone())
     }
 
     /// Refuses a database that seems to be the tenant's own, but is a stamp's under another host name. Row
     /// security can hide the other tenants there, and its common tables would be deleted as this one's.
     pub(super) async fn ensure_not_shared(&self, client: &Client) -> Result<()> {
-        if self.scope.extent != Extent::Database {
+        if self.own_extent != Extent::Database || self.scope.extent == Extent::Rows {
             return Ok(());
         }
         let stamps = self.database.stamps.values().chain([&self.database.home]);
@@ -68,6 +74,18 @@ impl TenantDatabase<'_> {
 
     pub(super) fn is_at(&self, other: &Self) -> bool {
         address(&self.url) == address(&other.url)
+    }
+
+    /// For a move between the two, in either direction.
+    pub(super) fn schema_change(&self, other: &Self) -> Option<SchemaChange> {
+        let schemas = [self.scope.first_schema(), other.scope.first_schema()];
+        if schemas[0] == schemas[1] {
+            None
+        } else if self.is_at(other) {
+            Some(SchemaChange::WithinDatabase)
+        } else {
+            schemas.contains(&"public").then_some(SchemaChange::BetweenDatabases)
+        }
     }
 }
 
@@ -150,9 +168,18 @@ impl<'a> PlacementMap<'a> {
             server_url: placement.server_url(database).unwrap_or_else(|| url.clone()),
             schema: placement.schema.clone(),
             foreign_schemas: schemas.filter(is_foreign).cloned().collect(),
+            schema_change: None,
         };
         let (tenant, placement) = (tenant.name.clone(), placement.clone());
-        Ok(TenantDatabase { config: self.config, database, tenant, placement, url, scope })
+        Ok(TenantDatabase {
+            config: self.config,
+            database,
+            tenant,
+            placement,
+            url,
+            own_extent: scope.extent,
+            scope,
+        })
     }
 
     pub(super) fn extent(&self, database: &Database, tenant: &Tenant, placement: &Placement) -> Extent {

@@ -1,15 +1,16 @@
 //! Undoing an operation whose command failed or died, so that the tenant is where it was.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::{Context, Result, refuse};
-use super::placement::{PlacementMap, TenantDatabase};
-use super::rows::{self, Footprint, end_move_sessions, has_fence, lift_fence, open_gate};
+use super::placement::{PlacementMap, TenantDatabase, connect};
+use super::rows::{self, Extent, Footprint, Scope, end_move_sessions, has_fence, lift_fence, open_gate};
 use super::tenant_lock::{Edit, Plan, TenantLock};
 use super::{Operator, leftover};
-use crate::config::Config;
 use crate::config::tenancy::Status;
+use crate::config::{Config, ServerUrl};
 use crate::proxy::clients::Activity;
 use crate::proxy::state::State;
 use crate::util::with_causes;
@@ -122,12 +123,37 @@ pub(super) async fn remove_change_log(db: &TenantDatabase<'_>) -> Result<Vec<Str
     rows::remove_change_log(&mut db.connect().await?, &db.scope, LOCK_TIMEOUT).await
 }
 
+/// Visits every stamp that answers, since no record says where a finished move has left triggers disabled. Returns the
+/// tables that keep them.
+pub(super) async fn remove_disabled_triggers(config: &Config) -> Vec<String> {
+    const PATIENCE: Duration = Duration::from_secs(2);
+    let mut urls: HashSet<ServerUrl> = HashSet::new();
+    for database in config.databases.values() {
+        urls.extend(
+            database.stamps.values().chain([&database.home]).filter_map(|stamp| stamp.owner_url.clone()),
+        );
+    }
+    let mut busy = Vec::new();
+    for url in urls {
+        if let Ok(Ok(mut client)) = tokio::time::timeout(PATIENCE, connect(&url)).await {
+            busy.extend(rows::remove_disabled_triggers(&mut client, PATIENCE).await.unwrap_or_default());
+        }
+    }
+    busy
+}
+
 /// Lets the tenant write at `db` again.
 pub(super) async fn remove_fence(db: &TenantDatabase<'_>) -> Result<()> {
     let mut client = db.connect().await?;
     rows::remove_change_log(&mut client, &db.scope, LOCK_TIMEOUT).await?;
-    let footprint = Footprint::discover(&client, &db.scope).await?;
-    lift_fence(&mut client, &footprint, LOCK_TIMEOUT).await
+    // The move that raised the fence may have taken only rows, or all that the tenant had here.
+    let mut extents = vec![Extent::Rows, db.own_extent];
+    extents.dedup();
+    for extent in extents {
+        let footprint = Footprint::discover(&client, &Scope { extent, ..db.scope.clone() }).await?;
+        lift_fence(&mut client, &footprint, LOCK_TIMEOUT).await?;
+    }
+    Ok(())
 }
 
 /// Refuses while an earlier operation has left something to do.

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use super::command::{Location, Move};
 use super::database_move::{DatabaseMove, pair_databases};
+use super::deprovision::Missing;
 use super::dry_run::dry_run;
 use super::error::{Context, Error, Result, refuse};
 use super::inspect::describe;
-use super::placement::PlacementMap;
+use super::placement::{PlacementMap, TenantDatabase};
 use super::progress::Progress;
 use super::provision::{InitialSchema, provision};
 use super::rows::{Existing, Mirror};
@@ -34,9 +35,11 @@ pub(super) async fn relocate(config: &Arc<Config>, operator: &Operator, args: &M
     }
     let (mut items, mut mirrors) = (Items::default(), Vec::new());
     let (tenant, survey) = lock.survey().await?;
-    let (from, destination) = (lock.location().await?, args.to.of(&tenant.placement)?);
+    let from = lock.location().await?;
+    let destination = args.destination(&from).of(&tenant.placement)?;
     if destination == *tenant.placement {
         recover::undo_unfinished(&mut lock).await?;
+        items.busy_tables(recover::remove_disabled_triggers(config).await);
     } else {
         recover::ensure_settled(&mut lock, operator).await?;
         let placements = PlacementMap::new(config, &survey);
@@ -73,7 +76,7 @@ async fn copy_and_switch(
     (from, args): (&Location, &Move),
     progress: &Progress,
 ) -> Result<(Vec<Mirror>, Holds)> {
-    let (to, extent, began) = (&args.to, moves[0].from.scope.extent, Instant::now());
+    let (to, extent, began) = (&args.destination(from), moves[0].from.scope.extent, Instant::now());
     lock.advance(Edit::Nothing, Some(Plan::Move { to: to.clone(), extent })).await?;
     let mut mirrors = Vec::new();
     for database_move in moves {
@@ -106,6 +109,9 @@ pub(super) async fn ensure_reachable(lock: &TenantLock<'_>, destination: &Placem
     if let Some(database) = &destination.database {
         Identifier::parse(database).context(|| "bad --database".to_owned())?;
     }
+    if let Some(schema) = &destination.schema {
+        Identifier::parse(schema).context(|| "bad --schema".to_owned())?;
+    }
     if let Some(stamp) = &destination.stamp
         && let Some(pooler) = catalog::pooler_without(&lock.client, stamp).await?
     {
@@ -114,7 +120,17 @@ pub(super) async fn ensure_reachable(lock: &TenantLock<'_>, destination: &Placem
     Ok(())
 }
 
-/// Provisions and checks the destination.
+/// Rows in the shared tables of the database where the tenant lives count as its live ones.
+pub(super) fn ensure_keepable(from: &TenantDatabase<'_>, args: &Move) -> Result<()> {
+    if args.keep_old && from.scope.is_within_database() && from.scope.first_schema() == "public" {
+        refuse!(
+            "--keep-old would leave the tenant two sets of rows in one database; export it first instead"
+        );
+    }
+    Ok(())
+}
+
+/// Provisions and checks the destination. A refusal drops the schemas and databases that were created for it.
 async fn prepare<'a>(
     lock: &TenantLock<'_>,
     placements: &PlacementMap<'a>,
@@ -127,21 +143,36 @@ async fn prepare<'a>(
     let ends = pair_databases(placements, tenant, destination)?;
     ensure_reachable(lock, destination).await?;
     let initial_schema = InitialSchema::read(lock.config, operator, &args.initial)?;
-    let mut moves = Vec::new();
-    for (from, to) in ends {
-        let may_replace = provision(&to, &initial_schema).await? || args.replace;
-        super::migrations::prepare_move(lock, &from, &to).await?;
-        let mut database_move = DatabaseMove::connect(from, to, args.timeout()).await?;
-        database_move.check(if may_replace { Existing::Replace } else { Existing::Refuse }).await?;
-        if placements.extent(database_move.from.database, tenant, &tenant.placement)
-            != database_move.from.scope.extent
-        {
+    let (mut moves, mut created) = (Vec::new(), Vec::<Missing>::new());
+    let checked = async {
+        for (from, to) in ends {
+            ensure_keepable(&from, args)?;
+            let missing = Missing::at(&to).await?;
+            let is_new = provision(&to, &initial_schema).await?;
+            created.extend(missing.filter(|_| is_new));
+            super::migrations::prepare_move(lock, &from, &to).await?;
+            let mut database_move = DatabaseMove::connect(from, to, args.timeout()).await?;
+            database_move
+                .check(if is_new || args.replace { Existing::Replace } else { Existing::Refuse })
+                .await?;
+            moves.push(database_move);
+        }
+        Ok::<_, Error>(())
+    };
+    let checked = Box::pin(checked).await;
+    if let Err(cause) = checked {
+        for missing in created {
+            missing.drop_again().await.context(|| with_causes(&cause))?;
+        }
+        return Err(cause);
+    }
+    for database_move in &moves {
+        if database_move.from.own_extent != database_move.from.scope.extent {
             for table in database_move.common_tables().await? {
                 items.add("warning", format!("{table} has no tenant column, and stays behind"));
             }
         }
         recover::remove_fence(&database_move.to).await?;
-        moves.push(database_move);
     }
     Ok(moves)
 }
@@ -193,10 +224,15 @@ async fn cancel(config: &Arc<Config>, operator: &Operator, args: &Move) -> Resul
     if let Some(Plan::Clear { moved: true, .. }) = recover::undo_unfinished(&mut lock).await? {
         refuse!("`{name}` has already moved to {place}; run that `tenant move` again to finish");
     }
+    let mut busy = Vec::new();
     for db in PlacementMap::new(config, &survey).locate(&tenant, &tenant.placement)? {
-        items.busy_tables(recover::remove_change_log(&db).await?);
+        busy.extend(recover::remove_change_log(&db).await?);
     }
     leftover::clear(&mut lock, operator).await?;
+    if busy.is_empty() {
+        busy = recover::remove_disabled_triggers(config).await;
+    }
+    items.busy_tables(busy);
     items.add("result", format!("{name} stays at {place}"));
     Ok(items)
 }

@@ -9,7 +9,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Json, ToSql};
 use tokio_postgres::{Client, Transaction};
 
-use super::command::Location;
+use super::command::{Location, LocationSchema};
 use super::error::{Context, Error, Result, refuse};
 use super::rows::Extent;
 use super::session::UNINTERRUPTED;
@@ -120,9 +120,11 @@ impl<'a> TenantLock<'a> {
     }
 
     pub(super) async fn location(&self) -> Result<Location> {
-        const LOCATION: &str = "SELECT stamp, url, database FROM landlord_catalog.tenants WHERE name = $1";
+        const LOCATION: &str =
+            "SELECT stamp, url, database, schema FROM landlord_catalog.tenants WHERE name = $1";
         let row = self.client.query_one(LOCATION, &[&self.name]).await?;
-        Ok(Location { stamp: row.get(0), url: row.get(1), database: row.get(2) })
+        let schema = row.get::<_, Option<String>>(3).map_or(LocationSchema::None, LocationSchema::Named);
+        Ok(Location { stamp: row.get(0), url: row.get(1), database: row.get(2), schema })
     }
 
     pub(super) async fn plan(&self) -> Result<Option<Plan>> {
@@ -152,6 +154,11 @@ impl<'a> TenantLock<'a> {
             Edit::Switch(to) => {
                 let set = format!("stamp = $2, url = $3, database = $4, {RELEASE}");
                 update(&work, name, &set, &[&to.stamp, &to.url, &to.database]).await?;
+                match &to.schema {
+                    LocationSchema::Unchanged => {}
+                    LocationSchema::Named(schema) => update(&work, name, "schema = $2", &[schema]).await?,
+                    LocationSchema::None => update(&work, name, "schema = NULL", &[]).await?,
+                }
                 kept.retain(|copy| copy.at != *to);
             }
             Edit::Keep(new) => {

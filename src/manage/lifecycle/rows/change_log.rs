@@ -72,11 +72,21 @@ pub(crate) async fn remove_change_log(
     scope: &Scope,
     timeout: Duration,
 ) -> Result<Vec<String>> {
-    let (name, deadline) = (move_session_name(scope), Instant::now() + DROP_PATIENCE);
+    remove(client, &move_session_name(scope), timeout).await
+}
+
+/// Removes only the triggers that moves have left disabled. Returns the tables that are still in use.
+pub(crate) async fn remove_disabled_triggers(client: &mut Client, timeout: Duration) -> Result<Vec<String>> {
+    const NO_MOVE: &str = "landlord_move_none";
+    remove(client, NO_MOVE, timeout).await
+}
+
+async fn remove(client: &mut Client, name: &str, timeout: Duration) -> Result<Vec<String>> {
+    let deadline = Instant::now() + DROP_PATIENCE;
     let mut busy = Vec::new();
     for row in client.query(&format!("SELECT DISTINCT relation FROM ({TRIGGERS}) found"), &[&name]).await? {
         let table: String = row.get(0);
-        let removed = remove_triggers(client, (&name, &table), deadline, timeout).await;
+        let removed = remove_triggers(client, (name, &table), deadline, timeout).await;
         if !removed.context(|| format!("cannot remove the move's triggers from {table}"))? {
             busy.push(table);
         }
@@ -165,10 +175,12 @@ impl ChangeLog {
         let gate: Oid = client.query_one(&format!("SELECT '{gate}'::regclass::oid"), &[]).await?.get(0);
         for logged in tables {
             let Logged { table, columns, .. } = logged;
-            let mut sql = self.gate_triggers(table, scope, gate);
+            let mut sql = String::new();
+            // The log comes first, since the table's writers wait from the first trigger on.
             if !columns.is_empty() {
                 sql += &(self.create_log(logged) + &self.log_triggers(logged, scope));
             }
+            sql += &self.gate_triggers(table, scope, gate);
             let created = Attempts::for_writers(table.only(), timeout).run(client, &sql).await;
             created.context(|| format!("cannot record the changes to {}", table.label))?;
         }

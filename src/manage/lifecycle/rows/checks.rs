@@ -174,7 +174,7 @@ impl Footprint {
     }
 
     /// A schema or database that is thought to be one tenant's may be a shared one under another name.
-    pub(super) async fn ensure_exclusive(&self, client: &impl GenericClient) -> Result<()> {
+    pub(crate) async fn ensure_exclusive(&self, client: &impl GenericClient) -> Result<()> {
         let id = escape_literal(&self.scope.tenant_id);
         for table in self.tables().filter(|table| table.whole) {
             let label = &table.label;

@@ -21,7 +21,7 @@ const NOT_PAST_FENCE: &str = "coalesce(current_setting('landlord.past_fence', tr
 
 /// A table and its partitions, each with the ids that are fenced off: one trigger's arguments.
 const PARTS: &str = "
-    SELECT c.oid::regclass::text, c.relkind = 'r', coalesce(t.tgargs, '')
+    SELECT c.oid::regclass::text, c.relkind = 'r', coalesce(t.tgargs, ''), c.oid = $1
     FROM pg_class c LEFT JOIN pg_trigger t ON t.tgrelid = c.oid AND t.tgname = 'landlord_fence'
     WHERE c.relkind IN ('r', 'p') AND (c.oid = $1 OR c.oid IN (SELECT relid FROM pg_partition_tree($1::oid)))";
 
@@ -101,7 +101,8 @@ impl Change<'_> {
     async fn statements(&self, client: &impl GenericClient, table: &Table) -> Result<String> {
         let mut sql = String::new();
         for row in client.query(PARTS, &[&table.oid]).await? {
-            let mut part = Part { name: row.get(0), holds_rows: row.get(1), ids: ids(row.get(2)) };
+            let mut part =
+                Part { name: row.get(0), holds_rows: row.get(1), is_root: row.get(3), ids: ids(row.get(2)) };
             let id = self.footprint.scope.tenant_id.as_str();
             let is_changed = match self.wanted {
                 Fence::Up => part.ids.insert(id),
@@ -119,6 +120,7 @@ impl Change<'_> {
 struct Part<'a> {
     name: &'a str,
     holds_rows: bool,
+    is_root: bool,
     /// The ids of the tenants whose writes are refused.
     ids: BTreeSet<&'a str>,
 }
@@ -134,6 +136,16 @@ impl Part<'_> {
         let mut sql =
             self.trigger("", &format!("{writes} OR TRUNCATE"), "STATEMENT", &when, &format!("refuse({ids})"));
         match table.key.as_deref().map(escape_identifier) {
+            // Partitions that are made later inherit this one.
+            Some(key) if self.is_root && !self.holds_rows => {
+                sql += &self.trigger(
+                    "_inherited",
+                    "INSERT OR UPDATE",
+                    "ROW",
+                    &format!("NEW.{key} IN ({ids})"),
+                    "refuse()",
+                );
+            }
             _ if !self.holds_rows => {}
             Some(key) => {
                 sql += &self.trigger(
@@ -163,11 +175,13 @@ impl Part<'_> {
     }
 
     /// With nobody left to fence off, the trigger stays and never fires: dropping it would block readers.
+    /// ALWAYS takes in writers that set `session_replication_role`.
     fn trigger(&self, suffix: &str, events: &str, each: &str, when: &str, call: &str) -> String {
         let when = if self.ids.is_empty() { "false" } else { when };
         format!(
-            "CREATE OR REPLACE TRIGGER landlord_fence{suffix} BEFORE {events} ON {} FOR EACH {each}
-             WHEN ({when}) EXECUTE FUNCTION landlord_fence.{call};",
+            "CREATE OR REPLACE TRIGGER landlord_fence{suffix} BEFORE {events} ON {0} FOR EACH {each}
+             WHEN ({when}) EXECUTE FUNCTION landlord_fence.{call};
+             ALTER TABLE {0} ENABLE ALWAYS TRIGGER landlord_fence{suffix};",
             self.name
         )
     }

@@ -40,7 +40,8 @@ impl Footprint {
         const TABLES: &str = include_str!("../../../../sql/footprint_tables.sql");
         const FOREIGN_KEYS: &str = include_str!("../../../../sql/footprint_foreign_keys.sql");
         let rows = client.query(SCHEMAS, &[&scope.foreign_schemas, &scope.schema]).await?;
-        let schemas: Vec<Oid> = rows.iter().map(|row| row.get(0)).collect();
+        let schemas: Vec<Oid> =
+            rows.iter().filter(|row| scope.searches(row.get(1))).map(|row| row.get(0)).collect();
         let searched: HashSet<&Oid> = schemas.iter().collect();
         // A column with less evidence is no ground for deleting a row.
         let keyed = model

@@ -24,11 +24,14 @@ mod table;
 mod table_lock;
 mod throttle;
 mod triggers;
+mod twins;
 mod unfiltered;
 mod views;
 
 pub(super) use archive::{Archive, save};
-pub(super) use change_log::{end_move_sessions, move_session_name, open_gate, remove_change_log};
+pub(super) use change_log::{
+    end_move_sessions, move_session_name, open_gate, remove_change_log, remove_disabled_triggers,
+};
 pub(super) use checks::{ensure_deletable, ensure_movable};
 pub(super) use fence::{fenced_copy, has_fence, lift_fence, raise_fence};
 pub(super) use footprint::Footprint;
@@ -37,6 +40,7 @@ pub(super) use manifest::Manifest;
 pub(super) use mirror::{Estimate, Mirror, Round};
 pub(super) use model::ModelCache;
 pub(super) use purge::{Removal, purge};
-pub(super) use scope::{Extent, Scope};
+pub(super) use scope::{Extent, SchemaChange, Scope};
 pub(crate) use size::Size;
 pub(super) use size::{SharedRowCounts, own_size};
+pub(super) use twins::ensure_twins;

@@ -14,6 +14,15 @@ pub(crate) enum Extent {
     Database,
 }
 
+/// How a move changes the schema in which the tenant's unqualified names are found. Tables are then paired by those.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SchemaChange {
+    /// Each end is one schema. Tables in any other stay where they are.
+    WithinDatabase,
+    /// From or to `public`, which the end that has a schema leaves out.
+    BetweenDatabases,
+}
+
 #[derive(Clone)]
 pub(crate) struct Scope {
     pub(crate) extent: Extent,
@@ -27,19 +36,41 @@ pub(crate) struct Scope {
     pub(crate) schema: Option<String>,
     /// Schemas that belong to other tenants.
     pub(crate) foreign_schemas: Vec<String>,
+    pub(crate) schema_change: Option<SchemaChange>,
 }
 
 impl Scope {
+    /// The schema in which the tenant's unqualified names are looked up first.
+    pub(crate) fn first_schema(&self) -> &str {
+        self.schema.as_deref().unwrap_or("public")
+    }
+
+    /// Whether the source and the destination of the move are two schemas of one database.
+    pub(crate) fn is_within_database(&self) -> bool {
+        self.schema_change == Some(SchemaChange::WithinDatabase)
+    }
+
+    /// Whether a schema that is no other tenant's is searched for rows.
+    pub(super) fn searches(&self, schema: &str) -> bool {
+        match self.schema_change {
+            None => true,
+            Some(SchemaChange::WithinDatabase) => schema == self.first_schema(),
+            Some(SchemaChange::BetweenDatabases) => schema == self.first_schema() || schema != "public",
+        }
+    }
+
     /// A relation's name in reports and exports: without the tenant's schema, which may differ at a restore.
     pub(super) fn label(&self, schema: &str, name: &str) -> String {
-        if self.schema.as_deref() == Some(schema) { name.to_owned() } else { format!("{schema}.{name}") }
+        let is_bare =
+            self.schema.as_deref() == Some(schema) || self.schema_change.is_some() && schema == "public";
+        if is_bare { name.to_owned() } else { format!("{schema}.{name}") }
     }
 
     /// Whether all that is in `schema` is the tenant's.
     pub(super) fn owns(&self, schema: &str) -> bool {
         match self.extent {
             Extent::Rows => false,
-            Extent::Schema => self.schema.as_deref() == Some(schema),
+            Extent::Schema => self.first_schema() == schema,
             Extent::Database => true,
         }
     }

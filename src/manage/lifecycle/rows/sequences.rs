@@ -1,6 +1,6 @@
 //! Keeping sequences ahead of the rows that are loaded, so that no value is given out twice.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 
 use postgres_protocol::escape::escape_identifier;
@@ -18,7 +18,7 @@ use crate::manage::lifecycle::session;
 const MOST_STEPS: i128 = 100_000;
 
 pub(super) struct Sequence {
-    oid: Oid,
+    pub(super) oid: Oid,
     pub(super) label: String,
     name: String,
     pub(super) increment: i64,
@@ -132,12 +132,22 @@ impl Sequence {
 /// The sequences that the tenant's data may depend on.
 pub(super) async fn all(client: &impl GenericClient, footprint: &Footprint) -> Result<Vec<Sequence>> {
     const SEQUENCES: &str = include_str!("../../../../sql/footprint_sequences.sql");
-    const NAMES: &str = "SELECT oid, nspname::text FROM pg_namespace WHERE oid = ANY ($1)";
-    let Footprint { scope, schemas, .. } = footprint;
-    let names = client.query(NAMES, &[schemas]).await?;
+    const NAMES: &str =
+        "SELECT oid, nspname::text FROM pg_namespace WHERE oid = ANY ($1) OR nspname = 'public'";
+    let scope = &footprint.scope;
+    // A tenant reaches the sequences in `public` even where its tables are left out.
+    let mut names = client.query(NAMES, &[&footprint.schemas]).await?;
+    names.retain(|row| scope.schema_change.is_some() || footprint.schemas.contains(&row.get(0)));
+    let schemas: Vec<Oid> = names.iter().map(|row| row.get(0)).collect();
     let own: Vec<Oid> = names.iter().filter(|row| scope.owns(row.get(1))).map(|row| row.get(0)).collect();
-    let rows = client.query(SEQUENCES, &[schemas, &footprint.oids(), &own, &scope.server_url.user]).await?;
-    let rows = rows.iter().filter(|row| row.get("is_own") || !footprint.is_excused(row.get("oid")));
+    let rows = client.query(SEQUENCES, &[&schemas, &footprint.oids(), &own, &scope.server_url.user]).await?;
+    let is_in = |row: &Row, schema: &str| row.get::<_, &str>("schema") == schema;
+    let first = rows.iter().filter(|row| scope.schema_change.is_some() && is_in(row, scope.first_schema()));
+    let hiding: HashSet<&str> =
+        first.filter(|row| !is_in(row, "public")).map(|row| row.get("name")).collect();
+    let rows =
+        rows.iter().filter(|row| !(is_in(row, "public") && hiding.contains(row.get::<_, &str>("name"))));
+    let rows = rows.filter(|row| row.get("is_own") || !footprint.is_excused(row.get("oid")));
     Ok(rows.map(|row| Sequence::from_row(row, scope)).collect())
 }
 

@@ -72,3 +72,21 @@ async fn cancel_clears_a_move_that_runs_and_one_that_was_killed() {
     estate.ok("move acme --cancel").await;
     assert_nothing_remains(&estate).await;
 }
+
+#[tokio::test]
+async fn a_rerun_drops_the_triggers_that_a_reader_kept_and_later_partitions_are_fenced() {
+    let estate = Estate::new().await;
+    let home = &estate.home;
+    home.run("drop table events_1").await;
+    let reader = super::open(home, "select from orders").await;
+    assert!(estate.ok("move acme --stamp east").await.contains("orders was in use"));
+    reader.run("commit").await;
+    estate.ok("move acme --stamp east").await;
+    assert_eq!(home.rows(super::REMAINS).await, Rows::new());
+
+    home.run("create table events_1 partition of events for values with (modulus 2, remainder 1)").await;
+    let n = home.value("select min(n) from generate_series(1, 99) n where satisfies_hash_partition('events'::regclass, 2, 1, n)").await;
+    let refusal = reader.batch_execute(&format!("insert into events values (1, {n})")).await.unwrap_err();
+    assert_eq!(refusal.code().unwrap().code(), "55000");
+    reader.run(&format!("insert into events values (2, {n})")).await;
+}

@@ -4,6 +4,7 @@ mod changes;
 mod control;
 mod hold;
 mod kills;
+mod models;
 mod writer;
 
 use tokio_postgres::Client;

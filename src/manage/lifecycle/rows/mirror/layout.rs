@@ -11,6 +11,7 @@ use crate::manage::lifecycle::rows::change_log::{Logged, move_session_name};
 use crate::manage::lifecycle::rows::footprint::Footprint;
 use crate::manage::lifecycle::rows::scope::Scope;
 use crate::manage::lifecycle::rows::table::{OnDelete, Table, list};
+use crate::manage::lifecycle::rows::twins::twin_of;
 
 const KEYS: &str = include_str!("../../../../../sql/move_keys.sql");
 
@@ -168,14 +169,7 @@ pub(super) async fn pair_tables(
 ) -> Result<Vec<Pair>> {
     let mut twins = Vec::new();
     for from in here.tables() {
-        let label = &from.label;
-        let Some(to) = there.tables().find(|table| table.label == *label) else {
-            refuse!("the destination has no tenant table {label}; run your migrations there first");
-        };
-        if let Some(column) = from.columns.iter().find(|column| !to.columns.contains(column)) {
-            refuse!("{label} has no column {column} at the destination");
-        }
-        twins.push((from, to));
+        twins.push((from, twin_of(from, there)?));
     }
     twins.sort_by_cached_key(|(from, _)| depth(here, from));
     let at_source: HashMap<Oid, Oid> = twins.iter().map(|(from, to)| (to.oid, from.oid)).collect();

@@ -47,8 +47,12 @@ impl Objects {
         self.twins.values().filter(|twin| !matches!(twin, Twin::Claimed)).count()
     }
 
-    /// Notes that the tenant has these objects, and refuses if one's oid is taken at the destination.
+    /// Notes that the tenant has these objects, and refuses if one's oid is taken at the destination. Within one
+    /// database there is nothing to copy.
     pub(super) async fn claim(&mut self, mut named: Vec<Oid>) -> Result<()> {
+        if self.from.is_within_database() {
+            return Ok(());
+        }
         named.retain(|oid| !self.twins.contains_key(oid));
         if !named.is_empty() && self.servers.is_none() {
             let source = session::connect(&self.from.server_url).await?;

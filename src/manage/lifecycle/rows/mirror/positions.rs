@@ -38,6 +38,9 @@ impl Positions {
         for from in sequences::all(source, here).await? {
             let Some(at) = twins.iter().position(|twin| twin.label == from.label) else { continue };
             let (to, mut needs_lead) = (twins.swap_remove(at), false);
+            if here.scope.is_within_database() && to.oid == from.oid {
+                continue;
+            }
             for (table, _) in &to.columns {
                 if let Some(table) = there.table(*table).filter(|table| table.readable && !table.whole) {
                     needs_lead |= there.unfiltered().exists(target, &table.all_rows()).await?;
