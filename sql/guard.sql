@@ -54,7 +54,9 @@ BEGIN
         IF link.has_child THEN
             PERFORM landlord_guard.refuse(link.child, format('show its rows through %s', link.parent),
                 format('Or protect %s first.', link.parent))
-            FROM pg_class WHERE oid = link.parent AND NOT relrowsecurity;
+            FROM pg_class WHERE oid = link.parent AND (NOT relrowsecurity OR EXISTS (
+                SELECT FROM pg_policy
+                WHERE polrelid = link.parent AND polpermissive AND 0 = ANY (polroles) AND pg_get_expr(polqual, polrelid) = 'true'));
         ELSIF (SELECT relkind FROM pg_class WHERE oid = link.child) = 'f' THEN
             RAISE WARNING '% is a foreign table and cannot have row security; grant nothing on it', link.child;
         ELSE

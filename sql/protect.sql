@@ -47,6 +47,22 @@ BEGIN
 END
 $$;
 
+-- Marks the column in its comment, which outlasts a migration tool that drops the policies and the default.
+CREATE OR REPLACE FUNCTION landlord.protect_with_mark(tenant_table regclass, tenant_column name, is_marked boolean)
+    RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    old text := col_description(tenant_table,
+        (SELECT attnum FROM pg_attribute WHERE attrelid = tenant_table AND attname = tenant_column));
+BEGIN
+    IF tenant_column IS NOT NULL AND is_marked <> coalesce(old ILIKE '%landlord:tenant%', false) THEN
+        EXECUTE format('COMMENT ON COLUMN %s.%I IS %L', tenant_table, tenant_column,
+            CASE WHEN is_marked THEN concat_ws(' ', old, 'landlord:tenant')
+                ELSE regexp_replace(old, ' ?landlord:tenant', '', 'gi') END);
+    END IF;
+END
+$$;
+
 -- Gives a partition the exemptions of its parents, so that a job which names it does not find it empty.
 CREATE OR REPLACE FUNCTION landlord.protect_with_parents_exemptions(child regclass)
     RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
@@ -133,6 +149,7 @@ BEGIN
             USING HINT = 'If you drop them, protect the table again in the same transaction.';
     END IF;
     PERFORM landlord.protect_with_policies(tenant_table, is_own, is_own, with_access => others IS NULL);
+    PERFORM landlord.protect_with_mark(tenant_table, tenant_column, true);
 
     -- A query that names a partition directly is judged by that partition's policies alone.
     FOR child IN SELECT inhrelid FROM pg_inherits WHERE inhparent = tenant_table ORDER BY 1 LOOP

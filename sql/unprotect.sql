@@ -31,6 +31,7 @@ BEGIN
         EXECUTE format('ALTER TABLE ONLY %s ALTER COLUMN %I DROP DEFAULT', tenant_table, tenant_column);
     END IF;
 
+    PERFORM landlord.protect_with_mark(tenant_table, tenant_column, false);
     PERFORM landlord.unprotect(inhrelid) FROM pg_inherits WHERE inhparent = tenant_table;
     PERFORM set_config('landlord.past_guard', coalesce(past_guard, ''), true);
 END

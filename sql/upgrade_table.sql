@@ -21,6 +21,7 @@ BEGIN
         SELECT min(landlord.protected_column(inhparent)) INTO tenant_column FROM pg_inherits WHERE inhrelid = tenant_table;
         PERFORM landlord.protect(tenant_table, tenant_column);
     ELSIF strpos(old.reads, 'landlord.is_exempt(') = 0 THEN
+        PERFORM landlord.protect_with_mark(tenant_table, landlord.protected_column(tenant_table), true);
         EXECUTE format('DROP POLICY landlord_tenant ON %s', tenant_table);
         PERFORM landlord.protect_with_policies(tenant_table, old.reads, old.writes, with_access => old.polpermissive);
         IF old.polpermissive AND 0 <> ALL (old.polroles) THEN

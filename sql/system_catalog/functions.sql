@@ -7,9 +7,12 @@ SELECT p.oid, pronamespace, proname::text, proowner, provolatile, prosecdef,
     CASE WHEN p.oid >= 16384 THEN proargdefaults::text END,
     coalesce(proconfig, '{}'), prorettype,
     CASE WHEN p.oid < 16384 THEN '{}' ELSE ARRAY(SELECT unnest(coalesce(proallargtypes, proargtypes::oid[]))) END,
-    CASE WHEN p.oid < 16384 OR prokind <> 'a' THEN '{}' ELSE (
+    CASE WHEN p.oid < 16384 THEN '{}'
+        WHEN prokind <> 'a' AND lanname = 'internal' THEN ARRAY(SELECT oid FROM pg_proc WHERE oid < 16384 AND prosrc = p.prosrc)
+        WHEN prokind <> 'a' THEN '{}' ELSE (
         SELECT array_remove(ARRAY[aggtransfn, aggfinalfn, aggcombinefn, aggserialfn, aggdeserialfn,
             aggmtransfn, aggminvtransfn, aggmfinalfn]::oid[], 0::oid)
-        FROM pg_aggregate WHERE aggfnoid = p.oid) END
+        FROM pg_aggregate WHERE aggfnoid = p.oid) END,
+    CASE WHEN p.oid < 16384 THEN '{}' ELSE ARRAY(SELECT unnest(proargtypes::oid[])) END, pronargdefaults, provariadic <> 0
 FROM pg_proc p JOIN pg_language l ON l.oid = prolang
 WHERE pronamespace NOT IN (SELECT oid FROM pg_namespace WHERE starts_with(nspname, 'pg_temp_'))

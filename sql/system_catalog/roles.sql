@@ -12,5 +12,6 @@ SELECT r.oid, rolname::text, rolsuper, rolbypassrls, rolcanlogin, rolname = sess
         WHERE member = r.oid AND coalesce((to_jsonb(m) ->> 'inherit_option')::boolean, rolinherit)
         UNION ALL
         SELECT 'pg_database_owner'::regrole::oid FROM pg_database WHERE datname = current_database() AND datdba = r.oid),
-    (SELECT path FROM paths WHERE setrole IN (0, r.oid) ORDER BY setrole DESC, setdatabase DESC LIMIT 1)
+    (SELECT path FROM paths WHERE setrole IN (0, r.oid) ORDER BY setrole DESC, setdatabase DESC LIMIT 1),
+    ARRAY(SELECT roleid FROM pg_auth_members WHERE member = r.oid)
 FROM pg_roles r

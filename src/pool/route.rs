@@ -70,6 +70,7 @@ impl Route {
 
     async fn acquire_with_schema(&self, want: Want, max_wait: Duration) -> Result<Lease, AcquireError> {
         let (primary, required) = (&self.primary, self.required);
+        let mut has_waited = primary.await_change(required).await;
         loop {
             let mut max_wait = max_wait;
             if !primary.login.schema.load().database.is_ready(required) {
@@ -78,6 +79,7 @@ impl Route {
                 max_wait = max_wait.saturating_sub(start.elapsed());
             }
             let lease = self.acquire(want, max_wait).await?;
+            has_waited = has_waited || primary.await_change(required).await;
             if lease.schema.database.is_ready(required) {
                 return Ok(lease);
             }
@@ -104,7 +106,9 @@ impl Route {
 
     /// Applies the rate to another transaction on a server that the client has kept.
     pub(crate) async fn readmit(&self) -> Result<(), PgError> {
-        self.spend_token().await.map(drop)
+        self.spend_token().await?;
+        self.primary.await_change(self.required).await;
+        Ok(())
     }
 
     /// Gives back the token of a checkout that ran no statement.

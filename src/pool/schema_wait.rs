@@ -15,9 +15,21 @@ use crate::protocol::wire::{PgError, SqlState};
 use futures_util::future::{BoxFuture, FutureExt};
 
 impl PoolHandle {
+    /// Waits for a change of the schema to be read, if one is known of. Returns whether it did.
+    pub(super) async fn await_change(&self, required: Requirement) -> bool {
+        if !self.login.schema.load().database.is_changing(required) || self.is_paused() {
+            return false;
+        }
+        let _parked = self.pool.park(&self.claim.principal, WaitReason::Connecting);
+        let view = self.login.schema.load_full();
+        Box::pin(view.database.await_change()).await;
+        true
+    }
+
     /// Waits with no server in hand, since the watcher may need that server's place.
     ///
-    /// A model that could not be checked is served as it is, marked as not current. Only the lack of one refuses.
+    /// A model that could not be checked is served as it is, marked as not current. The lack of one refuses, and
+    /// so does a server that answers but does not let its catalogs be read.
     pub(super) async fn await_schema(
         &self,
         required: Requirement,

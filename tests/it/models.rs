@@ -105,7 +105,7 @@ async fn a_schema_outlasts_resets_and_commits_and_is_left_to_nobody() {
 }
 
 #[tokio::test]
-async fn search_path_is_no_boundary_but_a_role_of_ones_own_is() {
+async fn another_tenants_schema_is_refused_and_a_role_of_ones_own_is_a_boundary() {
     let db = Database::new().await;
     let role = format!("{}_south", db.name);
     db.run(&format!("create role {role} login password '{PASSWORD}'")).await;
@@ -116,7 +116,8 @@ async fn search_path_is_no_boundary_but_a_role_of_ones_own_is() {
     let pooler = Setup::new(&db).size(1).more(&tenants).start().await;
     let (mut alice, mut south) = (pooler.wire("alice").await, pooler.wire("south").await);
 
-    assert_eq!(alice.value("table north.things").await, "north");
+    assert!(alice.error("table north.things").await.message.contains("is in the schema of a tenant"));
+    assert_eq!(pooler.wire("north").await.value("table north.things").await, "north");
     assert_eq!(south.rows("select session_user, owner from things").await, [[&*role, "south"]]);
     assert_eq!(alice.error("table south.things").await.code, "42501");
     assert_eq!(alice.error(&format!("set role {role}")).await.code, "42501");

@@ -77,7 +77,7 @@ async fn work_with_no_tenant_has_a_small_cap() {
     let db = Database::new().await;
     let pooler = Setup::new(&db).size(5).database("no_tenant_connections = 1").start().await;
     let mut holder = holding(&pooler, "web").await;
-    let mut waiter = queued(&pooler, "web", COUNT).await;
+    let mut waiter = queued(&pooler, "web", "select count(*) from notes").await;
     assert_eq!(pooler.wire("web.acme").await.value(COUNT).await, "10");
     holder.rows("commit").await;
     assert_eq!(answer(&mut waiter).await, "0");

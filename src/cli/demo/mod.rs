@@ -24,8 +24,8 @@ use crate::postgres::schema::{self, Wanted};
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
-/// The name is computed, so the pooler cannot see what it sets. Only the seal stands in its way.
-const FORGERY: &str = "SELECT set_config('app.' || 'tenant_id', '2', true); TABLE orders";
+/// The name is computed and used within one statement, so only the seal keeps the rows from being read.
+const FORGERY: &str = "SELECT CASE set_config('app.' || 'tenant_id', '2', true) WHEN '2' THEN (SELECT count(*) FROM orders) END";
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -6,7 +6,7 @@ use super::command::Delete;
 use super::deprovision::{DeprovisionPlan, is_gone};
 use super::error::{Context, Result, refuse};
 use super::placement::{PlacementMap, TenantDatabase};
-use super::rows::{Footprint, Removal, ensure_deletable, purge};
+use super::rows::{Footprint, Removal, ensure_deletable, purge, rehearse_deletion};
 use super::tenant_lock::{Edit, Plan, TenantLock};
 use super::{Items, Operator, inspect, leftover, recover};
 use crate::catalog::Survey;
@@ -73,6 +73,13 @@ async fn take_stock(
             let footprint = Footprint::discover(&client, &db.scope).await?;
             ensure_deletable(&mut client, &footprint).await?;
             db.ensure_not_shared(&client).await?;
+            rehearse_deletion(&mut client, &footprint).await?;
+            for table in footprint.foreign_tables(&client).await? {
+                items.add(
+                    "warning",
+                    format!("{table} is a foreign table, so any rows of the tenant stay in it"),
+                );
+            }
             for (table, rows) in footprint.counts(&client).await?.into_iter().rev() {
                 items.count(&table, rows);
                 total += rows;

@@ -8,7 +8,7 @@ use tokio::fs::File;
 use super::command::{Export, Restore};
 use super::error::{Context, Result, refuse};
 use super::placement::{PlacementMap, TenantDatabase};
-use super::rows::{Archive, CommonRows, Existing, Extent, Manifest, load, save};
+use super::rows::{Archive, CommonRows, Existing, Extent, Footprint, Manifest, load, save};
 use super::tenant_lock::{Edit, Plan, TenantLock, find, kept_elsewhere};
 use super::{Items, Operator, recover};
 use crate::catalog::{Survey, Wanted};
@@ -35,7 +35,10 @@ pub(super) async fn export(config: &Arc<Config>, operator: &Operator, args: &Exp
     }
     file.sync_all().await?;
     draft.persist(&path).context(cannot_write)?;
-    Ok(report(&manifest, format!("{} is exported to {}", args.name, args.file.display())))
+    let foreign = Footprint::discover(&client, &db.scope).await?.foreign_tables(&client).await?;
+    let warnings =
+        foreign.iter().map(|table| format!("{table} is a foreign table, whose rows are not exported"));
+    Ok(report(&manifest, warnings, format!("{} is exported to {}", args.name, args.file.display())))
 }
 
 /// A tenant in the catalog's tables is held meanwhile, so that its clients see the old rows or the new.
@@ -62,6 +65,12 @@ pub(super) async fn restore(config: &Arc<Config>, operator: &Operator, args: &Re
 
     let mut client = db.connect().await?;
     db.ensure_not_shared(&client).await?;
+    let mut unlisted = Vec::new();
+    if args.replace {
+        unlisted = Footprint::discover(&client, &db.scope).await?.counts(&client).await?;
+        unlisted
+            .retain(|(table, rows)| *rows > 0 && archive.manifest.tables.iter().all(|it| it.table != *table));
+    }
     let existing = if args.replace { Existing::Replace } else { Existing::Refuse };
     let common_rows = if args.accept_common { CommonRows::MayDiffer } else { CommonRows::MustMatch };
     let progress = operator.progress("restoring");
@@ -79,7 +88,10 @@ pub(super) async fn restore(config: &Arc<Config>, operator: &Operator, args: &Re
             loaded?
         }
     };
-    Ok(report(&manifest, format!("{name} has the rows in {}", file.display())))
+    let deleted = |(table, rows): &(String, u64)| {
+        format!("the export lacks {table}, so the tenant's rows there were deleted: {rows}")
+    };
+    Ok(report(&manifest, unlisted.iter().map(deleted), format!("{name} has the rows in {}", file.display())))
 }
 
 async fn lock_if_in_catalog<'a>(config: &'a Arc<Config>, name: &'a str) -> Result<Option<TenantLock<'a>>> {
@@ -106,9 +118,10 @@ fn choose_database<'a>(config: &'a Config, survey: &'a Survey, args: &Export) ->
     }
 }
 
-fn report(manifest: &Manifest, result: String) -> Items {
+fn report(manifest: &Manifest, warnings: impl Iterator<Item = String>, result: String) -> Items {
     let mut items = Items::default();
     items.contents(manifest);
+    warnings.for_each(|warning| items.add("warning", warning));
     items.add("result", result);
     items
 }

@@ -2,6 +2,8 @@
 //!
 //! Checks are numbered as they start. Whoever needs one names the lowest number that will do.
 
+mod watching;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -19,13 +21,19 @@ use crate::config::tenancy::Tenant;
 use crate::config::{Config, Database};
 use crate::pool::now;
 use crate::protocol::model::{Exposure, Snapshot};
-use crate::scheduler::{Nanos, nanos};
+use crate::scheduler::Nanos;
 
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the watcher keeps no connection between checks, after PostgreSQL has run out of them.
 const CROWDED_FOR: Duration = Duration::from_secs(30);
 /// A closed connection counts against PostgreSQL's limits until its backend has ended.
 const BACKEND_EXIT: Duration = Duration::from_secs(1);
+
+/// The longest that a transaction waits for a change to be read. It then runs, and its statements are suspect.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(1);
+/// Anyone can announce a change. After this many in a row that were none, announcements hold nobody for a while.
+const MAX_FALSE_ALARMS: u32 = 4;
+const FALSE_ALARMS_KEPT: Duration = Duration::from_secs(5);
 
 /// A database as one role has it.
 pub(in crate::pool) struct SchemaView {
@@ -51,6 +59,8 @@ pub(in crate::pool) struct DatabaseSchema {
     check_finished: Notify,
     /// Nobody has been watching, so the next transaction waits for a check.
     must_check: AtomicBool,
+    /// A change is known of and has not been read yet.
+    is_changing: AtomicBool,
     serves_tenants: AtomicBool,
     policy_version: AtomicU64,
     /// When the pool last had a server open here, and when it last had one in use.
@@ -72,6 +82,10 @@ struct State {
     polled: u64,
     /// The model is not current before this one.
     suspected: u64,
+    /// Tenants' transactions wait for this one.
+    awaited: u64,
+    /// How many checks in a row they waited for in vain, and when the last of those was.
+    false_alarms: (u32, Instant),
     failure: Option<Failure>,
     is_cheap_to_poll: bool,
     is_connected: bool,
@@ -113,6 +127,8 @@ impl DatabaseSchema {
             polled: 0,
             is_cheap_to_poll: true,
             suspected: 0,
+            awaited: 0,
+            false_alarms: (0, Instant::now()),
             failure: None,
             is_connected: false,
             closed_at: None,
@@ -126,6 +142,7 @@ impl DatabaseSchema {
             logins: LoginStamp::default(),
             check_finished: Notify::new(),
             must_check: true.into(),
+            is_changing: false.into(),
             serves_tenants: false.into(),
             policy_version: 0.into(),
             open_at: now().into(),
@@ -168,6 +185,22 @@ impl DatabaseSchema {
         !required.serves_tenants
             || self.serves_tenants.load(Ordering::Acquire)
                 && self.policy_version.load(Ordering::Acquire) >= required.version
+    }
+
+    /// Whether a transaction should wait for a change to be read.
+    pub(crate) fn is_changing(&self, required: Requirement) -> bool {
+        required.serves_tenants && self.is_changing.load(Ordering::Acquire)
+    }
+
+    /// Waits for one reading that began after the changes that are known now, and not for later ones.
+    pub(crate) async fn await_change(&self) {
+        let check = {
+            let mut state = self.state.lock();
+            state.polled = state.polled.max(state.awaited);
+            state.awaited
+        };
+        self.wake.notify_one();
+        let _ = timeout(CHANGE_TIMEOUT, self.outcome(check)).await;
     }
 
     /// Has a database that nobody is watching checked, since a transaction is likely to come.
@@ -240,6 +273,11 @@ impl DatabaseSchema {
         let mut state = self.state.lock();
         state.suspected = state.started + 1;
         state.set_current(false);
+        let (count, latest) = state.false_alarms;
+        if count < MAX_FALSE_ALARMS || latest.elapsed() > FALSE_ALARMS_KEPT {
+            state.awaited = state.suspected;
+            self.is_changing.store(true, Ordering::Release);
+        }
         state.suspected
     }
 
@@ -261,107 +299,5 @@ impl DatabaseSchema {
 
     pub(crate) fn is_connected(&self) -> bool {
         self.state.lock().is_connected
-    }
-}
-
-/// For the watcher.
-impl DatabaseSchema {
-    pub(crate) fn is_requested(&self) -> bool {
-        let state = self.state.lock();
-        state.requested.max(state.polled) > state.finished
-    }
-
-    pub(crate) fn is_suspected(&self) -> bool {
-        let state = self.state.lock();
-        state.suspected > state.finished
-    }
-
-    pub(crate) fn reading(&self) -> Reading {
-        self.state.lock().reading.clone()
-    }
-
-    pub(crate) fn tenant_roles(&self) -> Vec<Arc<str>> {
-        self.state.lock().tenant_roles.iter().cloned().collect()
-    }
-
-    /// Returns the check's number, and whether it must take in all catalogs.
-    pub(crate) fn start_check(&self) -> (u64, bool) {
-        let mut state = self.state.lock();
-        state.started += 1;
-        (state.started, state.requested.max(state.suspected) > state.finished)
-    }
-
-    /// Publishes what a check found, under the policy of this `version` of the configuration.
-    pub(crate) fn finish_check(&self, check: u64, reading: Reading, version: u64, failure: Option<Failure>) {
-        let mut state = self.state.lock();
-        let is_current = failure.is_none() && state.suspected <= check;
-        (state.finished, state.failure) = (check, failure);
-        self.replace(&mut state, reading, is_current);
-        self.policy_version.fetch_max(version, Ordering::Release);
-        self.must_check.store(false, Ordering::Release);
-        drop(state);
-        self.check_finished.notify_waiters();
-    }
-
-    fn replace(&self, state: &mut State, reading: Reading, is_current: bool) {
-        let serves_tenants = reading.serves_tenants;
-        let old = std::mem::replace(&mut state.reading, reading);
-        if Arc::ptr_eq(&old.model, &state.reading.model) {
-            state.set_current(is_current);
-        } else {
-            state.is_current = is_current;
-            state.publish();
-            self.findings_outdated.notify_one();
-        }
-        self.serves_tenants.store(serves_tenants, Ordering::Release);
-    }
-
-    /// The last check is too long ago, or the one under way has seen a change.
-    pub(crate) fn expire(&self) {
-        self.state.lock().set_current(false);
-    }
-
-    pub(crate) fn set_cheap_to_poll(&self, is_cheap: bool) {
-        self.state.lock().is_cheap_to_poll = is_cheap;
-    }
-
-    pub(crate) fn stop_watching(&self) {
-        self.must_check.store(true, Ordering::Release);
-        self.expire();
-    }
-
-    pub(crate) fn forget(&self, unread: Reading) {
-        self.replace(&mut self.state.lock(), unread, false);
-    }
-
-    /// Whether the pool has had a server open here within this time.
-    pub(crate) fn was_open_within(&self, time: Duration) -> bool {
-        now().saturating_sub(self.open_at.load(Ordering::Relaxed)) < nanos(time)
-    }
-
-    pub(crate) fn was_used_within(&self, time: Duration) -> bool {
-        now().saturating_sub(self.used_at.load(Ordering::Relaxed)) < nanos(time)
-    }
-
-    pub(crate) fn set_connected(&self, is_connected: bool, had_backend: bool) {
-        let mut state = self.state.lock();
-        state.is_connected = is_connected;
-        state.closed_at = had_backend.then(Instant::now).or(state.closed_at);
-    }
-
-    pub(crate) fn note_crowded(&self) {
-        if self.state.lock().crowded_until.replace(Instant::now() + CROWDED_FOR).is_none() {
-            let SchemaKey { name, database, .. } = &self.key;
-            tracing::warn!(
-                database = %name,
-                server_database = database,
-                "no connection is spare for watching the schema, so changes are seen late: lower max_connections"
-            );
-        }
-        self.wake.notify_one();
-    }
-
-    pub(crate) fn is_crowded(&self) -> bool {
-        self.state.lock().crowded_until.is_some_and(|until| Instant::now() < until)
     }
 }

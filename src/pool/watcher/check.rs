@@ -11,7 +11,7 @@ use super::connection::{CheckError, Connection, Source};
 use crate::pool::registry::Pools;
 use crate::pool::schema::{DatabaseSchema, Failure, Reading};
 use crate::postgres::system_catalog::{self, Fingerprint};
-use crate::protocol::model::{Catalog, Model, UnprotectedTables};
+use crate::protocol::model::{Catalog, UnprotectedTables};
 use crate::util::run_blocking_limited;
 
 /// Past these, the network is taken to have lost the connection.
@@ -80,6 +80,9 @@ impl Checker {
             let seen = poll.await.map_err(|_| Failure::Unreachable)??;
             is_unchanged = seen == known;
             self.fingerprint = Some(seen);
+            if !is_unchanged {
+                schema.note_change();
+            }
         }
         if !is_unchanged {
             schema.expire();
@@ -115,8 +118,9 @@ impl Checker {
             return Ok((Reading { occupancy, ..old }, version));
         };
         schema.expire();
-        let input = occupancy.clone();
-        let model = run_blocking_limited(&THREADS, move || Arc::new(Model::new(&catalog, &input.policy)));
+        let (input, before) = (occupancy.clone(), old.model);
+        let model =
+            run_blocking_limited(&THREADS, move || Arc::new(before.followed_by(&catalog, &input.policy)));
         let model = model.await.ok_or(Failure::Query)?;
         self.is_modelled = true;
         let serves_tenants =

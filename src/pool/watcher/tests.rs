@@ -96,3 +96,19 @@ async fn an_announcement_has_all_catalogs_checked() {
     let seen = until("the column is known", || exposed(&lease) == ["public.t"]);
     tokio::time::timeout(Duration::from_secs(9), seen).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_transaction_waits_for_an_announced_change_to_be_read() {
+    let cluster = Cluster::new().await;
+    let root = cluster.root().await;
+    let pools = Arc::new(Pools::new(Published::new(config(&cluster, "")).into()));
+    crate::pool::start(&pools);
+    let first = route(&pools).checkout(Want::default()).await.unwrap();
+    let database = first.schema.database.clone();
+    first.release();
+    root.run("create table t (tenant_id bigint); grant select on t to app").await;
+    database.suspect();
+    let start = tokio::time::Instant::now();
+    let lease = route(&pools).checkout(Want::default()).await.unwrap();
+    assert!(exposed(&lease) == ["public.t"] || start.elapsed() >= Duration::from_secs(1));
+}

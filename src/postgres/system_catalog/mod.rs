@@ -123,6 +123,7 @@ impl Reader<'_> {
             operators: part!(operators, rows::operator, &["operator", "cast"]),
             ignored: part!(ignored, rows::object, &["description"]),
             common: part!(common, rows::object, &["description"]),
+            tenant_columns: part!(tenant_columns, rows::column, &["column_description"]),
             is_complete: self.is_complete,
             ..self.blank.clone()
         })

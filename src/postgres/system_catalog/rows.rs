@@ -7,8 +7,8 @@ use tokio_postgres::{Error, Row};
 
 use crate::protocol::model::Expression;
 use crate::protocol::model::catalog::{
-    Action, Attachment, Column, Columns, Command, ForeignKey, Function, Inheritance, Object, Oid, Operator,
-    Relation, RelationKind, Role, RowPolicy, Schema, Source, Type, Volatility,
+    Action, Attachment, Column, Columns, Command, ForeignKey, Function, Inheritance, Inputs, Object, Oid,
+    Operator, Relation, RelationKind, Role, RowPolicy, Schema, Source, Type, Volatility,
 };
 
 /// How many bytes of expressions are remembered, so that their repetitions need not be parsed.
@@ -56,6 +56,7 @@ pub(super) fn role(row: &Row, _: &mut Shared) -> Result<Role, Error> {
         is_reader: row.try_get(5)?,
         inherits: row.try_get(6)?,
         search_path: row.try_get(7)?,
+        member_of: row.try_get(8)?,
     })
 }
 
@@ -83,14 +84,16 @@ pub(super) fn relation(row: &Row, _: &mut Shared) -> Result<Relation, Error> {
         forces_row_security: row.try_get(6)?,
         is_security_invoker: row.try_get(7)?,
         grantees: row.try_get(8)?,
+        inserters: row.try_get(10)?,
     })
 }
 
 pub(super) fn columns(row: &Row, shared: &mut Shared) -> Result<Columns, Error> {
     let (numbers, names, types): (Vec<i16>, Vec<String>, Vec<Oid>) =
         (row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
-    let column = |((number, name), type_oid)| Column { number, name, type_oid };
-    let mut list: Vec<Column> = numbers.into_iter().zip(names).zip(types).map(column).collect();
+    let column = |(((number, name), type_oid), is_required)| Column { number, name, type_oid, is_required };
+    let required: Vec<bool> = row.try_get(6)?;
+    let mut list: Vec<Column> = numbers.into_iter().zip(names).zip(types).zip(required).map(column).collect();
     list.sort_unstable();
     let list = shared.columns.get(&list[..]).cloned().unwrap_or_else(|| {
         let list = Arc::<[Column]>::from(list);
@@ -108,7 +111,8 @@ pub(super) fn function(row: &Row, shared: &mut Shared) -> Result<Function, Error
         ("sql", Some(text), _) => Source::Sql(text),
         ("plpgsql", Some(text), _) => Source::PlPgSql(text),
         ("sql" | "plpgsql", None, _) => Source::TooLong,
-        ("c" | "internal", path, _) => Source::Library(path.unwrap_or_default()),
+        ("internal", ..) => Source::Alias(row.try_get(13)?),
+        ("c", path, _) => Source::Library(path.unwrap_or_default()),
         _ => Source::Interpreted,
     };
     Ok(Function {
@@ -127,6 +131,11 @@ pub(super) fn function(row: &Row, shared: &mut Shared) -> Result<Function, Error
         settings: row.try_get(10)?,
         result: row.try_get(11)?,
         arguments: row.try_get(12)?,
+        inputs: Inputs {
+            types: row.try_get(14)?,
+            defaults: row.try_get::<_, i16>(15)?.unsigned_abs().into(),
+            is_variadic: row.try_get(16)?,
+        },
     })
 }
 
@@ -136,6 +145,7 @@ pub(super) fn attachment(row: &Row, shared: &mut Shared) -> Result<Attachment, E
         commands: row.try_get::<_, &str>(1)?.bytes().filter_map(Command::from_letter).collect(),
         function: Some(row.try_get(2)?).filter(|oid| *oid != 0),
         expression: shared.expression(row, 3)?,
+        column: row.try_get(4)?,
     })
 }
 
@@ -200,4 +210,8 @@ pub(super) fn object(row: &Row, _: &mut Shared) -> Result<Object, Error> {
         "pg_policy" => Object::Policy(row.try_get(1)?),
         _ => Object::Other,
     })
+}
+
+pub(super) fn column(row: &Row, _: &mut Shared) -> Result<(Oid, i16), Error> {
+    Ok((row.try_get(0)?, row.try_get(1)?))
 }

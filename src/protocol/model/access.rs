@@ -1,19 +1,19 @@
 //! Follows a statement through views and functions to the tables whose rows it uses, and as whom.
 
+mod relations;
+
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::catalog::{Command, Object, Oid, Relation, RelationKind};
+use super::catalog::{Object, Oid};
 use super::code::Body;
 use super::effects::Effects;
 use super::exposure::{Cause, Fault};
 use super::identifier::{Identifier, search_path};
-use super::names::{Index, Reference, UseTarget};
-use super::policies::{Confinement, Subject};
+use super::names::{Index, Reference, Use, UseTarget};
 use super::roles::Rights;
-use super::tenancy::Table;
-use super::{Model, Viewer};
+use super::{Doubts, Model, Viewer};
 
 /// Views and functions that nest deeper are not followed.
 const MAX_DEPTH: usize = 48;
@@ -24,6 +24,27 @@ const PG_CATALOG: Oid = 11;
 pub(super) struct Verdict<'a> {
     pub fault: Option<Fault>,
     pub needs_tenant: Option<&'a Arc<str>>,
+    pub private: PrivateTables,
+}
+
+/// A table from each of the first two tenants' schemas that are reached. A statement may use one such schema at most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct PrivateTables([Option<(Oid, u32)>; 2]);
+
+impl PrivateTables {
+    fn of(schema: Oid, position: usize) -> Self {
+        Self([Some((schema, position as u32)), None])
+    }
+
+    pub(super) fn and(self, other: Self) -> Self {
+        let mut tables = self.0.into_iter().chain(other.0).flatten();
+        let first = tables.next();
+        Self([first, first.and_then(|first| tables.find(|it| it.0 != first.0))])
+    }
+
+    pub(super) fn positions(self) -> impl Iterator<Item = usize> {
+        self.0.into_iter().flatten().map(|(_, position)| position as usize)
+    }
 }
 
 impl Verdict<'_> {
@@ -31,7 +52,11 @@ impl Verdict<'_> {
         let certain = self.fault.filter(|fault| fault.cause.is_certain());
         let fault =
             certain.or(other.fault.filter(|fault| fault.cause.is_certain())).or(self.fault).or(other.fault);
-        Self { fault, needs_tenant: self.needs_tenant.or(other.needs_tenant) }
+        Self {
+            fault,
+            needs_tenant: self.needs_tenant.or(other.needs_tenant),
+            private: self.private.and(other.private),
+        }
     }
 }
 
@@ -41,37 +66,80 @@ pub(super) struct Context<'a> {
     pub caller: Rights<'a>,
     /// Whose rights count for relations: inside a view, its owner's.
     pub reader: Rights<'a>,
-    pub path: &'a str,
+    /// False after code has set the role. Only what holds for every role is then certain.
+    pub is_role_known: bool,
+    /// None after code has set it. Only what holds for every object of a name is then certain.
+    pub path: Option<&'a str>,
     pub depth: usize,
     /// Inside a materialized view, whose rows were read earlier, under any policies and for any tenant.
     pub is_stored: bool,
+    /// Inside a trigger, of which only the writes that it is sure to make count.
+    pub in_trigger: bool,
 }
+
+impl Context<'_> {
+    fn after(self, changes: Effects) -> Self {
+        let path = self.path.filter(|_| !changes.has(Effects::CHANGES_PATH));
+        Self { path, is_role_known: self.is_role_known && !changes.has(Effects::CHANGES_ROLE), ..self }
+    }
+}
+
+/// A target, and all of a context that its verdict depends on.
+type Question<'a> = (UseTarget, [Oid; 2], Option<&'a str>, [bool; 3]);
 
 pub(super) struct Access<'a> {
     model: &'a Model,
     viewer: Viewer<'a>,
-    /// What was found for each target and context.
-    seen: HashMap<(UseTarget, Oid, Oid, &'a str, bool), Verdict<'a>>,
+    pub doubts: Doubts<'a>,
+    seen: HashMap<Question<'a>, Verdict<'a>>,
     pub verdict: Verdict<'a>,
 }
 
 impl<'a> Access<'a> {
     pub(super) fn new(model: &'a Model, viewer: &Viewer<'a>) -> Self {
-        Self { model, viewer: *viewer, seen: HashMap::default(), verdict: Verdict::default() }
+        let (doubts, seen, verdict) = Default::default();
+        Self { model, viewer: *viewer, doubts, seen, verdict }
     }
 
     pub(super) fn context(&self) -> Option<Context<'a>> {
         let catalog = &self.model.catalog;
         let caller = self.model.roles.named(catalog, self.viewer.role)?;
         let path = self.viewer.search_path.unwrap_or_else(|| caller.default_path(catalog));
-        Some(Context { caller, reader: caller, path, depth: 0, is_stored: false })
+        let (path, is_role_known) = (Some(path).filter(|_| !self.doubts.path), !self.doubts.role);
+        Some(Context {
+            caller,
+            reader: caller,
+            is_role_known,
+            path,
+            depth: 0,
+            is_stored: false,
+            in_trigger: false,
+        })
     }
 
     /// Adds something that the statement itself uses.
-    pub(super) fn visit(&mut self, target: UseTarget) {
+    pub(super) fn visit(&mut self, found: Use) {
         if let Some(context) = self.context() {
-            self.verdict = self.verdict.and(self.target(target, context));
+            self.verdict = self.verdict.and(self.target(found.target, context.after(found.viewer_changes)));
         }
+    }
+
+    /// What the statement can reach under a name with no schema, leaving out the schemas that it does not search.
+    pub(super) fn effects_on_path(&self, found: Use) -> Option<Effects> {
+        let Model { names, closure, .. } = self.model;
+        let context = self.context()?.after(found.viewer_changes);
+        let in_schema = |schema| match found.target {
+            UseTarget::Relation(Reference::Name(name, None), command) => {
+                Some(UseTarget::Relation(Reference::Name(name, Some(schema)), command))
+            }
+            UseTarget::Function(Reference::Name(name, None)) => {
+                Some(UseTarget::Function(Reference::Name(name, Some(schema))))
+            }
+            _ => None,
+        };
+        let mut schemas = self.schemas(context.path?, context).chain([PG_CATALOG]);
+        schemas
+            .try_fold(Effects::NONE, |effects, it| Some(effects | closure.of(names, in_schema(it)?).effects))
     }
 
     pub(super) fn target(&mut self, target: UseTarget, context: Context<'a>) -> Verdict<'a> {
@@ -83,22 +151,54 @@ impl<'a> Access<'a> {
             UseTarget::Relation(Reference::Object(position), command) => {
                 self.relation(position, command, context)
             }
+            UseTarget::Relation(Reference::Name(name, None), _) if self.is_temporary(name) => {
+                Verdict::default()
+            }
             UseTarget::Relation(Reference::Name(name, schema), command) => {
-                let schema = schema.or_else(|| self.resolve(&names.relations, name, context));
-                let position = schema.and_then(|_| names.relations.members(name, schema).next());
-                position.map(|position| self.relation(position, command, context)).unwrap_or_default()
+                let object = |at| UseTarget::Relation(Reference::Object(at), command);
+                self.any_of((&names.relations, name, schema), object, context)
             }
             UseTarget::Function(Reference::Object(position)) => {
                 self.once(target, context, |access| access.function(position, context))
             }
             UseTarget::Function(Reference::Name(name, schema)) => {
-                let Some(schema) = schema.or_else(|| self.resolve(&names.functions, name, context)) else {
-                    return Verdict::default();
-                };
-                self.once(target, context, |access| access.overloads(name, schema, context))
+                let object = |at| UseTarget::Function(Reference::Object(at));
+                self.any_of((&names.functions, name, schema), object, context)
             }
             UseTarget::Other(_) => Verdict::default(),
         }
+    }
+
+    fn is_temporary(&self, name: usize) -> bool {
+        self.doubts.temporary.iter().any(|it| self.model.names.relations.name(it.bytes()) == Some(name))
+    }
+
+    /// Where a name may mean several objects, such as overloads, only what holds for all of them is certain.
+    fn any_of(
+        &mut self,
+        (index, name, schema): (&Index, usize, Option<Oid>),
+        object: impl Fn(usize) -> UseTarget,
+        context: Context<'a>,
+    ) -> Verdict<'a> {
+        let schema = match (schema, context.path) {
+            (None, Some(path)) => match self.resolve(index, name, (path, context)) {
+                None => return Verdict::default(),
+                found => found,
+            },
+            _ => schema,
+        };
+        let mut verdicts = index.members(name, schema).map(|at| self.target(object(at), context));
+        let mut verdict = verdicts.next().unwrap_or_default();
+        while (verdict.fault.is_some() || verdict.needs_tenant.is_some() || verdict.private.0[0].is_some())
+            && let Some(other) = verdicts.next()
+        {
+            verdict = Verdict {
+                fault: other.fault.filter(|fault| fault.cause.is_certain()).and(verdict.fault),
+                needs_tenant: other.needs_tenant.and(verdict.needs_tenant),
+                private: PrivateTables::default(),
+            };
+        }
+        verdict
     }
 
     fn once(
@@ -107,7 +207,9 @@ impl<'a> Access<'a> {
         context: Context<'a>,
         work: impl FnOnce(&mut Self) -> Verdict<'a>,
     ) -> Verdict<'a> {
-        let key = (target, context.caller.role.oid, context.reader.role.oid, context.path, context.is_stored);
+        let roles = [context.caller.role.oid, context.reader.role.oid];
+        let key =
+            (target, roles, context.path, [context.is_role_known, context.is_stored, context.in_trigger]);
         if let Some(verdict) = self.seen.get(&key) {
             return *verdict;
         }
@@ -117,52 +219,55 @@ impl<'a> Access<'a> {
         verdict
     }
 
-    /// The first schema on the path that has an object of this name.
-    fn resolve(&self, index: &Index, name: usize, context: Context<'a>) -> Option<Oid> {
-        let Model { names, roles, catalog, .. } = self.model;
-        let has_it = |schema: &Oid| index.members(name, Some(*schema)).next().is_some();
-        let may_use =
-            |oid: &Oid| roles.schema(catalog, *oid).is_some_and(|it| context.caller.are_granted(&it.users));
-        let oid = |schema: Identifier| match schema.bytes() {
+    fn schemas(&self, path: &'a str, context: Context<'a>) -> impl Iterator<Item = Oid> + use<'a> {
+        let names = &self.model.names;
+        search_path(path).filter_map(move |schema: Identifier| match schema.bytes() {
             b"$user" => names.schemas.get(context.caller.role.name.as_bytes()).copied(),
             name => names.schemas.get(name).copied(),
-        };
-        let listed = || search_path(context.path).filter_map(oid);
-        let implied = Some(PG_CATALOG).filter(|schema| has_it(schema) && listed().all(|it| it != *schema));
-        implied.or_else(|| listed().filter(has_it).find(may_use))
+        })
     }
 
-    /// Which overload is meant is not known, so only what holds for all of them is certain.
-    fn overloads(&mut self, name: usize, schema: Oid, context: Context<'a>) -> Verdict<'a> {
-        let members = self.model.names.functions.members(name, Some(schema));
-        let verdicts = members.map(|at| self.target(UseTarget::Function(Reference::Object(at)), context));
-        let in_both = |one: Verdict<'a>, other: Verdict<'a>| Verdict {
-            fault: other.fault.filter(|fault| fault.cause.is_certain()).and(one.fault),
-            needs_tenant: other.needs_tenant.and(one.needs_tenant),
+    /// The first schema on the path that has an object of this name.
+    fn resolve(&self, index: &Index, name: usize, (path, context): (&'a str, Context<'a>)) -> Option<Oid> {
+        let Model { roles, catalog, .. } = self.model;
+        let has_it = |schema: &Oid| index.members(name, Some(*schema)).next().is_some();
+        let may_use = |oid: &Oid| {
+            !context.is_role_known
+                || roles.schema(catalog, *oid).is_some_and(|it| context.caller.are_granted(&it.users))
         };
-        verdicts.reduce(in_both).unwrap_or_default()
+        let listed = || self.schemas(path, context);
+        let implied = Some(PG_CATALOG).filter(|schema| has_it(schema) && listed().all(|it| it != *schema));
+        implied.or_else(|| listed().filter(has_it).find(may_use))
     }
 
     fn function(&mut self, position: usize, mut context: Context<'a>) -> Verdict<'a> {
         let Model { catalog, code, roles, names, marks, .. } = self.model;
         let function = &catalog.functions[position];
-        let Some(body) = code.functions.get(&position).filter(|_| function.setting("role").is_none()) else {
+        let body = code.functions.get(&position);
+        let Some(body) = body.filter(|it| !(context.in_trigger && it.findings.has_branches)) else {
             return Verdict::default();
         };
-        if function.is_security_definer {
-            context.caller = roles.with_oid(catalog, function.owner).unwrap_or(context.caller);
+        if let Some(owner) = roles.with_oid(catalog, function.owner).filter(|_| function.is_security_definer)
+        {
+            (context.caller, context.is_role_known) = (owner, true);
         }
-        (context.reader, context.path) =
-            (context.caller, function.setting("search_path").unwrap_or(context.path));
+        (context.reader, context.path) = (context.caller, function.setting("search_path").or(context.path));
+        let changes = self.model.effects_of(function.oid)
+            | Effects::CHANGES_ROLE.when(function.setting("role").is_some());
+        context = context.after(changes);
         let mut verdict = self.body(body, context);
         // A function that looks at the tenant may have its own answer to there being none.
         let checks_tenant = body.findings.has_branches && self.reads(body, Effects::READS_TENANT);
         if checks_tenant || function.setting(&names.tenant_setting).is_some() {
             verdict.needs_tenant = None;
         }
+        let is_ignored = marks.ignored.contains(&Object::Function(function.oid));
+        if is_ignored || function.is_security_definer || checks_tenant {
+            verdict.private = PrivateTables::default();
+        }
         verdict.fault = match verdict.fault {
             fault if context.is_stored => fault,
-            _ if marks.ignored.contains(&Object::Function(function.oid)) => None,
+            _ if is_ignored => None,
             Some(fault) if function.is_security_definer && fault.cause.is_certain() => {
                 Some(Fault { cause: Cause::SecurityDefiner, through: Some(position), ..fault })
             }
@@ -183,144 +288,5 @@ impl<'a> Access<'a> {
         let Model { names, closure, .. } = self.model;
         let mut calls = body.targets.iter().filter(|target| matches!(target, UseTarget::Function(_)));
         body.findings.effects.has(effects) || calls.any(|call| closure.of(names, *call).effects.has(effects))
-    }
-
-    fn relation(&mut self, position: usize, command: Command, context: Context<'a>) -> Verdict<'a> {
-        let Model { catalog, tenancy, code, .. } = self.model;
-        let relation = &catalog.relations[position];
-        let reader = context.reader;
-        let may_use = reader.include(relation.owner)
-            || reader.are_granted(&relation.grantees)
-            || reader.are_granted(tenancy.column_grantees(catalog, position));
-        let target = UseTarget::Relation(Reference::Object(position), command);
-        match (tenancy.tables.get(&position), code.views.get(&position)) {
-            // PostgreSQL refuses it, and says why.
-            _ if !may_use && !context.is_stored => Verdict::default(),
-            _ if command == Command::Truncate => {
-                self.once(target, context, |it| it.truncate(position, context))
-            }
-            (Some(table), _) if context.is_stored => {
-                let cause =
-                    if table.is_certain() { Cause::MaterializedView } else { Cause::PossibleTenantTable };
-                let is_shared = !table.is_private && !table.is_ignored;
-                Verdict { fault: is_shared.then(|| Fault::new(position, cause)), needs_tenant: None }
-            }
-            (Some(table), _) => {
-                // An exemption is for the current user, which only code that runs as its owner changes.
-                let may_be_exempt =
-                    context.caller.role.oid == reader.role.oid && reader.role.name != self.viewer.role;
-                self.table(position, table, command, Subject { rights: reader, may_be_exempt })
-            }
-            (_, Some(query)) => self.once(target, context, |it| it.view(position, query, command, context)),
-            _ => Verdict::default(),
-        }
-    }
-
-    fn truncate(&mut self, position: usize, context: Context<'a>) -> Verdict<'a> {
-        let tenancy = &self.model.tenancy;
-        if tenancy.tables.get(&position).is_some_and(|it| it.is_certain() && !it.is_private && !it.is_ignored)
-        {
-            return Verdict { fault: Some(Fault::new(position, Cause::Truncate)), needs_tenant: None };
-        }
-        let inner = Context { depth: context.depth + 1, ..context };
-        tenancy.dependents.get(&position).into_iter().flatten().fold(Verdict::default(), |verdict, table| {
-            verdict.and(self.target(UseTarget::Relation(Reference::Object(*table), Command::Truncate), inner))
-        })
-    }
-
-    fn table(&self, position: usize, table: &'a Table, command: Command, reader: Subject<'a>) -> Verdict<'a> {
-        let catalog = &self.model.catalog;
-        let mut verdict = Verdict::default();
-        verdict.fault = self
-            .model
-            .bypass(position, reader.rights)
-            .map(|cause| Fault::new(position, cause))
-            .or_else(|| {
-                let (confinement, policy) = table.policies.confinement(catalog, reader, command);
-                verdict.needs_tenant = table.name.as_ref().filter(|_| confinement == Confinement::ToTenant);
-                let shows_rows =
-                    || table.policies.confinement(catalog, reader, Command::Select).0 == Confinement::Open;
-                let cause = match confinement {
-                    Confinement::Open if command != Command::Insert || shows_rows() => Cause::OpenPolicy,
-                    Confinement::Open | Confinement::Unreadable => Cause::UnreadablePolicy,
-                    _ => return None,
-                };
-                Some(Fault { through: Some(policy), ..Fault::new(position, cause) })
-            });
-        verdict.fault = match verdict.fault {
-            _ if table.is_private || table.is_ignored => None,
-            Some(fault) if fault.cause.is_certain() && !table.is_certain() => {
-                Some(Fault::new(position, Cause::PossibleTenantTable))
-            }
-            fault => fault,
-        };
-        verdict
-    }
-
-    fn view(&mut self, position: usize, query: &Body, command: Command, context: Context<'a>) -> Verdict<'a> {
-        let Model { catalog, roles, tenancy, marks, .. } = self.model;
-        let view = &catalog.relations[position];
-        let is_stored = view.kind == RelationKind::MaterializedView;
-        let owner = roles.with_oid(catalog, view.owner).unwrap_or(context.reader);
-        let inner = Context {
-            caller: if is_stored { owner } else { context.caller },
-            reader: if view.is_security_invoker { context.caller } else { owner },
-            depth: context.depth + 1,
-            is_stored: is_stored || context.is_stored,
-            ..context
-        };
-        let mut tables = query.targets.iter().filter(|target| matches!(target, UseTarget::Relation(..)));
-        let is_redirected = command != Command::Select && tenancy.redirected.contains(&position);
-        let mut verdict = match (tables.next(), tables.next()) {
-            _ if is_redirected && command == Command::Insert => Verdict::default(),
-            (Some(UseTarget::Relation(only, _)), None) if command != Command::Select && !is_redirected => {
-                self.target(UseTarget::Relation(*only, command), inner)
-            }
-            _ => self.body(query, inner),
-        };
-        let through_view = |fault: Fault, cause| Fault { cause, through: Some(position), ..fault };
-        verdict.fault = match verdict.fault {
-            fault if context.is_stored && !is_stored => fault,
-            _ if marks.ignored.contains(&Object::Relation(view.oid)) => None,
-            _ if is_stored && tenancy.private_schemas.contains(&view.schema) => None,
-            Some(fault) if !fault.cause.is_certain() => Some(fault),
-            Some(fault) if is_stored => Some(through_view(fault, Cause::MaterializedView)),
-            Some(fault) if self.reads(query, Effects::READS_SETTING) => {
-                Some(through_view(fault, Cause::FilteringView))
-            }
-            Some(fault @ Fault { cause: Cause::RoleBypasses | Cause::NotForced | Cause::OpenPolicy, .. })
-                if inner.reader.role.oid != context.caller.role.oid
-                    && self.is_bound(fault, context.caller) =>
-            {
-                Some(through_view(fault, Cause::ViewOwnerBypasses))
-            }
-            fault => fault,
-        };
-        verdict.needs_tenant.take_if(|_| is_stored);
-        verdict
-    }
-
-    /// Whether the table's policies would confine `rights`, if they counted instead of a view's owner's.
-    fn is_bound(&self, fault: Fault, rights: Rights<'a>) -> bool {
-        let table = &self.model.tenancy.tables[&fault.table];
-        let subject = Subject { rights, may_be_exempt: false };
-        self.table(fault.table, table, Command::Select, subject).fault.is_none_or(|it| !it.cause.is_certain())
-    }
-}
-
-impl Model {
-    /// Why no policy of a table applies to `reader`, if none does.
-    pub(super) fn bypass(&self, position: usize, reader: Rights<'_>) -> Option<Cause> {
-        let Relation { kind, has_row_security, forces_row_security, owner, .. } =
-            self.catalog.relations[position];
-        match kind {
-            RelationKind::RemoteTable | RelationKind::FileTable => Some(Cause::ForeignTable),
-            _ if !has_row_security && self.tenancy.children.contains(&position) => {
-                Some(Cause::UnprotectedChild)
-            }
-            _ if !has_row_security => Some(Cause::NoRowSecurity),
-            _ if reader.role.is_superuser || reader.role.bypasses_row_security => Some(Cause::RoleBypasses),
-            _ => (!forces_row_security && reader.include(owner)).then_some(Cause::NotForced),
-        }
     }
 }

@@ -40,6 +40,8 @@ pub(crate) struct Catalog {
     pub ignored: Arc<[Object]>,
     /// What is marked `landlord:common`.
     pub common: Arc<[Object]>,
+    /// The columns marked `landlord:tenant`, by relation and number.
+    pub tenant_columns: Arc<[(Oid, i16)]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,6 +81,8 @@ pub(crate) struct Role {
     /// Whether the catalog was read as this role.
     pub is_reader: bool,
     pub inherits: Vec<Oid>,
+    /// Those too, and the roles that it can only become.
+    pub member_of: Vec<Oid>,
     pub search_path: Option<String>,
 }
 
@@ -112,6 +116,8 @@ pub(crate) struct Relation {
     pub is_security_invoker: bool,
     /// The roles that were granted some way to read or change its rows.
     pub grantees: Box<[Oid]>,
+    /// Those of them that may do no more than add rows.
+    pub inserters: Box<[Oid]>,
 }
 
 pub(crate) struct Columns {
@@ -129,6 +135,7 @@ pub(crate) struct Column {
     pub number: i16,
     pub name: String,
     pub type_oid: Oid,
+    pub is_required: bool,
 }
 
 pub(crate) struct Function {
@@ -144,6 +151,15 @@ pub(crate) struct Function {
     pub settings: Vec<String>,
     pub result: Oid,
     pub arguments: Vec<Oid>,
+    pub inputs: Inputs,
+}
+
+/// The arguments that a call gives.
+#[derive(Clone, Default)]
+pub(crate) struct Inputs {
+    pub types: Box<[Oid]>,
+    pub defaults: usize,
+    pub is_variadic: bool,
 }
 
 impl Function {
@@ -169,6 +185,8 @@ pub(crate) enum Source {
     Parsed(Arc<Expression>),
     /// Compiled code, with the path of its library.
     Library(String),
+    /// Another name for these built-in functions.
+    Alias(Vec<Oid>),
     /// An aggregate's support functions.
     Aggregate(Vec<Oid>),
     /// A language whose interpreter lives as long as the server process.
@@ -182,6 +200,8 @@ pub(crate) struct Attachment {
     pub commands: Box<[Command]>,
     pub function: Option<Oid>,
     pub expression: Option<Arc<Expression>>,
+    /// The number of the column whose default it is, or else 0.
+    pub column: i16,
 }
 
 pub(crate) struct RowPolicy {

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
-use super::catalog::{Catalog, Function, Oid, Source, Volatility};
+use super::catalog::{Catalog, Command, Function, Oid, Source, Volatility};
 use super::effects::Effects;
 use super::expression::{Expression, SET_CONFIG};
 use super::graph::Graph;
-use super::names::{Names, Node, Reference, TYPE_INPUT, Use, UseTarget};
-use super::scan::{Language, Scanner};
-use super::settings::{Assignment, Duration, Findings};
+use super::identifier::Identifier;
+use super::names::{Index, Names, Node, Reference, TYPE_INPUT, Use, UseTarget};
+use super::scan::{Language, Scanner, without_escapes};
+use super::settings::{Assignment, Duration, Findings, NewValue};
 use super::{OWN_SCHEMAS, compiled};
 use crate::protocol::statement::Dialect;
 
@@ -20,6 +21,10 @@ pub(super) struct Body {
     pub findings: Findings,
     /// The relations and functions that it surely means.
     pub targets: Vec<UseTarget>,
+    /// The functions that decide which rows a view shows.
+    pub filters: Vec<Oid>,
+    /// Whether a constant does.
+    pub filters_by_constant: bool,
 }
 
 #[derive(Default)]
@@ -27,6 +32,9 @@ pub(super) struct Code {
     /// By position in the catalog's lists.
     pub functions: HashMap<usize, Body>,
     pub views: HashMap<usize, Body>,
+    /// The rules that answer a write with a query, and the triggers that have no condition, by relation.
+    pub queries: HashMap<(usize, Command), Vec<Body>>,
+    pub triggers: HashMap<(usize, Command), Vec<usize>>,
     /// Every custom setting that is read or set.
     pub settings: BTreeSet<String>,
 }
@@ -85,21 +93,26 @@ impl Builder<'_> {
             Source::Sql(text) => body = self.scan(node, text, Language::Sql),
             Source::PlPgSql(text) => body = self.scan(node, text, Language::PlPgSql),
             Source::Parsed(expression) => body = self.follow(node, expression),
-            Source::Aggregate(parts) => parts.iter().for_each(|part| self.call(node, *part)),
+            Source::Aggregate(parts) | Source::Alias(parts) => {
+                parts.iter().for_each(|part| self.call(node, *part))
+            }
             Source::Interpreted => body.findings.effects = Effects::INTERPRETED,
             Source::TooLong => body.findings.effects = Effects::DYNAMIC,
             Source::Library(path) => {
                 body.findings.effects = compiled::extension(path, &function.name, function.volatility);
                 if let Some(name) = compiled::setting_changed_by(path, &function.name) {
-                    let assignment = Assignment { name: Some(name.to_owned()), duration: Duration::Session };
+                    let assignment = Assignment {
+                        name: Some(name.to_owned()),
+                        duration: Duration::Session,
+                        value: NewValue::Computed,
+                    };
                     body.findings.assign(&assignment, &self.names.tenant_setting);
                 }
             }
         }
-        // PostgreSQL undoes a SET LOCAL of what the function's own SET clause names.
-        if function.setting(&self.names.tenant_setting).is_some() {
-            body.findings.effects = body.findings.effects.without(Effects::SETS_TENANT_LOCALLY);
-        }
+        apply_set_clauses(function, &mut body.findings, &self.names.tenant_setting);
+        body.findings.effects |=
+            Effects::PROCESS_MEMORY.when(self.has_ambiguous_types(function, &body.findings));
         self.record(node, &body.findings);
         self.graph.mark(node, Effects::VARIES.when(function.volatility != Volatility::Immutable));
         if let Some(defaults) = &function.defaults {
@@ -113,20 +126,42 @@ impl Builder<'_> {
         self.code.functions.insert(position, body);
     }
 
+    /// PL/pgSQL looks up the types of variables once for each process, under the path of its first caller. A copy of
+    /// a function in each tenant's schema has one tenant's path every time.
+    fn has_ambiguous_types(&self, function: &Function, findings: &Findings) -> bool {
+        let Names { relations, types, functions, .. } = self.names;
+        let is_copy =
+            functions.name(function.name.as_bytes()).is_some_and(|it| functions.is_in_several_schemas(it));
+        let is_ambiguous = |index: &Index, name: &Identifier| {
+            index.name(name.bytes()).is_some_and(|name| {
+                index.is_in_several_schemas(name)
+                    && !(is_copy && index.members(name, Some(function.schema)).next().is_some())
+            })
+        };
+        function.setting("search_path").is_none()
+            && findings.declared.iter().any(|name| is_ambiguous(relations, name) || is_ambiguous(types, name))
+    }
+
     fn scan(&mut self, node: Node, text: &str, language: Language) -> Body {
         let (mut findings, mut uses) = (Findings::default(), Vec::new());
         let mut seen = foldhash::HashSet::default();
-        let mut visit = |found: Use| uses.extend(seen.insert(found).then_some(found));
-        Scanner::new(self.names, (text.as_bytes(), Dialect::default(), language), &mut findings, &mut visit)
-            .run();
+        let mut visit =
+            |found: Use| uses.extend(seen.insert((found.target, found.is_certain)).then_some(found));
+        let text = without_escapes(text.as_bytes(), Dialect::default());
+        Scanner::new(self.names, (&text, Dialect::default(), language), &mut findings, &mut visit).run();
         uses.iter().for_each(|found| self.names.each_node(found.target, |to| self.graph.link(node, to)));
-        Body { findings, targets: uses.iter().filter(|it| it.is_certain).map(|it| it.target).collect() }
+        let targets = uses.iter().filter(|it| it.is_certain).map(|it| it.target).collect();
+        Body { findings, targets, ..Body::default() }
     }
 
     /// Links `node` to what `expression` uses.
     fn follow(&mut self, node: Node, expression: &Expression) -> Body {
         let names = self.names;
-        let mut body = Body::default();
+        let mut body = Body {
+            filters: expression.filters.clone(),
+            filters_by_constant: expression.filters_by_constant,
+            ..Body::default()
+        };
         (body.findings.effects, body.findings.has_branches) = (expression.effects, expression.has_branches);
         expression.reads.iter().for_each(|name| body.findings.read(name, &names.tenant_setting));
         expression.assignments.iter().for_each(|it| body.findings.assign(it, &names.tenant_setting));
@@ -162,6 +197,7 @@ impl Builder<'_> {
 
     fn record(&mut self, node: Node, findings: &Findings) {
         self.graph.record(node, findings);
+        self.graph.mark(node, findings.tenant_change());
         self.code.settings.extend(findings.mentions.iter().cloned());
     }
 
@@ -179,4 +215,16 @@ impl Builder<'_> {
             self.graph.link(node, self.names.types.node(position, slot));
         }
     }
+}
+
+fn apply_set_clauses(function: &Function, findings: &mut Findings, tenant_setting: &str) {
+    // PostgreSQL undoes the clause, and any SET LOCAL of the same name, when the function returns.
+    if let Some(value) = function.setting(tenant_setting) {
+        findings.effects = findings.effects.without(Effects::SETS_TENANT_LOCALLY);
+        findings.effects |= Effects::SURELY_SETS_TENANT | Effects::HIDES_TENANT;
+        findings.tenants.push(NewValue::Constant(value.as_bytes().into()));
+    }
+    let is_temporary = function.setting("search_path").is_some_and(super::identifier::begins_with_temporary);
+    findings.effects |=
+        Effects::TEMP_OBJECT.when(is_temporary && findings.effects.has(Effects::CHANGES_SCHEMA));
 }

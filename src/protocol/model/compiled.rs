@@ -50,8 +50,11 @@ pub(super) fn setting_changed_by(path: &str, name: &str) -> Option<&'static str>
 pub(super) fn extension(path: &str, name: &str, volatility: Volatility) -> Effects {
     let library = library(path);
     let is_among = |list: &str| list.split(' ').any(|known| known == library);
+    let kept = Effects::UNREADABLE | Effects::PROCESS_MEMORY;
     match (library, name) {
-        _ if is_among(STATEFUL) || library.ends_with("_fdw") => Effects::UNREADABLE | Effects::PROCESS_MEMORY,
+        ("dblink", "dblink_connect" | "dblink_connect_u") => kept | Effects::CONNECTS,
+        ("dblink", "dblink_disconnect") => kept | Effects::DISCONNECTS,
+        _ if is_among(STATEFUL) || library.ends_with("_fdw") => kept,
         ("isn", "isn_weak") => Effects::PROCESS_MEMORY,
         ("tablefunc", _) | ("pgxml", "xpath_table") => Effects::DYNAMIC,
         ("tcn", _) => Effects::NOTIFIES | Effects::WRITES,

@@ -33,8 +33,8 @@ impl Effects {
     pub const CACHES_PRIVATE_PLANS: Self = Self(1 << 22);
     pub const USES_SEQUENCES: Self = Self(1 << 23);
     pub const READS_SEQUENCES: Self = Self(1 << 24);
-    /// Sets the role or `search_path`, for however long.
-    pub const CHANGES_VIEWER: Self = Self(1 << 25);
+    /// Code sets `search_path`, for however long.
+    pub const CHANGES_PATH: Self = Self(1 << 25);
     /// Reads a table or a setting, or calls a function that is not immutable.
     pub const VARIES: Self = Self(1 << 26);
     pub const READS_SETTING: Self = Self(1 << 27);
@@ -50,6 +50,24 @@ impl Effects {
     /// Code that commits or rolls back.
     pub const ENDS_TRANSACTION: Self = Self(1 << 33);
 
+    /// Code sets the role, for however long.
+    pub const CHANGES_ROLE: Self = Self(1 << 40);
+    pub const UNKNOWN_NAME: Self = Self(1 << 41);
+    /// Code is sure to set the tenant, if it runs.
+    pub const SURELY_SETS_TENANT: Self = Self(1 << 42);
+    /// Code sets the tenant and then restores it or commits, so that a check afterwards comes too late.
+    pub const HIDES_TENANT: Self = Self(1 << 43);
+    /// The statement's own choice of a tenant, for however long.
+    pub const CHOOSES_TENANT: Self = Self(1 << 44);
+    pub const CONNECTS: Self = Self(1 << 45);
+    pub const DISCONNECTS: Self = Self(1 << 46);
+    /// Runs a function that keeps its plans, with their constants as they were first read.
+    pub const KEEPS_PLANS: Self = Self(1 << 47);
+    /// Changes one of [`CONSTANT_SETTINGS`](super::CONSTANT_SETTINGS), for however long.
+    pub const CHANGES_CONSTANTS: Self = Self(1 << 48);
+    /// CALL, DO or EXECUTE, which otherwise run in a block as they do outside one.
+    pub const RUNS_CODE: Self = Self(1 << 49);
+
     /// Code that cannot be read.
     pub const UNREADABLE: Self =
         Self::union(&[Self::OPAQUE, Self::WRITES, Self::VARIES, Self::USES_SEQUENCES, Self::READS_SEQUENCES]);
@@ -58,7 +76,16 @@ impl Effects {
     pub const DYNAMIC: Self = Self::union(&[Self::UNREADABLE, Self::DYNAMIC_SQL]);
 
     /// A name that the model does not have, which may even be an IMMUTABLE function's.
-    pub const UNKNOWN: Self = Self::union(&[Self::UNREADABLE, Self::PRIVATE_PLAN]);
+    pub const UNKNOWN: Self = Self::union(&[Self::UNREADABLE, Self::PRIVATE_PLAN, Self::UNKNOWN_NAME]);
+
+    pub const CHANGES_VIEWER: Self = Self::union(&[Self::CHANGES_PATH, Self::CHANGES_ROLE]);
+
+    /// What pins a client on suspicion, since the server cannot be asked about it.
+    pub const PINS_UNSEEN: Self = Self::union(&[Self::SETS_COMPUTED_NAME, Self::SEEDS, Self::CONNECTS]);
+
+    /// What stays in a server where no probe finds it.
+    pub const UNDETECTABLE: Self =
+        Self::union(&[Self::PROCESS_MEMORY, Self::CACHES_PRIVATE_PLANS, Self::KEEPS_PLANS]);
 
     /// Code in a language such as PL/Perl, which may also run any SQL.
     pub const INTERPRETED: Self = Self::union(&[Self::DYNAMIC, Self::PROCESS_MEMORY, Self::ENDS_TRANSACTION]);
@@ -83,13 +110,12 @@ impl Effects {
         Self::PROCESS_MEMORY,
     ]);
 
-    /// Every way in which the tenant may be set before a table is read.
+    /// Every way in which code is seen to be able to set the tenant.
     pub const MAY_CHOOSE_TENANT: Self = Self::union(&[
         Self::SETS_TENANT,
         Self::SETS_TENANT_LOCALLY,
         Self::SETS_COMPUTED_NAME,
         Self::SETS_COMPUTED_NAME_LOCALLY,
-        Self::DYNAMIC_SQL,
     ]);
 
     const fn union(sets: &[Self]) -> Self {

@@ -5,9 +5,9 @@ use std::fmt;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::access::Access;
-use super::catalog::{Command, FIRST_USER_OID, Oid};
+use super::catalog::{Command, FIRST_USER_OID, Oid, RelationKind};
 use super::names::{Reference, UseTarget};
-use super::{Model, Viewer};
+use super::{Model, Reach, Viewer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Cause {
@@ -19,6 +19,8 @@ pub(crate) enum Cause {
     OpenPolicy,
     ViewOwnerBypasses,
     MaterializedView,
+    /// It lies in the schema of a tenant other than the statement's.
+    OtherSchema,
     Truncate,
     // The rest are warnings.
     UnreadablePolicy,
@@ -117,6 +119,14 @@ impl Model {
         qualified(self.schema_name(relation.schema), &relation.name)
     }
 
+    /// A table that a statement reaches in the schema of a tenant other than the one whose schema is `own`.
+    pub(crate) fn other_schema(&self, reach: &Reach, own: Option<&str>) -> Option<Exposure> {
+        let mut tables =
+            reach.private_tables.positions().filter_map(|at| Some((at, self.catalog.relations.get(at)?)));
+        let (position, _) = tables.find(|(_, it)| Some(self.schema_name(it.schema)) != own)?;
+        Some(self.describe(Fault::new(position, Cause::OtherSchema)))
+    }
+
     pub(super) fn describe(&self, fault: Fault) -> Exposure {
         let is_view =
             matches!(fault.cause, Cause::ViewOwnerBypasses | Cause::MaterializedView | Cause::FilteringView);
@@ -130,10 +140,23 @@ impl Model {
         let (table, through) = (self.relation_name(fault.table), fault.through.unwrap_or(0));
         let column = self.tenancy.tables.get(&fault.table).and_then(|table| table.column);
         let column = column.map_or("", |at| &self.tenancy.columns(&self.catalog, fault.table)[at].name);
-        let protect =
-            format!("Run SELECT landlord.protect({}, {})", escape_literal(&table), escape_literal(column));
+        let protect = match column {
+            "" => format!("Enable row security on {table}, with a policy that confines it to the tenant"),
+            _ => {
+                format!("Run SELECT landlord.protect({}, {})", escape_literal(&table), escape_literal(column))
+            }
+        };
+        let heir = self.tenancy.tables.get(&fault.table).and_then(|table| table.heir);
         let policy = || escape_identifier(&self.catalog.policies[through].name);
         let (problem, fix): (String, String) = match fault.cause {
+            Cause::NoRowSecurity if heir.is_some() => (
+                "has no row security, and shows the tenants' rows of the tables that inherit from it".into(),
+                protect,
+            ),
+            Cause::OtherSchema => (
+                "is in the schema of a tenant that this statement does not run as".into(),
+                "Choose that tenant first".into(),
+            ),
             Cause::NoRowSecurity => ("holds tenants' rows but has no row security".into(), protect),
             Cause::UnprotectedChild => {
                 ("has no row security, and naming it skips the policies of its parent".into(), protect)
@@ -149,6 +172,10 @@ impl Model {
             Cause::OpenPolicy => (
                 format!("has the policy {}, which admits every tenant's rows", policy()),
                 format!("Run DROP POLICY {} ON {table}", policy()),
+            ),
+            Cause::ViewOwnerBypasses if self.catalog.relations[through].kind != RelationKind::View => (
+                format!("has a rule that reads {table} as its owner, whom no policy confines"),
+                format!("Give {relation} an owner whom the policies confine"),
             ),
             Cause::ViewOwnerBypasses => (
                 format!("reads {table} as its owner, whom no policy confines"),

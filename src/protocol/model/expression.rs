@@ -3,10 +3,13 @@
 use super::catalog::{Command, FIRST_USER_OID, Oid};
 use super::effects::Effects;
 use super::node_tree::Tree;
-use super::settings::{Assignment, Duration};
+use super::settings::{Assignment, Duration, NewValue};
 
 /// A longer tree is not read.
 const MAX_LENGTH: usize = 8 << 20;
+
+/// Enough to tell a getter that has a constant of its own from one that has only the setting's name.
+const MAX_CONSTANTS: usize = 8;
 
 const CURRENT_SETTING: [Oid; 2] = [2077, 3294];
 /// `nextval`, and both forms of `setval`.
@@ -18,6 +21,9 @@ const EQUALITIES: [Oid; 19] =
     [93, 94, 96, 410, 15, 416, 532, 533, 1862, 1868, 98, 254, 260, 1054, 1752, 2972, 607, 1955, 3516];
 
 pub(super) const BOOLEAN: Oid = 16;
+
+const EXISTS_SUBLINK: u32 = 0;
+const ANY_SUBLINK: u32 = 2;
 
 #[derive(Default)]
 pub(crate) struct Expression {
@@ -33,6 +39,14 @@ pub(crate) struct Expression {
     pub(super) has_branches: bool,
     /// Whether it has an operator that makes a new value, such as `||` or `%`.
     pub(super) has_arithmetic: bool,
+    /// Whether it has an AND, an OR, a NOT or a test for NULL.
+    pub(super) has_logic: bool,
+    /// Its constants, other than NULL, the empty string and booleans. The names of settings count.
+    pub(super) constants: Vec<Box<[u8]>>,
+    /// The functions that its WHERE, JOIN and HAVING clauses call.
+    pub(super) filters: Vec<Oid>,
+    /// Whether such a clause has a constant.
+    pub(super) filters_by_constant: bool,
     pub(super) predicate: Predicate,
 }
 
@@ -43,11 +57,24 @@ pub(super) enum Predicate {
     Or(Vec<Predicate>),
     /// The column of this number equals a value that does not depend on the row.
     Equals(i16, Value),
+    /// The same, or both are NULL.
+    Matches(i16, Value),
     /// A function decides, without being shown the row.
     Call(Oid),
     /// A function or a sub-query decides, and is shown the row.
-    Lookup(Box<Expression>),
+    Lookup(Box<Expression>, Shape),
     #[default]
+    Other,
+}
+
+/// What can be told of a [`Predicate::Lookup`].
+pub(super) enum Shape {
+    /// A column is given to this function, and nothing else is.
+    Helper(Oid),
+    /// A column and a value are given to the operator that has this function.
+    Operator(Oid, Value),
+    /// It is false unless a row of this table can be seen.
+    Parent(Oid),
     Other,
 }
 
@@ -68,11 +95,16 @@ impl Expression {
     }
 
     fn of(tree: &Tree<'_>) -> Self {
-        let (mut found, mut pending) = (Self::default(), vec![tree]);
-        while let Some(tree) = pending.pop() {
+        let (mut found, mut pending) = (Self::default(), vec![(tree, false)]);
+        while let Some((tree, is_filter)) = pending.pop() {
             found.note(tree);
-            let children = tree.items().iter().chain(tree.fields().iter().map(|(_, value)| value));
-            pending.extend(children.filter(|child| !matches!(child, Tree::Atom(_))));
+            found.filters.extend(tree.number("funcid").filter(|_| is_filter));
+            found.filters_by_constant |= is_filter && tree.tag() == "CONST";
+            let fields = tree.fields().iter();
+            let fields =
+                fields.map(|(name, it)| (it, is_filter || matches!(*name, "jointree" | "havingQual")));
+            let children = tree.items().iter().map(|item| (item, is_filter)).chain(fields);
+            pending.extend(children.filter(|(child, _)| !matches!(child, Tree::Atom(_))));
         }
         found.functions.sort_unstable();
         found.functions.dedup();
@@ -96,6 +128,12 @@ impl Expression {
             "NOTIFY" | "NOTIFYSTMT" => self.effects |= Effects::NOTIFIES | Effects::WRITES,
             "ROWMARKCLAUSE" => self.effects |= Effects::WRITES,
             "CASE" | "CASEEXPR" | "COALESCE" | "COALESCEEXPR" => self.has_branches = true,
+            "BOOLEXPR" | "NULLTEST" | "BOOLEANTEST" => self.has_logic = true,
+            "CONST" if node.number("consttype") != Some(BOOLEAN) => {
+                let constant =
+                    constant(node).filter(|it| !it.is_empty() && self.constants.len() < MAX_CONSTANTS);
+                self.constants.extend(constant);
+            }
             "QUERY" => self.query(node),
             _ => {}
         }
@@ -106,7 +144,13 @@ impl Expression {
         if oid == SET_CONFIG {
             let is_local = arguments.get(2).and_then(boolean) == Some(true);
             let duration = if is_local { Duration::Transaction } else { Duration::Session };
-            return self.assignments.push(Assignment { name: setting_name(node), duration });
+            let (name, given) = (setting_name(node), arguments.get(1).map(uncast));
+            let value = match given.map(|it| (constant(it), value(it))) {
+                Some((Some(constant), _)) => NewValue::Constant(constant),
+                Some((_, Value::Setting(read))) if name.as_ref() == Some(&read) => NewValue::CurrentTenant,
+                _ => NewValue::Computed,
+            };
+            return self.assignments.push(Assignment { name, duration, value });
         }
         if CURRENT_SETTING.contains(&oid) {
             self.effects |= Effects::READS_SETTING;
@@ -152,6 +196,12 @@ fn boolean(node: &Tree<'_>) -> Option<bool> {
     Some(node.datum()?.iter().any(|byte| *byte != 0))
 }
 
+/// The bytes of a constant. Those of one of variable length begin with that length, which is left out.
+fn constant(node: &Tree<'_>) -> Option<Box<[u8]>> {
+    let header = if node.field("constlen").atom() == "-1" { 4 } else { 0 };
+    Some(node.datum()?.get(header..)?.into())
+}
+
 /// The first argument of a call, if it is a constant text. Its first four bytes hold its length.
 fn setting_name(call: &Tree<'_>) -> Option<String> {
     let datum = uncast(call.field("args").items().first()?).datum()?;
@@ -166,6 +216,20 @@ fn predicate(node: &Tree<'_>) -> Predicate {
         ("BOOLEXPR", "and", _) => Some(Predicate::And(operands.iter().map(predicate).collect())),
         ("BOOLEXPR", "or", _) => Some(Predicate::Or(operands.iter().map(predicate).collect())),
         ("OPEXPR", _, [left, right]) if is_equality => equality(uncast(left), uncast(right)),
+        ("BOOLEXPR", "not", [only]) if only.tag() == "DISTINCTEXPR" => match only.field("args").items() {
+            [left, right] => match equality(uncast(left), uncast(right)) {
+                // The pooler leaves the setting empty, and never NULL.
+                equals if [left, right].iter().any(|it| is_setting(uncast(it))) => equals,
+                Some(Predicate::Equals(column, value)) => Some(Predicate::Matches(column, value)),
+                other => other,
+            },
+            _ => None,
+        },
+        // column IN (SELECT value)
+        ("SUBLINK", ..) if is_in_one_value(node) => {
+            let tested = node.field("testexpr").field("args").items().first();
+            tested.and_then(|it| column(uncast(it))).map(|it| Predicate::Equals(it, value(node)))
+        }
         // column = ANY (array)
         ("SCALARARRAYOPEXPR", _, [left, array]) if is_equality && !uses_a_column(array) => {
             column(uncast(left))
@@ -174,6 +238,37 @@ fn predicate(node: &Tree<'_>) -> Predicate {
         _ => None,
     };
     known.unwrap_or_else(|| delegated(node))
+}
+
+fn is_setting(node: &Tree<'_>) -> bool {
+    node.number("funcid").is_some_and(|oid| CURRENT_SETTING.contains(&oid))
+}
+
+fn is_in_one_value(link: &Tree<'_>) -> bool {
+    let query = link.field("subselect");
+    link.number("subLinkType") == Some(ANY_SUBLINK)
+        && link.field("testexpr").number("opno").is_some_and(|oid| EQUALITIES.contains(&oid))
+        && query.field("rtable").is_absent()
+        && !uses_a_column(query)
+}
+
+fn shape(node: &Tree<'_>, expression: &Expression) -> Option<Shape> {
+    let query = node.field("subselect");
+    match (node.tag(), node.field("args").items()) {
+        ("FUNCEXPR", [only]) => column(uncast(only)).and(node.number("funcid")).map(Shape::Helper),
+        ("OPEXPR", [left, right]) => match equality(uncast(left), uncast(right))? {
+            Predicate::Equals(_, value) => Some(Shape::Operator(node.number("opfuncid")?, value)),
+            _ => None,
+        },
+        ("SUBLINK", _) => match (&expression.relations[..], query.field("rtable").items()) {
+            ([(parent, _)], [_]) if query.field("hasAggs").atom() == "false" => {
+                let kind = node.number("subLinkType")?;
+                [EXISTS_SUBLINK, ANY_SUBLINK].contains(&kind).then_some(Shape::Parent(*parent))
+            }
+            _ => None,
+        },
+        _ => None,
+    }
 }
 
 fn equality(left: &Tree<'_>, right: &Tree<'_>) -> Option<Predicate> {
@@ -195,7 +290,8 @@ fn delegated(node: &Tree<'_>) -> Predicate {
     let is_lookup = matches!(node.tag(), "FUNCEXPR" | "SUBLINK")
         || node.number("opno").is_some_and(|oid| oid >= FIRST_USER_OID)
         || !expression.relations.is_empty();
-    if is_lookup { Predicate::Lookup(Box::new(expression)) } else { Predicate::Other }
+    let shape = shape(node, &expression).unwrap_or(Shape::Other);
+    if is_lookup { Predicate::Lookup(Box::new(expression), shape) } else { Predicate::Other }
 }
 
 /// Whether `node`, which is inside `depth` sub-queries, uses the row that is being judged.

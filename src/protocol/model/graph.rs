@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::OWN_SCHEMAS;
 use super::catalog::{Catalog, Command, Function, Source, Volatility};
 use super::effects::Effects;
-use super::names::{Names, Node, UseTarget};
+use super::names::{Names, Node, TYPE_INPUT, UseTarget};
 use super::settings::Findings;
 
 /// The custom settings past this many share the last bit of [`Summary::settings`].
@@ -80,9 +81,9 @@ impl Graph {
             .filter(|at| !matches!(catalog.functions[*at].source, Source::BuiltIn));
         let relations =
             (0..catalog.relations.len()).map(|at| names.relations.node(at, Command::Select as usize));
-        for node in functions.map(|at| names.functions.node(at, 0)).chain(relations) {
-            closure.within_dynamic_sql |=
-                closure.nodes[node].effects & (Effects::PROCESS_MEMORY | Effects::CACHES_PRIVATE_PLANS);
+        let types = (0..catalog.types.len()).map(|at| names.types.node(at, TYPE_INPUT));
+        for node in functions.map(|at| names.functions.node(at, 0)).chain(relations).chain(types) {
+            closure.within_dynamic_sql |= closure.nodes[node].effects & Effects::UNDETECTABLE;
         }
         closure
     }
@@ -101,7 +102,7 @@ pub(super) struct Closure {
     /// Those that may lead to a sequence, the other way round.
     sequence_edges: Vec<(u32, u32)>,
     settings: Vec<Arc<str>>,
-    /// What some code in the database does that no probe would find. Dynamic SQL may call that code.
+    /// What some code in the database does that no probe would find. Dynamic SQL and unknown code may call it.
     pub within_dynamic_sql: Effects,
 }
 
@@ -141,6 +142,12 @@ impl Closure {
         let misdeclared = functions().filter(|(node, it)| is_misdeclared(it, self.nodes[*node].effects));
         self.mark(misdeclared.map(|(node, _)| node).collect(), Effects::PRIVATE_PLAN);
 
+        // PostgreSQL plans a domain's constraints once for each process, and DISCARD PLANS leaves them.
+        let domains = catalog.types.iter().enumerate().filter(|(_, it)| it.checks.is_some());
+        let domains = domains.map(|(at, _)| names.types.node(at, TYPE_INPUT));
+        let private = domains.filter(|node| self.nodes[*node].effects.has(Effects::PRIVATE_PLAN)).collect();
+        self.mark(private, Effects::PROCESS_MEMORY);
+
         let mut keeps_plans = vec![false; self.nodes.len()];
         for (node, function) in functions() {
             keeps_plans[node] = match function.source {
@@ -154,6 +161,10 @@ impl Closure {
         };
         let caching = self.edges.iter().filter(is_cached).map(|(_, from)| *from as Node).collect();
         self.mark(caching, Effects::CACHES_PRIVATE_PLANS);
+        let own_schemas = OWN_SCHEMAS.map(|name| names.schemas.get(name.as_bytes()).copied());
+        let keeping =
+            functions().filter(|(node, it)| keeps_plans[*node] && !own_schemas.contains(&Some(it.schema)));
+        self.mark(keeping.map(|(node, _)| node).collect(), Effects::KEEPS_PLANS);
     }
 
     /// The last step, after which most edges are dropped. `tables` are positions in the catalog's list.

@@ -2,8 +2,8 @@
 
 use crate::protocol::statement::{Lexer, NAME_LENGTH, Token};
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Identifier {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Identifier {
     bytes: [u8; NAME_LENGTH],
     length: u8,
 }
@@ -88,4 +88,9 @@ pub(super) fn search_path(text: &str) -> impl Iterator<Item = Identifier> {
             None => Some(Identifier::unquoted(part.as_bytes())),
         }
     })
+}
+
+/// Whether a plain CREATE makes a temporary object under this `search_path`.
+pub(super) fn begins_with_temporary(path: &str) -> bool {
+    path.trim_start_matches([' ', '"']).starts_with("pg_temp")
 }

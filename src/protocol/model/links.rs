@@ -58,13 +58,32 @@ impl Builder<'_> {
             attachment.function.inspect(|function| self.call(node, *function));
             attachment.expression.as_ref().inspect(|expression| _ = self.attach(node, expression));
         }
+        let trigger = attachment.function.filter(|_| attachment.expression.is_none());
+        let trigger = trigger.and_then(|oid| self.names.functions.position(oid));
+        if let Some((relation, trigger)) = self.names.relations.position(attachment.relation).zip(trigger) {
+            for command in &attachment.commands {
+                self.code.triggers.entry((relation, *command)).or_default().push(trigger);
+            }
+        }
+    }
+
+    /// A rule for a write.
+    fn link_action(&mut self, rule: &Attachment) {
+        let position = self.names.relations.position(rule.relation);
+        let (Some(position), Some(action), &[command]) = (position, &rule.expression, &*rule.commands) else {
+            return;
+        };
+        let body = self.attach(self.names.relations.node(position, command as usize), action);
+        if action.relations.iter().all(|(_, command)| *command == Select) {
+            self.code.queries.entry((position, command)).or_default().push(body);
+        }
     }
 
     fn link_rule(&mut self, rule: &Attachment) {
         let (Some(position), Some(query), [Select]) =
             (self.names.relations.position(rule.relation), &rule.expression, &*rule.commands)
         else {
-            return self.link_attachment(rule);
+            return self.link_action(rule);
         };
         // A materialized view runs its query for REFRESH alone, which counts as an INSERT.
         let is_stored = self.catalog.relations[position].kind == RelationKind::MaterializedView;

@@ -6,6 +6,7 @@
 
 mod access;
 pub(crate) mod catalog;
+mod classify;
 mod code;
 mod compiled;
 mod effects;
@@ -27,13 +28,11 @@ mod sequences;
 mod settings;
 mod snapshot;
 mod tenancy;
+mod tenant_change;
 mod tenant_source;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
-use self::access::Access;
 pub(crate) use self::catalog::Catalog;
 use self::catalog::{Oid, RelationKind};
 use self::code::Code;
@@ -41,18 +40,17 @@ use self::effects::Effects;
 pub(crate) use self::exposure::{Cause, Exposure};
 pub(crate) use self::expression::Expression;
 use self::graph::Closure;
+pub(crate) use self::identifier::Identifier;
 use self::marks::Marks;
-use self::names::{Names, Use, UseTarget};
+use self::names::{Names, Reference, UseTarget};
 pub(crate) use self::reach::Reach;
 pub(crate) use self::review::{Dependency, Leak};
 use self::roles::Roles;
 pub(crate) use self::row_security::RowSecurity;
-use self::scan::{Language, Scanner};
-use self::settings::Findings;
+pub(crate) use self::settings::CONSTANT_SETTINGS;
 pub(crate) use self::snapshot::Snapshot;
 pub(crate) use self::tenancy::Evidence;
-use self::tenancy::Tenancy;
-use crate::protocol::statement::Dialect;
+use self::tenancy::{Remembered, Tenancy};
 
 /// Landlord's own schemas, whose code is known to leave nothing behind and whose tables are no tenant's.
 const OWN_SCHEMAS: [&str; 5] =
@@ -86,6 +84,16 @@ pub(crate) struct Viewer<'a> {
     pub search_path: Option<&'a str>,
 }
 
+/// What the session has done that the model cannot see. Each leaves less that is certain.
+#[derive(Clone, Copy, Debug, Default, Hash)]
+pub(crate) struct Doubts<'a> {
+    /// It may be another than the viewer's.
+    pub role: bool,
+    pub path: bool,
+    /// The session's temporary tables, which hide others of their names.
+    pub temporary: &'a [Identifier],
+}
+
 pub(crate) struct Model {
     catalog: Catalog,
     names: Names,
@@ -102,17 +110,32 @@ pub(crate) struct Model {
 impl Model {
     /// This computes for as long as the database is large, so keep it off the threads that serve clients.
     pub(crate) fn new(catalog: &Catalog, policy: &Policy) -> Self {
-        let names = Names::new(catalog, &policy.tenant_setting);
+        Self::build(catalog, policy, &Remembered::default())
+    }
+
+    /// The same for a later reading, in which a table is still the tenants' though it has lost its policies.
+    pub(crate) fn followed_by(&self, catalog: &Catalog, policy: &Policy) -> Self {
+        Self::build(catalog, policy, &self.tenancy.remembered)
+    }
+
+    fn build(catalog: &Catalog, policy: &Policy, remembered: &Remembered) -> Self {
+        let mut names = Names::new(catalog, &policy.tenant_setting);
         let marks = Marks::new(catalog);
         let (code, graph) = Code::read(catalog, &names);
         let mut closure = graph.close(catalog, &names);
-        let tenancy = Tenancy::new(catalog, &names, (&code, &closure), &marks, policy);
+        let tenancy = Tenancy::new(catalog, &names, (&code, &closure), &marks, (policy, remembered));
         // Reading a materialized view runs nothing, so no edge leads from it to the tables that it copies.
         let is_copy = |at: &usize| catalog.relations[*at].kind == RelationKind::MaterializedView;
-        closure.mark_tenant_rows(
-            &names,
-            tenancy.tables.keys().copied().chain(code.views.keys().copied().filter(is_copy)),
-        );
+        let is_private = |at: &usize| tenancy.private_schemas.contains(&catalog.relations[*at].schema);
+        let others = (0..catalog.relations.len()).filter(|at| is_copy(at) || is_private(at));
+        closure.mark_tenant_rows(&names, tenancy.tables.keys().copied().chain(others));
+        let mut overloads = std::mem::take(&mut names.overloads);
+        overloads.retain(|at, _| {
+            let name = names.functions.name(catalog.functions[*at].name.as_bytes());
+            let overloaded = name.map(|name| UseTarget::Function(Reference::Name(name, None)));
+            overloaded.is_some_and(|it| closure.of(&names, it).effects.has(Effects::TENANT_ROWS))
+        });
+        names.overloads = overloads;
         Self {
             catalog: catalog.clone(),
             roles: Roles::new(catalog),
@@ -149,44 +172,6 @@ impl Model {
     /// Whether the whole database is one tenant's.
     pub(crate) fn is_dedicated(&self) -> bool {
         self.is_dedicated
-    }
-
-    /// What one statement may do.
-    pub(crate) fn classify(&self, statement: &[u8], dialect: Dialect, viewer: &Viewer<'_>) -> Reach {
-        let (mut own, mut reached) = (Findings::default(), graph::Summary::default());
-        let (mut access, mut called) = (Access::new(self, viewer), Effects::NONE);
-        let mut visit = |Use { target, is_certain }| {
-            let summary = self.closure.of(&self.names, target);
-            reached.add(summary);
-            called |= summary.effects.when(matches!(target, UseTarget::Function(_)));
-            if is_certain && summary.effects.has(Effects::TENANT_ROWS) {
-                access.visit(target);
-            }
-        };
-        Scanner::new(&self.names, (statement, dialect, Language::Statement), &mut own, &mut visit).run();
-
-        let mut effects = own.effects | reached.effects | Effects::UNKNOWN.when(!self.is_read());
-        effects |= self.closure.within_dynamic_sql.when(effects.has(Effects::DYNAMIC_SQL));
-        // With `pg_temp` first on the path, a plain CREATE makes a temporary object.
-        let is_temporary = |path: &str| path.trim_start_matches([' ', '"']).starts_with("pg_temp");
-        if effects.has(Effects::CHANGES_SCHEMA) && viewer.search_path.is_some_and(is_temporary) {
-            effects |= Effects::TEMP_OBJECT;
-        }
-        let mut reach = Reach { effects, ..Reach::default() };
-        let settings = self.closure.settings(reached).cloned();
-        settings.chain(own.sets.into_iter().map(Arc::from)).for_each(|name| reach.add_setting(name));
-
-        let verdict = access.verdict;
-        let refuses = self.unprotected_tables == UnprotectedTables::Refuse;
-        let fault = verdict.fault.filter(|fault| refuses && fault.cause.is_certain());
-        reach.exposure = fault.map(|fault| Arc::new(self.describe(fault)));
-        // Dynamic SQL in a function may well choose the tenant. In a trigger it comes too late for that.
-        let may_choose = effects.has(Effects::SETS_TENANT | Effects::SETS_TENANT_LOCALLY)
-            || (own.effects | called).has(Effects::MAY_CHOOSE_TENANT);
-        if !own.is_deferred && !may_choose {
-            reach.needs_tenant = verdict.needs_tenant.cloned();
-        }
-        reach
     }
 
     /// Every custom setting but the tenant's that some code in the database reads or sets. In lower case.

@@ -3,9 +3,10 @@
 //! A name with no schema has a node of its own, which reaches every object of that name. What a statement may do
 //! thus never depends on `search_path`, and a thousand identical schemas cost one look-up.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
-use super::catalog::{Catalog, Command, FIRST_USER_OID, Function, Oid};
+use super::catalog::{Catalog, Command, FIRST_USER_OID, Function, Inputs, Oid};
+use super::effects::Effects;
 use super::identifier::Qualified;
 
 pub(super) type Node = usize;
@@ -35,11 +36,13 @@ pub(super) enum UseTarget {
 }
 
 /// Something that code uses.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub(super) struct Use {
     pub target: UseTarget,
     /// Whether the code surely means it, so that a refusal may rest on it.
     pub is_certain: bool,
+    /// What the code before it did to the role and the path.
+    pub viewer_changes: Effects,
 }
 
 /// The objects of one kind. Each, and each name, has `slots` nodes.
@@ -106,6 +109,11 @@ impl Index {
         all[start..].iter().take_while(is_wanted).map(|(_, position)| *position)
     }
 
+    pub(super) fn is_in_several_schemas(&self, name: usize) -> bool {
+        let members = &self.members[name];
+        members.first().map(|it| it.0) != members.last().map(|it| it.0)
+    }
+
     /// From the node of each name to those of its objects.
     pub(super) fn edges(&self) -> impl Iterator<Item = (Node, Node)> {
         let pairs =
@@ -137,8 +145,12 @@ pub(super) struct Names {
     pub functions: Index,
     pub types: Index,
     pub operators: Index,
-    /// Functions that take a table's row, and so can be called as if they were its columns.
-    pub row_functions: HashSet<Box<[u8]>>,
+    /// Functions that take a table's row, and so can be called as if they were its columns. With each, whether a
+    /// real column has its name.
+    pub row_functions: HashMap<Box<[u8]>, bool>,
+    /// By position, the users' functions that share their name with another in their schema. A finished model
+    /// keeps only those for which it matters which one is meant.
+    pub overloads: HashMap<usize, Inputs>,
 }
 
 impl Names {
@@ -155,19 +167,26 @@ impl Names {
 
         /// `record`, `anyelement` and `anycompatible`.
         const ANY_ROW: [Oid; 3] = [2249, 2283, 5077];
-        let is_row =
-            |oid: &Oid| ANY_ROW.contains(oid) || *oid >= FIRST_USER_OID && types.position(*oid).is_none();
+        let has_parts = |oid| types.position(oid).is_none_or(|at| !catalog.types[at].parts.is_empty());
+        let is_row = |oid: &Oid| ANY_ROW.contains(oid) || *oid >= FIRST_USER_OID && has_parts(*oid);
         let takes_row = |function: &&Function| function.arguments.first().is_some_and(is_row);
+        let row_functions = catalog.functions.iter().filter(takes_row);
+        let mut row_functions: HashMap<Box<[u8]>, bool> =
+            row_functions.map(|it| (it.name.as_bytes().into(), false)).collect();
+        for column in catalog.columns.iter().flat_map(|columns| &*columns.list) {
+            row_functions.get_mut(column.name.as_bytes()).into_iter().for_each(|is_column| *is_column = true);
+        }
+        let is_overloaded = |(_, it): &(usize, &Function)| {
+            let name = functions.name(it.name.as_bytes()).filter(|_| it.oid >= FIRST_USER_OID);
+            name.is_some_and(|name| functions.members(name, Some(it.schema)).nth(1).is_some())
+        };
+        let overloads = catalog.functions.iter().enumerate().filter(is_overloaded);
         Self {
+            overloads: overloads.map(|(at, it)| (at, it.inputs.clone())).collect(),
             is_complete: catalog.is_complete,
             tenant_setting: tenant_setting.to_ascii_lowercase(),
             schemas: catalog.schemas.iter().map(|it| (it.name.as_bytes().into(), it.oid)).collect(),
-            row_functions: catalog
-                .functions
-                .iter()
-                .filter(takes_row)
-                .map(|it| it.name.as_bytes().into())
-                .collect(),
+            row_functions,
             relations,
             functions,
             types,

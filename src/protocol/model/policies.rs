@@ -1,8 +1,8 @@
 //! How far a table's policies confine a role to the current tenant's rows.
 
-use super::catalog::{Catalog, Command, PUBLIC, RowPolicy};
-use super::expression::Predicate;
-use super::roles::Rights;
+use super::catalog::{Catalog, Column, Command, Oid, PUBLIC, RowPolicy};
+use super::expression::{Predicate, Shape, Value};
+use super::roles::{Rights, ServerRole};
 use super::tenant_source::{TenantSource, TenantSources};
 
 /// How well a condition keeps to the current tenant's rows.
@@ -49,8 +49,9 @@ impl Gate {
 #[derive(Clone, Copy)]
 pub(super) struct Subject<'a> {
     pub rights: Rights<'a>,
-    /// Whether `landlord.is_exempt` can be true for it. It never is for the server role.
+    /// Whether it is the current user, of whom alone `landlord.is_exempt` can be true.
     pub may_be_exempt: bool,
+    pub server_role: &'a ServerRole,
 }
 
 struct JudgedPolicy {
@@ -70,13 +71,16 @@ impl Policies {
     pub(super) fn add(
         &mut self,
         (position, policy): (usize, &RowPolicy),
-        is_ignored: bool,
+        (columns, is_ignored): (&[Column], bool),
         sources: &mut TenantSources<'_>,
     ) {
         let floor = if is_ignored { Confinement::Trusted } else { Confinement::Open };
         let [using, check] = [&policy.using, &policy.check].map(|clause| {
             let predicate = &clause.as_deref()?.predicate;
-            Some([Trust::Setting, Trust::Seal].map(|trust| judge(predicate, trust, sources).max(floor)))
+            Some(
+                [Trust::Setting, Trust::Seal]
+                    .map(|trust| judge(predicate, (columns, trust), sources).max(floor)),
+            )
         });
         let admits_exempt_roles =
             policy.expressions().flat_map(|it| &it.functions).any(|oid| sources.is_exemption(*oid));
@@ -89,7 +93,10 @@ impl Policies {
 
     /// Whether one of them finds a row's tenant in some way other than by a column.
     pub(super) fn rest_on_tenant(&self) -> bool {
-        self.0.iter().any(|it| it.using.is_some_and(|it| it[Trust::Setting as usize] == Confinement::Trusted))
+        let rests = |it: [Confinement; 2]| {
+            (Confinement::Trusted..Confinement::Closed).contains(&it[Trust::Setting as usize])
+        };
+        self.0.iter().any(|it| it.using.is_some_and(rests))
     }
 
     /// Each permissive policy that applies, once the restrictive ones have narrowed it, with its position.
@@ -106,7 +113,19 @@ impl Policies {
             let clause = judged.check.filter(|_| gate.is_new_row).or(judged.using)?;
             policy.command.is_none_or(|own| own == gate.command).then_some(clause[trust as usize])
         };
-        let is_exempt = subject.may_be_exempt && applying.clone().any(|(_, policy)| grants_exemption(policy));
+        // Where `landlord_access` admits exempt roles too, only an exemption for all commands counts.
+        let needs_whole =
+            || applying.clone().any(|(judged, it)| it.is_permissive && judged.admits_exempt_roles);
+        let exempts = |(_, policy): (_, &RowPolicy)| {
+            let is_exempted =
+                |role: &Oid| subject.rights.include(*role) && !subject.server_role.can_become(*role);
+            grants_exemption(policy)
+                && policy.roles.iter().any(is_exempted)
+                && (covers_everything(policy) || !needs_whole())
+        };
+        let is_exempt = subject.may_be_exempt
+            && !subject.server_role.is(subject.rights.role.oid)
+            && applying.clone().any(exempts);
         let binds = |judged: &JudgedPolicy| !(is_exempt && judged.admits_exempt_roles);
         let restrictive = applying.clone().filter(|(judged, it)| !it.is_permissive && binds(judged));
         let floor = restrictive.filter_map(at_gate).max().unwrap_or(Confinement::Open);
@@ -132,24 +151,67 @@ fn grants_exemption(policy: &RowPolicy) -> bool {
     is_true && policy.is_permissive && !policy.roles.contains(&PUBLIC)
 }
 
-fn judge(predicate: &Predicate, trust: Trust, sources: &mut TenantSources<'_>) -> Confinement {
+fn covers_everything(policy: &RowPolicy) -> bool {
+    policy.command.is_none() && policy.predicates().all(|it| matches!(it, Predicate::Constant(true)))
+}
+
+/// The tables of which a row must be visible for `policy` to admit one to `command`.
+pub(super) fn parents(policy: &RowPolicy, command: Command) -> impl Iterator<Item = Oid> {
+    let clause = policy.check.as_ref().filter(|_| command == Command::Insert).or(policy.using.as_ref());
+    let parts = clause.into_iter().flat_map(|clause| match &clause.predicate {
+        Predicate::And(parts) => &parts[..],
+        only => std::slice::from_ref(only),
+    });
+    parts.filter_map(
+        |it| if let Predicate::Lookup(_, Shape::Parent(parent)) = it { Some(*parent) } else { None },
+    )
+}
+
+fn judge_value(value: &Value, trust: Trust, sources: &mut TenantSources<'_>) -> Confinement {
+    match sources.of_value(value) {
+        _ if trust == Trust::Seal && sources.is_forgeable(value) => Confinement::Unreadable,
+        Some(TenantSource::Exact) => Confinement::ToTenant,
+        Some(_) => Confinement::Trusted,
+        None => Confinement::Unreadable,
+    }
+}
+
+fn judge(
+    predicate: &Predicate,
+    table @ (columns, trust): (&[Column], Trust),
+    sources: &mut TenantSources<'_>,
+) -> Confinement {
     use Confinement::{Closed, Open, ToTenant, Trusted, Unreadable};
     match predicate {
         Predicate::Constant(true) => Open,
         Predicate::Constant(false) => Closed,
-        Predicate::And(parts) => parts.iter().map(|it| judge(it, trust, sources)).fold(Open, Ord::max),
-        Predicate::Or(parts) => parts.iter().map(|it| judge(it, trust, sources)).fold(Closed, Ord::min),
-        Predicate::Equals(_, value) if trust == Trust::Seal && sources.is_forgeable(value) => Unreadable,
-        Predicate::Equals(_, value) => match sources.of_value(value) {
-            Some(TenantSource::Exact) => ToTenant,
-            Some(_) => Trusted,
-            None => Unreadable,
-        },
+        Predicate::And(parts) => parts.iter().map(|it| judge(it, table, sources)).fold(Open, Ord::max),
+        Predicate::Or(parts) => parts.iter().map(|it| judge(it, table, sources)).fold(Closed, Ord::min),
+        Predicate::Equals(_, value) => judge_value(value, trust, sources),
+        Predicate::Matches(number, value) => {
+            let is_required = columns.iter().any(|it| it.number == *number && it.is_required);
+            judge_value(value, trust, sources).min(if is_required { ToTenant } else { Trusted })
+        }
         // `admissions` deals with the roles for which it is true.
         Predicate::Call(function) if sources.is_exemption(*function) => Closed,
-        // It cannot be taken apart, so it gets the benefit of the doubt if the tenant plays a part in it.
-        Predicate::Lookup(query) if trust == Trust::Seal && sources.setting_is_read_by(query) => Unreadable,
-        Predicate::Lookup(query) if sources.is_read_by(query) || sources.has_secured_table(query) => Trusted,
-        Predicate::Call(_) | Predicate::Lookup(_) | Predicate::Other => Unreadable,
+        Predicate::Lookup(query, _) if trust == Trust::Seal && sources.setting_is_read_by(query) => {
+            Unreadable
+        }
+        Predicate::Lookup(query, shape) => {
+            let is_comparison = match shape {
+                Shape::Helper(function) => sources.is_comparison(*function),
+                Shape::Operator(function, value) => {
+                    sources.is_equality(*function) && judge_value(value, trust, sources) == ToTenant
+                }
+                Shape::Parent(_) | Shape::Other => false,
+            };
+            match is_comparison {
+                true => ToTenant,
+                // It cannot be taken apart, so it gets the benefit of the doubt if the tenant plays a part in it.
+                false if sources.is_read_by(query) || sources.has_secured_table(query) => Trusted,
+                false => Unreadable,
+            }
+        }
+        Predicate::Call(_) | Predicate::Other => Unreadable,
     }
 }

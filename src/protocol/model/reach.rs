@@ -3,8 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::access::PrivateTables;
 use super::effects::Effects;
 use super::exposure::Exposure;
+use super::identifier::Identifier;
+use super::tenant_change::TenantChange;
 
 /// A statement that sets more custom settings than this counts as setting a computed name.
 const MAX_SETTINGS: usize = 1_000;
@@ -16,6 +19,16 @@ pub(crate) struct Reach {
     pub(super) settings: BTreeSet<Arc<str>>,
     pub(super) exposure: Option<Arc<Exposure>>,
     pub(super) needs_tenant: Option<Arc<str>>,
+    pub(super) private_tables: PrivateTables,
+    pub(super) tenant_change: Option<Arc<TenantChange>>,
+    pub(super) temporary: Option<Arc<TemporaryTables>>,
+}
+
+/// The temporary tables and views that a statement's own text creates, and all that it drops.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct TemporaryTables {
+    pub created: Vec<Identifier>,
+    pub dropped: Vec<Identifier>,
 }
 
 impl Reach {
@@ -25,6 +38,8 @@ impl Reach {
         other.settings.iter().for_each(|name| self.add_setting(name.clone()));
         self.exposure = self.exposure.take().or_else(|| other.exposure.clone());
         self.needs_tenant = self.needs_tenant.take().or_else(|| other.needs_tenant.clone());
+        self.private_tables = self.private_tables.and(other.private_tables);
+        self.tenant_change = self.tenant_change.take().or_else(|| other.tenant_change.clone());
     }
 
     pub(super) fn add_setting(&mut self, name: Arc<str>) {
@@ -40,9 +55,12 @@ impl Reach {
         !self.effects.has(Effects::CHANGES_SESSION)
     }
 
-    /// The same statement, where the model may be out of date.
-    pub(crate) fn suspected(self) -> Self {
-        Self { effects: self.effects | Effects::UNKNOWN, ..self }
+    /// The same statement, run by EXECUTE, where the session does not see what it sets.
+    pub(crate) fn executed(mut self) -> Self {
+        let had = self.effects;
+        self.effects |= Effects::SETS_TENANT.when(had.has(Effects::CHOOSES_TENANT))
+            | Effects::SETS_COMPUTED_NAME.when(had.has(Effects::SETS_PARAMETER_NAME));
+        self
     }
 
     /// It may leave something that the session's next user could notice.
@@ -148,9 +166,53 @@ impl Reach {
         self.effects.has(Effects::SETS_TENANT_LOCALLY)
     }
 
-    /// It may change the role or `search_path`, if only for the transaction.
-    pub(crate) fn may_change_viewer(&self) -> bool {
-        self.effects.has(Effects::CHANGES_VIEWER)
+    /// Code may change the role, if only for the transaction.
+    pub(crate) fn may_change_role(&self) -> bool {
+        self.effects.has(Effects::CHANGES_ROLE)
+    }
+
+    /// The same for `search_path`.
+    pub(crate) fn may_change_path(&self) -> bool {
+        self.effects.has(Effects::CHANGES_PATH)
+    }
+
+    /// Code that is sure to set the tenant, in a statement that uses tenants' rows.
+    pub(crate) fn tenant_change(&self) -> Option<&TenantChange> {
+        self.tenant_change.as_deref()
+    }
+
+    /// Code is seen to be able to set the tenant, and it reaches tenants' rows.
+    pub(crate) fn may_read_as_another(&self) -> bool {
+        self.effects.has(Effects::MAY_CHOOSE_TENANT) && self.effects.has(Effects::TENANT_ROWS)
+    }
+
+    /// Such code or dynamic SQL may set the tenant, and it may write.
+    pub(crate) fn may_write_as_another(&self) -> bool {
+        self.effects.has(Effects::MAY_CHOOSE_TENANT | Effects::DYNAMIC_SQL) && self.may_write()
+    }
+
+    /// It is a CALL, a DO or an EXECUTE that ends no transaction, and so does the same in a block as outside one.
+    pub(crate) fn runs_code_in_place(&self) -> bool {
+        self.effects.has(Effects::RUNS_CODE) && !self.may_end_transaction()
+    }
+
+    /// By how many it changes the dblink connections that are open.
+    pub(crate) fn foreign_connections(&self) -> i32 {
+        i32::from(self.effects.has(Effects::CONNECTS)) - i32::from(self.effects.has(Effects::DISCONNECTS))
+    }
+
+    /// It runs a function that keeps its plans, and with them its constants as they were first read.
+    pub(crate) fn keeps_plans(&self) -> bool {
+        self.effects.has(Effects::KEEPS_PLANS)
+    }
+
+    /// It may change one of the settings by which constants are read, if only for the transaction.
+    pub(crate) fn may_change_constants(&self) -> bool {
+        self.effects.has(Effects::CHANGES_CONSTANTS)
+    }
+
+    pub(crate) fn temporary_tables(&self) -> Option<&TemporaryTables> {
+        self.temporary.as_deref()
     }
 
     /// It reaches code whose effects are unknown. The other answers then tell only what could be seen.

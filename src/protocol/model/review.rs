@@ -73,7 +73,7 @@ impl Model {
         let Some((table, rights)) = table.zip(self.roles.with_oid(&self.catalog, role)) else {
             return Vec::new();
         };
-        let subject = Subject { rights, may_be_exempt };
+        let subject = Subject { rights, may_be_exempt, server_role: &self.roles.server_role };
         let admitted = |gate, trust| table.policies.admissions(&self.catalog, subject, gate, trust);
         let pairs = Gate::all().flat_map(|it| admitted(it, Trust::Setting).zip(admitted(it, Trust::Seal)));
         let admissions = pairs.map(|((believing, policy), (sealed, _))| {
@@ -125,7 +125,7 @@ impl Model {
         })
     }
 
-    fn effects_of(&self, function: Oid) -> Effects {
+    pub(super) fn effects_of(&self, function: Oid) -> Effects {
         let target =
             self.names.functions.position(function).map(|at| UseTarget::Function(Reference::Object(at)));
         target.map_or(Effects::NONE, |target| self.closure.of(&self.names, target).effects)

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use foldhash::{HashMap, HashSet};
 
-use super::catalog::{Catalog, Oid, PUBLIC, Role, Schema};
+use super::catalog::{Catalog, Oid, PUBLIC, Role, Schema, Source};
 
 /// `pg_read_all_data` and `pg_write_all_data`, which need no grants.
 const ALL_DATA: [Oid; 2] = [6181, 6182];
@@ -15,6 +15,42 @@ pub(super) struct Roles {
     schemas: HashMap<Oid, usize>,
     /// For each role, itself and all that it inherits. Worked out on first use, since few roles are ever asked for.
     inherited: Vec<OnceLock<HashSet<Oid>>>,
+    pub server_role: ServerRole,
+}
+
+/// The role that `landlord install` was told of. Neither it nor a role that it can become is ever exempt.
+#[derive(Default)]
+pub(super) struct ServerRole {
+    oid: Option<Oid>,
+    memberships: HashSet<Oid>,
+}
+
+impl ServerRole {
+    fn new(catalog: &Catalog, by_oid: &HashMap<Oid, usize>) -> Option<Self> {
+        let schema = catalog.schemas.iter().find(|it| it.name == "landlord")?.oid;
+        let function =
+            catalog.functions.iter().find(|it| it.schema == schema && &*it.name == "server_role")?;
+        let Source::Parsed(body) = &function.source else { return None };
+        // A constant of the type `name` is padded with zeros.
+        let name = body.constants.first()?.split(|byte| *byte == 0).next()?;
+        let role = catalog.roles.iter().find(|it| it.name.as_bytes() == name)?;
+        let (mut memberships, mut pending) = (HashSet::default(), vec![role.oid]);
+        while let Some(oid) = pending.pop() {
+            if let Some(position) = by_oid.get(&oid).filter(|_| !role.is_superuser && memberships.insert(oid))
+            {
+                pending.extend(&catalog.roles[*position].member_of);
+            }
+        }
+        Some(Self { oid: Some(role.oid), memberships })
+    }
+
+    pub(super) fn is(&self, role: Oid) -> bool {
+        self.oid == Some(role)
+    }
+
+    pub(super) fn can_become(&self, role: Oid) -> bool {
+        self.memberships.contains(&role)
+    }
 }
 
 /// A role, with all the rights that it inherits.
@@ -27,9 +63,11 @@ pub(super) struct Rights<'a> {
 impl Roles {
     pub(super) fn new(catalog: &Catalog) -> Self {
         let roles = || catalog.roles.iter().enumerate();
+        let by_oid = roles().map(|(position, role)| (role.oid, position)).collect();
         Self {
+            server_role: ServerRole::new(catalog, &by_oid).unwrap_or_default(),
             by_name: roles().map(|(position, role)| (role.name.as_str().into(), position)).collect(),
-            by_oid: roles().map(|(position, role)| (role.oid, position)).collect(),
+            by_oid,
             schemas: catalog.schemas.iter().enumerate().map(|(position, it)| (it.oid, position)).collect(),
             inherited: roles().map(|_| OnceLock::new()).collect(),
         }
@@ -67,8 +105,8 @@ impl<'a> Rights<'a> {
         self.inherited.contains(&role)
     }
 
-    pub(super) fn are_granted(self, grantees: &[Oid]) -> bool {
-        self.role.is_superuser || grantees.iter().chain(&ALL_DATA).any(|role| self.include(*role))
+    pub(super) fn are_granted<'g>(self, grantees: impl IntoIterator<Item = &'g Oid>) -> bool {
+        self.role.is_superuser || grantees.into_iter().chain(&ALL_DATA).any(|role| self.include(*role))
     }
 
     /// A role that cannot log in is reached by SET ROLE, which keeps the path of the login.

@@ -3,12 +3,16 @@
 //! A table's tenant column is the one with the strongest [`Evidence`], and among equals the first of these:
 //! 1. a column that one of its policies compares with the tenant;
 //! 2. a column with the configured name, or with the name of a column of the first kind;
-//! 3. the tenant column of its parent, or a column that refers to another table's tenant column.
+//! 3. a column that still shows that it once was one: see [`traces`];
+//! 4. the tenant column of its parent, or a column that refers to another table's tenant column.
+
+mod traces;
 
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+pub(super) use self::traces::Remembered;
 use super::catalog::{Catalog, Column, Command, FIRST_USER_OID, Object, Oid, RelationKind, RowPolicy};
 use super::code::Code;
 use super::exposure::qualified;
@@ -40,6 +44,8 @@ pub(super) struct Table {
     pub evidence: Evidence,
     pub is_private: bool,
     pub is_ignored: bool,
+    /// It has no tenant column, but shows the rows of this table, which inherits from it.
+    pub heir: Option<usize>,
     /// As SQL would write it. Only a table with policies needs it.
     pub name: Option<Arc<str>>,
     pub policies: Policies,
@@ -69,8 +75,10 @@ pub(super) struct Tenancy {
     pub children: HashSet<usize>,
     /// The views whose writes go to a trigger or a rule.
     pub redirected: HashSet<usize>,
-    /// By oid.
+    /// By oid. Empty in a database that is one tenant's.
     pub private_schemas: HashSet<Oid>,
+    /// What the next reading must not forget.
+    pub remembered: Remembered,
     /// The tables marked `landlord:common`.
     common: HashSet<usize>,
     columns: HashMap<usize, usize>,
@@ -82,21 +90,28 @@ impl Tenancy {
         names: &Names,
         code: (&Code, &Closure),
         marks: &Marks,
-        policy: &Policy,
+        (policy, remembered): (&Policy, &Remembered),
     ) -> Self {
         let position = |oid| names.relations.position(oid);
         let schema = |name: &str| names.schemas.get(name.as_bytes()).copied();
         let columns = catalog.columns.iter().enumerate();
         let is_common = |at: &usize| marks.common.contains(&Object::Relation(catalog.relations[*at].oid));
+        let private_schemas = policy.private_schemas.iter().filter(|_| !policy.is_dedicated);
         let mut tenancy = Self {
             columns: columns.filter_map(|(at, it)| Some((position(it.relation)?, at))).collect(),
-            private_schemas: policy.private_schemas.iter().filter_map(|name| schema(name)).collect(),
+            private_schemas: private_schemas.filter_map(|name| schema(name)).collect(),
             common: (0..catalog.relations.len()).filter(is_common).collect(),
             ..Self::default()
         };
-        tenancy.judge_policies(catalog, names, &mut TenantSources::new(catalog, names, code), marks);
+        let mut sources = TenantSources::new(catalog, names, code);
+        tenancy.judge_policies(catalog, names, &mut sources, marks);
+        tenancy.find_marked_columns(catalog, names);
         tenancy.find_named_columns(catalog, &policy.tenant_column);
+        tenancy.find_former_columns(catalog, names, &mut sources, remembered);
         tenancy.find_inherited_columns(catalog, names);
+        tenancy.find_children(catalog, names);
+        tenancy.remember(catalog, remembered);
+        tenancy.find_parents(catalog, names, marks);
 
         let own_schemas = OWN_SCHEMAS.map(schema);
         let schema_names: HashMap<_, _> = catalog.schemas.iter().map(|it| (it.oid, &*it.name)).collect();
@@ -135,7 +150,9 @@ impl Tenancy {
         for (position, policy) in catalog.policies.iter().enumerate() {
             let Some(relation) = names.relations.position(policy.relation) else { continue };
             let is_ignored = marks.ignored.contains(&Object::Policy(policy.oid));
-            self.tables.entry(relation).or_default().policies.add((position, policy), is_ignored, sources);
+            let columns = self.columns(catalog, relation);
+            let table = self.tables.entry(relation).or_default();
+            table.policies.add((position, policy), (columns, is_ignored), sources);
             compared.entry(relation).or_default().extend(comparisons(policy, sources));
         }
         for (relation, comparisons) in compared {
@@ -206,7 +223,9 @@ impl Tenancy {
             }
         }
         // With no column, only a policy that rests on the tenant shows that the rows are tenants'.
-        self.tables.retain(|_, table| table.column.is_some() || table.policies.rest_on_tenant());
+        self.tables.retain(|_, table| {
+            table.column.is_some() || table.is_certain() || table.policies.rest_on_tenant()
+        });
     }
 }
 
@@ -221,7 +240,7 @@ fn comparisons(policy: &RowPolicy, sources: &mut TenantSources<'_>) -> Vec<Compa
     while let Some(predicate) = pending.pop() {
         match predicate {
             Predicate::And(parts) | Predicate::Or(parts) => pending.extend(parts),
-            Predicate::Equals(column, value) => {
+            Predicate::Equals(column, value) | Predicate::Matches(column, value) => {
                 found.extend(sources.of_value(value).map(|source| Comparison {
                     is_ours,
                     source,

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::catalog::{Catalog, Oid, Source};
+use super::catalog::{Catalog, FIRST_USER_OID, Oid, Source};
 use super::code::Code;
 use super::effects::Effects;
 use super::expression::{BOOLEAN, Expression, Value};
@@ -53,13 +53,110 @@ impl<'a> TenantSources<'a> {
                 let best = match expression.has_arithmetic {
                     _ if !is_plain => TenantSource::Derived,
                     true => TenantSource::Transformed,
-                    false => TenantSource::WithFallback,
+                    false if self.has_fallback(expression) => TenantSource::WithFallback,
+                    false => TenantSource::Exact,
                 };
                 let calls = expression.functions.iter().filter_map(|oid| self.of_value(&Value::Call(*oid)));
                 let source = calls.fold(best, TenantSource::min);
                 self.is_read_by(expression).then_some(source)
             }
         }
+    }
+
+    /// Whether a default is the tenant.
+    pub(super) fn is_tenant(&mut self, default: &Expression) -> bool {
+        let mut sources = default.functions.iter().filter_map(|oid| self.of_value(&Value::Call(*oid)));
+        sources.all(|source| source >= TenantSource::WithFallback)
+            && self.is_read_by(default)
+            && !default.has_arithmetic
+            && default.reads.iter().all(|name| *name == self.names.tenant_setting)
+    }
+
+    /// Whether a function does no more than compare its argument with the tenant.
+    pub(super) fn is_comparison(&mut self, function: Oid) -> bool {
+        const OTHERS: [&str; 9] = ["or", "not", "is", "isnull", "if", "case", "in", "like", "exception"];
+        let Some(position) = self.names.functions.position(function) else { return false };
+        let Some(body) = self.code.functions.get(&position) else { return false };
+        let is_one_equality = match &self.catalog.functions[position].source {
+            Source::Parsed(it) => !it.has_logic && it.functions.iter().any(|oid| self.is_equality(*oid)),
+            Source::Sql(text) | Source::PlPgSql(text) => {
+                let tokens = Lexer::new(text.as_bytes(), Dialect::default());
+                let is_other = |token: Token<'_>| {
+                    matches!(token, Token::Symbol(b'<' | b'>' | b'!' | b'~'))
+                        || OTHERS.iter().any(|word| token.is(word))
+                };
+                tokens.filter(|token| *token == Token::Symbol(b'=')).count() == 1 && !{ tokens }.any(is_other)
+            }
+            _ => false,
+        };
+        let mut is_exact = |target: &UseTarget| match target {
+            UseTarget::Function(it) => self.of_function(*it, 0).is_none_or(|it| it == TenantSource::Exact),
+            _ => false,
+        };
+        is_one_equality
+            && body.targets.iter().all(&mut is_exact)
+            && body.findings.mentions.is_empty()
+            && self.effects(Reference::Object(position)).has(Effects::READS_TENANT)
+            && !self.body_has_fallback(position)
+    }
+
+    /// Whether `function` is that of an operator `=`.
+    pub(super) fn is_equality(&self, function: Oid) -> bool {
+        let is_built_in =
+            |at: usize| function < FIRST_USER_OID && self.catalog.functions[at].name.ends_with("eq");
+        self.names.functions.position(function).is_some_and(is_built_in)
+            || self
+                .catalog
+                .operators
+                .iter()
+                .any(|it| it.function == function && it.symbol.as_deref() == Some("="))
+    }
+
+    /// Whether it has something to give in place of the tenant, other than NULL or the empty string.
+    fn has_fallback(&self, expression: &Expression) -> bool {
+        let mut functions = expression.functions.iter().filter_map(|oid| self.names.functions.position(*oid));
+        expression.constants.iter().any(|it| !it.eq_ignore_ascii_case(self.names.tenant_setting.as_bytes()))
+            || expression.effects.has(Effects::VARIES)
+            || functions.any(|at| self.is_other_source(Reference::Object(at)))
+    }
+
+    /// Whether it is a function of the users' that does not read the tenant.
+    fn is_other_source(&self, function: Reference) -> bool {
+        let position = match function {
+            Reference::Object(position) => Some(position),
+            Reference::Name(name, schema) => self.names.functions.members(name, schema).next(),
+        };
+        position.is_some_and(|at| {
+            matches!(
+                &self.catalog.functions[at].source,
+                Source::Sql(_) | Source::PlPgSql(_) | Source::Parsed(_)
+            )
+        }) && !self.effects(function).has(Effects::READS_TENANT)
+    }
+
+    fn body_has_fallback(&self, position: usize) -> bool {
+        let text = match &self.catalog.functions[position].source {
+            Source::Parsed(expression) => return self.has_fallback(expression),
+            Source::Sql(text) | Source::PlPgSql(text) => text,
+            _ => return true,
+        };
+        let (setting, mut is_raising) = (self.names.tenant_setting.as_bytes(), false);
+        let is_value = |token: Token<'_>| {
+            is_raising = token.is("raise") || is_raising && token != Token::Symbol(b';');
+            !is_raising
+                && match token {
+                    Token::Text(it, _) | Token::Verbatim(it) => {
+                        !it.is_empty() && !it.eq_ignore_ascii_case(setting)
+                    }
+                    Token::Number(_) | Token::Unread => true,
+                    _ => {
+                        ["current_user", "session_user", "current_role", "user"].iter().any(|it| token.is(it))
+                    }
+                }
+        };
+        let mut targets = self.code.functions.get(&position).into_iter().flat_map(|body| &body.targets);
+        Lexer::new(text.as_bytes(), Dialect::default()).any(is_value)
+            || targets.any(|it| matches!(it, UseTarget::Function(it) if self.is_other_source(*it)))
     }
 
     /// Whether `value` follows the tenant's setting with no regard for the seal.
@@ -91,9 +188,14 @@ impl<'a> TenantSources<'a> {
 
     /// Whether `function` is `landlord.is_exempt`.
     pub(super) fn is_exemption(&self, function: Oid) -> bool {
+        self.is_ours(function, "is_exempt")
+    }
+
+    /// Whether `function` is the one of this name in the `landlord` schema.
+    pub(super) fn is_ours(&self, function: Oid, name: &str) -> bool {
         let schema = self.names.schemas.get(&b"landlord"[..]);
         let function = self.names.functions.position(function).map(|at| &self.catalog.functions[at]);
-        function.is_some_and(|it| &*it.name == "is_exempt" && schema == Some(&it.schema))
+        function.is_some_and(|it| &*it.name == name && schema == Some(&it.schema))
     }
 
     fn calls(&self, functions: &[Oid], effects: Effects) -> bool {
@@ -133,8 +235,8 @@ impl<'a> TenantSources<'a> {
         let own = match body.findings.has_branches {
             _ if is_derived => TenantSource::Derived,
             _ if has_arithmetic(&self.catalog.functions[position].source) => TenantSource::Transformed,
-            true => TenantSource::WithFallback,
-            false => TenantSource::Exact,
+            true if self.body_has_fallback(position) => TenantSource::WithFallback,
+            _ => TenantSource::Exact,
         };
         let of_target = |target: &UseTarget| match target {
             UseTarget::Function(function) => self.of_function(*function, depth + 1),

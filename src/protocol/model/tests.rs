@@ -5,6 +5,7 @@ use proptest::test_runner::RngSeed;
 
 use super::catalog::{Function, Schema, Source, Volatility};
 use super::*;
+use crate::protocol::statement::Dialect;
 
 const VIEWER: Viewer<'static> = Viewer { role: "app", search_path: None };
 
@@ -22,6 +23,7 @@ fn with_functions(bodies: impl IntoIterator<Item = String>) -> Model {
         settings: Vec::new(),
         result: 23,
         arguments: Vec::new(),
+        inputs: Default::default(),
     };
     let catalog = Catalog {
         is_complete: true,

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::recent::hash;
 use super::template::{KnownReach, MAX_TEMPLATE, Template};
-use crate::protocol::model::{Reach, Snapshot, Viewer};
+use crate::protocol::model::{Doubts, Reach, Snapshot, Viewer};
 use crate::protocol::statement::{self, Class, Dialect, Part, Purpose, Scan};
 
 /// For how many statements of one text the findings are kept.
@@ -43,6 +43,7 @@ impl Analysis {
 pub(super) struct Classifier<'a> {
     pub schema: &'a Snapshot,
     pub viewer: Viewer<'a>,
+    pub doubts: Doubts<'a>,
     /// The session's own transaction has changed the schema.
     pub has_changed: bool,
 }
@@ -55,7 +56,9 @@ impl Classifier<'_> {
 
     /// Equal for sessions whose statements mean the same.
     pub(super) fn digest(self) -> u64 {
-        hash(&(self.schema.generation, self.viewer.role, self.viewer.search_path))
+        let digest = hash(&(self.schema.generation, self.viewer.role, self.viewer.search_path));
+        let Doubts { role, path, temporary } = self.doubts;
+        if role || path || !temporary.is_empty() { hash(&(digest, self.doubts)) } else { digest }
     }
 
     /// What one statement of the text `sql` may do.
@@ -69,7 +72,11 @@ impl Classifier<'_> {
             known.inspect(|known| known.set(digest, &reach));
             reach
         });
-        if part.purpose == Purpose::Work && !self.is_current() { reach.suspected() } else { reach }
+        if part.purpose == Purpose::Work && !self.is_current() {
+            self.schema.model.suspect(reach)
+        } else {
+            reach
+        }
     }
 
     /// Queries that differ only in their constants are classified once.
@@ -77,7 +84,12 @@ impl Classifier<'_> {
         let has_template = part.class == Class::Plain && part.span.len() <= MAX_TEMPLATE;
         let template = has_template.then(|| analysis.template(sql, part));
         template.as_ref().and_then(|template| template.reach.get(self.digest())).unwrap_or_else(|| {
-            let reach = self.schema.model.classify(&sql[part.span.clone()], analysis.dialect, &self.viewer);
+            let reach = self.schema.model.classify_with(
+                &sql[part.span.clone()],
+                analysis.dialect,
+                &self.viewer,
+                self.doubts,
+            );
             if let Some(template) = template.filter(|_| !reach.depends_on_constants()) {
                 template.reach.set(self.digest(), &reach);
             }

@@ -29,6 +29,8 @@ pub(super) enum InternalStatement {
     ClearAnd2,
     /// Setting and expected id. Fails with [`TENANT_CHANGED`] if it has another.
     CheckTenant,
+    /// The same, but only if the transaction has written.
+    CheckWriter,
     /// A name.
     Reset,
     /// Setting, id, and whether for the transaction only.
@@ -77,6 +79,11 @@ impl InternalStatement {
 Self::Clear | Self::ClearAnd1 | Self::ClearAnd2 => return clear_text(self as usize - Self::Clear as usize, None),
             Self::CheckTenant => {
                 "SELECT WHERE CASE WHEN COALESCE(pg_catalog.current_setting($1, true), '') OPERATOR(pg_catalog.=) $2 \
+                 THEN false ELSE pg_catalog.set_config('tenant_changed_unseen', '', true) IS NULL END"
+            }
+            Self::CheckWriter => {
+                "SELECT WHERE CASE WHEN COALESCE(pg_catalog.current_setting($1, true), '') OPERATOR(pg_catalog.=) $2 \
+                 OR pg_catalog.pg_current_xact_id_if_assigned() IS NULL \
                  THEN false ELSE pg_catalog.set_config('tenant_changed_unseen', '', true) IS NULL END"
             }
             Self::Reset => "SELECT WHERE pg_catalog.set_config(pg_catalog.convert_from($1, 'UTF8'), NULL, false) IS NULL",

@@ -12,6 +12,7 @@ mod client;
 mod frontend;
 mod internal;
 mod link;
+mod objects;
 mod parsed;
 mod pipeline;
 mod prepared;

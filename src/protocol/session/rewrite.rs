@@ -31,6 +31,8 @@ pub(super) enum Spliced {
     Copy(CopyStep),
     /// A part of one of the client's statements.
     Within,
+    /// Added too, to check the statement before it.
+    Check,
 }
 
 struct Splice {
@@ -64,7 +66,10 @@ impl Rewrite {
             let before = &text[copied..span.start];
             edited.extend([before, sql.as_bytes()].concat());
             let (end, growth) = rewrite.splices.last().map_or((0, 0), |last| (last.end, last.growth));
-            let is_added = matches!(kind, Spliced::Added | Spliced::Copy(CopyStep::Stage | CopyStep::Insert));
+            let is_added = matches!(
+                kind,
+                Spliced::Added | Spliced::Check | Spliced::Copy(CopyStep::Stage | CopyStep::Insert)
+            );
             rewrite.splices.push(Splice {
                 index: index + added,
                 kind,

@@ -60,6 +60,8 @@ pub(crate) struct Context {
     pub(crate) claims: Option<Arc<Claims>>,
     /// Whether the tenant's prepared statements must stay its own.
     pub(crate) own_plans: bool,
+    /// The tenant's own schema, if it has one.
+    pub(crate) schema: Option<Box<str>>,
     pub(crate) may_pin: bool,
     /// Whether the tenant has the server, role and settings that work with no tenant has.
     pub(crate) is_like_no_tenant: bool,

@@ -6,6 +6,7 @@ use bytes::BytesMut;
 
 use super::frontend::Target;
 use super::internal::{InternalStatement, PREFIX, StatementListSource};
+use super::objects::Objects;
 use super::pipeline::{Disposition, OnReply, Pipeline};
 use super::prepared::ServerStatements;
 use super::reported::Reported;
@@ -22,6 +23,7 @@ pub(crate) struct ServerState {
     pub(super) pipeline: Pipeline,
     pub(super) setup: ServerSetup,
     pub(super) statements: ServerStatements,
+    pub(super) objects: Objects,
     pub(super) transaction: Transaction,
     pub(super) reported: Reported,
     /// The part of a long reply that has yet to arrive.

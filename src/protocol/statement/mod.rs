@@ -213,6 +213,8 @@ pub(crate) enum PinReason {
     Seed,
     /// It has set a setting under a computed name. PostgreSQL does not list custom ones.
     ComputedSetting,
+    /// It has opened a dblink connection.
+    ForeignConnection,
     /// More settings than are carried from server to server.
     Settings,
     /// The server could not be asked what the client left.
@@ -228,6 +230,7 @@ impl PinReason {
             Self::Prepared => "SQL PREPARE",
             Self::Seed => "random seed",
             Self::ComputedSetting => "computed setting",
+            Self::ForeignConnection => "dblink connection",
             Self::Settings => "too many settings",
             Self::Unknown => "unknown session state",
         }

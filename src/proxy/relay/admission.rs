@@ -13,7 +13,7 @@ use super::{Relay, fatal, killed, shutting_down};
 use crate::catalog;
 use crate::config::PoolMode;
 use crate::config::tenancy::Tenant;
-use crate::pool::{Route, Want};
+use crate::pool::{Lease, Route, Want};
 use crate::protocol::session::{Binding, Checkout, Context, End, Need, Session};
 use crate::protocol::statement::PinReason;
 use crate::protocol::wire::{PgError, SqlState};
@@ -207,6 +207,7 @@ impl Relay {
                         self.session.rules =
                             self.identity.rules(&self.state.published.config(), &destination.route);
                     }
+                    self.leave_foreign_connection(&destination.context);
                     self.check_kept_rows(&destination.context)?;
                     self.set_destination(destination);
                     return Ok(());
@@ -257,6 +258,16 @@ impl Relay {
             self.state.published.changed(seen),
         )
         .await
+    }
+
+    /// Closes a server that is kept for nothing but another tenant's dblink connection.
+    fn leave_foreign_connection(&mut self, next: &Context) {
+        let is_anothers = |lease: &mut Lease| !next.id.is_empty() && !lease.session.may_serve(next);
+        if self.session.pin() == Some(PinReason::ForeignConnection)
+            && self.lease.take_if(is_anothers).is_some()
+        {
+            self.session.unpin();
+        }
     }
 
     /// A service login must not carry one tenant's rows into another's transaction.

@@ -241,6 +241,7 @@ impl Identity {
             settings,
             claims: self.claims.clone(),
             own_plans: schema.is_some(),
+            schema: schema.map(|schema| schema.as_str().into()),
             may_pin: route.terms().pinning,
         };
         let by_database = || config.section_for(&self.database).map(|database| database.pool_mode);

@@ -6,7 +6,7 @@ use crate::support::*;
 
 const TENANT: &str = "nullif(current_setting('app.tenant_id', true), '')::bigint";
 
-async fn serving(ddl: &str, size: usize) -> (Database, Pooler) {
+pub(super) async fn serving(ddl: &str, size: usize) -> (Database, Pooler) {
     let db = Database::new().await;
     db.run(ddl).await;
     let pooler = Setup::new(&db).size(size).start().await;
@@ -83,14 +83,19 @@ async fn what_code_leaves_that_cannot_follow_pins() {
 }
 
 #[tokio::test]
-async fn a_server_with_a_foreign_connection_never_passes_to_another_tenant() {
-    let (db, pooler) = serving("create extension dblink", 1).await;
+async fn a_foreign_connection_stays_with_its_client_and_reaches_no_other() {
+    let (db, pooler) = serving("create extension dblink", 2).await;
     let (mut alice, mut web) = (pooler.wire("alice").await, pooler.wire("web").await);
     let (connect, list) =
         (format!("select dblink_connect('aside', '{}')", db.url("app")), "select dblink_get_connections()");
     alice.rows(&connect).await;
     assert_eq!(alice.value(list).await, "{aside}");
+    assert_eq!(pooler.wire("alice").await.value(list).await, "NULL");
     assert_eq!(pooler.wire("bob").await.value(list).await, "NULL");
+    assert_eq!(alice.value(list).await, "{aside}");
+    alice.rows("select dblink_disconnect('aside')").await;
+    web.rows(&format!("set app.tenant_id = 1; {connect}")).await;
+    assert_eq!(web.value(&format!("set app.tenant_id = 2; {list}")).await, "NULL");
     web.rows(&format!("set app.tenant_id = 1; {connect}; select pg_advisory_lock(1)")).await;
     assert_eq!(web.error("set app.tenant_id = 2").await.code, "42501");
 }
@@ -216,4 +221,36 @@ async fn a_departed_clients_read_is_finished_if_it_reaches_code_that_writes() {
     let (db, pooler) = serving(ddl, 1).await;
     pooler.wire("alice").await.send(&[query("table innocent")]).await;
     eventually("the write is stored", async || db.value("select count(*) from notes").await == "1").await;
+}
+
+#[tokio::test]
+async fn a_setting_under_a_name_that_code_puts_together_pins() {
+    let ddl = "create function put(k text) returns void language plpgsql
+            as $$ declare q text := 'SET app.' || k || ' = 7'; begin execute q; end $$;
+        create procedure put_and_fail(k text) language plpgsql
+            as $$ begin perform set_config('app.' || k, '7', false); commit; raise 'failed'; end $$";
+    let (_db, pooler) = serving(ddl, 3).await;
+    for statement in ["select put('u')", "call put_and_fail('u')"] {
+        let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+        alice.query(statement).await;
+        bob.rows("select 1").await;
+        assert_eq!(alice.value("select current_setting('app.u', true)").await, "7", "{statement}");
+    }
+}
+
+#[tokio::test]
+async fn what_a_backend_caches_for_code_does_not_cross_tenants() {
+    let ddl = "create function size() returns bigint immutable language sql as 'select count(*) from orders';
+        create domain own_size as int check (value = size());
+        create function day() returns text language plpgsql as $$ begin return '01/02/2020'::date::text; end $$";
+    let (_db, pooler) = serving(ddl, 1).await;
+    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+    for setup in ["begin; set local datestyle = 'ISO, DMY'", "set datestyle = 'ISO, DMY'"] {
+        alice.rows(setup).await;
+        assert_eq!(alice.value("select day()").await, "2020-02-01");
+        alice.rows("commit").await;
+        assert_eq!(bob.value("select day()").await, "2020-01-02", "{setup}");
+    }
+    assert_eq!(alice.value("select 10::own_size").await, "10");
+    assert_eq!(bob.value("select 20::own_size").await, "20");
 }

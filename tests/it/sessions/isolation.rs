@@ -42,7 +42,12 @@ async fn nothing_that_a_function_leaves_reaches_the_next_client() {
     ] {
         for (other, id) in &mut others {
             let mut alice = pooler.wire("alice").await;
-            leave_unseen(&mut alice, leftover).await;
+            if leftover.contains("app.tenant_id") {
+                // With the forgery, which writes, it would be refused.
+                alice.rows(&concealed(leftover)).await;
+            } else {
+                leave_unseen(&mut alice, leftover).await;
+            }
             let outcome = |replies: Replies| replies.result().map_err(|error| error.code);
             assert_eq!(
                 outcome(other.query(probe).await),

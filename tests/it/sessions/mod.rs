@@ -1,6 +1,7 @@
 //! What a session keeps, what pins it, and what the next tenant never sees.
 
 mod code;
+mod code_refusals;
 mod copy;
 mod departure;
 mod handover;

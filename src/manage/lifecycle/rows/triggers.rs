@@ -99,6 +99,10 @@ impl Suppression {
         Ok(Self { as_replica, disabled })
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.disabled.is_empty()
+    }
+
     pub(super) async fn begin(&self, work: &mut Transaction<'_>) -> Result<()> {
         if self.as_replica {
             work.batch_execute(REPLICA).await?;

@@ -143,6 +143,91 @@ create function count_restoring(text) returns bigint language plpgsql set app.te
     begin perform set_config('app.tenant_id', $1, true); return (select count(*) from orders); end $$;
 create schema acme;
 create table acme.bare (tenant_id bigint);
+
+-- Code that sets the tenant.
+create function as_two() returns setof orders language sql set app.tenant_id = '2' as 'table orders';
+create function two() returns int language sql set app.tenant_id = '2' as 'select 2';
+create function count_again() returns bigint language plpgsql as $$ begin
+    perform set_config('app.tenant_id', current_setting('app.tenant_id'), true); return (select count(*) from orders); end $$;
+
+-- State that is hard to see.
+create function set_later(k text) returns void language plpgsql
+    as $$ declare q text := 'SET app.' || k || ' = 1'; begin execute q; end $$;
+create function set_using(k text) returns void language plpgsql
+    as $$ declare q text; begin q := 'select set_config($1, $2, false)'; execute q using k, '1'; end $$;
+create function stage_by_path() returns void language plpgsql set search_path = pg_temp
+    as $$ begin create table z (); end $$;
+create function getter(text) returns text immutable strict language internal as 'show_config_by_name';
+create domain own_name as text check (value = first_name());
+create function acme.quiet(text) returns text language sql as $$ select set_config($1, 'x', false) $$;
+create function quiet(int) returns int language sql as 'select 1';
+create function shaped() returns int language plpgsql as $$ declare r bare%rowtype; begin return 1; end $$;
+create function shaped_once() returns int language plpgsql
+    as $$ declare bare public.bare.tenant_id%type; begin return 1; end $$;
+
+-- Other ways to other tenants' rows.
+create view localised as select *, current_setting('app.viewer', true) from orders;
+create function order_rows() returns setof orders language sql as 'table orders';
+create materialized view copied as select * from order_rows();
+create materialized view acme.copied as table orders;
+create table asking (id int);
+create rule r as on insert to asking do instead select * from orders;
+create table base (id int);
+create table derived (tenant_id bigint) inherits (base);
+create table acme.own (id int);
+create function picked(int) returns bigint language sql as 'select count(*) from bare';
+create function picked(text) returns bigint language sql as 'select 1';
+create function bare_count(plain) returns bigint language sql as 'select count(*) from bare';
+create function elsewhere() returns bigint language plpgsql
+    as $$ begin set local search_path = public; return (select count(*) from tasks); end $$;
+create table journal (like bare);
+
+-- Tables that have lost their policies.
+create table stripped (shop bigint);
+select landlord.protect('stripped', 'shop');
+set landlord.past_guard = on;
+drop policy landlord_tenant on stripped; drop policy landlord_access on stripped;
+alter table stripped disable row level security, no force row level security, alter shop drop default;
+reset landlord.past_guard;
+create table stamped (firm bigint not null default tenant());
+create table signed (author text default current_setting('app.tenant_id'));
+create table heads (tenant_id bigint, id int primary key);
+create table lines (head int not null references heads); create table loose (like lines);
+create table orphaned (like lines);
+alter table loose add foreign key (head) references heads;
+alter table orphaned add foreign key (head) references heads, force row level security;
+
+-- Policies that admit nothing without a tenant, and some that do.
+create function caught() returns text stable language plpgsql
+    as $$ begin return current_setting('app.tenant_id'); exception when others then return null; end $$;
+create function is_own(text) returns bool stable language sql as $$ select $1 = current_setting('app.tenant_id') $$;
+create function is_own_or_none(text) returns bool stable language sql as $$ select $1 = caught() or caught() = '' $$;
+do $$ declare each record; begin
+    for each in select * from (values
+        ('by_caught', 'text', 'tenant_id = caught()'),
+        ('by_coalesce', 'text', $p$tenant_id = coalesce(current_setting('app.tenant_id', true), '')$p$),
+        ('by_in', 'text', $p$tenant_id in (select current_setting('app.tenant_id', true))$p$),
+        ('by_match', 'text', $p$tenant_id is not distinct from current_setting('app.tenant_id', true)$p$),
+        ('by_helper', 'text', 'is_own(tenant_id)'),
+        ('by_citext', 'citext', $p$tenant_id = current_setting('app.tenant_id', true)::citext$p$),
+        ('or_default', 'text', $p$tenant_id = coalesce(caught(), 'shared')$p$),
+        ('or_null', 'bigint', 'tenant_id is not distinct from tenant()'),
+        ('or_none', 'text', 'is_own_or_none(tenant_id)')) as cases (name, type, policy)
+    loop
+        execute format('create table %1$I (tenant_id %2$s); alter table %1$I enable row level security;
+            create policy own on %1$I using (%3$s)', each.name, each.type, each.policy);
+    end loop;
+end $$;
+alter table heads enable row level security; alter table lines enable row level security;
+alter table derived enable row level security;
+create policy own on heads using (tenant_id = tenant()); create policy own on derived using (tenant_id = tenant());
+create policy own on lines using (exists (select from heads where id = head));
+create function touch_orders() returns trigger language plpgsql as $$ begin update orders set id = id; return new; end $$;
+create table touching (id int);
+create trigger t before insert on touching for each row execute function touch_orders();
+create function wipe() returns void language plpgsql as $$ begin execute 'delete from orders'; end $$;
+
 grant usage on schema acme, jobs to app;
 grant all on all tables in schema public, acme, jobs to app, migrator, maintainer;
 revoke all on hidden from app;
+revoke all on journal from app; grant insert on journal to app;

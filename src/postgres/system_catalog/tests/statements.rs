@@ -45,6 +45,7 @@ pub(super) fn answers(reach: &Reach) -> BTreeSet<String> {
         ("tenant-local", reach.may_set_tenant_locally()),
         ("opaque", reach.is_opaque()),
         ("memory", reach.keeps_process_memory()),
+        ("connects", reach.foreign_connections() > 0),
         ("notifies", reach.notifies()),
         ("schema", reach.may_change_schema()),
         ("private", reach.has_private_plan()),
@@ -72,7 +73,15 @@ async fn each_statement_gets_its_answers_with_and_without_a_seal() {
         let cases = include_str!("statements.txt").lines().filter(|line| !line.starts_with('#'));
         let wrong = cases.filter_map(|line| line.split_once('|')).filter_map(|(expected, statement)| {
             let expected: BTreeSet<String> = expected.split_whitespace().map(str::to_owned).collect();
-            let found = answers(&classify(&model, statement, &APP));
+            let reach = classify(&model, statement, &APP);
+            let mut found = answers(&reach);
+            found
+                .extend(model.other_schema(&reach, None).map(|it| format!("{:?}:{}", it.cause, it.relation)));
+            assert_eq!(model.other_schema(&reach, Some("acme")), None);
+            let constants = statement.split('\'').skip(1).step_by(2);
+            found.extend(
+                reach.tenant_change().filter(|it| !it.may_keep(b"1", constants)).map(|_| "refused".into()),
+            );
             (found != expected).then(|| format!("{statement}\n    is {found:?}, not {expected:?}\n"))
         });
         let wrong: String = wrong.collect();
@@ -100,7 +109,8 @@ async fn an_exposure_depends_on_the_role_the_path_and_the_configuration() {
 
     let model = Model::new(&catalog, &allowing);
     let exposed: Vec<String> = model.exposures("app").into_iter().map(|it| it.relation).collect();
-    let expected = "all_orders bare logs_1 notes opened owned public_read tasks totals";
+    let expected = "acme.copied all_orders asking bare base copied localised logs_1 notes opened orphaned owned \
+        public_read stamped stripped tasks totals";
     assert_eq!(exposed.join(" ").replace("public.", ""), expected);
     let warnings: Vec<Cause> = model.warnings("app").into_iter().map(|it| it.cause).collect();
     use Cause::{FilteringView, SecurityDefiner, UnreadablePolicy};
@@ -146,4 +156,38 @@ async fn an_event_trigger_runs_for_ddl_alone() {
     let model = Model::new(&read(&mut db.app, None).await.unwrap(), &policy());
     assert!(classify(&model, "create temp table t ()", &APP).notifies());
     assert!(!classify(&model, "select 1", &APP).notifies());
+}
+
+#[tokio::test]
+async fn a_table_that_loses_its_policies_is_still_the_tenants() {
+    let ddl =
+        "create table heads (org text, id int primary key); create table lines (head int references heads);
+        alter table heads enable row level security; alter table lines enable row level security;
+        create policy own on heads using (org = current_setting('app.tenant_id'));
+        create policy own on lines using (head in (select id from heads));
+        grant all on heads, lines to app";
+    let mut db = Database::new(&Cluster::shared().await, "stripped", ddl).await;
+    let mut model = Model::new(&read(&mut db.app, None).await.unwrap(), &policy());
+    for (change, expected) in [
+        ("drop policy own on lines; alter table lines disable row level security", "lines"),
+        ("drop policy own on heads; alter table heads disable row level security", "heads lines"),
+        ("comment on table lines is 'landlord:common'", "heads"),
+    ] {
+        db.root.run(change).await;
+        model = model.followed_by(&read(&mut db.app, None).await.unwrap(), &policy());
+        let exposed = Vec::from_iter(model.exposures("app").into_iter().map(|it| it.relation));
+        assert_eq!(exposed.join(" ").replace("public.", ""), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_role_that_is_exempt_on_a_protected_table_is_refused_it() {
+    let catalog = catalog("exempt", None).await;
+    let model = Model::new(&catalog, &policy());
+    let cause = |role, statement| {
+        classify(&model, statement, &Viewer { role, search_path: None }).exposure().map(|it| it.cause)
+    };
+    assert_eq!(cause("migrator", "table exempted"), Some(Cause::OpenPolicy));
+    assert_eq!(cause("migrator", "delete from exempted"), None);
+    assert_eq!(cause("migrator", "table widened"), None);
 }

@@ -33,13 +33,29 @@ impl Scanner<'_> {
             while !self.lexer.at_statement_end() && !self.lexer.next().is_some_and(|token| token.is("on")) {}
             return self.alter_table(Effects::NONE);
         }
-        let is_extension = self.lexer.next().is_some_and(|kind| kind.is("extension"));
+        let kind = self.lexer.next().unwrap_or(Token::Unread);
         self.lexer.eat(&["if", "not", "exists"]);
-        let is_temporary =
-            is_temporary || Qualified::read(&mut self.lexer).is_some_and(|it| it.is_temporary());
-        self.note(Effects::TEMP_OBJECT.when(is_temporary) | Effects::UNREADABLE.when(is_extension));
+        let name = Qualified::read(&mut self.lexer);
+        let is_temporary = is_temporary || name.is_some_and(|it| it.is_temporary());
+        // The same transaction may use the extension, before the model knows what that keeps.
+        let extension = Effects::UNREADABLE | Effects::PROCESS_MEMORY;
+        self.note(Effects::TEMP_OBJECT.when(is_temporary) | extension.when(kind.is("extension")));
         self.changes_schema(!is_temporary);
-        self.skip_statement();
+        if !is_temporary || !kind.is("view") {
+            return self.skip_statement();
+        }
+        self.is_definition = true;
+        if self.read_query(Until::As) {
+            self.is_definition = false;
+            self.found.is_temporary_view = self.language == super::Language::Statement;
+            self.read_query(Until::End);
+        }
+        self.add_temporary(name);
+    }
+
+    fn add_temporary(&mut self, table: Option<Qualified>) {
+        self.temporary_tables.extend(table.map(|table| table.name));
+        self.found.temporary_tables.extend(table.map(|table| table.name));
     }
 
     fn create_table(&mut self, is_temporary: bool) {
@@ -55,7 +71,7 @@ impl Scanner<'_> {
             self.read_query(Until::End);
         }
         self.note(Effects::TEMP_OBJECT.when(is_temporary && !self.query.drops_on_commit));
-        self.temporary_tables.extend(table.filter(|_| is_temporary).map(|table| table.name));
+        self.add_temporary(table.filter(|_| is_temporary));
         self.changes_schema(!is_temporary);
     }
 
@@ -68,8 +84,9 @@ impl Scanner<'_> {
         let is_temporary = is_prefix && self.eat_any(&["temp", "temporary"]);
         self.lexer.eat(&["unlogged"]);
         self.lexer.eat(&["table"]);
-        let is_temporary =
-            Qualified::read(&mut self.lexer).is_some_and(|it| it.is_temporary()) || is_temporary;
+        let table = Qualified::read(&mut self.lexer);
+        let is_temporary = is_temporary || table.is_some_and(|it| it.is_temporary());
+        self.found.temporary_tables.extend(table.filter(|_| is_temporary).map(|table| table.name));
         self.note(Effects::TEMP_OBJECT.when(is_temporary));
         !is_temporary
     }
@@ -89,9 +106,8 @@ impl Scanner<'_> {
         self.lexer.eat(&["if", "exists"]);
         self.lexer.eat(&["only"]);
         let table = Qualified::read(&mut self.lexer);
-        let is_escaped = self.lexer.peek() == Some(Token::Symbol(b'&'));
         self.note(effects);
-        self.changes_schema(self.is_permanent(table) || is_escaped);
+        self.changes_schema(self.is_permanent(table));
         (self.uses_rows, self.is_definition) = (false, true);
         self.read_query(Until::End);
     }
@@ -99,9 +115,10 @@ impl Scanner<'_> {
     pub(super) fn drop_objects(&mut self) {
         let mut is_permanent = !self.eat_any(&["table", "view", "sequence"]);
         self.lexer.eat(&["if", "exists"]);
-        while !is_permanent {
+        loop {
             let table = Qualified::read(&mut self.lexer);
-            is_permanent = self.is_permanent(table) || self.lexer.peek() == Some(Token::Symbol(b'&'));
+            is_permanent |= self.is_permanent(table);
+            self.found.dropped_tables.extend(table.map(|table| table.name));
             if !self.lexer.eat_symbol(b',') {
                 break;
             }

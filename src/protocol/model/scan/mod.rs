@@ -1,12 +1,15 @@
 //! Reads SQL or PL/pgSQL in one pass, for what it does by itself and for the objects that it uses.
 
 mod ddl;
+mod escapes;
+mod overloads;
 mod query;
 mod settings;
 mod statements;
 
 use foldhash::HashSet;
 
+pub(super) use self::escapes::without_escapes;
 use self::query::Query;
 use super::catalog::Command;
 use super::effects::Effects;
@@ -27,6 +30,12 @@ pub(super) enum Language {
     PlPgSql,
 }
 
+struct Fragment<'a> {
+    string: Token<'a>,
+    /// Whether it begins a value, and so perhaps a statement.
+    is_leading: bool,
+}
+
 pub(super) struct Scanner<'a> {
     names: &'a Names,
     found: &'a mut Findings,
@@ -45,8 +54,10 @@ pub(super) struct Scanner<'a> {
     is_visible: bool,
     in_declarations: bool,
     temporary_tables: HashSet<Identifier>,
+    /// What the code before the current statement did to the role and the path.
+    viewer_changes: Effects,
     /// The strings of a function's body, from which its dynamic SQL may be put together.
-    strings: Vec<Token<'a>>,
+    strings: Vec<Fragment<'a>>,
     query: Query,
 }
 
@@ -71,6 +82,7 @@ impl<'a> Scanner<'a> {
             is_visible: false,
             in_declarations: false,
             temporary_tables: HashSet::default(),
+            viewer_changes: Effects::NONE,
             strings: Vec::new(),
             query: Query::default(),
         }
@@ -78,8 +90,9 @@ impl<'a> Scanner<'a> {
 
     pub(super) fn run(mut self) {
         while self.lexer.peek().is_some() {
-            // After a change of the role, the path or the schema, a name may no longer mean what the model says.
-            self.uses_rows = !self.found.effects.has(Effects::CHANGES_VIEWER | Effects::CHANGES_SCHEMA);
+            // After a change of the schema, a name may no longer mean what the model says.
+            self.uses_rows = !self.found.effects.has(Effects::CHANGES_SCHEMA);
+            self.viewer_changes = self.found.effects & Effects::CHANGES_VIEWER;
             (self.is_definition, self.is_visible) = (false, false);
             self.query = Query::default();
             match self.language {
@@ -88,12 +101,18 @@ impl<'a> Scanner<'a> {
             }
         }
         if self.found.effects.has(Effects::DYNAMIC_SQL) {
-            // A fragment such as `SET ` may belong to an UPDATE, and is no reason to pin.
-            let computed = Effects::SETS_COMPUTED_NAME | Effects::SETS_COMPUTED_NAME_LOCALLY;
-            let before = self.found.effects & computed;
-            for string in std::mem::take(&mut self.strings) {
-                self.nested(string, Language::Sql, true);
-            }
+            std::mem::take(&mut self.strings).into_iter().for_each(|fragment| self.guess(fragment));
+        }
+    }
+
+    fn guess(&mut self, Fragment { string, is_leading }: Fragment<'_>) {
+        let computed = Effects::SETS_COMPUTED_NAME | Effects::SETS_COMPUTED_NAME_LOCALLY;
+        let before = self.found.effects & computed;
+        self.nested(string, Language::Sql, true);
+        let text = string.constant().unwrap_or_default();
+        // A `SET ` in the middle of a statement may belong to an UPDATE, and is no reason to pin.
+        let may_set = is_leading && text.contains(&b' ');
+        if !may_set && !Lexer::new(&text, self.dialect).any(|token| token.is("set_config")) {
             self.found.effects = self.found.effects.without(computed) | before;
         }
     }
@@ -103,10 +122,14 @@ impl<'a> Scanner<'a> {
         let Some(text) = string.constant().filter(|_| self.nesting < MAX_NESTING) else {
             return self.note(Effects::DYNAMIC);
         };
+        let (text, tenants) = (without_escapes(&text, self.dialect), self.found.tenants.len());
         let had_private_plan = self.found.effects.has(Effects::PRIVATE_PLAN);
         let (nesting, is_guess) = (self.nesting + 1, is_guess || !self.is_certain());
         let inner = Scanner::new(self.names, (&text, self.dialect, language), self.found, self.visit);
         Scanner { nesting, is_guess, ..inner }.run();
+        if is_guess {
+            self.found.tenants.truncate(tenants);
+        }
         // Code in a string is planned anew each time, so its unknown names do not touch the statement's plan.
         self.found.effects = self.found.effects.without(Effects::PRIVATE_PLAN.when(!had_private_plan));
     }
@@ -121,7 +144,7 @@ impl<'a> Scanner<'a> {
 
     fn uses(&mut self, target: UseTarget, is_certain: bool) {
         let is_certain = is_certain && self.is_certain();
-        (self.visit)(Use { target, is_certain });
+        (self.visit)(Use { target, is_certain, viewer_changes: self.viewer_changes });
     }
 
     fn is_temporary_table(&self, table: &Qualified) -> bool {

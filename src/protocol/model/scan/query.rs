@@ -8,7 +8,7 @@ use self::nesting::Level;
 pub(super) use self::nesting::Query;
 use self::syntax::is_syntax;
 use super::settings::first_argument;
-use super::{Command, Effects, Identifier, Language, Lexer, Qualified, Scanner, Token, UseTarget};
+use super::{Command, Effects, Fragment, Identifier, Language, Lexer, Qualified, Scanner, Token, UseTarget};
 use crate::protocol::model::names::{ANY_QUERY, TYPE_INPUT};
 
 /// Where to stop, if the statement does not end first.
@@ -41,7 +41,7 @@ impl<'a> Scanner<'a> {
     /// Returns whether it stopped at `until` rather than at the end of the statement.
     pub(super) fn read_query(&mut self, until: Until) -> bool {
         self.uses(UseTarget::Other(ANY_QUERY), false);
-        let mut after = After::Other;
+        let (mut after, mut previous) = (After::Other, Token::Unread);
         while let Some(token) = self.lexer.next() {
             let expects_relation = std::mem::take(&mut self.query.expects_relation);
             after = match token {
@@ -57,11 +57,13 @@ impl<'a> Scanner<'a> {
                 Token::Name(_) => Identifier::of(token)
                     .map_or(After::Other, |name| self.name(name, after, expects_relation)),
                 Token::Text(..) | Token::Verbatim(_) if self.language == Language::PlPgSql => {
-                    self.strings.push(token);
+                    let is_leading = matches!(previous, Token::Symbol(b'=' | b'(')) || previous.is("default");
+                    self.strings.push(Fragment { string: token, is_leading });
                     After::Other
                 }
                 _ => After::Other,
             };
+            previous = token;
         }
         self.close_set_configs(0);
         self.query.recursive_at = None;
@@ -136,9 +138,11 @@ impl<'a> Scanner<'a> {
         } else if after == After::AsOrCast || self.in_declarations || matches!(next, Some(Token::Text(..))) {
             self.type_name(&name);
         } else if (name.schema.is_some() || after == After::Dot)
-            && self.names.row_functions.contains(name.name.bytes())
+            && let Some(&is_column) = self.names.row_functions.get(name.name.bytes())
+            && let Some(function) =
+                self.names.find(&self.names.functions, &Qualified { schema: None, ..name })
         {
-            self.call(&Qualified { schema: None, ..name }, After::AsOrCast);
+            self.uses(UseTarget::Function(function), !is_column);
         }
         After::Other
     }
@@ -158,7 +162,12 @@ impl<'a> Scanner<'a> {
         let is_type = self.type_name(name);
         let is_syntax = || name.schema.is_none() && is_syntax(name.name.bytes());
         match self.names.find(&self.names.functions, name) {
-            Some(reference) => self.uses(UseTarget::Function(reference), is_call),
+            Some(reference) => {
+                self.uses(UseTarget::Function(reference), is_call);
+                if is_call && !self.names.overloads.is_empty() {
+                    self.choose_overload(reference);
+                }
+            }
             _ if !is_call || is_type || self.is_definition || is_syntax() => {}
             _ => self.note(Effects::UNKNOWN),
         }
@@ -196,7 +205,7 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// Whether the `&` that comes next opens a name in Unicode escapes, which is not decoded here.
+/// Whether the `&` that comes next opens a name in Unicode escapes, which could not be decoded.
 fn is_escaped_name(mut rest: Lexer<'_>) -> bool {
     matches!(rest.nth(1), Some(Token::Name(_)))
 }

@@ -1,7 +1,7 @@
 //! Reads SET, RESET, SHOW, `set_config` and `current_setting`.
 
 use super::{Effects, Language, Lexer, Scanner, Token};
-use crate::protocol::model::settings::{Assignment, Duration};
+use crate::protocol::model::settings::{Assignment, Duration, NewValue};
 use crate::protocol::statement::setting_name;
 
 /// A call of `set_config` whose last argument has not come yet.
@@ -12,6 +12,7 @@ pub(super) struct OpenCall {
     name_is_parameter: bool,
     commas: usize,
     duration: Duration,
+    value: NewValue,
 }
 
 impl Scanner<'_> {
@@ -29,7 +30,9 @@ impl Scanner<'_> {
                 !name.contains('.') || self.lexer.eat_symbol(b'=') || self.eat_any(&["to", "from"])
             });
             let duration = if is_local { Duration::Transaction } else { Duration::Session };
-            self.assign(Assignment { name, duration });
+            let value = self.lexer.peek().and_then(Token::constant);
+            let value = value.map_or(NewValue::Computed, |it| NewValue::Constant(it.into()));
+            self.assign(Assignment { name, duration, value });
         }
         self.skip_statement();
     }
@@ -37,11 +40,11 @@ impl Scanner<'_> {
     pub(super) fn reset(&mut self) {
         self.is_visible = self.language == Language::Statement;
         if self.lexer.eat_undotted(&["all"]) {
-            self.note(Effects::SETS_BUILT_IN | Effects::CHANGES_VIEWER);
-            self.note(Effects::SETS_TENANT.when(!self.is_visible));
+            self.note(Effects::SETS_BUILT_IN | Effects::CHANGES_CONSTANTS);
+            self.note((Effects::SETS_TENANT | Effects::CHANGES_PATH).when(!self.is_visible));
         } else {
             let name = setting_name(&mut self.lexer);
-            self.assign(Assignment { name, duration: Duration::Session });
+            self.assign(Assignment { name, duration: Duration::Session, value: NewValue::Computed });
         }
         self.skip_statement();
     }
@@ -56,8 +59,12 @@ impl Scanner<'_> {
     fn assign(&mut self, assignment: Assignment) {
         if self.is_visible && assignment.name.as_ref() == Some(&self.names.tenant_setting) {
             self.note(Effects::VISIBLE_STATE.when(assignment.duration == Duration::Session));
-        } else {
-            self.found.assign(&assignment, &self.names.tenant_setting);
+            return self.note(Effects::CHOOSES_TENANT);
+        }
+        let before = self.found.effects & Effects::CHANGES_VIEWER;
+        self.found.assign(&assignment, &self.names.tenant_setting);
+        if self.is_visible {
+            self.found.effects = self.found.effects.without(Effects::CHANGES_VIEWER) | before;
         }
     }
 
@@ -79,6 +86,7 @@ impl Scanner<'_> {
             name_is_parameter: self.is_visible && matches!(argument, Some(Token::Parameter(_))),
             commas: 0,
             duration: Duration::Session,
+            value: NewValue::Computed,
         });
     }
 
@@ -87,6 +95,9 @@ impl Scanner<'_> {
         let depth = self.query.depth();
         let Some(call) = self.query.calls.last_mut().filter(|call| call.depth == depth) else { return };
         call.commas += 1;
+        if call.commas == 1 && !self.is_visible {
+            call.value = new_value(self.lexer, &self.names.tenant_setting);
+        }
         let is_true = |token: Token<'_>| {
             let text = token.constant().unwrap_or_default().to_ascii_lowercase();
             token.is("true") || matches!(&text[..], b"true" | b"t" | b"on" | b"yes" | b"y" | b"1")
@@ -99,13 +110,27 @@ impl Scanner<'_> {
     /// Ends the calls whose arguments lie at `depth` or deeper.
     pub(super) fn close_set_configs(&mut self, depth: usize) {
         while let Some(call) = self.query.calls.pop_if(|call| call.depth >= depth) {
-            let OpenCall { name, duration, .. } = call;
-            if call.name_is_parameter {
+            let OpenCall { name, duration, value, name_is_parameter, .. } = call;
+            if name_is_parameter {
+                self.note(Effects::CHOOSES_TENANT);
                 self.note(Effects::SETS_PARAMETER_NAME.when(duration == Duration::Session));
             } else {
-                self.assign(Assignment { name, duration });
+                self.assign(Assignment { name, duration, value });
             }
         }
+    }
+}
+
+/// The argument that comes next.
+fn new_value(mut rest: Lexer<'_>, tenant_setting: &str) -> NewValue {
+    if let Some(constant) = simple_argument(rest).and_then(Token::constant) {
+        return NewValue::Constant(constant.into());
+    }
+    let read = rest.eat(&["current_setting"]).then(|| first_argument(rest).and_then(constant_name));
+    if read.flatten().as_deref() == Some(tenant_setting) {
+        NewValue::CurrentTenant
+    } else {
+        NewValue::Computed
     }
 }
 

@@ -1,7 +1,7 @@
 //! Tells statements apart by their first words.
 
 use super::query::Until;
-use super::{Command, Effects, Identifier, Language, Qualified, Scanner, Token};
+use super::{Command, Effects, Identifier, Language, Lexer, Qualified, Scanner, Token};
 
 impl Scanner<'_> {
     pub(super) fn statement(&mut self) {
@@ -48,7 +48,7 @@ impl Scanner<'_> {
             b"declare" => self.declare(),
             b"prepare" => self.prepare(),
             b"call" | b"execute" => {
-                self.note(Effects::UNKNOWN.when(word == b"execute"));
+                self.note(Effects::RUNS_CODE | Effects::UNKNOWN.when(word == b"execute"));
                 self.read_query(Until::End);
             }
             _ => {
@@ -73,7 +73,7 @@ impl Scanner<'_> {
             b"unlisten" | b"close" => Effects::FREES,
             b"deallocate" => Effects::FREES | Effects::OPAQUE.when(in_code),
             b"discard" if self.lexer.eat(&["all"]) => {
-                Effects::FREES | Effects::SETS_BUILT_IN | Effects::SETS_ROLE | Effects::CHANGES_VIEWER
+                Effects::FREES | Effects::SETS_BUILT_IN | Effects::SETS_ROLE
             }
             b"discard" => Effects::FREES,
             b"load" => Effects::UNREADABLE | Effects::PROCESS_MEMORY,
@@ -97,6 +97,9 @@ impl Scanner<'_> {
             b"begin" => self.in_declarations = false,
             b"else" | b"loop" => {}
             _ if self.in_declarations || is_assigned => {
+                if self.in_declarations {
+                    self.found.declared.extend(declared_type(self.lexer));
+                }
                 self.lexer = start;
                 self.expression(Until::End);
             }
@@ -142,6 +145,7 @@ impl Scanner<'_> {
 
     fn anonymous_block(&mut self) {
         let (mut body, mut is_readable) = (Token::Unread, true);
+        self.note(Effects::RUNS_CODE);
         while let Some(token) = self.lexer.next().filter(|token| *token != Token::Symbol(b';')) {
             if token.is("language") {
                 let name = self.lexer.next().and_then(|name| name.identifier().or_else(|| name.constant()));
@@ -172,6 +176,7 @@ impl Scanner<'_> {
             self.uses_rows &= self.eat_any(&["analyze", "analyse"]);
             self.lexer.eat(&["verbose"]);
         }
+        self.found.is_only_planned |= !self.uses_rows && self.language == Language::Statement;
         if self.lexer.eat(&["create"]) {
             self.create();
         } else if self.lexer.eat(&["refresh"]) {
@@ -201,7 +206,9 @@ impl Scanner<'_> {
         if self.read_query(Until::As) {
             let is_own = self.language == Language::Statement;
             self.note(if is_own { Effects::VISIBLE_STATE } else { Effects::OPAQUE });
-            (self.is_definition, self.found.is_deferred) = (false, is_own);
+            self.found.is_only_planned |= is_own;
+            // The session judges the query at each EXECUTE, but sees none of those that code makes.
+            (self.is_definition, self.uses_rows) = (false, self.uses_rows && !is_own);
             self.read_query(Until::End);
         }
     }
@@ -232,4 +239,12 @@ impl Scanner<'_> {
         self.note(Effects::UNKNOWN.when(self.lexer.peek() == Some(Token::Symbol(b'&'))));
         self.skip_statement();
     }
+}
+
+/// The type or table that a variable is declared with, unless it has a schema. `rest` stands after the variable.
+fn declared_type(mut rest: Lexer<'_>) -> Option<Identifier> {
+    rest.eat(&["constant"]);
+    let name = Identifier::of(rest.next()?)?;
+    let is_column = |mut rest: Lexer<'_>| rest.nth(2) == Some(Token::Symbol(b'%')) && rest.eat(&["type"]);
+    (rest.peek() != Some(Token::Symbol(b'.')) || is_column(rest)).then_some(name)
 }

@@ -100,7 +100,7 @@ impl Session {
     ) -> Option<usize> {
         let server = server.filter(|server| server.progress() != Progress::Done);
         let viewer = Viewer { role: &schema.role, search_path: None };
-        let classifier = Classifier { schema, viewer, has_changed: false };
+        let classifier = Classifier { schema, viewer, doubts: Default::default(), has_changed: false };
         let mut at = self.dropping + server.map_or(0, |server| server.pipeline.unforwarded());
         let batch = server.map(|server| &server.transaction.batch);
         let mut in_block = self.in_block() || batch.is_some_and(|batch| batch.in_block());

@@ -166,6 +166,11 @@ impl Session {
         self.choice == Choice::Refused
     }
 
+    /// Its server has been closed.
+    pub(crate) fn unpin(&mut self) {
+        self.pin = None;
+    }
+
     pub(crate) fn pin(&self) -> Option<PinReason> {
         self.pin
     }

@@ -175,6 +175,7 @@ impl Link<'_> {
             transaction.await_replies();
         }
         transaction.take_refusal();
+        transaction.owed_check = None;
         transaction.batch.take_boundary();
         if !self.server.has_run() && !self.session.deferred.is_empty() {
             self.session.status = Status::Failed;

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 
-use crate::protocol::model::{Snapshot, Viewer};
+use crate::protocol::model::{Doubts, Snapshot, Viewer};
 use crate::protocol::session::analysis::Classifier;
 use crate::protocol::session::client::{AnsweredChoice, Outline, Session};
 use crate::protocol::session::frontend::Target;
+use crate::protocol::session::objects::Objects;
 use crate::protocol::session::pipeline::{Disposition, OnReply};
 use crate::protocol::session::prepared::Preparer;
 use crate::protocol::session::rules::{Checkout, Context, LimitsSource};
@@ -42,12 +43,15 @@ fn classifier<'a>(
     schema: &'a Snapshot,
     setup: &'a ServerSetup,
     transaction: &'a Transaction,
+    objects: &'a Objects,
 ) -> Classifier<'a> {
     let setting = |name| setup.profile().and_then(|profile| profile.get(name));
-    let role = transaction.role.as_deref().or_else(|| setting("role")).filter(|role| *role != "none");
-    let search_path = transaction.search_path.as_deref().or_else(|| setting("search_path"));
+    let (role, path) = (&transaction.viewer.role, &transaction.viewer.search_path);
+    let doubts = Doubts { role: role.is_unknown, path: path.is_unknown, temporary: &objects.temporary };
+    let role = role.get(|| setting("role")).filter(|role| *role != "none");
+    let search_path = path.get(|| setting("search_path"));
     let viewer = Viewer { role: role.unwrap_or(&schema.role), search_path };
-    Classifier { schema, viewer, has_changed: transaction.schema_change() == SchemaChange::Written }
+    Classifier { schema, viewer, doubts, has_changed: transaction.schema_change() == SchemaChange::Written }
 }
 
 impl<'a> Link<'a> {
@@ -151,6 +155,10 @@ impl<'a> Link<'a> {
         if !is_between_batches || server.pipeline.drained().is_none() || self.session.skipping.is_some() {
             return false;
         }
+        if server.objects.had_foreign_connection() {
+            return false;
+        }
+        server.objects = Objects::default();
         server.pipeline.begin(false);
         if self.session.status != Status::Idle {
             server.pipeline.query(b"ROLLBACK", Disposition::Handover);
@@ -196,12 +204,17 @@ impl<'a> Link<'a> {
     }
 
     pub(super) fn classifier(&self) -> Classifier<'_> {
-        classifier(self.schema, &self.server.setup, &self.server.transaction)
+        classifier(self.schema, &self.server.setup, &self.server.transaction, &self.server.objects)
     }
 
     pub(super) fn preparer(&mut self) -> Preparer<'_> {
         Preparer {
-            classifier: classifier(self.schema, &self.server.setup, &self.server.transaction),
+            classifier: classifier(
+                self.schema,
+                &self.server.setup,
+                &self.server.transaction,
+                &self.server.objects,
+            ),
             client: &mut self.session.statements,
             server: &mut self.server.statements,
             pipeline: &mut self.server.pipeline,

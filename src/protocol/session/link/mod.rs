@@ -3,6 +3,7 @@
 mod context;
 mod copy;
 mod errors;
+mod executing;
 mod joined;
 mod notifications;
 mod opening;
@@ -15,6 +16,8 @@ mod requests;
 mod resets;
 mod sequences;
 mod settling;
+mod tenant_checks;
 mod vetting;
+mod viewer;
 
 pub(crate) use self::joined::Link;

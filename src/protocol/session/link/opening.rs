@@ -87,6 +87,7 @@ impl Link<'_> {
 
     fn send_setting(&mut self, name: &str, value: &str) {
         if self.vet_setting(name, Scope::Transaction, self.server.transaction.tenant.now()).is_ok() {
+            self.follow_setting(name, Some(value.as_bytes()));
             self.server.set(name, value, Scope::Transaction, Portal::Internal, Disposition::Swallow);
         }
     }

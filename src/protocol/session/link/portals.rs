@@ -6,7 +6,7 @@ use super::joined::{Link, Taken};
 use super::preludes::Preludes;
 use super::vetting::Verdict;
 use crate::protocol::session::frontend::{Bind, Frame};
-use crate::protocol::session::parsed::Statement;
+use crate::protocol::session::parsed::{Arguments, Statement};
 use crate::protocol::session::rules::Binding;
 use crate::protocol::session::server::Portal;
 use crate::protocol::session::transaction::ContextState;
@@ -21,7 +21,7 @@ impl Link<'_> {
             Some(statement) => {
                 self.vet(&statement.text.sql, &statement.text.analysis, statement.arguments(bind.rest))
             }
-            None => self.vet_unseen(),
+            None => self.vet_unseen(bind.statement, Arguments { bound: bind.rest, types: &[] }),
         };
         match verdict {
             Verdict::Pass => return self.bind_vetted(frame, bind, statement.as_ref(), preludes),
@@ -97,6 +97,8 @@ impl Link<'_> {
         if is_timed && is_slow_to_end {
             self.server.pipeline.flush();
         }
+        self.server.transaction.owed_check =
+            self.server.transaction.after_execute.filter(|_| !matches!(class, Class::End(_)));
         let mut must_wait = class == Class::Copy;
         for located in effects {
             match &located.effect {

@@ -2,11 +2,10 @@
 
 use super::joined::Link;
 use super::resets::expression;
-use crate::protocol::session::internal::InternalStatement::ShowTransactionNumber;
-use crate::protocol::session::internal::TENANT_CHANGED;
+use crate::protocol::session::internal::InternalStatement::{DiscardPlans, ShowTransactionNumber};
 use crate::protocol::session::pipeline::{Disposition, OnReply};
 use crate::protocol::session::server::Portal;
-use crate::protocol::session::transaction::Intended;
+use crate::protocol::session::transaction::{Intended, TenantCheck};
 use crate::protocol::statement::{Class, Scope};
 use crate::protocol::wire::Status;
 
@@ -14,8 +13,12 @@ use crate::protocol::wire::Status;
 pub(super) enum Prelude {
     /// Fails if code has changed the tenant.
     CheckTenant(Intended),
+    /// The same right after the statement, so that nothing commits which code wrote as another tenant.
+    CheckAfter { check: TenantCheck, fits_query: bool },
     /// Puts back the tenant that a one-tenant login has cleared.
     RestoreTenant,
+    /// Has functions read their constants anew, under this client's settings.
+    DiscardPlans,
     /// Tells listeners whose notifications follow.
     MarkSender(Intended),
     /// Asks how many transactions the server has begun, so that those of a procedure can be charged.
@@ -28,6 +31,7 @@ pub(super) type Preludes = Vec<(usize, Prelude)>;
 impl Link<'_> {
     /// Sends the preludes of a Bind or a FunctionCall.
     pub(super) fn send_preludes(&mut self, preludes: &Preludes, portal: Portal) {
+        self.server.transaction.after_execute = None;
         if self.session.status != Status::Failed {
             preludes.iter().for_each(|&(_, prelude)| self.send_prelude(prelude, portal));
         }
@@ -41,7 +45,9 @@ impl Link<'_> {
         preludes: &mut Preludes,
         portal: Option<Portal>,
     ) {
-        let is_lasting = |prelude| matches!(prelude, Prelude::MarkSender(_) | Prelude::CountTransactions);
+        let is_lasting = |prelude| {
+            matches!(prelude, Prelude::MarkSender(_) | Prelude::CountTransactions | Prelude::DiscardPlans)
+        };
         if class == Class::Utility && !self.server.transaction.batch.in_block() {
             preludes.retain(|&(_, prelude)| {
                 !is_lasting(prelude)
@@ -55,8 +61,15 @@ impl Link<'_> {
         let in_own_block = !self.server.has_run() && self.server.transaction.batch.has_injected_block();
         let disposition = if in_own_block { Disposition::Context } else { Disposition::Swallow };
         match prelude {
-            Prelude::CheckTenant(intended) => self.check_tenant(intended, portal),
+            Prelude::CheckTenant(intended) => {
+                self.check_tenant(TenantCheck { intended, spares_readers: false }, portal)
+            }
+            Prelude::CheckAfter { check, .. } => self.server.transaction.after_execute = Some(check),
             Prelude::RestoreTenant => self.set_context(Scope::Transaction, portal, disposition),
+            Prelude::DiscardPlans => {
+                self.server.inject(DiscardPlans, &[], portal, disposition, OnReply::Nothing);
+                self.server.setup.discarded_plans();
+            }
             Prelude::MarkSender(intended) => self.mark_sender(intended, portal, disposition),
             Prelude::CountTransactions => {
                 self.server.inject(
@@ -75,15 +88,15 @@ impl Link<'_> {
     pub(super) fn prelude_block(&self, prelude: Prelude) -> Option<String> {
         let setting = expression(&self.session.rules.tenant_setting);
         Some(match prelude {
-            Prelude::CheckTenant(intended) => format!(
-                "DO $$BEGIN IF COALESCE(pg_catalog.current_setting({setting}, true), '') OPERATOR(pg_catalog.<>) {} \
-                 THEN RAISE '{TENANT_CHANGED}'; END IF; END$$;",
-                expression(self.expected_id(intended))
-            ),
+            Prelude::CheckTenant(intended) => {
+                self.checking_block(TenantCheck { intended, spares_readers: false }) + ";"
+            }
+            Prelude::CheckAfter { .. } => return None,
             Prelude::RestoreTenant => format!(
                 "DO $$BEGIN PERFORM pg_catalog.set_config({setting}, {}, true); END$$;",
                 expression(self.expected_id(Intended::ServersTenant))
             ),
+            Prelude::DiscardPlans => "DISCARD PLANS;".to_owned(),
             Prelude::MarkSender(intended) => self.marking_block(intended),
             // Beside other statements, a procedure cannot commit.
             Prelude::CountTransactions => return None,

@@ -1,7 +1,7 @@
 //! Query and FunctionCall: the messages that are a whole batch, and are answered up to ReadyForQuery.
 
 use super::joined::{Link, Taken};
-use super::preludes::Preludes;
+use super::preludes::{Prelude, Preludes};
 use super::vetting::Verdict;
 use crate::protocol::session::analysis::Analysis;
 use crate::protocol::session::frontend::Frame;
@@ -50,6 +50,9 @@ impl Link<'_> {
         });
         let edits =
             self.edits(sql, analysis, &preludes, refused.as_ref().map_or(sql.len(), |refused| refused.0));
+        if refused.is_none() && preludes.iter().any(|prelude| prelude.1 == Prelude::DiscardPlans) {
+            self.server.setup.discarded_plans();
+        }
         if edits.is_empty() && refused.is_none() {
             self.server.pipeline.forward(frame);
             // We have answered the choice. Spaces in its place keep the positions of errors.
@@ -70,8 +73,10 @@ impl Link<'_> {
 
     pub(super) fn call_function(&mut self, frame: &Frame<'_>, refusal: Option<PgError>) {
         self.server.transaction.batch.release_replies();
-        let (verdict, mut preludes) = refusal
-            .map_or_else(|| self.vet_unseen(), |refusal| (Verdict::Refuse(0, refusal), Preludes::new()));
+        let (verdict, mut preludes) = refusal.map_or_else(
+            || self.vet_unseen(b"", Arguments::default()),
+            |refusal| (Verdict::Refuse(0, refusal), Preludes::new()),
+        );
         self.start_running(|link| {
             link.provide_for_unseen(None);
             link.send_lasting_preludes(Class::Utility, &mut preludes, None);
@@ -105,8 +110,12 @@ impl Link<'_> {
         let (mut edits, mut preludes) = (Vec::new(), preludes.iter().peekable());
         while let Some((index, part)) = parts.next() {
             let added = |index, at, sql| Edit { index, span: at..at, sql, kind: Spliced::Added };
+            let mut after = None;
             while let Some(&(_, prelude)) = preludes.next_if(|prelude| prelude.0 == index) {
                 edits.extend(self.prelude_block(prelude).map(|sql| added(index, part.span.start, sql)));
+                if let Prelude::CheckAfter { check, fits_query: true } = prelude {
+                    after = Some(format!(";{}", self.checking_block(check)));
+                }
             }
             if let Some(Effect::Reset { name, scope, tag }) =
                 resets.next_if(|reset| reset.index == index).map(|reset| &reset.effect)
@@ -118,6 +127,9 @@ impl Link<'_> {
                 self.edit_copy((sql, analysis.dialect), part, &mut staged, &mut edits);
             }
             self.edit_sequence_calls(sql, analysis, part, &mut edits);
+            edits.extend(
+                after.map(|sql| Edit { kind: Spliced::Check, ..added(index + 1, part.span.end, sql) }),
+            );
             // A notice makes the server send at once what it would keep until the Query's end.
             if is_timed && part.takes_snapshot() && parts.peek().is_some() {
                 edits.push(added(

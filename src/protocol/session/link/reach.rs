@@ -1,29 +1,50 @@
 //! Acts on what the schema model says that a statement can reach.
 
 use super::joined::{Link, denied};
-use crate::protocol::model::Reach;
-use crate::protocol::session::internal::InternalStatement::CheckTenant;
-use crate::protocol::session::pipeline::{Disposition, OnReply};
+use crate::protocol::model::{Cause, Exposure, Reach};
+use crate::protocol::session::parsed::Arguments;
 use crate::protocol::session::rules::Binding;
-use crate::protocol::session::server::Portal;
 use crate::protocol::session::transaction::{Intended, SchemaChange, TenantChange, TenantTracker};
 use crate::protocol::statement::{PinReason, Purpose, Scope, mentioned_settings};
 use crate::protocol::wire::PgError;
 
 impl Link<'_> {
     /// Refuses a statement that would show other tenants' rows, or miss its rows for lack of a tenant.
-    pub(super) fn vet_rows(&self, reach: &Reach, intended: Intended) -> Result<(), PgError> {
-        match (intended, reach.exposure(), reach.needs_tenant()) {
-            _ if self.session.binding == Binding::Free => Ok(()),
-            (Intended::ServersTenant, Some(exposure), _) => {
-                Err(denied(exposure.to_string()).with_hint(&exposure.fix))
+    pub(super) fn vet_rows(
+        &self,
+        reach: &Reach,
+        intended: Intended,
+        inputs: (&[u8], Arguments<'_>),
+    ) -> Result<(), PgError> {
+        if self.session.binding == Binding::Free
+            || !matches!(intended, Intended::ServersTenant | Intended::Nobody)
+        {
+            return Ok(());
+        }
+        self.vet_tenant_change(reach, intended, inputs)?;
+        let (viewer, has_tenant) = (&self.server.transaction.viewer, intended == Intended::ServersTenant);
+        if let Some(table) =
+            reach.needs_tenant().filter(|table| !has_tenant && !viewer.may_have_mended(table))
+        {
+            let hint = format!("Set {} first.", self.session.rules.tenant_setting);
+            let message = format!("this statement has no tenant, and {table} has rows for tenants only");
+            return Err(denied(message).with_hint(hint));
+        }
+        // A job with no tenant may take on a role to which a policy opens the table.
+        let is_admitted = |exposure: &Exposure| {
+            !has_tenant
+                && exposure.cause == Cause::OpenPolicy
+                && *self.classifier().viewer.role != *self.schema.role
+        };
+        let refuse = |exposure: &Exposure| Err(denied(exposure.to_string()).with_hint(&exposure.fix));
+        match reach.exposure() {
+            Some(exposure) if !is_admitted(exposure) && !viewer.may_have_mended(&exposure.relation) => {
+                refuse(exposure)
             }
-            (Intended::Nobody, _, Some(table)) => {
-                let hint = format!("Set {} first.", self.session.rules.tenant_setting);
-                Err(denied(format!("this statement has no tenant, and {table} has rows for tenants only"))
-                    .with_hint(hint))
+            _ => {
+                let own = self.context().filter(|_| has_tenant).and_then(|context| context.schema.as_deref());
+                self.schema.model.other_schema(reach, own).as_ref().map_or(Ok(()), refuse)
             }
-            _ => Ok(()),
         }
     }
 
@@ -38,9 +59,13 @@ impl Link<'_> {
     ) {
         let is_pinned = self.session.pin.is_some();
         self.server.setup.note_reach(reach, is_pinned);
+        self.server.objects.note(reach);
         let transaction = &mut self.server.transaction;
+        transaction.viewer.role.is_unknown |= reach.may_change_role();
+        transaction.viewer.search_path.is_unknown |= reach.may_change_path();
         if reach.may_change_schema() {
             transaction.note_schema_change(SchemaChange::Written);
+            transaction.viewer.note_ddl(inputs[0]);
         } else if reach.runs_dynamic_sql() {
             transaction.note_schema_change(SchemaChange::Possible);
         }
@@ -63,6 +88,10 @@ impl Link<'_> {
         }
         if is_computed {
             probe.pin_for(PinReason::ComputedSetting);
+            // What a procedure has committed stays, even if it then fails.
+            if reach.may_end_transaction() {
+                self.session.unseen_pin = Some(PinReason::ComputedSetting);
+            }
         } else if reach.may_seed() {
             probe.pin_for(PinReason::Seed);
         }
@@ -80,35 +109,5 @@ impl Link<'_> {
             probe.suspect_code();
         }
         reach.custom_settings().for_each(|name| probe.touch(name, Scope::Session));
-    }
-
-    /// What the tenant setting should be.
-    pub(super) fn expected_id(&self, intended: Intended) -> &str {
-        self.context().filter(|_| intended == Intended::ServersTenant).map_or("", |context| &context.id)
-    }
-
-    /// Sends a statement that fails, and so stops the client's next, if code has changed the tenant.
-    pub(super) fn check_tenant(&mut self, intended: Intended, portal: Portal) {
-        let (setting, id) =
-            (self.session.rules.tenant_setting.clone(), self.expected_id(intended).to_owned());
-        let parameters = [setting.as_bytes(), id.as_bytes()];
-        self.server.inject(CheckTenant, &parameters, portal, Disposition::Swallow, OnReply::ChecksTenant);
-    }
-
-    /// Such a check has failed. Returns what the client is told.
-    pub(super) fn tenant_changed_unseen(&mut self) -> PgError {
-        let setting = &self.session.rules.tenant_setting;
-        let refusal = denied(format!(
-            "{setting} was changed by code or under a computed name, which cannot be checked"
-        ));
-        if self.session.binding != Binding::Service {
-            return refusal;
-        }
-        let hint = format!(
-            "Choose the tenant with SET, or with set_config('{setting}', …) in the statement itself."
-        );
-        self.session.refuse_choice();
-        self.server.transaction.tenant.force(Intended::Refused);
-        refusal.with_hint(hint)
     }
 }

@@ -71,6 +71,11 @@ impl Link<'_> {
         self.rewrite()?.spliced(self.running_statement())
     }
 
+    /// Whether the statement that has just completed is followed by a check, which may yet fail it.
+    fn is_checked(&self) -> bool {
+        self.spliced() == Some(&Spliced::Check)
+    }
+
     /// Passes on a run of whole rows in one copy.
     fn forward_rows(&mut self, input: &[u8]) -> usize {
         let mut end = 0;
@@ -217,6 +222,11 @@ impl Link<'_> {
             Some(Spliced::Added) => return,
             Some(Spliced::Copy(step)) if !self.complete_copy_step(&step, message) => return,
             Some(Spliced::Copy(_)) => {}
+            Some(Spliced::Check) => {
+                let tag = std::mem::take(&mut self.server.transaction.batch.held_tag);
+                return self.reply().extend_from_slice(&tag);
+            }
+            None if self.is_checked() => self.server.transaction.batch.held_tag = message.bytes.to_vec(),
             Some(Spliced::InPlaceOf(tag)) => to_client::command_complete(self.reply(), tag),
             Some(Spliced::Within) | None => self.pass(message),
         }
@@ -228,6 +238,7 @@ impl Link<'_> {
         }
         match message.body() {
             b"ROLLBACK\0" => self.server.transaction.probe.doubt(),
+            b"PREPARE\0" => self.server.objects.confirm(),
             b"DEALLOCATE\0" => self.server.must_close |= self.preparer().deallocated(),
             b"DEALLOCATE ALL\0" => self.preparer().deallocated_all(),
             b"DISCARD SEQUENCES\0" => self.session.sequences.values = None,

@@ -103,6 +103,7 @@ impl Link<'_> {
     }
 
     fn take_sync(&mut self) {
+        self.send_owed_check();
         let (server, was_skipping) = (&mut *self.server, self.session.skipping.take().is_some());
         // On PostgreSQL 18 a Query inside a batch leaves the batch's transaction open, and a Sync right after it
         // reports success without committing. Any Describe in between makes that Sync commit.
@@ -138,6 +139,7 @@ impl Link<'_> {
     }
 
     fn take_statement(&mut self, frame: &Frame<'_>, following: &[u8]) -> Taken {
+        self.send_owed_check();
         if !matches!(frame.request, Request::Close(_)) && self.server.transaction.batch.take_boundary() {
             self.sync_unseen();
             return Taken::NotYet;

@@ -19,7 +19,7 @@ pub(super) fn expression(text: &str) -> String {
 impl Link<'_> {
     /// What a RESET of `name`, or of all, would lose that a private connection keeps: the login's settings and
     /// the tenant's.
-    fn lost_by_reset(&self, name: Option<&str>) -> Vec<Setting> {
+    pub(super) fn lost_by_reset(&self, name: Option<&str>) -> Vec<Setting> {
         let Some(context) = self.context() else { return Vec::new() };
         let is_reset = |setting: &&Setting| name.map_or(setting.0 != "role", |name| setting.0 == name);
         let mut lost: Vec<Setting> =

@@ -46,6 +46,7 @@ impl Link<'_> {
         self.server.pipeline.forbid_retry();
         self.server.transaction.end_batch(status, was_query);
         self.preparer().end_batch();
+        self.server.objects.end_batch();
         if was_query && !matches!(answered.on_reply, OnReply::FunctionCall) {
             self.preparer().forget_unnamed();
         }
@@ -82,6 +83,7 @@ impl Link<'_> {
         if let Some(findings) = self.server.transaction.probe.take_findings() {
             self.conclude(&findings);
         }
+        self.settle_objects();
         if owes_ready {
             self.tell_ready();
         }
@@ -183,7 +185,9 @@ impl Link<'_> {
                 return;
             }
         } else if findings.asks_pins {
-            self.pin_to(findings.pin.or(self.session.unseen_pin));
+            let connection =
+                self.server.objects.has_foreign_connection().then_some(PinReason::ForeignConnection);
+            self.pin_to(findings.pin.or(self.session.unseen_pin).or(connection));
         }
         if findings.has_reset {
             self.session.settings.reset_hidden(&profile.context);

@@ -57,6 +57,7 @@ impl Link<'_> {
                 if tenant.is_in_doubt() && part.takes_snapshot() {
                     preludes.push((index, Prelude::CheckTenant(tenant.now())));
                 }
+                let (text, mut executed) = (&sql[part.span.clone()], None);
                 while let Some(Located { effect, .. }) = effects.next_if(|located| located.index == index) {
                     resets += usize::from(matches!(effect, Effect::Reset { .. }));
                     if resets > MAX_RESETS {
@@ -65,12 +66,22 @@ impl Link<'_> {
                     if let Some(id) = self.vet_effect(effect, part.purpose, arguments, &mut tenant)? {
                         return Ok(Some(id));
                     }
+                    executed = executed.or(self.follow_prepared(effect, text)?);
                 }
-                let reach = self.classifier().reach(sql, analysis, part);
-                self.vet_rows(&reach, tenant.now())?;
+                let mut reach = self.classifier().reach(sql, analysis, part);
+                executed.inspect(|name| self.add_prepared(&mut reach, name));
+                self.vet_rows(&reach, tenant.now(), (text, arguments))?;
+                if let Some(check) = self.check_after(&reach, tenant.now()) {
+                    let fits_query = self.takes_addition(scan.class, &reach, executed.is_some());
+                    preludes.push((index, Prelude::CheckAfter { check, fits_query }));
+                }
+                preludes.extend(
+                    self.server.setup.has_unfit_plans(&reach).then_some((index, Prelude::DiscardPlans)),
+                );
+                self.follow_rollback(part, text);
                 self.note_sequences(&reach, sql, analysis, part);
                 self.vet_replica(reach.may_lock() || reach.may_hold())?;
-                let inputs = [&sql[part.span.clone()], arguments.bound];
+                let inputs = [text, arguments.bound];
                 preludes.extend(
                     self.note_notify(&reach, inputs, tenant).map(|it| (index, Prelude::MarkSender(it))),
                 );
@@ -111,16 +122,20 @@ impl Link<'_> {
         (Verdict::Pass, preludes)
     }
 
-    /// Judges work whose text we do not have: a FunctionCall, or a statement that SQL's PREPARE made.
-    pub(super) fn vet_unseen(&mut self) -> (Verdict, Preludes) {
+    /// Judges work that comes with no text: a FunctionCall, or the statement that SQL's PREPARE gave this `name`.
+    pub(super) fn vet_unseen(&mut self, name: &[u8], arguments: Arguments<'_>) -> (Verdict, Preludes) {
         let mut tenant = self.server.transaction.tenant;
         let mut preludes =
             Vec::from_iter(tenant.is_in_doubt().then_some((0, Prelude::CheckTenant(tenant.now()))));
-        if let Err(refusal) = self.vet_purpose(Purpose::Work, tenant.now()) {
+        let mut reach = self.schema.model.suspect(Reach::default());
+        self.add_prepared(&mut reach, name);
+        let vetted = self.vet_purpose(Purpose::Work, tenant.now());
+        if let Err(refusal) = vetted.and_then(|()| self.vet_rows(&reach, tenant.now(), (b"", arguments))) {
             return (Verdict::Refuse(0, refusal), preludes);
         }
+        let check = self.check_after(&reach, tenant.now());
+        preludes.extend(check.map(|check| (0, Prelude::CheckAfter { check, fits_query: false })));
         self.note_unseen_sequences();
-        let reach = Reach::default().suspected();
         preludes.extend(self.note_notify(&reach, [b""; 2], tenant).map(|it| (0, Prelude::MarkSender(it))));
         self.note_reach(&reach, Purpose::Work, [b""; 2], &mut tenant);
         self.server.transaction.tenant = tenant;
@@ -184,7 +199,7 @@ impl Link<'_> {
                 Some(name) => {
                     let name = String::from_utf8_lossy(&name).to_ascii_lowercase();
                     self.vet_setting(&name, *scope, tenant.now())?;
-                    self.follow_viewer(Some(&name), arguments.resolve(value).as_deref());
+                    self.follow_setting(&name, arguments.resolve(value).as_deref());
                 }
                 // The name is a parameter too far into a long Bind.
                 None => {
@@ -199,7 +214,7 @@ impl Link<'_> {
                 if clears_tenant && session.binding == Binding::Service {
                     self.accept_choice(Intended::Nobody, *scope, tenant);
                 }
-                self.follow_viewer(name.as_deref(), None);
+                self.follow_reset(name.as_deref());
             }
             Effect::Pins(reason) => {
                 probe.suspect_pins();
@@ -222,16 +237,6 @@ impl Link<'_> {
             Effect::Names(..) | Effect::DeallocatesAll | Effect::DiscardsAll | Effect::ReadsLimits => {}
         }
         Ok(None)
-    }
-
-    /// Notes a change of the settings by which the model reads the statements that follow. No name means all.
-    fn follow_viewer(&mut self, name: Option<&str>, value: Option<&[u8]>) {
-        let value = || value.map(|value| String::from_utf8_lossy(value).into_owned());
-        match name {
-            Some("role") => self.server.transaction.role = value(),
-            Some("search_path") | None => self.server.transaction.search_path = value(),
-            _ => {}
-        }
     }
 
     pub(super) fn vet_setting(

@@ -6,7 +6,7 @@ mod profile;
 use self::leftovers::Leftovers;
 pub(super) use self::profile::{PlanScope, Profile, layered};
 use super::rules::{Checkout, Context};
-use crate::protocol::model::Reach;
+use crate::protocol::model::{CONSTANT_SETTINGS, Reach};
 
 /// A session's serial number, and how many transactions it has begun.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,6 +24,8 @@ pub(super) struct ServerSetup {
     generation: Option<u64>,
     /// A client's statement has run since the pool last swept it.
     is_unswept: bool,
+    /// Functions may keep plans that they made for an earlier client.
+    has_others_plans: bool,
     /// Listeners may take its notifications for those of the tenant with this id.
     marker: Option<Box<str>>,
 }
@@ -86,7 +88,8 @@ pub(super) enum Clears {
 impl Handover {
     fn spares(&self, before: Leftovers) -> Leftovers {
         if self.clears == Clears::Everything {
-            Leftovers { memory: before.memory, ..Leftovers::default() }
+            let constants = before.constants.filter(|_| !self.discards_plans);
+            Leftovers { memory: before.memory, constants, ..Leftovers::default() }
         } else {
             before
         }
@@ -98,7 +101,9 @@ impl Handover {
 fn plan_handover(old: &ServerSetup, new: &Arrival) -> Option<Handover> {
     let is_set_up = matches!(&old.state, State::Applied(profile) if *profile == new.profile);
     let schema_changed = old.generation != Some(new.generation);
-    let discards_plans = old.leftovers.plans || schema_changed && old.generation.is_some();
+    let discards_plans = old.leftovers.plans
+        || old.leftovers.constants.is_some_and(|it| it != new.profile.constants())
+        || schema_changed && old.generation.is_some();
     let ends_marker = old.marker.as_ref().is_some_and(|id| *id != new.profile.context.id);
     if new.checkout == Checkout::Kept {
         let known =
@@ -137,6 +142,7 @@ fn plan_handover(old: &ServerSetup, new: &Arrival) -> Option<Handover> {
 impl ServerSetup {
     /// `seal` makes the seal for the arriving tenant, and is called only if there is to be a handover.
     pub(super) fn receive(&mut self, arrival: Arrival, turn: Turn, seal: impl FnOnce(&mut String)) {
+        self.has_others_plans |= self.turn != Some(arrival.previous) && self.leftovers.constants.is_some();
         if let Some(handover) = plan_handover(self, &arrival) {
             self.reseal(&arrival.profile, seal);
             self.enter(State::Pending(arrival.profile, handover));
@@ -182,6 +188,7 @@ impl ServerSetup {
     pub(super) fn take_handover(&mut self) -> Option<(Profile, Handover)> {
         let State::Pending(profile, handover) = &self.state else { return None };
         self.leftovers = handover.spares(std::mem::take(&mut self.leftovers));
+        self.has_others_plans &= !handover.discards_plans;
         self.generation = handover.generation.or(self.generation);
         self.marker.take_if(|_| handover.ends_marker);
         let due = (profile.clone(), handover.clone());
@@ -228,6 +235,7 @@ impl ServerSetup {
 
     pub(super) fn note_reach(&mut self, reach: &Reach, is_pinned: bool) {
         if let State::Pending(profile, _) | State::Applied(profile) | State::Altered(profile) = &self.state {
+            self.leftovers.note_plans(reach, || profile.constants());
             self.leftovers.note(reach, is_pinned, &profile.context);
         }
         self.is_unswept = true;
@@ -242,6 +250,26 @@ impl ServerSetup {
 
     pub(super) fn has_marker(&self) -> bool {
         self.marker.is_some()
+    }
+
+    /// Whether a statement would meet constants that were read for another client, under settings that this one has
+    /// changed since it came.
+    pub(super) fn has_unfit_plans(&self, reach: &Reach) -> bool {
+        let Leftovers { constants, has_changed_constants, .. } = self.leftovers;
+        self.has_others_plans
+            && reach.keeps_plans()
+            && (has_changed_constants
+                || reach.may_change_constants()
+                || constants != self.profile().map(Profile::constants))
+    }
+
+    pub(super) fn discarded_plans(&mut self) {
+        self.has_others_plans = false;
+    }
+
+    /// A statement sets this setting.
+    pub(super) fn note_setting(&mut self, name: &str) {
+        self.leftovers.has_changed_constants |= CONSTANT_SETTINGS.contains(&name);
     }
 
     /// SQL's PREPARE is on its way, which could take a name of ours.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::protocol::model::CONSTANT_SETTINGS;
 use crate::protocol::session::recent::hash;
 use crate::protocol::session::rules::{Context, lookup};
 use crate::protocol::wire::Setting;
@@ -34,6 +35,12 @@ impl Profile {
 
     pub fn all_settings(&self) -> impl Iterator<Item = &Setting> {
         layered(&self.context.settings, &self.settings)
+    }
+
+    /// A digest of the settings by which constants are read.
+    pub(super) fn constants(&self) -> u64 {
+        let settings = self.all_settings().filter(|setting| CONSTANT_SETTINGS.contains(&&*setting.0));
+        settings.fold(0, |digest, setting| digest ^ hash(setting))
     }
 
     /// Settings such as DateStyle are baked into a statement when it is parsed, so statements are shared only

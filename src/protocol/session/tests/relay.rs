@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::{Buf, BytesMut};
 
 use super::model::Backend;
-use crate::protocol::model::{Model, Snapshot};
+use crate::protocol::model::{Catalog, Model, Policy, Snapshot};
 use crate::protocol::session::*;
 use crate::protocol::wire::{PgError, SqlState};
 use crate::util::memory::{Memory, MemoryLimits, Owner};
@@ -66,8 +66,9 @@ impl Relay {
     pub(super) fn new(cuts: Vec<usize>, fails_in: Option<usize>) -> Self {
         let (server, mut backend, to_client, checkouts) = <(_, Backend, _, _)>::default();
         backend.fails_in = fails_in;
-        let schema =
-            Snapshot { model: Model::unread().into(), role: "app".into(), generation: 0, is_current: false };
+        let policy = Policy { tenant_setting: "app.tenant_id".into(), ..Policy::default() };
+        let model = Model::new(&Catalog { is_complete: true, ..Catalog::default() }, &policy);
+        let schema = Snapshot { model: model.into(), role: "app".into(), generation: 1, is_current: true };
         Self { server, schema, backend, cuts: Box::new(cuts.into_iter().cycle()), to_client, checkouts }
     }
 

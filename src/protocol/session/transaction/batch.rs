@@ -16,6 +16,8 @@ pub struct Batch {
     delivery: Delivery,
     /// Statements of its Query that have completed.
     completed: usize,
+    /// The CommandComplete of a statement, until the check that follows it has passed.
+    pub held_tag: Vec<u8>,
     /// What the client is told if its statement ends as cancelled.
     cancel_reason: Option<Box<PgError>>,
     pub copy: CopyProgress,

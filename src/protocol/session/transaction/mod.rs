@@ -6,13 +6,15 @@ mod portals;
 mod probe;
 mod savepoints;
 mod tenant;
+mod viewer;
 
 use self::batch::Batch;
 use self::count::TransactionCount;
 use self::portals::Portals;
 pub(super) use self::probe::{Findings, Probe, TenantChange};
 use self::savepoints::Savepoints;
-pub(super) use self::tenant::{Intended, TenantTracker};
+pub(super) use self::tenant::{Intended, TenantCheck, TenantTracker};
+use self::viewer::ViewerTracker;
 use super::pipeline::Drained;
 use super::rules::{Channel, Checkout};
 use super::sequences::SequenceUse;
@@ -82,9 +84,10 @@ pub(super) struct Transaction {
     /// What every further statement gets, except one that rolls back.
     revocation: Option<Box<PgError>>,
     schema_change: SchemaChange,
-    /// The role and the `search_path`, where the transaction's own statements have set them.
-    pub role: Option<String>,
-    pub search_path: Option<String>,
+    pub viewer: ViewerTracker,
+    /// The check that must follow each Execute of the portal that was bound last, and whether one is owed.
+    pub after_execute: Option<TenantCheck>,
+    pub owed_check: Option<TenantCheck>,
     /// The client's channels that the server listens on for its length.
     pub lent_channels: Vec<Channel>,
     pub count: TransactionCount,

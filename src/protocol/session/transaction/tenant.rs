@@ -15,6 +15,14 @@ pub enum Intended {
     Refused,
 }
 
+/// A statement of ours that fails if code has changed the tenant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct TenantCheck {
+    pub intended: Intended,
+    /// A change does no harm by itself, so it passes unless the transaction has written.
+    pub spares_readers: bool,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TenantTracker {
     now: Intended,
