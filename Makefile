@@ -32,7 +32,7 @@ lint:
 	@$(RUST_LINT) cargo fmt --check --manifest-path fuzz/Cargo.toml
 	@$(RUST_LINT) cargo clippy --locked --all-targets -- -D warnings
 	@$(RUST_LINT) cargo clippy --locked --all-targets --manifest-path bench/load/Cargo.toml -- -D warnings -D unused_crate_dependencies
-	@$(RUST_LINT) cargo clippy --locked --manifest-path fuzz/Cargo.toml -- -D warnings
+	@$(RUST_LINT) cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir $${CARGO_TARGET_DIR:-target} -- -D warnings
 	@RUSTDOCFLAGS='-D warnings' $(RUST_LINT) cargo doc --locked --lib --no-deps --document-private-items
 
 bench: bench-run

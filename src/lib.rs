@@ -17,5 +17,27 @@ mod scheduler;
 mod service;
 mod util;
 
+/// What the targets of `fuzz/` call. It is no stable interface.
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing {
+    pub use crate::admin::{command::Command, words::split};
+    pub use crate::protocol::model::Snapshot;
+    pub use crate::proxy::handshake::startup::{BadPacket, Opening, parse};
+    pub use crate::util::memory::{Memory, MemoryLimits, Owner};
+
+    pub mod session {
+        pub use crate::protocol::session::*;
+    }
+
+    pub mod statement {
+        pub use crate::protocol::statement::*;
+    }
+
+    pub mod wire {
+        pub use crate::protocol::wire::*;
+    }
+}
+
 pub use cli::run;
 use mimalloc as _; // Only the binary uses it.

@@ -2,7 +2,7 @@
 
 use bytes::{BufMut, BytesMut};
 
-use crate::wire::{self, to_server};
+use landlord::fuzzing::wire::{self, to_server};
 
 const NAMES: [&[u8]; 4] = [b"", b"a", b"b", b"landlord_a"];
 const STATEMENTS: &str = "table orders|begin|begin read only|commit|rollback|commit and chain|savepoint a|\
@@ -70,7 +70,7 @@ pub fn client_message(dice: &mut Dice, out: &mut BytesMut) {
         1 => out.put_slice(to_server::FLUSH),
         2 => to_server::query(out, dice.statement()),
         3 => to_server::query(out, [dice.statement(), dice.statement(), dice.statement()].join(";")),
-        4 => to_server::parse_text(out, dice.name(), dice.statement()),
+        4 => to_server::parse(out, dice.name(), dice.statement().as_bytes(), &[0; 2]),
         5 => to_server::run(out, dice.name(), dice.name(), &[]),
         6 => to_server::run(out, dice.name(), dice.name(), &[b"app.tenant_id", b"\0\0\0\x01"]),
         7 => to_server::about(out, b'D', kind(dice), dice.name()),
@@ -81,7 +81,7 @@ pub fn client_message(dice: &mut Dice, out: &mut BytesMut) {
             out.put_slice(&[dice.name(), b"\0", dice.name(), &[0; 7]].concat())
         }),
         12 => {
-            to_server::parse_text(out, b"", dice.statement());
+            to_server::parse(out, b"", dice.statement().as_bytes(), &[0; 2]);
             to_server::run(out, b"", b"", &[]);
         }
         _ => dice.garble(out),

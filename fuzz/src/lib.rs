@@ -1,5 +1,8 @@
 //! What the fuzz targets share.
 
+pub mod client;
+pub mod server;
+
 /// Spells out an input: a byte from 128 up stands for one of `words`, which are separated by `|`, and any other
 /// for itself. One changed byte is then one changed word, which takes a search much deeper into a grammar.
 pub fn spell(input: &[u8], words: &str) -> String {

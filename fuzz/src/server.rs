@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use bytes::{BufMut, BytesMut};
 
 use crate::client::Dice;
-use crate::wire::read::{self, Reader};
-use crate::wire::{self, Header, Refusal, Severity, SqlState, Status, to_client};
+use landlord::fuzzing::wire::read::{self, Reader};
+use landlord::fuzzing::wire::{self, Header, PgError, Severity, SqlState, Status, to_client};
 
 const READ: &str = "table orders";
 const COPY: &str = "copy t from stdin";
@@ -67,7 +67,7 @@ impl Server {
 
     fn fail(&mut self, dice: &mut Dice) {
         let code = SqlState(["57014", "0A000", "26000", "22012"][dice.below(4)]);
-        let error = Refusal { routine: Some("RevalidateCachedQuery"), ..Refusal::new(code, "failed") };
+        let error = PgError { routine: Some("RevalidateCachedQuery"), ..PgError::new(code, "failed") };
         error.write(Severity::Error, &mut self.unflushed);
         (self.block, self.copying) = (self.block.and(Some(Status::Failed)), false);
     }

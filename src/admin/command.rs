@@ -25,7 +25,7 @@ const DRIVER_SETTINGS: &[&str] = &[
 ];
 
 /// Each command that changes something, and what it does.
-pub(super) const HELP: &[(&str, &str)] = &[
+pub const HELP: &[(&str, &str)] = &[
     ("PAUSE [database | TENANT name]", "Hold new transactions, and wait for the running ones"),
     ("RESUME [database | TENANT name]", "Undo PAUSE or KILL"),
     ("KILL [database | TENANT name]", "Drop clients and servers at once, and stay paused"),
@@ -47,7 +47,7 @@ pub(super) const HELP: &[(&str, &str)] = &[
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Command {
+pub enum Command {
     /// A view, whole or only one tenant's rows.
     Show {
         view: String,
@@ -61,7 +61,7 @@ pub(super) enum Command {
 
 /// A statement that drivers send by themselves. It is acknowledged, and has no effect on the pooler.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum DriverCommand {
+pub enum DriverCommand {
     Begin,
     /// COMMIT or ROLLBACK, by its command tag.
     End(&'static str),
@@ -72,7 +72,7 @@ pub(super) enum DriverCommand {
 
 /// A command that only an admin may give.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Change {
+pub enum Change {
     Pause(ScopeName),
     Resume(ScopeName),
     Kill(ScopeName),
@@ -93,14 +93,14 @@ pub(super) enum Change {
 
 /// What a command applies to, as it was typed. It is looked up when the command runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum ScopeName {
+pub enum ScopeName {
     All,
     Database(String),
     Tenant(String),
 }
 
 impl Command {
-    pub(super) fn parse(words: &[String]) -> Result<Self, PgError> {
+    pub fn parse(words: &[String]) -> Result<Self, PgError> {
         let Some((verb, rest)) = words.split_first() else { return Err(unknown("")) };
         let verb = verb.to_ascii_uppercase();
         let driver_command = match (verb.as_str(), rest) {
@@ -131,7 +131,7 @@ impl Command {
 }
 
 impl DriverCommand {
-    pub(super) fn tag(&self) -> &'static str {
+    pub fn tag(&self) -> &'static str {
         match self {
             Self::Begin => "BEGIN",
             Self::Deallocate(_) => "DEALLOCATE",
@@ -164,7 +164,7 @@ impl Change {
     }
 
     /// The command tag that reports success.
-    pub(super) fn tag(&self) -> &'static str {
+    pub fn tag(&self) -> &'static str {
         match self {
             Self::Pause(_) => "PAUSE",
             Self::Resume(_) => "RESUME",

@@ -1,7 +1,7 @@
 //! What operators use: logs, HTTP, reload, and the console, which is the database `landlord` or `pgbouncer`.
 
 mod change;
-mod command;
+pub(crate) mod command;
 mod executor;
 pub(crate) mod http;
 pub(crate) mod logs;
@@ -12,7 +12,7 @@ mod table;
 mod tenant;
 mod top;
 mod views;
-mod words;
+pub(crate) mod words;
 
 use std::sync::Arc;
 

@@ -6,7 +6,7 @@ use std::str::Chars;
 use crate::protocol::wire::{PgError, SqlState};
 
 /// The words of each statement in `text`. Quotes are removed, letter case is kept, empty statements are dropped.
-pub(super) fn split(text: &str) -> Result<Vec<Vec<String>>, PgError> {
+pub fn split(text: &str) -> Result<Vec<Vec<String>>, PgError> {
     let mut statements = Vec::new();
     let mut words = Vec::new();
     let mut word: Option<String> = None;

@@ -1,7 +1,6 @@
 //! PostgreSQL's protocol as bytes in and bytes out, with no socket, clock or file.
 
 pub(crate) mod auth;
-#[allow(dead_code, unused_imports, reason = "the session does not consult the model yet")]
 pub(crate) mod model;
 pub(crate) mod seal;
 pub(crate) mod sender;

@@ -8,14 +8,14 @@ use parking_lot::Mutex;
 
 /// In bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct MemoryLimits {
-    pub(crate) total: usize,
-    pub(crate) share: usize,
+pub struct MemoryLimits {
+    pub total: usize,
+    pub share: usize,
 }
 
 /// Whose share it is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Owner {
+pub enum Owner {
     /// By its id.
     Tenant(Box<str>),
     /// A login, for as long as it has no tenant.
@@ -23,7 +23,7 @@ pub(crate) enum Owner {
 }
 
 #[derive(Debug)]
-pub(crate) struct Memory {
+pub struct Memory {
     used: AtomicUsize,
     total: AtomicUsize,
     share: AtomicUsize,
@@ -31,7 +31,7 @@ pub(crate) struct Memory {
 }
 
 #[derive(Debug)]
-pub(crate) struct Share {
+pub struct Share {
     used: AtomicUsize,
     owner: Owner,
     memory: Arc<Memory>,
@@ -39,32 +39,32 @@ pub(crate) struct Share {
 
 /// Bytes that count against a share until this is dropped.
 #[derive(Debug)]
-pub(crate) struct Charge {
+pub struct Charge {
     bytes: usize,
     share: Arc<Share>,
 }
 
 impl Memory {
-    pub(crate) fn new(limits: MemoryLimits) -> Arc<Self> {
+    pub fn new(limits: MemoryLimits) -> Arc<Self> {
         let (total, share) = (limits.total.into(), limits.share.into());
         Arc::new(Self { used: 0.into(), total, share, shares: Mutex::default() })
     }
 
-    pub(crate) fn set_limits(&self, limits: MemoryLimits) {
+    pub fn set_limits(&self, limits: MemoryLimits) {
         self.total.store(limits.total, Relaxed);
         self.share.store(limits.share, Relaxed);
     }
 
-    pub(crate) fn used(&self) -> usize {
+    pub fn used(&self) -> usize {
         self.used.load(Relaxed)
     }
 
     /// False if no share can be overdrawn, which is cheaper to tell than whether one is.
-    pub(crate) fn may_be_overdrawn(&self) -> bool {
+    pub fn may_be_overdrawn(&self) -> bool {
         self.used() > self.share.load(Relaxed)
     }
 
-    pub(crate) fn share(self: &Arc<Self>, owner: Owner) -> Arc<Share> {
+    pub fn share(self: &Arc<Self>, owner: Owner) -> Arc<Share> {
         let mut shares = self.shares.lock();
         shares.get(&owner).and_then(Weak::upgrade).unwrap_or_else(|| {
             let share = Arc::new(Share { used: 0.into(), owner: owner.clone(), memory: self.clone() });
@@ -76,25 +76,25 @@ impl Memory {
 
 impl Share {
     /// That of the tenant with this id, or itself for the empty id.
-    pub(crate) fn or_tenants(self: &Arc<Self>, id: &str) -> Arc<Self> {
+    pub fn or_tenants(self: &Arc<Self>, id: &str) -> Arc<Self> {
         if id.is_empty() { self.clone() } else { self.memory.share(Owner::Tenant(id.into())) }
     }
 
-    pub(crate) fn limit(&self) -> usize {
+    pub fn limit(&self) -> usize {
         self.memory.share.load(Relaxed)
     }
 
-    pub(crate) fn has_room(&self, bytes: usize) -> bool {
+    pub fn has_room(&self, bytes: usize) -> bool {
         self.used.load(Relaxed) + bytes <= self.limit()
             && self.memory.used() + bytes <= self.memory.total.load(Relaxed)
     }
 
-    pub(crate) fn is_overdrawn(&self) -> bool {
+    pub fn is_overdrawn(&self) -> bool {
         self.used.load(Relaxed) > self.limit()
     }
 
     /// Counts bytes that are held already, whether there is room or not.
-    pub(crate) fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
+    pub fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
         let mut charge = Charge { bytes: 0, share: self.clone() };
         charge.resize(bytes);
         charge
@@ -111,15 +111,15 @@ impl Drop for Share {
 }
 
 impl Charge {
-    pub(crate) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    pub(crate) fn share(&self) -> &Arc<Share> {
+    pub fn share(&self) -> &Arc<Share> {
         &self.share
     }
 
-    pub(crate) fn resize(&mut self, bytes: usize) {
+    pub fn resize(&mut self, bytes: usize) {
         // Wrapping makes one addition do for both directions.
         let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
         self.share.used.fetch_add(change, Relaxed);

@@ -1,16 +1,7 @@
 //! Console commands: any text is split or refused, and quoting its words changes nothing.
 #![no_main]
 
-#[path = "../../../src/admin/command.rs"]
-mod command;
-#[path = "../../../src/util/control.rs"]
-mod service;
-#[path = "../../../src/protocol/wire/mod.rs"]
-mod wire;
-#[path = "../../../src/admin/words.rs"]
-mod words;
-
-use command::Command;
+use landlord::fuzzing::{Command, split};
 
 const WORDS: &str = "show |select 1|set |reset |begin |commit |discard |deallocate |close |unlisten |all |pause |resume |kill |\
     kill_client |disable |enable |reconnect |wait_close |reload |shutdown |wait_for_servers |wait_for_clients |\
@@ -21,10 +12,10 @@ const HARMLESS: &str =
     "show select set reset begin start commit end rollback abort discard deallocate close unlisten";
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Ok(statements) = words::split(&landlord_fuzz::spell(input, WORDS)) else { return };
+    let Ok(statements) = split(&landlord_fuzz::spell(input, WORDS)) else { return };
     for statement in statements {
         let quoted: Vec<_> = statement.iter().map(|word| format!("'{}'", word.replace('\'', "''"))).collect();
-        assert_eq!(words::split(&quoted.join(" ")), Ok(vec![statement.clone()]));
+        assert_eq!(split(&quoted.join(" ")), Ok(vec![statement.clone()]));
 
         let (command, verb) = (Command::parse(&statement), statement[0].to_ascii_lowercase());
         if !matches!(command, Ok(Command::Change(_)) | Err(_)) {

@@ -1,13 +1,10 @@
 //! The statement scanner against PostgreSQL's own parser: where statements end, their classes and their effects.
 #![no_main]
 
-#[path = "../../../src/protocol/statement/mod.rs"]
-mod statement;
-
+use landlord::fuzzing::statement::{self, *};
 use pg_query::NodeEnum as Node;
 use pg_query::protobuf::a_const::Val;
 use pg_query::protobuf::{TransactionStmtKind as Transaction, VariableSetKind, VariableSetStmt};
-use statement::{Class, Dialect, Effect, Ending, Hold, Located, Operand, Scope, Verb, scan};
 
 const WORDS: &str = "select |insert into t |values (1)|with a as (select) |table t |update t set a=|into |from |as |\
     begin |start |transaction |work |commit |end |rollback |abort |and |no |chain |savepoint |release |prepared |\
@@ -92,26 +89,25 @@ fn agrees_on_set(set: &VariableSetStmt, effects: &[&Effect]) -> bool {
 fn agrees_on_effects(node: &Node, effects: &[&Effect], all: &[Located]) -> bool {
     let has = |effect| all.iter().any(|located| located.effect == effect);
     let names = |verb, name: &str| effects.contains(&&Effect::Names(verb, name.into()));
-    let may_hold = |hold| has(Effect::Holds(hold)) || has(Effect::MayHold);
+    let pins = |reason| has(Effect::Pins(reason));
     match node {
         // These are keywords, and no setting has such a name, so the statement fails.
         Node::VariableSetStmt(set) if NO_SETTINGS.contains(&&*set.name) => true,
         Node::VariableSetStmt(set) => {
             agrees_on_set(set, effects) || effects.is_empty() && has(Effect::Opaque)
         }
-        Node::PrepareStmt(prepare) => may_hold(Hold::Prepared) && names(Verb::Prepare, &prepare.name),
+        Node::PrepareStmt(prepare) => pins(PinReason::Prepared) && names(Verb::Prepare, &prepare.name),
         Node::ExecuteStmt(execute) => names(Verb::Execute, &execute.name),
-        Node::DeallocateStmt(all) if all.isall => has(Effect::DropsStatements),
+        Node::DeallocateStmt(all) if all.isall => has(Effect::DeallocatesAll),
         Node::DeallocateStmt(one) => names(Verb::Deallocate, &one.name),
-        Node::ListenStmt(_) => may_hold(Hold::Listen),
-        Node::DeclareCursorStmt(cursor) => cursor.options & CURSOR_WITH_HOLD == 0 || may_hold(Hold::Cursor),
-        Node::DoStmt(_) | Node::CallStmt(_) => has(Effect::Opaque),
+        Node::ListenStmt(_) => has(Effect::Listen),
+        Node::DeclareCursorStmt(cursor) => cursor.options & CURSOR_WITH_HOLD == 0 || pins(PinReason::Cursor),
         Node::CreateStmt(table) if table.oncommit() != pg_query::protobuf::OnCommitAction::OncommitDrop => {
-            table.relation.as_ref().is_none_or(|name| name.relpersistence != "t") || may_hold(Hold::TempTable)
+            table.relation.as_ref().is_none_or(|name| name.relpersistence != "t") || pins(PinReason::TempTable)
         }
         Node::SelectStmt(select) => {
             let into = select.into_clause.as_ref().and_then(|into| into.rel.as_ref());
-            into.is_none_or(|name| name.relpersistence != "t") || may_hold(Hold::TempTable)
+            into.is_none_or(|name| name.relpersistence != "t") || pins(PinReason::TempTable)
         }
         _ => true,
     }
@@ -146,7 +142,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for dialect in [Dialect::default(), Dialect::new(b"off", b"UTF8"), Dialect::new(b"off", b"SJIS")] {
         scan(input, dialect);
         statement::redact(input, dialect);
-        statement::has_fragile_constant(input, dialect);
+        Literals::of(input, dialect);
     }
     let text = landlord_fuzz::spell(input, WORDS);
     let class = scan(text.as_bytes(), Dialect::default()).class;

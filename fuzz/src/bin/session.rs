@@ -4,30 +4,16 @@
 //! lets a statement of the client's run there.
 #![no_main]
 
-#[path = "../../../src/protocol/session/mod.rs"]
-mod session;
-#[path = "../../../src/protocol/statement/mod.rs"]
-mod statement;
-#[path = "../../../src/protocol/wire/mod.rs"]
-mod wire;
-/// All that the session uses of the seal.
-mod seal {
-    pub(crate) const SETTING: &str = "landlord.seal";
-}
-
-#[path = "../client.rs"]
-mod client;
-#[path = "../server.rs"]
-mod server;
-
 use std::sync::{Arc, LazyLock};
 
 use bytes::{Buf, BytesMut};
-use client::{Dice, client_message};
-use server::Server;
-use session::*;
-use wire::{Header, Refusal, SqlState};
+use landlord::fuzzing::session::*;
+use landlord::fuzzing::wire::{Header, PgError, SqlState};
+use landlord::fuzzing::{Memory, MemoryLimits, Owner, Snapshot};
+use landlord_fuzz::client::{Dice, client_message};
+use landlord_fuzz::server::Server;
 
+static SCHEMA: LazyLock<Snapshot> = LazyLock::new(|| Snapshot::empty("app.tenant_id"));
 const TENANTS: [&str; 3] = ["the-tenant", "another", ""];
 
 /// With `TRACE` set, prints what passes, to explain a finding.
@@ -41,7 +27,7 @@ fn traced<'a>(way: &str, bytes: &'a [u8]) -> &'a [u8] {
 
 struct NoLimits;
 
-impl Host for NoLimits {
+impl LimitsSource for NoLimits {
     fn limits(&self) -> String {
         "{}".into()
     }
@@ -58,7 +44,7 @@ struct Shell {
     /// How much of `from_client` the session has taken, and may want again.
     taken: usize,
     from_server: BytesMut,
-    out: Outbox,
+    to_client: BytesMut,
 }
 
 impl Shell {
@@ -72,16 +58,19 @@ impl Shell {
             server_statements: budget(2),
             prepare_unnamed: dice.flip(),
             keep_text: true,
-            hold_begin: dice.flip() || binding == Binding::Service,
+            defers_begin: dice.flip() || binding == Binding::Service,
+            claims: None,
+            marks_opaque: dice.flip(),
         };
-        let (context, state, server, attached, from_client, taken, from_server, out) = Default::default();
+        let share = Memory::new(MemoryLimits { total: 1 << 30, share: 1 << 30 }).share(Owner::User("".into()));
+        let (context, state, server, attached, from_client, taken, from_server, to_client) = Default::default();
         let startup = [("timezone".into(), "UTC".into())];
-        let session = Session::new(rules, binding, startup[..dice.below(2)].into(), Reported::default());
-        Self { session, context, state, server, attached, from_client, taken, from_server, out }
+        let session = Session::new(rules, binding, startup[..dice.below(2)].into(), Reported::default(), &share);
+        Self { session, context, state, server, attached, from_client, taken, from_server, to_client }
     }
 
     fn link(&mut self) -> Link<'_> {
-        Link { session: &mut self.session, server: &mut self.state, out: &mut self.out, host: &NoLimits }
+        Link::new(&mut self.session, &mut self.state, &mut self.to_client, &SCHEMA, &NoLimits)
     }
 
     /// Lets some of what is in transit arrive.
@@ -89,25 +78,25 @@ impl Shell {
         self.from_client.extend_from_slice(traced("from the client", &dice.piece(unread)));
         self.from_server.extend_from_slice(traced("from the server", &dice.piece(&mut self.server.replies)));
         if self.attached { self.relay(dice) } else { self.admit(dice) }?;
-        assert!(dice.has_garbled || deliver(&mut self.out.to_client), "{:?}", self.out.to_client);
+        assert!(dice.has_garbled || deliver(&mut self.to_client), "{:?}", self.to_client);
         Ok(())
     }
 
     fn admit(&mut self, dice: &mut Dice) -> Result<(), End> {
-        let (used, plan) = self.session.plan(&self.from_client, &mut self.out.to_client)?;
+        let (used, need) = self.session.plan(&self.from_client, &mut |_| true, &mut self.to_client)?;
         self.from_client.advance(used);
-        let Plan::Server(need) = plan else { return Ok(()) };
-        let tenure = if self.session.pin().is_some() { Tenure::Kept } else { Tenure::Fresh };
+        let Some(need) = need else { return Ok(()) };
+        let checkout = if self.session.pin().is_some() { Checkout::Kept } else { Checkout::Fresh };
         let roll = dice.below(8);
         if roll == 1 {
-            let refusal = Refusal::new(SqlState::TOO_MANY_CONNECTIONS, "full");
-            let used = self.session.refuse(&self.from_client, &refusal, &mut self.out.to_client)?;
+            let refusal = PgError::new(SqlState::TOO_MANY_CONNECTIONS, "full");
+            let used = self.session.refuse(&self.from_client, &refusal, &mut self.to_client)?;
             self.from_client.advance(used);
             return Ok(());
         }
-        if self.state.is_condemned() || tenure == Tenure::Fresh && (roll > 4 || !self.from_server.is_empty())
+        if self.state.must_close() || checkout == Checkout::Fresh && (roll > 4 || !self.from_server.is_empty())
         {
-            (self.state, self.server, self.from_server, self.out.to_server) = Default::default();
+            (self.state, self.server, self.from_server) = Default::default();
         }
         let id = need.tenant.as_deref().unwrap_or(TENANTS[dice.below(TENANTS.len())]);
         let context =
@@ -115,14 +104,14 @@ impl Shell {
         traced("attached as", id.as_bytes());
         self.context = Arc::new(context);
         let context = self.context.clone();
-        self.link().attach(&context, tenure, roll == 2, |seal| seal.push_str("sealed"));
-        (self.attached, self.taken) = (true, 0);
+        let input = self.from_client.clone();
+        self.taken = self.link().attach(&context, checkout, &input, |seal| seal.push_str("sealed"));
+        self.attached = true;
         Ok(())
     }
 
     fn relay(&mut self, dice: &mut Dice) -> Result<(), End> {
-        let Self { session, state: server, out, .. } = self;
-        let mut link = Link { session, server, out, host: &NoLimits };
+        let mut link = Link::new(&mut self.session, &mut self.state, &mut self.to_client, &SCHEMA, &NoLimits);
         self.from_server.advance(link.server_data(&self.from_server)?);
         self.taken += link.client_data(&self.from_client[self.taken..])?;
         if !self.state.may_retry() {
@@ -130,17 +119,16 @@ impl Shell {
         }
         let context = self.context.clone();
         match self.state.progress() {
-            Progress::Open if self.state.can_park() && dice.below(8) == 1 => self.link().park(),
             Progress::Open => {}
             Progress::Wants(_) if dice.flip() => {
                 self.link().retarget(&context, |seal| seal.push_str("sealed"))
             }
             Progress::Wants(_) => {
-                self.link().refuse_next(Refusal::new(SqlState::INSUFFICIENT_PRIVILEGE, "no"))
+                self.link().refuse_next(PgError::new(SqlState::INSUFFICIENT_PRIVILEGE, "no"))
             }
             Progress::Done | Progress::Retry => self.attached = false,
         }
-        self.server.receive(traced("to the server", &self.out.to_server.split()), dice);
+        self.server.receive(traced("to the server", &self.state.unsent().split()), dice);
         for tenant in self.server.read_as.drain(..).filter(|_| !dice.has_garbled) {
             let tenant = tenant.expect("rows were read on a server with no context");
             assert!(tenant.is_empty() || tenant == context.id.as_bytes(), "rows were read as another tenant");

@@ -1,12 +1,7 @@
 //! The packet that opens a connection: judged only once it is whole, and never by what follows it.
 #![no_main]
 
-#[path = "../../../src/proxy/handshake/startup.rs"]
-mod startup;
-#[path = "../../../src/protocol/wire/mod.rs"]
-mod wire;
-
-use startup::{BadPacket, Opening, parse};
+use landlord::fuzzing::{BadPacket, Opening, parse, wire};
 
 const WORDS: &str =
     "\0|user\0a\0|database\0|options\0|replication\0|application_name\0|_pq_.|-c|--|\\|=|off|é";

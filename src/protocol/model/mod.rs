@@ -48,7 +48,7 @@ pub(crate) use self::review::{Dependency, Leak};
 use self::roles::Roles;
 pub(crate) use self::row_security::RowSecurity;
 pub(crate) use self::settings::CONSTANT_SETTINGS;
-pub(crate) use self::snapshot::Snapshot;
+pub use self::snapshot::Snapshot;
 pub(crate) use self::tenancy::Evidence;
 use self::tenancy::{Remembered, Tenancy};
 
@@ -94,7 +94,7 @@ pub(crate) struct Doubts<'a> {
     pub temporary: &'a [Identifier],
 }
 
-pub(crate) struct Model {
+pub struct Model {
     catalog: Catalog,
     names: Names,
     marks: Marks,

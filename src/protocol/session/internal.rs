@@ -159,7 +159,7 @@ pub(super) fn clear_text(extras: usize, source: Option<StatementListSource>) -> 
 
 /// Where the server's role can list its prepared statements.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum StatementListSource {
+pub enum StatementListSource {
     #[default]
     Catalog,
     /// The hardening script has hidden their texts, and left this in its place.

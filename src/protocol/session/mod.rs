@@ -30,13 +30,13 @@ mod tests;
 mod text;
 mod transaction;
 
-pub(crate) use client::{Awaited, ChannelChange, Need, Session};
-pub(crate) use internal::StatementListSource;
-pub(crate) use link::Link;
-pub(crate) use reported::Reported;
-pub(crate) use rules::{
+pub use client::{Awaited, ChannelChange, Need, Session};
+pub use internal::StatementListSource;
+pub use link::Link;
+pub use reported::Reported;
+pub use rules::{
     Binding, Budget, Channel, Checkout, Context, End, LimitsSource, Rules, out_of_memory,
 };
-pub(crate) use server::{Backend, ServerState};
-pub(crate) use text::LONG_TEXT;
-pub(crate) use transaction::{Progress, SchemaChange};
+pub use server::{Backend, ServerState};
+pub use text::LONG_TEXT;
+pub use transaction::{Progress, SchemaChange};

@@ -9,7 +9,7 @@ use super::rules::out_of_memory;
 use super::text::Text;
 use crate::protocol::model::{Identifier, Reach};
 use crate::protocol::wire::PgError;
-use crate::util::{Charge, Share};
+use crate::util::memory::{Charge, Share};
 
 /// Further temporary tables are not known to hide the real ones of their names.
 const MAX_TEMPORARY: usize = 256;

@@ -21,13 +21,13 @@ const READ_ONLY: [&[u8]; 6] = [
 /// The messages themselves, so that a greeting is one copy and the usual comparison one `memcmp`. Cheap to
 /// clone, and shared until it changes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Reported(Arc<[u8]>);
+pub struct Reported(Arc<[u8]>);
 
 /// A parameter's name and value.
 type Pair<'a> = (&'a [u8], &'a [u8]);
 
 impl Reported {
-    pub(crate) fn new(parameters: &[(String, String)]) -> Self {
+    pub fn new(parameters: &[(String, String)]) -> Self {
         Self::of(parameters.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())))
     }
 
@@ -57,12 +57,12 @@ impl Reported {
         split(self.bodies().find(is_named)?)
     }
 
-    pub(crate) fn get(&self, name: impl AsRef<[u8]>) -> Option<&[u8]> {
+    pub fn get(&self, name: impl AsRef<[u8]>) -> Option<&[u8]> {
         self.find(name.as_ref()).map(|(_, value)| value)
     }
 
     /// The client's encoding, if PostgreSQL would convert text to it.
-    pub(crate) fn foreign_encoding(&self) -> Option<&[u8]> {
+    pub fn foreign_encoding(&self) -> Option<&[u8]> {
         let (client, server) = self.get("client_encoding").zip(self.get("server_encoding"))?;
         (client != server && ![client, server].contains(&&b"SQL_ASCII"[..])).then_some(client)
     }
@@ -73,7 +73,7 @@ impl Reported {
     }
 
     /// Takes a setting's value as given, if it is one that is reported.
-    pub(crate) fn assume(&mut self, name: &str, value: &str) {
+    pub fn assume(&mut self, name: &str, value: &str) {
         if let Some((name, _)) = self.find(name.as_bytes()) {
             *self = self.with((name, value.as_bytes()));
         }
@@ -92,7 +92,7 @@ impl Reported {
     }
 
     /// Appends a ParameterStatus for each parameter.
-    pub(crate) fn announce_all(&self, out: &mut BytesMut) {
+    pub fn announce_all(&self, out: &mut BytesMut) {
         out.extend_from_slice(&self.0);
     }
 

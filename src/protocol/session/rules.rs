@@ -8,36 +8,36 @@ use crate::util::memory::Share;
 
 /// The configuration that the core obeys.
 #[derive(Clone, Debug)]
-pub(crate) struct Rules {
+pub struct Rules {
     /// The PostgreSQL setting that carries the tenant's id.
-    pub(crate) tenant_setting: Box<str>,
-    pub(crate) max_query_size: usize,
-    pub(crate) client_statements: Budget,
-    pub(crate) server_statements: Budget,
-    pub(crate) prepare_unnamed: bool,
+    pub tenant_setting: Box<str>,
+    pub max_query_size: usize,
+    pub client_statements: Budget,
+    pub server_statements: Budget,
+    pub prepare_unnamed: bool,
     /// Whether to remember each transaction's latest statement, for the slow-query log.
-    pub(crate) keep_text: bool,
+    pub keep_text: bool,
     /// Whether BEGIN is answered by the pooler, and sent only when it is known where the transaction should run.
-    pub(crate) defers_begin: bool,
+    pub defers_begin: bool,
     /// Those of the client's token, which it may not set.
-    pub(crate) claims: Option<Arc<Claims>>,
+    pub claims: Option<Arc<Claims>>,
     /// Whether code that cannot be read is taken to notify, lest it pass for no tenant's on a shared channel.
-    pub(crate) marks_opaque: bool,
+    pub marks_opaque: bool,
 }
 
 /// The name of a channel of LISTEN, in the database's encoding.
-pub(crate) type Channel = Arc<[u8]>;
+pub type Channel = Arc<[u8]>;
 
 /// A bound on a collection of prepared statements.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Budget {
-    pub(crate) count: usize,
-    pub(crate) bytes: usize,
+pub struct Budget {
+    pub count: usize,
+    pub bytes: usize,
 }
 
 /// How a login comes by its tenant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Binding {
+pub enum Binding {
     /// It has one, for good.
     Fixed,
     /// It chooses one by setting the tenant's id.
@@ -48,30 +48,30 @@ pub(crate) enum Binding {
 
 /// Whose transaction this is.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Context {
+pub struct Context {
     /// The tenant's name, or nothing for work without one.
-    pub(crate) tenant: Box<str>,
-    pub(crate) login: Box<str>,
+    pub tenant: Box<str>,
+    pub login: Box<str>,
     /// The tenant's id, or nothing.
-    pub(crate) id: Box<str>,
+    pub id: Box<str>,
     /// Settings that the operator gave the tenant.
-    pub(crate) settings: Vec<Setting>,
+    pub settings: Vec<Setting>,
     /// Those of the client's token, which are among `settings` too. The client may not set them.
-    pub(crate) claims: Option<Arc<Claims>>,
+    pub claims: Option<Arc<Claims>>,
     /// Whether the tenant's prepared statements must stay its own.
-    pub(crate) own_plans: bool,
+    pub own_plans: bool,
     /// The tenant's own schema, if it has one.
-    pub(crate) schema: Option<Box<str>>,
-    pub(crate) may_pin: bool,
+    pub schema: Option<Box<str>>,
+    pub may_pin: bool,
     /// Whether the tenant has the server, role and settings that work with no tenant has.
-    pub(crate) is_like_no_tenant: bool,
+    pub is_like_no_tenant: bool,
     /// Whether the pooler times each statement, and so must hear at once when one ends.
-    pub(crate) times_statements: bool,
+    pub times_statements: bool,
 }
 
 /// How a client came by the server for its transaction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Checkout {
+pub enum Checkout {
     /// From the pool.
     #[default]
     Fresh,
@@ -80,14 +80,14 @@ pub(crate) enum Checkout {
 }
 
 /// Supplies the value of `landlord.limits` when a statement reads it.
-pub(crate) trait LimitsSource {
+pub trait LimitsSource {
     /// The tenant's limits and what remains of them, as JSON.
     fn limits(&self) -> String;
 }
 
 /// Why a client's connection must end.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum End {
+pub enum End {
     /// The client sent Terminate, or has gone.
     Terminated,
     /// The client is to be told this.
@@ -110,7 +110,7 @@ impl LimitsSource for String {
     }
 }
 
-pub(crate) fn out_of_memory(share: &Share, what: &str) -> PgError {
+pub fn out_of_memory(share: &Share, what: &str) -> PgError {
     let message = format!("the pooler has no memory left for {what}");
     let detail =
         format!("One tenant may use {} bytes (max_tenant_memory), within max_memory.", share.limit());

@@ -18,7 +18,7 @@ use crate::protocol::statement::Scope;
 use crate::protocol::wire::PgError;
 
 #[derive(Default)]
-pub(crate) struct ServerState {
+pub struct ServerState {
     pub(super) backend: Backend,
     pub(super) pipeline: Pipeline,
     pub(super) setup: ServerSetup,
@@ -40,12 +40,12 @@ pub(crate) struct ServerState {
 
 /// What never changes about a server connection.
 #[derive(Default)]
-pub(crate) struct Backend {
-    pub(crate) pid: i32,
+pub struct Backend {
+    pub pid: i32,
     /// It is one of `replicas`, and not the server of a `url`.
-    pub(crate) is_replica: bool,
+    pub is_replica: bool,
     /// For a [marker](crate::protocol::sender) that names no tenant. Empty where there is no seal.
-    pub(crate) seal_of_nobody: Box<str>,
+    pub seal_of_nobody: Box<str>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -75,10 +75,10 @@ pub(super) fn is_local(scope: Scope) -> &'static [u8] {
 
 impl ServerState {
     /// What the pool runs on an idle server that [has leftovers](Self::has_leftovers).
-    pub(crate) const SWEEP: &str =
+    pub const SWEEP: &str =
         "CLOSE ALL; UNLISTEN *; DISCARD TEMP; SELECT pg_catalog.pg_advisory_unlock_all()";
 
-    pub(crate) fn new(parameters: &[(String, String)], source: StatementListSource) -> Self {
+    pub fn new(parameters: &[(String, String)], source: StatementListSource) -> Self {
         Self {
             reported: Reported::new(parameters),
             statements: ServerStatements::new(source),
@@ -86,129 +86,129 @@ impl ServerState {
         }
     }
 
-    pub(crate) fn identify(&mut self, backend: Backend) {
+    pub fn identify(&mut self, backend: Backend) {
         self.backend = backend;
     }
 
-    pub(crate) fn is_replica(&self) -> bool {
+    pub fn is_replica(&self) -> bool {
         self.backend.is_replica
     }
 
     /// How many transactions its client has run after the first, with no ReadyForQuery between.
-    pub(crate) fn further_transactions(&self) -> u64 {
+    pub fn further_transactions(&self) -> u64 {
         self.transaction.count.further()
     }
 
     /// Bytes that wait to be written to the server.
-    pub(crate) fn unsent(&mut self) -> &mut BytesMut {
+    pub fn unsent(&mut self) -> &mut BytesMut {
         self.pipeline.unsent()
     }
 
-    pub(crate) fn must_close(&self) -> bool {
+    pub fn must_close(&self) -> bool {
         self.must_close
     }
 
-    pub(crate) fn close_after_use(&mut self) {
+    pub fn close_after_use(&mut self) {
         self.must_close = true;
     }
 
-    pub(crate) fn reported(&self) -> &Reported {
+    pub fn reported(&self) -> &Reported {
         &self.reported
     }
 
     /// The name of the tenant that it ran a transaction for last.
-    pub(crate) fn tenant(&self) -> Option<&str> {
+    pub fn tenant(&self) -> Option<&str> {
         self.setup.context().map(|context| &*context.tenant)
     }
 
     /// False if it may have another tenant's data where no reset reaches. It must then be closed.
-    pub(crate) fn may_serve(&self, context: &Context) -> bool {
+    pub fn may_serve(&self, context: &Context) -> bool {
         self.setup.may_serve(context)
     }
 
     /// Whether its latest transaction has changed the schema.
-    pub(crate) fn schema_change(&self) -> SchemaChange {
+    pub fn schema_change(&self) -> SchemaChange {
         self.transaction.schema_change()
     }
 
     /// Whether code that the model did not know yet may have left something that others can feel, such as a lock.
-    pub(crate) fn has_leftovers(&self) -> bool {
+    pub fn has_leftovers(&self) -> bool {
         self.setup.is_unswept()
     }
 
     /// [`Self::SWEEP`] has succeeded.
-    pub(crate) fn swept(&mut self) {
+    pub fn swept(&mut self) {
         self.setup.swept();
         self.statements.evict_abandoned();
         self.statements.forget_unnamed();
     }
 
     /// Takes a ParameterStatus that came outside any transaction, as after a reload of `postgresql.conf`.
-    pub(crate) fn hear(&mut self, parameter: &[u8]) {
+    pub fn hear(&mut self, parameter: &[u8]) {
         self.must_close |= self.reported.hear(parameter).is_none();
     }
 
     /// Whether a cancel now would meet a statement of the client's, or what goes ahead of one.
-    pub(crate) fn can_cancel(&self) -> bool {
+    pub fn can_cancel(&self) -> bool {
         self.is_working() && !matches!(self.transaction.phase(), Phase::Settling { .. })
     }
 
     /// Replaces the error of a statement that the pooler is about to cancel.
-    pub(crate) fn explain_cancel(&mut self, reason: PgError) {
+    pub fn explain_cancel(&mut self, reason: PgError) {
         self.transaction.batch.explain_cancel(reason);
     }
 
-    pub(crate) fn progress(&self) -> Progress<'_> {
+    pub fn progress(&self) -> Progress<'_> {
         self.transaction.progress()
     }
 
     /// Whether the input taken so far may have to be offered again.
-    pub(crate) fn may_retry(&self) -> bool {
+    pub fn may_retry(&self) -> bool {
         self.pipeline.may_retry()
     }
 
     /// Whether the server has been asked for something that it has not finished.
-    pub(crate) fn is_working(&self) -> bool {
+    pub fn is_working(&self) -> bool {
         self.pipeline.is_working()
     }
 
     /// Whether the client has had only part of a message, so that no other may be put after it.
-    pub(crate) fn is_mid_reply(&self) -> bool {
+    pub fn is_mid_reply(&self) -> bool {
         self.reply_rest.is_clients && self.reply_rest.bytes > 0
     }
 
     /// Whether a few replies should wait in the pooler, because the client has not yet asked for them.
-    pub(crate) fn withholds_replies(&self) -> bool {
+    pub fn withholds_replies(&self) -> bool {
         self.transaction.batch.withholds_replies()
     }
 
     /// Whether it waits for the client's next message, or for the rest of one.
-    pub(crate) fn takes_input(&self) -> bool {
+    pub fn takes_input(&self) -> bool {
         self.pipeline.unforwarded() > 0
             || matches!(self.transaction.phase(), Phase::Open | Phase::CopyIn { .. })
     }
 
     /// Whether it waits for the start of the client's next message, outside a COPY.
-    pub(crate) fn is_between_messages(&self) -> bool {
+    pub fn is_between_messages(&self) -> bool {
         self.pipeline.unforwarded() == 0 && *self.transaction.phase() == Phase::Open
     }
 
     /// Whether the client has only prepared statements, so that `Link::sync_unseen` can free the server.
-    pub(crate) fn is_prepare_only(&self) -> bool {
+    pub fn is_prepare_only(&self) -> bool {
         self.transaction.stage() == Stage::PrepareOnly && *self.transaction.phase() == Phase::Open
     }
 
     /// Whether any of the client's statements ran.
-    pub(crate) fn has_run(&self) -> bool {
+    pub fn has_run(&self) -> bool {
         self.transaction.stage() == Stage::Running
     }
 
-    pub(crate) fn latest_text(&self) -> &[u8] {
+    pub fn latest_text(&self) -> &[u8] {
         &self.text
     }
 
     /// The normalised forms of the statements that do work, from when the caller last took them.
-    pub(crate) fn sent_statements(&mut self) -> &mut Vec<Arc<Template>> {
+    pub fn sent_statements(&mut self) -> &mut Vec<Arc<Template>> {
         &mut self.templates
     }
 

@@ -15,10 +15,10 @@ pub(super) const MAX_TEMPLATE: usize = 16 * 1024;
 const MAX_SHOWN: usize = 1024;
 
 #[derive(Debug)]
-pub(crate) struct Template {
+pub struct Template {
     /// The start of the normalised text, with `?` for every constant.
-    pub(crate) text: Arc<str>,
-    pub(crate) fingerprint: u64,
+    pub text: Arc<str>,
+    pub fingerprint: u64,
     normalised: Box<[u8]>,
     pub(super) reach: KnownReach,
 }

@@ -13,7 +13,7 @@ pub(super) const NO_TYPES: &[u8] = &[0, 0];
 /// A longer text is mostly data, and seldom repeats.
 pub(super) const MAX_SHARED: usize = 16 * 1024;
 /// Reading a text of this many bytes takes some milliseconds.
-pub(crate) const LONG_TEXT: usize = 256 * 1024;
+pub const LONG_TEXT: usize = 256 * 1024;
 
 const NOBODY: u64 = 0;
 const SEVERAL: u64 = 1;

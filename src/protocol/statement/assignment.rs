@@ -8,7 +8,7 @@ const NAME_LISTS: [&str; 4] =
     ["search_path", "temp_tablespaces", "local_preload_libraries", "session_preload_libraries"];
 
 /// The setting's name in lower case, and its value as `set_config` or a startup option would take it.
-pub(crate) fn session_assignment(statement: &str) -> Option<(String, String)> {
+pub fn session_assignment(statement: &str) -> Option<(String, String)> {
     let mut lexer = Lexer::new(statement.as_bytes(), Dialect::default());
     let (name, value) = if lexer.eat(&["set"]) { set(&mut lexer)? } else { set_config(&mut lexer)? };
     lexer.next().is_none().then(|| (name.to_ascii_lowercase(), value))

@@ -5,7 +5,7 @@ use super::lexer::{Lexer, Token};
 
 /// The most delicate kind of literal in a text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Literals {
+pub enum Literals {
     None,
     Firm,
     /// A setting such as `DateStyle` or `client_encoding` could change what it means. This errs towards yes.
@@ -15,7 +15,7 @@ pub(crate) enum Literals {
 }
 
 impl Literals {
-    pub(crate) fn of(text: &[u8], dialect: Dialect) -> Self {
+    pub fn of(text: &[u8], dialect: Dialect) -> Self {
         let mut previous = Token::Symbol(b';');
         let kind = |token| match (std::mem::replace(&mut previous, token), token) {
             (_, Token::Text(text, _) | Token::Verbatim(text)) if has_moment(text) => Self::Moment,

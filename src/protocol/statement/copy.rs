@@ -7,7 +7,7 @@ use super::lexer::{Lexer, Token};
 
 /// Names are as the client wrote them, quotes included.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct CopyFrom<'a> {
+pub struct CopyFrom<'a> {
     /// The table's name and its qualifiers, joined by dots.
     pub table: Vec<u8>,
     /// Where they stand in the statement, and where the name alone does.
@@ -30,7 +30,7 @@ fn is_name(token: Token<'_>) -> bool {
 
 impl<'a> CopyFrom<'a> {
     /// `None` for a COPY TO, and for what PostgreSQL will reject anyway.
-    pub(crate) fn read(statement: &'a [u8], dialect: Dialect) -> Option<Self> {
+    pub fn read(statement: &'a [u8], dialect: Dialect) -> Option<Self> {
         let (mut lexer, mut copy) = (Lexer::new(statement, dialect), Self::default());
         let name = |lexer: &mut Lexer<'_>| lexer.next().filter(|token| is_name(*token)).map(|_| lexer.span());
         lexer.eat(&["copy"]).then_some(())?;

@@ -3,14 +3,14 @@
 use memchr::memchr2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Dialect {
+pub struct Dialect {
     pub(super) backslash: Backslash,
     pub(super) encoding: Encoding,
 }
 
 /// What a backslash means inside `'…'`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Backslash {
+pub enum Backslash {
     #[default]
     Literal,
     Escapes,
@@ -30,7 +30,7 @@ pub(super) enum Encoding {
 
 impl Dialect {
     /// From the values of `standard_conforming_strings` and `client_encoding`.
-    pub(crate) fn new(conforming: &[u8], encoding: &[u8]) -> Self {
+    pub fn new(conforming: &[u8], encoding: &[u8]) -> Self {
         let backslash = if conforming == b"off" { Backslash::Escapes } else { Backslash::Literal };
         Self { backslash, encoding: Encoding::named(encoding) }
     }

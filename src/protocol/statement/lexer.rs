@@ -7,10 +7,10 @@ use memchr::{memchr, memchr2, memmem};
 use super::dialect::{Backslash, Dialect};
 
 /// PostgreSQL cuts identifiers, and the names of statements and portals, to this many bytes.
-pub(crate) const NAME_LENGTH: usize = 63;
+pub const NAME_LENGTH: usize = 63;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Token<'a> {
+pub enum Token<'a> {
     /// A keyword or an unquoted name.
     Word(&'a [u8]),
     /// The inside of `"…"`.
@@ -28,12 +28,12 @@ pub(crate) enum Token<'a> {
 
 impl Token<'_> {
     /// Whether this is the keyword `word`, which is given in lower case.
-    pub(crate) fn is(self, word: &str) -> bool {
+    pub fn is(self, word: &str) -> bool {
         matches!(self, Token::Word(text) if text.eq_ignore_ascii_case(word.as_bytes()))
     }
 
     /// The identifier that this spells.
-    pub(crate) fn identifier(self) -> Option<Vec<u8>> {
+    pub fn identifier(self) -> Option<Vec<u8>> {
         let mut name = match self {
             Token::Word(text) => text.to_ascii_lowercase(),
             Token::Name(text) => undouble(text, b'"'),
@@ -45,7 +45,7 @@ impl Token<'_> {
     }
 
     /// The value of a constant, unless it uses escapes or is a number that PostgreSQL would spell otherwise.
-    pub(crate) fn constant(self) -> Option<Vec<u8>> {
+    pub fn constant(self) -> Option<Vec<u8>> {
         match self {
             Token::Text(text, Backslash::Escapes) if text.contains(&b'\\') => None,
             Token::Text(text, _) => Some(undouble(text, b'\'')),
@@ -68,7 +68,7 @@ fn undouble(text: &[u8], quote: u8) -> Vec<u8> {
 
 /// An iterator over tokens. Copy it to look ahead.
 #[derive(Clone, Copy)]
-pub(crate) struct Lexer<'a> {
+pub struct Lexer<'a> {
     text: &'a [u8],
     start: usize,
     at: usize,
@@ -80,21 +80,21 @@ fn starts_word(byte: u8) -> bool {
 }
 
 impl<'a> Lexer<'a> {
-    pub(crate) fn new(text: &'a [u8], dialect: Dialect) -> Self {
+    pub fn new(text: &'a [u8], dialect: Dialect) -> Self {
         Self { text, start: 0, at: 0, dialect }
     }
 
     /// Where the token returned last lies.
-    pub(crate) fn span(&self) -> Range<usize> {
+    pub fn span(&self) -> Range<usize> {
         self.start..self.at
     }
 
-    pub(crate) fn peek(&self) -> Option<Token<'a>> {
+    pub fn peek(&self) -> Option<Token<'a>> {
         { *self }.next()
     }
 
     /// Consumes these keywords if all of them come next.
-    pub(crate) fn eat(&mut self, words: &[&str]) -> bool {
+    pub fn eat(&mut self, words: &[&str]) -> bool {
         let mut ahead = *self;
         let found = words.iter().all(|word| ahead.next().is_some_and(|token| token.is(word)));
         if found {
@@ -104,16 +104,16 @@ impl<'a> Lexer<'a> {
     }
 
     /// The same, unless the last begins a name such as `transaction.id`.
-    pub(crate) fn eat_undotted(&mut self, words: &[&str]) -> bool {
+    pub fn eat_undotted(&mut self, words: &[&str]) -> bool {
         let mut ahead = *self;
         ahead.eat(words) && ahead.peek() != Some(Token::Symbol(b'.')) && self.eat(words)
     }
 
-    pub(crate) fn eat_symbol(&mut self, symbol: u8) -> bool {
+    pub fn eat_symbol(&mut self, symbol: u8) -> bool {
         self.peek() == Some(Token::Symbol(symbol)) && self.next().is_some()
     }
 
-    pub(crate) fn at_statement_end(&self) -> bool {
+    pub fn at_statement_end(&self) -> bool {
         matches!(self.peek(), None | Some(Token::Symbol(b';')))
     }
 

@@ -20,40 +20,40 @@ mod tests;
 
 use std::ops::Range;
 
-pub(crate) use assignment::session_assignment;
-pub(crate) use constants::Literals;
-pub(crate) use copy::CopyFrom;
-pub(crate) use dialect::Dialect;
-pub(crate) use lexer::{Lexer, NAME_LENGTH, Token};
-pub(crate) use normal::{display, normalise, redact};
-pub(crate) use purpose::Purpose;
-pub(crate) use scanner::scan;
-pub(crate) use sequence_calls::{SequenceCall, sequence_calls};
-pub(crate) use setter::{Setter, TEXT, VARCHAR};
-pub(crate) use settings::{mentioned as mentioned_settings, name as setting_name};
-pub(crate) use sql_file::{FileStatement, FileStatementKind, split_file};
+pub use assignment::session_assignment;
+pub use constants::Literals;
+pub use copy::CopyFrom;
+pub use dialect::Dialect;
+pub use lexer::{Lexer, NAME_LENGTH, Token};
+pub use normal::{display, normalise, redact};
+pub use purpose::Purpose;
+pub use scanner::scan;
+pub use sequence_calls::{SequenceCall, sequence_calls};
+pub use setter::{Setter, TEXT, VARCHAR};
+pub use settings::{mentioned as mentioned_settings, name as setting_name};
+pub use sql_file::{FileStatement, FileStatementKind, split_file};
 
 /// The setting through which a tenant reads its own limits.
-pub(crate) const LIMITS_SETTING: &str = "landlord.limits";
+pub const LIMITS_SETTING: &str = "landlord.limits";
 
 /// How many effects are noted for one text.
-pub(crate) const MAX_EFFECTS: usize = 20_000;
+pub const MAX_EFFECTS: usize = 20_000;
 /// How many statements of one text are read.
-pub(crate) const MAX_STATEMENTS: usize = 1_000_000;
+pub const MAX_STATEMENTS: usize = 1_000_000;
 
 /// What the scanner found in the text of one Query or Parse.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Scan {
-    pub(crate) class: Class,
+pub struct Scan {
+    pub class: Class,
     /// Whether it leaves a block open, if it begins or ends one.
-    pub(crate) leaves_block: Option<bool>,
+    pub leaves_block: Option<bool>,
     /// What a leading BEGIN or SET TRANSACTION asks for, if anything.
-    pub(crate) modes: Option<Modes>,
-    pub(crate) effects: Vec<Located>,
+    pub modes: Option<Modes>,
+    pub effects: Vec<Located>,
     /// Its first statement, if that only calls `set_config`.
-    pub(crate) setter: Option<Box<Setter>>,
+    pub setter: Option<Box<Setter>>,
     /// It is empty or selects constants, as a client's health check does. No tenant can matter to it.
-    pub(crate) is_ping: bool,
+    pub is_ping: bool,
     /// Most texts have one statement, which then costs no allocation.
     first: Option<Part>,
     others: Vec<Part>,
@@ -61,17 +61,17 @@ pub(crate) struct Scan {
 
 impl Scan {
     /// The text's statements, in order.
-    pub(crate) fn parts(&self) -> impl Iterator<Item = &Part> {
+    pub fn parts(&self) -> impl Iterator<Item = &Part> {
         self.first.iter().chain(&self.others)
     }
 
     /// The same as [`Self::setter`], where the text has no other statement.
-    pub(crate) fn lone_setter(&self) -> Option<&Setter> {
+    pub fn lone_setter(&self) -> Option<&Setter> {
         self.setter.as_deref().filter(|_| self.others.is_empty())
     }
 
     /// Whether running the text may make a write permanent, given whether a block is open before it.
-    pub(crate) fn may_commit_write(&self, mut in_block: bool, may_write: impl Fn(&Part) -> bool) -> bool {
+    pub fn may_commit_write(&self, mut in_block: bool, may_write: impl Fn(&Part) -> bool) -> bool {
         let mut written = false;
         for part in self.parts() {
             match part.purpose {
@@ -87,24 +87,24 @@ impl Scan {
 
 /// One statement of a text.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Part {
+pub struct Part {
     /// How many statements come before it.
-    pub(crate) index: usize,
-    pub(crate) class: Class,
-    pub(crate) purpose: Purpose,
-    pub(crate) span: Range<usize>,
+    pub index: usize,
+    pub class: Class,
+    pub purpose: Purpose,
+    pub span: Range<usize>,
 }
 
 impl Part {
     /// Whether a query of ours can stand right before or after it, and change nothing that it may do.
-    pub(crate) fn takes_snapshot(&self) -> bool {
+    pub fn takes_snapshot(&self) -> bool {
         self.purpose == Purpose::Work && matches!(self.class, Class::Plain | Class::Copy | Class::Utility)
     }
 }
 
 /// How a text relates to transactions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Class {
+pub enum Class {
     /// Queries and data changes, which run inside a transaction and never end it.
     Plain,
     /// A well-formed BEGIN or START TRANSACTION, with its command tag.
@@ -123,35 +123,35 @@ pub(crate) enum Class {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
+pub enum Ending {
     Commit,
     Rollback,
 }
 
 /// Transaction modes, which must be set before the transaction's first snapshot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Modes {
-    pub(crate) access: Option<Access>,
-    pub(crate) is_serializable: bool,
+pub struct Modes {
+    pub access: Option<Access>,
+    pub is_serializable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
+pub enum Access {
     ReadOnly,
     ReadWrite,
 }
 
 /// An effect, and the statement that has it.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Located {
-    pub(crate) effect: Effect,
+pub struct Located {
+    pub effect: Effect,
     /// How many statements come before it in the text.
-    pub(crate) index: usize,
-    pub(crate) span: Range<usize>,
+    pub index: usize,
+    pub span: Range<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Effect {
+pub enum Effect {
     /// SET or `set_config`.
     Set {
         name: Operand,
@@ -182,21 +182,21 @@ pub(crate) enum Effect {
 
 /// An argument, as far as the text gives it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Operand {
+pub enum Operand {
     Constant(Vec<u8>),
     Parameter(u16),
     Computed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Scope {
+pub enum Scope {
     Transaction,
     /// Known to outlast the transaction, or not known to end with it.
     Session,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verb {
+pub enum Verb {
     Prepare,
     Execute,
     Deallocate,
@@ -204,7 +204,7 @@ pub(crate) enum Verb {
 
 /// Why a client keeps its server between transactions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum PinReason {
+pub enum PinReason {
     TempTable,
     Cursor,
     AdvisoryLock,
@@ -222,7 +222,7 @@ pub(crate) enum PinReason {
 }
 
 impl PinReason {
-    pub(crate) fn describe(self) -> &'static str {
+    pub fn describe(self) -> &'static str {
         match self {
             Self::TempTable => "temporary table",
             Self::Cursor => "held cursor",
@@ -237,13 +237,13 @@ impl PinReason {
     }
 
     /// Whether rows may lie in the session, where row-level security no longer guards them.
-    pub(crate) fn may_hold_rows(self) -> bool {
+    pub fn may_hold_rows(self) -> bool {
         matches!(self, Self::TempTable | Self::Cursor | Self::Unknown)
     }
 }
 
 /// Whether the text is `SHOW landlord.limits` and nothing else.
-pub(crate) fn is_show_limits(text: &[u8]) -> bool {
+pub fn is_show_limits(text: &[u8]) -> bool {
     let mut lexer = Lexer::new(text, Dialect::default());
     lexer.eat(&["show"])
         && settings::name(&mut lexer).is_some_and(|name| name == LIMITS_SETTING)

@@ -9,7 +9,7 @@ const NUMBER: &[u8] = b"\x000";
 const UNREAD: &[u8] = b"\0?";
 
 /// Appends the normalised text.
-pub(crate) fn normalise(text: &[u8], dialect: Dialect, out: &mut Vec<u8>) {
+pub fn normalise(text: &[u8], dialect: Dialect, out: &mut Vec<u8>) {
     let mut lexer = Lexer::new(text, dialect);
     // `kept` is a run of text that needs no change, and is copied in one piece.
     let mut kept = 0..0;
@@ -35,7 +35,7 @@ pub(crate) fn normalise(text: &[u8], dialect: Dialect, out: &mut Vec<u8>) {
 }
 
 /// A normalised text for people to read, with `?` for every constant.
-pub(crate) fn display(normalised: &[u8]) -> String {
+pub fn display(normalised: &[u8]) -> String {
     let mut pieces = normalised.split(|byte| *byte == 0);
     let mut shown = pieces.next().unwrap_or_default().to_vec();
     for piece in pieces {
@@ -46,7 +46,7 @@ pub(crate) fn display(normalised: &[u8]) -> String {
 }
 
 /// The text as it may be logged.
-pub(crate) fn redact(text: &[u8], dialect: Dialect) -> String {
+pub fn redact(text: &[u8], dialect: Dialect) -> String {
     let mut normalised = Vec::new();
     normalise(text, dialect, &mut normalised);
     display(&normalised)

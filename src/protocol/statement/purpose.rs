@@ -4,7 +4,7 @@ use super::Ending;
 use super::lexer::{Lexer, Token};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Purpose {
+pub enum Purpose {
     /// Opens a transaction, sets up the session or clears it. No tenant's data can matter to it.
     Setup,
     Savepoint,

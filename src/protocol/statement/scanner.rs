@@ -8,7 +8,7 @@ use super::{
 };
 
 /// Scans the text of a Query or Parse.
-pub(crate) fn scan(text: &[u8], dialect: Dialect) -> Scan {
+pub fn scan(text: &[u8], dialect: Dialect) -> Scan {
     let mut lexer = Lexer::new(text, dialect);
     let mut scan = Scan {
         class: Class::Control,

@@ -9,7 +9,7 @@ use super::lexer::{Lexer, Token};
 const MAX_DEPTH: usize = 16;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct SequenceCall {
+pub struct SequenceCall {
     /// From its name, with any `pg_catalog`, to its closing parenthesis.
     pub span: Range<usize>,
     /// That of `currval`, with its parentheses.
@@ -21,7 +21,7 @@ fn is_named(token: Token<'_>, name: &str) -> bool {
 }
 
 /// The calls in order, but for those inside another's argument.
-pub(crate) fn sequence_calls(statement: &[u8], dialect: Dialect) -> impl Iterator<Item = SequenceCall> {
+pub fn sequence_calls(statement: &[u8], dialect: Dialect) -> impl Iterator<Item = SequenceCall> {
     let (mut lexer, mut previous) = (Lexer::new(statement, dialect), Token::Symbol(b';'));
     std::iter::from_fn(move || {
         loop {

@@ -3,19 +3,19 @@
 use super::lexer::{Lexer, Token};
 use super::{Operand, Scope};
 
-pub(crate) const TEXT: u32 = 25;
-pub(crate) const VARCHAR: u32 = 1043;
+pub const TEXT: u32 = 25;
+pub const VARCHAR: u32 = 1043;
 const MAX_CALLS: usize = 8;
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Setter {
+pub struct Setter {
     pub calls: Vec<Call>,
     /// The type that PostgreSQL infers for each parameter.
     pub parameters: Vec<u32>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Call {
+pub struct Call {
     pub name: Operand,
     pub value: Operand,
     pub scope: Scope,

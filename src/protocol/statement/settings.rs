@@ -23,7 +23,7 @@ const DEFAULTS: [&[&str]; 4] = [
 ];
 
 /// A setting's name, in lower case.
-pub(crate) fn name(rest: &mut Lexer<'_>) -> Option<String> {
+pub fn name(rest: &mut Lexer<'_>) -> Option<String> {
     if let Some((_, name)) = SPELLINGS.into_iter().find(|(words, _)| rest.eat_undotted(words)) {
         return Some(name.to_owned());
     }
@@ -95,7 +95,7 @@ fn path(mut rest: Lexer<'_>) -> Operand {
 
 /// The custom settings that follow SET or `set_config` anywhere in these bytes, in strings too. Dynamic SQL may
 /// be given them to run.
-pub(crate) fn mentioned(bytes: &[u8]) -> impl Iterator<Item = String> {
+pub fn mentioned(bytes: &[u8]) -> impl Iterator<Item = String> {
     let words = bytes
         .split(|byte| !byte.is_ascii_alphanumeric() && !b"_.".contains(byte))
         .filter(|word| !word.is_empty());

@@ -4,16 +4,16 @@ use super::{Dialect, Lexer, Token};
 
 /// One statement or psql command.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct FileStatement {
+pub struct FileStatement {
     /// The line on which it starts, from 1.
-    pub(crate) line: usize,
+    pub line: usize,
     /// Without the semicolon.
-    pub(crate) text: String,
-    pub(crate) kind: FileStatementKind,
+    pub text: String,
+    pub kind: FileStatementKind,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum FileStatementKind {
+pub enum FileStatementKind {
     /// BEGIN, START TRANSACTION or COMMIT AND CHAIN: a block is open afterwards.
     Begin,
     Commit,
@@ -42,7 +42,7 @@ use FileStatementKind as Kind;
 
 const BEGIN_WORDS: &str = "work transaction isolation level serializable repeatable read committed uncommitted write not deferrable";
 
-pub(crate) fn split_file(file: &str) -> Vec<FileStatement> {
+pub fn split_file(file: &str) -> Vec<FileStatement> {
     let (mut statements, mut rest, mut line) = (Vec::new(), file, 1);
     let breaks = |text: &str| text.bytes().filter(|&byte| byte == b'\n').count();
     loop {

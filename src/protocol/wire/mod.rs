@@ -3,30 +3,30 @@
 //! Text on the wire is in the client's encoding, so everything here deals in bytes.
 
 mod error;
-pub(crate) mod read;
-pub(crate) mod tag;
-pub(crate) mod to_client;
-pub(crate) mod to_server;
+pub mod read;
+pub mod tag;
+pub mod to_client;
+pub mod to_server;
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-pub(crate) use error::{PgError, Severity, SqlState};
+pub use error::{PgError, Severity, SqlState};
 
 /// A PostgreSQL setting: its name in lower case, and its value.
-pub(crate) type Setting = (String, String);
+pub type Setting = (String, String);
 
 /// What a client quotes to cancel its running statement.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct CancelKey {
-    pub(crate) pid: i32,
+pub struct CancelKey {
+    pub pid: i32,
     /// Four bytes in protocol 3.0, up to 256 in 3.2.
-    pub(crate) secret: Bytes,
+    pub secret: Bytes,
 }
 
 /// Where a session stands, as ReadyForQuery reports it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-pub(crate) enum Status {
+pub enum Status {
     Idle = b'I',
     InBlock = b'T',
     Failed = b'E',
@@ -35,21 +35,21 @@ pub(crate) enum Status {
 /// The peer broke the protocol, and its connection must close.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Malformed(pub(crate) &'static str);
+pub struct Malformed(pub &'static str);
 
 /// The tag and length that open every message after startup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Header {
-    pub(crate) tag: u8,
+pub struct Header {
+    pub tag: u8,
     /// Bytes of body that follow the header.
-    pub(crate) body: usize,
+    pub body: usize,
 }
 
 impl Header {
-    pub(crate) const SIZE: usize = 5;
+    pub const SIZE: usize = 5;
 
     /// The header that `bytes` start with, or `None` until all of it has arrived.
-    pub(crate) fn peek(bytes: &[u8]) -> Result<Option<Self>, Malformed> {
+    pub fn peek(bytes: &[u8]) -> Result<Option<Self>, Malformed> {
         let Some(&[tag, a, b, c, d]) = bytes.first_chunk() else { return Ok(None) };
         match i32::from_be_bytes([a, b, c, d]) {
             length @ 4.. => Ok(Some(Self { tag, body: length as usize - 4 })),
@@ -58,28 +58,28 @@ impl Header {
     }
 
     /// The size of the whole message.
-    pub(crate) fn total(self) -> usize {
+    pub fn total(self) -> usize {
         Self::SIZE + self.body
     }
 }
 
 /// One message, or the start of a long one.
 #[derive(Clone, Copy)]
-pub(crate) struct Message<'a> {
-    pub(crate) tag: u8,
-    pub(crate) bytes: &'a [u8],
+pub struct Message<'a> {
+    pub tag: u8,
+    pub bytes: &'a [u8],
     /// Bytes of it still to come.
-    pub(crate) missing: usize,
+    pub missing: usize,
 }
 
 impl<'a> Message<'a> {
-    pub(crate) fn body(&self) -> &'a [u8] {
+    pub fn body(&self) -> &'a [u8] {
         &self.bytes[Header::SIZE..]
     }
 }
 
 /// Appends a message whose body `fill` writes.
-pub(crate) fn message(out: &mut BytesMut, tag: u8, fill: impl FnOnce(&mut BytesMut)) {
+pub fn message(out: &mut BytesMut, tag: u8, fill: impl FnOnce(&mut BytesMut)) {
     let start = out.len();
     out.extend_from_slice(&[tag, 0, 0, 0, 0]);
     fill(out);
@@ -88,7 +88,7 @@ pub(crate) fn message(out: &mut BytesMut, tag: u8, fill: impl FnOnce(&mut BytesM
 }
 
 /// Appends a string and its terminator. A NUL inside would end the field early, so the text stops there.
-pub(crate) fn put_cstr(out: &mut BytesMut, text: impl AsRef<[u8]>) {
+pub fn put_cstr(out: &mut BytesMut, text: impl AsRef<[u8]>) {
     let text = text.as_ref();
     out.put_slice(&text[..memchr::memchr(0, text).unwrap_or(text.len())]);
     out.put_u8(0);

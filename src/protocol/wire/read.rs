@@ -2,35 +2,35 @@
 
 /// A cursor over a message body.
 #[derive(Clone, Copy)]
-pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
+pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
-    pub(crate) fn take(&mut self, count: usize) -> Option<&'a [u8]> {
+    pub fn take(&mut self, count: usize) -> Option<&'a [u8]> {
         let (taken, rest) = self.0.split_at_checked(count)?;
         self.0 = rest;
         Some(taken)
     }
 
-    pub(crate) fn u8(&mut self) -> Option<u8> {
+    pub fn u8(&mut self) -> Option<u8> {
         Some(self.take(1)?[0])
     }
 
-    pub(crate) fn u16(&mut self) -> Option<u16> {
+    pub fn u16(&mut self) -> Option<u16> {
         Some(u16::from_be_bytes(self.take(2)?.try_into().ok()?))
     }
 
-    pub(crate) fn i32(&mut self) -> Option<i32> {
+    pub fn i32(&mut self) -> Option<i32> {
         Some(i32::from_be_bytes(self.take(4)?.try_into().ok()?))
     }
 
-    pub(crate) fn cstr(&mut self) -> Option<&'a [u8]> {
+    pub fn cstr(&mut self) -> Option<&'a [u8]> {
         let text = self.take(memchr::memchr(0, self.0)?)?;
         self.0 = &self.0[1..];
         Some(text)
     }
 
     /// A length-prefixed parameter or column; the inner `None` is SQL's NULL.
-    pub(crate) fn value(&mut self) -> Option<Option<&'a [u8]>> {
+    pub fn value(&mut self) -> Option<Option<&'a [u8]>> {
         match usize::try_from(self.i32()?) {
             Ok(length) => self.take(length).map(Some),
             Err(_) => Some(None),
@@ -39,24 +39,24 @@ impl<'a> Reader<'a> {
 }
 
 /// The fields of an ErrorResponse or NoticeResponse, by their one-byte kind.
-pub(crate) fn fields(body: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+pub fn fields(body: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     let mut reader = Reader(body);
     std::iter::from_fn(move || Some((reader.u8().filter(|&kind| kind != 0)?, reader.cstr()?)))
 }
 
 /// One field of an ErrorResponse, or nothing if it is absent.
-pub(crate) fn field(body: &[u8], kind: u8) -> &[u8] {
+pub fn field(body: &[u8], kind: u8) -> &[u8] {
     fields(body).find(|field| field.0 == kind).map_or(&[], |field| field.1)
 }
 
 /// The columns of a DataRow.
-pub(crate) fn columns(body: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
+pub fn columns(body: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
     let mut reader = Reader(body.get(2..).unwrap_or_default());
     std::iter::from_fn(move || reader.value())
 }
 
 /// Parameter `number`, counted from 1, of a Bind whose two names have been read already.
-pub(crate) fn parameter(after_names: &[u8], number: u16) -> Option<Option<&[u8]>> {
+pub fn parameter(after_names: &[u8], number: u16) -> Option<Option<&[u8]>> {
     let mut reader = Reader(after_names);
     let formats = reader.u16()?;
     reader.take(usize::from(formats) * 2)?;
@@ -70,7 +70,7 @@ pub(crate) fn parameter(after_names: &[u8], number: u16) -> Option<Option<&[u8]>
 }
 
 /// Whether parameter `number` of such a Bind is in binary format.
-pub(crate) fn is_binary(after_names: &[u8], number: u16) -> bool {
+pub fn is_binary(after_names: &[u8], number: u16) -> bool {
     let mut reader = Reader(after_names);
     let index = match reader.u16() {
         Some(1) => 0,

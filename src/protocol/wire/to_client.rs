@@ -5,35 +5,35 @@ use bytes::{BufMut, BytesMut};
 use super::tag::backend::*;
 use super::{CancelKey, Status, message, put_cstr};
 
-pub(crate) fn parameter_status(out: &mut BytesMut, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
+pub fn parameter_status(out: &mut BytesMut, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
     message(out, PARAMETER_STATUS, |out| {
         put_cstr(out, name);
         put_cstr(out, value);
     });
 }
 
-pub(crate) fn backend_key(out: &mut BytesMut, key: &CancelKey) {
+pub fn backend_key(out: &mut BytesMut, key: &CancelKey) {
     message(out, b'K', |out| {
         out.put_i32(key.pid);
         out.put_slice(&key.secret);
     });
 }
 
-pub(crate) fn ready(out: &mut BytesMut, status: Status) {
+pub fn ready(out: &mut BytesMut, status: Status) {
     out.put_slice(&[READY_FOR_QUERY, 0, 0, 0, 5, status as u8]);
 }
 
-pub(crate) fn command_complete(out: &mut BytesMut, tag: &str) {
+pub fn command_complete(out: &mut BytesMut, tag: &str) {
     message(out, COMMAND_COMPLETE, |out| put_cstr(out, tag));
 }
 
 /// A message that is all tag, such as ParseComplete.
-pub(crate) fn bare(out: &mut BytesMut, tag: u8) {
+pub fn bare(out: &mut BytesMut, tag: u8) {
     out.put_slice(&[tag, 0, 0, 0, 4]);
 }
 
 /// The description of a result whose columns are all `text`.
-pub(crate) fn text_columns<'a>(
+pub fn text_columns<'a>(
     out: &mut BytesMut,
     names: impl ExactSizeIterator<Item = &'a [u8]>,
     format: u16,
@@ -52,7 +52,7 @@ pub(crate) fn text_columns<'a>(
     });
 }
 
-pub(crate) fn text_row<'a>(out: &mut BytesMut, values: impl ExactSizeIterator<Item = &'a str>) {
+pub fn text_row<'a>(out: &mut BytesMut, values: impl ExactSizeIterator<Item = &'a str>) {
     message(out, DATA_ROW, |out| {
         out.put_u16(values.len() as u16);
         for value in values {

@@ -5,7 +5,7 @@ mod channel;
 mod lookup;
 mod prove;
 mod proxy_header;
-mod startup;
+pub(crate) mod startup;
 
 use std::io;
 use std::sync::Arc;

@@ -11,17 +11,17 @@ const MAX_NAME: usize = 255;
 const MAX_CANCEL_SECRET: usize = 256;
 
 const CANCEL_REQUEST: (u16, u16) = (1234, 5678);
-pub(super) const TLS_REQUEST: (u16, u16) = (1234, 5679);
-pub(super) const GSS_REQUEST: (u16, u16) = (1234, 5680);
+pub const TLS_REQUEST: (u16, u16) = (1234, 5679);
+pub const GSS_REQUEST: (u16, u16) = (1234, 5680);
 
 /// The protocol version that a client and the pooler agreed on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Protocol {
+pub enum Protocol {
     V3_0 = 0x3_0000,
     V3_2 = 0x3_0002,
 }
 
-pub(super) enum Opening {
+pub enum Opening {
     Tls,
     Gss,
     Cancel(CancelKey),
@@ -30,7 +30,7 @@ pub(super) enum Opening {
 
 /// Why a packet opens nothing, by how PostgreSQL answers it.
 #[derive(Debug)]
-pub(super) enum BadPacket {
+pub enum BadPacket {
     /// Its sender reads no reply, or may not speak the protocol at all. The text is for the log.
     Unanswered(&'static str),
     /// Protocols before 3.0 have an error of their own form, which is this text alone.
@@ -39,18 +39,18 @@ pub(super) enum BadPacket {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Startup {
-    pub(super) user: String,
-    pub(super) database: String,
+pub struct Startup {
+    pub user: String,
+    pub database: String,
     /// Those in `options` first, as PostgreSQL applies them. A name may repeat, and the last wins.
-    pub(super) settings: Vec<Setting>,
-    pub(super) protocol: Protocol,
+    pub settings: Vec<Setting>,
+    pub protocol: Protocol,
     /// Present if the client asked for more than we speak: the protocol extensions that it must do without.
-    pub(super) declined: Option<Vec<String>>,
+    pub declined: Option<Vec<String>>,
 }
 
 /// The packet at the front of `bytes` and its size, or `None` until all of it has arrived.
-pub(super) fn parse(bytes: &[u8]) -> Result<Option<(Opening, usize)>, BadPacket> {
+pub fn parse(bytes: &[u8]) -> Result<Option<(Opening, usize)>, BadPacket> {
     let Some(length) = bytes.first_chunk().map(|length| u32::from_be_bytes(*length) as usize) else {
         return Ok(None);
     };
@@ -72,12 +72,12 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Option<(Opening, usize)>, BadPacket>
     Ok(Some((opening, length)))
 }
 
-pub(super) fn unsupported((major, minor): (u16, u16)) -> PgError {
+pub fn unsupported((major, minor): (u16, u16)) -> PgError {
     let message = format!("unsupported frontend protocol {major}.{minor}: server supports 3.0 to 3.2");
     PgError::new(SqlState::FEATURE_NOT_SUPPORTED, message)
 }
 
-pub(super) fn violation(message: impl Into<String>) -> PgError {
+pub fn violation(message: impl Into<String>) -> PgError {
     PgError::new(SqlState::PROTOCOL_VIOLATION, message)
 }
 

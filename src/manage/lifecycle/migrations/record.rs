@@ -297,7 +297,8 @@ impl<'c> Record<'c> {
             return Ok(false);
         };
         let Some(row) = self.client.query_opt(ENTRY, &[&name]).await? else { return Ok(true) };
-        let location = Location { stamp: row.get(0), url: row.get(1), database: row.get(2) };
+        let location =
+            Location { stamp: row.get(0), url: row.get(1), database: row.get(2), ..Location::default() };
         let placement = location.of(&Placement { schema: row.get(3), ..Placement::default() })?;
         Ok(Place::new(place.config, place.database, &placement).is_some_and(|now| now.name != place.name))
     }

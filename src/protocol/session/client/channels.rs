@@ -10,7 +10,7 @@ use crate::protocol::session::rules::Channel;
 pub const MAX_CHANNELS: usize = 10_000;
 
 #[derive(Default)]
-pub(crate) struct Channels {
+pub struct Channels {
     /// Each with its place in the order in which they were added.
     names: HashMap<Channel, u64>,
     serial: u64,
@@ -19,25 +19,25 @@ pub(crate) struct Channels {
 
 /// What the relay has yet to pass on to the listening connection.
 #[derive(Default)]
-pub(crate) struct ChannelChange {
-    pub(crate) added: Vec<Channel>,
-    pub(crate) removed: Vec<Channel>,
+pub struct ChannelChange {
+    pub added: Vec<Channel>,
+    pub removed: Vec<Channel>,
     /// The client may have notified, and then hears that before its ReadyForQuery.
-    pub(crate) has_notified: bool,
+    pub has_notified: bool,
 }
 
 impl Channels {
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.names.is_empty()
     }
 
-    pub(crate) fn all(&self) -> Vec<Channel> {
+    pub fn all(&self) -> Vec<Channel> {
         let mut names: Vec<_> = self.names.iter().collect();
         names.sort_by_key(|name| name.1);
         names.into_iter().map(|name| name.0.clone()).collect()
     }
 
-    pub(crate) fn take_change(&mut self) -> ChannelChange {
+    pub fn take_change(&mut self) -> ChannelChange {
         self.change.added.retain(|name| self.names.contains_key(name));
         self.change.removed.retain(|name| !self.names.contains_key(name));
         std::mem::take(&mut self.change)

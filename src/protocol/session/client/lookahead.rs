@@ -21,12 +21,12 @@ use crate::protocol::wire::Status;
 use crate::protocol::wire::tag::frontend::{BIND, FUNCTION_CALL, PARSE, QUERY};
 
 /// What kind of server the next message needs.
-pub(crate) struct Need {
+pub struct Need {
     /// The tenant's id, as a service login gave it. It has not been checked.
-    pub(crate) tenant: Option<Box<str>>,
-    pub(crate) read_only: bool,
+    pub tenant: Option<Box<str>>,
+    pub read_only: bool,
     /// It has no tenant and takes no time, so it need not queue behind other such work.
-    pub(crate) is_brief: bool,
+    pub is_brief: bool,
 }
 
 /// The statements of Parse messages that are further ahead in the input, and so not yet in effect, by name.
@@ -92,7 +92,7 @@ impl Session {
 
     /// For a client that has gone: how much of the input that it left must still run, so that every whole batch
     /// which may write is finished. `None` if nothing must, not even what `server` is working on.
-    pub(crate) fn unfinished_writes(
+    pub fn unfinished_writes(
         &self,
         schema: &Snapshot,
         server: Option<&ServerState>,

@@ -11,12 +11,12 @@ mod setters;
 mod settings;
 mod unread;
 
-pub(crate) use self::channels::ChannelChange;
+pub use self::channels::ChannelChange;
 pub(super) use self::channels::MAX_CHANNELS;
 pub(super) use self::deferred::Deferred;
-pub(crate) use self::lookahead::Need;
+pub use self::lookahead::Need;
 pub(super) use self::outline::{AnsweredChoice, Outline};
-pub(crate) use self::session::Session;
+pub use self::session::Session;
 pub(super) use self::session::{Choice, SkipCause};
 pub(super) use self::settings::selects_data;
-pub(crate) use self::unread::Awaited;
+pub use self::unread::Awaited;

@@ -13,7 +13,7 @@ use crate::protocol::wire::{PgError, SqlState, Status, to_client};
 
 impl Session {
     /// Answers what it can. Returns how many bytes that took, and what the rest needs unless it needs more bytes.
-    pub(crate) fn plan(
+    pub fn plan(
         &mut self,
         input: &[u8],
         may_choose: MayChoose<'_>,
@@ -43,7 +43,7 @@ impl Session {
 
     /// Fails the message that `input` starts with, which [`Session::plan`] wanted a server for. Returns how
     /// many bytes that took.
-    pub(crate) fn refuse(
+    pub fn refuse(
         &mut self,
         input: &[u8],
         refusal: &PgError,
@@ -61,7 +61,7 @@ impl Session {
 
     /// Answers the message that `input` starts with if it is a lone `SHOW landlord.limits`, so that a tenant
     /// that is over its limits can read them. Returns how many bytes that took.
-    pub(crate) fn show_limits(
+    pub fn show_limits(
         &mut self,
         input: &[u8],
         source: &dyn LimitsSource,

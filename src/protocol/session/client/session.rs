@@ -25,10 +25,10 @@ const MAX_WORK: usize = 20_000;
 
 /// What the client's statements have come to since the relay last took it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tally {
-    pub(crate) statements: u64,
-    pub(crate) rows: u64,
-    pub(crate) errors: u64,
+pub struct Tally {
+    pub statements: u64,
+    pub rows: u64,
+    pub errors: u64,
 }
 
 /// What a service login has chosen for its session.
@@ -52,9 +52,9 @@ pub enum SkipCause {
     Refusal,
 }
 
-pub(crate) struct Session {
-    pub(crate) rules: Rules,
-    pub(crate) tally: Tally,
+pub struct Session {
+    pub rules: Rules,
+    pub tally: Tally,
     pub(in crate::protocol::session) binding: Binding,
     pub(in crate::protocol::session) choice: Choice,
     pub(in crate::protocol::session) settings: Settings,
@@ -86,7 +86,7 @@ pub(crate) struct Session {
 
 impl Session {
     /// `reported` is what the client was told of its parameters at login.
-    pub(crate) fn new(
+    pub fn new(
         rules: Rules,
         binding: Binding,
         startup: Arc<[Setting]>,
@@ -120,16 +120,16 @@ impl Session {
     }
 
     /// An empty session to keep its place while it is on another thread.
-    pub(crate) fn stand_in(&self) -> Self {
+    pub fn stand_in(&self) -> Self {
         Self::new(self.rules.clone(), self.binding, Arc::default(), Reported::default(), self.share())
     }
 
     /// Of the pooler's memory.
-    pub(crate) fn share(&self) -> &Arc<Share> {
+    pub fn share(&self) -> &Arc<Share> {
         self.statements.share()
     }
 
-    pub(crate) fn has_long_statement(&self) -> bool {
+    pub fn has_long_statement(&self) -> bool {
         self.statements.has_long_text()
     }
 
@@ -139,39 +139,39 @@ impl Session {
     }
 
     /// Tells whether it has stopped so, and lets it go on.
-    pub(crate) fn end_turn(&mut self) -> bool {
+    pub fn end_turn(&mut self) -> bool {
         std::mem::take(&mut self.work) > MAX_WORK
     }
 
-    pub(crate) fn channels(&mut self) -> Option<&mut Channels> {
+    pub fn channels(&mut self) -> Option<&mut Channels> {
         self.channels.as_deref_mut()
     }
 
     /// The relay has seen that it listens no more.
-    pub(crate) fn forget_channels(&mut self) {
+    pub fn forget_channels(&mut self) {
         self.channels = None;
     }
 
     /// The id that a service login has chosen for its session.
-    pub(crate) fn chosen_tenant(&self) -> Option<&str> {
+    pub fn chosen_tenant(&self) -> Option<&str> {
         self.choice.id()
     }
 
     /// The same, or else for the transaction that it has opened.
-    pub(crate) fn next_tenant(&self) -> Option<&str> {
+    pub fn next_tenant(&self) -> Option<&str> {
         self.deferred_choice().or_else(|| self.choice.id())
     }
 
-    pub(crate) fn is_choice_refused(&self) -> bool {
+    pub fn is_choice_refused(&self) -> bool {
         self.choice == Choice::Refused
     }
 
     /// Its server has been closed.
-    pub(crate) fn unpin(&mut self) {
+    pub fn unpin(&mut self) {
         self.pin = None;
     }
 
-    pub(crate) fn pin(&self) -> Option<PinReason> {
+    pub fn pin(&self) -> Option<PinReason> {
         self.pin
     }
 
@@ -201,20 +201,20 @@ impl Session {
     }
 
     /// Whether `id` is a tenant's, and the client last ran as another.
-    pub(crate) fn ran_as_other_than(&self, id: &str) -> bool {
+    pub fn ran_as_other_than(&self, id: &str) -> bool {
         !id.is_empty() && self.last_tenant.as_ref().is_some_and(|last| *last.id != *id)
     }
 
     /// Whether the client believes that it is inside a transaction block.
-    pub(crate) fn in_block(&self) -> bool {
+    pub fn in_block(&self) -> bool {
         self.status != Status::Idle
     }
 
-    pub(crate) fn reported(&self) -> &Reported {
+    pub fn reported(&self) -> &Reported {
         &self.reported
     }
 
-    pub(crate) fn dialect(&self) -> Dialect {
+    pub fn dialect(&self) -> Dialect {
         self.dialect
     }
 

@@ -10,17 +10,17 @@ use crate::protocol::wire::{Header, PgError};
 
 /// A Query or Parse of which only a part has arrived.
 #[derive(Clone, Copy)]
-pub(crate) struct Awaited {
+pub struct Awaited {
     /// Where it will end in the input.
-    pub(crate) end: usize,
-    pub(crate) length: usize,
+    pub end: usize,
+    pub length: usize,
 }
 
 /// The length of such a message, and what it is to be answered with.
 pub(super) type Unread = Box<(usize, PgError)>;
 
 impl Session {
-    pub(crate) fn awaited(&self, input: &[u8]) -> Option<Awaited> {
+    pub fn awaited(&self, input: &[u8]) -> Option<Awaited> {
         let mut end = self.dropping;
         loop {
             let header = Header::peek(input.get(end..)?).ok()??;
@@ -33,14 +33,14 @@ impl Session {
     }
 
     /// The id that a service login chooses in what has arrived of such a Query.
-    pub(crate) fn awaited_choice(&self, input: &[u8], awaited: Awaited) -> Option<String> {
+    pub fn awaited_choice(&self, input: &[u8], awaited: Awaited) -> Option<String> {
         let head = input.get(awaited.end - awaited.length..)?.strip_prefix(&[QUERY])?.get(4..)?;
         let scan = statement::scan(&head[..head.len().min(MAX_SHARED)], self.dialect());
         String::from_utf8(self.first_choice(&scan, Arguments::default())?.into_owned()).ok()
     }
 
     /// Has the message fail when its turn comes.
-    pub(crate) fn refuse_unread(&mut self, awaited: Awaited, refusal: PgError) {
+    pub fn refuse_unread(&mut self, awaited: Awaited, refusal: PgError) {
         self.unread = Some(Box::new((awaited.length, refusal)));
     }
 

@@ -20,7 +20,7 @@ use crate::protocol::session::transaction::{
 use crate::protocol::statement::PinReason;
 use crate::protocol::wire::{PgError, SqlState, Status};
 
-pub(crate) struct Link<'a> {
+pub struct Link<'a> {
     pub(super) session: &'a mut Session,
     pub(super) server: &'a mut ServerState,
     pub(super) schema: &'a Snapshot,
@@ -55,7 +55,7 @@ fn classifier<'a>(
 }
 
 impl<'a> Link<'a> {
-    pub(crate) fn new(
+    pub fn new(
         session: &'a mut Session,
         server: &'a mut ServerState,
         to_client: &'a mut BytesMut,
@@ -67,7 +67,7 @@ impl<'a> Link<'a> {
 
     /// Starts the transaction that `input` opens, and returns how many of its bytes that took. `seal` makes the
     /// seal for the context's tenant, and is called only if the server has to be set up.
-    pub(crate) fn attach(
+    pub fn attach(
         &mut self,
         context: &Arc<Context>,
         checkout: Checkout,
@@ -115,7 +115,7 @@ impl<'a> Link<'a> {
     }
 
     /// Gives a transaction that began without a tenant the one that it has now chosen.
-    pub(crate) fn retarget(&mut self, context: &Arc<Context>, seal: impl FnOnce(&mut String)) {
+    pub fn retarget(&mut self, context: &Arc<Context>, seal: impl FnOnce(&mut String)) {
         let settings = self.session.settings.under(context);
         self.server.setup.retarget(Profile { context: context.clone(), settings, names_tenant: false }, seal);
         self.server.transaction.set_context(ContextState::ChosenLate);
@@ -123,7 +123,7 @@ impl<'a> Link<'a> {
     }
 
     /// Fails the client's next message.
-    pub(crate) fn refuse_next(&mut self, refusal: PgError) {
+    pub fn refuse_next(&mut self, refusal: PgError) {
         self.server.transaction.refuse_next(refusal);
         if matches!(self.server.transaction.phase(), Phase::Choosing(_)) {
             self.server.transaction.enter(Phase::Open);
@@ -131,24 +131,24 @@ impl<'a> Link<'a> {
     }
 
     /// Fails every further statement of this transaction, except those that roll it back.
-    pub(crate) fn revoke(&mut self, refusal: PgError) {
+    pub fn revoke(&mut self, refusal: PgError) {
         self.server.transaction.revoke(refusal);
     }
 
     /// Ends the batch with a Sync that the client knows nothing of.
-    pub(crate) fn sync_unseen(&mut self) {
+    pub fn sync_unseen(&mut self) {
         self.sync(Disposition::Swallow);
     }
 
     /// Sets the server up and runs nothing, to learn whether it takes the client's settings.
-    pub(crate) fn try_settings(&mut self) {
+    pub fn try_settings(&mut self) {
         self.reset_server();
         self.sync_unseen();
     }
 
     /// Ends an open transaction and clears all session state, for a client that has gone. Returns false, and
     /// does nothing, where the server is in the middle of something.
-    pub(crate) fn clean_up(&mut self) -> bool {
+    pub fn clean_up(&mut self) -> bool {
         let server = &mut *self.server;
         let is_between_batches =
             matches!(server.transaction.phase(), Phase::Done(_)) || self.session.in_block();

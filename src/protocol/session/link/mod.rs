@@ -20,4 +20,4 @@ mod tenant_checks;
 mod vetting;
 mod viewer;
 
-pub(crate) use self::joined::Link;
+pub use self::joined::Link;

@@ -19,7 +19,7 @@ fn out_of_step() -> End {
 
 impl Link<'_> {
     /// Takes what it can of the server's bytes, and returns how many.
-    pub(crate) fn server_data(&mut self, input: &[u8]) -> Result<usize, End> {
+    pub fn server_data(&mut self, input: &[u8]) -> Result<usize, End> {
         let mut used = 0;
         loop {
             let count = self.server.reply_rest.bytes.min(input.len() - used);

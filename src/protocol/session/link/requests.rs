@@ -21,7 +21,7 @@ const MAX_TIMED: usize = 64;
 
 impl Link<'_> {
     /// Takes what it can of the client's bytes, and returns how many.
-    pub(crate) fn client_data(&mut self, input: &[u8]) -> Result<usize, End> {
+    pub fn client_data(&mut self, input: &[u8]) -> Result<usize, End> {
         let mut used = 0;
         loop {
             used += self.session.drop_rest(&input[used..]);

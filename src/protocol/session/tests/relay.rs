@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::{Buf, BytesMut};
 
 use super::model::Backend;
-use crate::protocol::model::{Catalog, Model, Policy, Snapshot};
+use crate::protocol::model::Snapshot;
 use crate::protocol::session::*;
 use crate::protocol::wire::{PgError, SqlState};
 use crate::util::memory::{Memory, MemoryLimits, Owner};
@@ -66,9 +66,7 @@ impl Relay {
     pub(super) fn new(cuts: Vec<usize>, fails_in: Option<usize>) -> Self {
         let (server, mut backend, to_client, checkouts) = <(_, Backend, _, _)>::default();
         backend.fails_in = fails_in;
-        let policy = Policy { tenant_setting: "app.tenant_id".into(), ..Policy::default() };
-        let model = Model::new(&Catalog { is_complete: true, ..Catalog::default() }, &policy);
-        let schema = Snapshot { model: model.into(), role: "app".into(), generation: 1, is_current: true };
+        let schema = Snapshot::empty("app.tenant_id");
         Self { server, schema, backend, cuts: Box::new(cuts.into_iter().cycle()), to_client, checkouts }
     }
 

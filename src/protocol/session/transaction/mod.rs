@@ -50,7 +50,7 @@ pub(super) enum Phase {
 
 /// What the relay should do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Progress<'a> {
+pub enum Progress<'a> {
     /// Keep relaying.
     Open,
     /// A service login chose this tenant late. Answer with `Link::retarget` or `Link::refuse_next`.
@@ -101,7 +101,7 @@ pub(super) struct Transaction {
 
 /// Whether a transaction has changed the schema.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum SchemaChange {
+pub enum SchemaChange {
     #[default]
     None,
     /// It ran SQL that is put together at run time.
