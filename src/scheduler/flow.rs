@@ -33,8 +33,6 @@ pub(super) struct Flow<W> {
     usual_hold: Option<Nanos>,
     /// A grant that no later one has overtaken. Those that were overtaken may be pinned, and say nothing of its pace.
     unanswered_since: Option<Nanos>,
-    /// Its latest grant, while it lasts. It takes over when the one above is given back.
-    latest_grant: Option<Nanos>,
     /// When its queue last formed or moved.
     stalled_since: Nanos,
     /// Whether it holds a server that it got out of turn.
@@ -72,7 +70,6 @@ impl<W> Flow<W> {
             charged_to: clock.contended,
             usual_hold: None,
             unanswered_since: None,
-            latest_grant: None,
             stalled_since: clock.now,
             has_extra: false,
         }
@@ -127,7 +124,6 @@ impl<W> Flow<W> {
         self.has_extra |= extra;
         self.held += 1;
         self.unanswered_since.get_or_insert(now);
-        self.latest_grant = Some(now);
         self.stalled_since = now;
         Stint { since: now, extra }
     }
@@ -136,9 +132,7 @@ impl<W> Flow<W> {
         self.has_extra &= !stint.extra;
         self.works_off_a_backlog = self.queue.len() > self.held + 1;
         self.held -= 1;
-        let is_later = |since: &Nanos| *since > stint.since;
-        self.latest_grant = self.latest_grant.filter(is_later);
-        self.unanswered_since = self.unanswered_since.filter(is_later).or(self.latest_grant);
+        self.unanswered_since.take_if(|since| *since <= stint.since);
         self.stalled_since = now;
         let sample = (now - stint.since).min(LONGEST_GUESS);
         self.usual_hold = Some(self.usual_hold.map_or(sample, |usual| usual - usual / 4 + sample / 4));
