@@ -3,9 +3,9 @@
 //! A batch gets a number before it is first sent, and is sent unchanged until the catalog confirms it. The
 //! catalog keeps the last number of each pooler process, and ignores a batch that it has already added.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use tokio_postgres::Client;
 
 use super::Error;
@@ -85,13 +85,13 @@ impl UsageBuffer {
                 self.number += 1;
             }
             client.execute(ADD, &[&run.0, &self.number, &encode(&self.unconfirmed)]).await?;
-            self.unconfirmed = Batch::new();
+            self.unconfirmed = Batch::default();
         }
     }
 
     /// What has been collected for each tenant, over all databases.
     pub(super) fn counted_by_tenant(&self) -> HashMap<TenantName, Totals> {
-        let mut sums: HashMap<TenantName, Totals> = HashMap::new();
+        let mut sums: HashMap<TenantName, Totals> = HashMap::default();
         for ((_, tenant), totals) in &self.counted {
             *sums.entry(tenant.clone()).or_default() += *totals;
         }

@@ -1,9 +1,9 @@
 //! Monthly quotas. A tenant's spending is this pooler's own meter, which is exact, plus an offset that
 //! stands for other poolers, earlier runs and earlier months.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use super::flush::micros;

@@ -1,5 +1,7 @@
 //! Charges for transactions that could not be admitted one by one.
 
+use std::sync::Arc;
+
 use super::membership::FleetMode;
 use super::metering::Account;
 use super::{Route, now};
@@ -7,7 +9,7 @@ use super::{Route, now};
 impl Route {
     /// Meters the transactions that a Query or batch made beyond its first, and takes their rate tokens. They
     /// have run already, so the bucket goes into debt.
-    pub(crate) fn charge(&self, account: &Account, extra_transactions: u64) {
+    pub(crate) fn charge(&self, account: &Arc<Account>, extra_transactions: u64) {
         if extra_transactions == 0 {
             return;
         }

@@ -103,7 +103,8 @@ fn agrees_on_effects(node: &Node, effects: &[&Effect], all: &[Located]) -> bool 
         Node::ListenStmt(_) => has(Effect::Listen),
         Node::DeclareCursorStmt(cursor) => cursor.options & CURSOR_WITH_HOLD == 0 || pins(PinReason::Cursor),
         Node::CreateStmt(table) if table.oncommit() != pg_query::protobuf::OnCommitAction::OncommitDrop => {
-            table.relation.as_ref().is_none_or(|name| name.relpersistence != "t") || pins(PinReason::TempTable)
+            table.relation.as_ref().is_none_or(|name| name.relpersistence != "t")
+                || pins(PinReason::TempTable)
         }
         Node::SelectStmt(select) => {
             let into = select.into_clause.as_ref().and_then(|into| into.rel.as_ref());

@@ -62,10 +62,13 @@ impl Shell {
             claims: None,
             marks_opaque: dice.flip(),
         };
-        let share = Memory::new(MemoryLimits { total: 1 << 30, share: 1 << 30 }).share(Owner::User("".into()));
-        let (context, state, server, attached, from_client, taken, from_server, to_client) = Default::default();
+        let share =
+            Memory::new(MemoryLimits { total: 1 << 30, share: 1 << 30 }).share(Owner::User("".into()));
+        let (context, state, server, attached, from_client, taken, from_server, to_client) =
+            Default::default();
         let startup = [("timezone".into(), "UTC".into())];
-        let session = Session::new(rules, binding, startup[..dice.below(2)].into(), Reported::default(), &share);
+        let session =
+            Session::new(rules, binding, startup[..dice.below(2)].into(), Reported::default(), &share);
         Self { session, context, state, server, attached, from_client, taken, from_server, to_client }
     }
 
@@ -94,7 +97,8 @@ impl Shell {
             self.from_client.advance(used);
             return Ok(());
         }
-        if self.state.must_close() || checkout == Checkout::Fresh && (roll > 4 || !self.from_server.is_empty())
+        if self.state.must_close()
+            || checkout == Checkout::Fresh && (roll > 4 || !self.from_server.is_empty())
         {
             (self.state, self.server, self.from_server) = Default::default();
         }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use dashmap::DashMap;
+use foldhash::fast::RandomState;
 use parking_lot::Mutex;
 
 use super::histogram::Histogram;
@@ -89,38 +90,52 @@ pub(crate) struct Account {
     /// Counts up, so that accounts spread evenly over a table.
     pub(super) number: u64,
     books: Mutex<Books>,
+    unsettled: Arc<Unsettled>,
 }
+
+/// The accounts that have been used since the last sample, which then need not visit the others.
+type Unsettled = Mutex<Vec<Weak<Account>>>;
 
 /// A transaction is entered once, in `fresh`, which each sample then moves to `settled`.
 #[derive(Debug, Default)]
 struct Books {
     fresh: Tally,
     settled: Tally,
+    is_listed: bool,
 }
 
 impl Account {
-    pub(crate) fn record(&self, usage: Totals) {
-        let fresh = &mut self.books.lock().fresh;
-        fresh.totals += usage;
-        // A part of a transaction that is still open has no latency yet.
-        if usage.transactions > 0 {
-            fresh.latency.record(usage.wait_time + usage.server_time);
-            fresh.wait.record(usage.wait_time);
+    fn enter(self: &Arc<Self>, change: impl FnOnce(&mut Tally)) {
+        let mut books = self.books.lock();
+        change(&mut books.fresh);
+        if !std::mem::replace(&mut books.is_listed, true) {
+            self.unsettled.lock().push(Arc::downgrade(self));
         }
     }
 
+    pub(crate) fn record(self: &Arc<Self>, usage: Totals) {
+        self.enter(|fresh| {
+            fresh.totals += usage;
+            // A part of a transaction that is still open has no latency yet.
+            if usage.transactions > 0 {
+                fresh.latency.record(usage.wait_time + usage.server_time);
+                fresh.wait.record(usage.wait_time);
+            }
+        });
+    }
+
     /// Counts transactions whose time and latency are part of another's.
-    pub(crate) fn add_transactions(&self, count: u64) {
-        self.books.lock().fresh.totals.transactions += count;
+    pub(crate) fn add_transactions(self: &Arc<Self>, count: u64) {
+        self.enter(|fresh| fresh.totals.transactions += count);
     }
 
     /// Counts a request that a limit turned away.
-    pub(crate) fn refused(&self) {
-        self.books.lock().fresh.totals.refusals += 1;
+    pub(crate) fn refused(self: &Arc<Self>) {
+        self.enter(|fresh| fresh.totals.refusals += 1);
     }
 
-    pub(crate) fn logged_in(&self) {
-        self.books.lock().fresh.logins += 1;
+    pub(crate) fn logged_in(self: &Arc<Self>) {
+        self.enter(|fresh| fresh.logins += 1);
     }
 
     pub(crate) fn totals(&self) -> Totals {
@@ -140,6 +155,7 @@ impl Account {
     /// What was used since the last call, if anything.
     fn settle(&self) -> Option<Tally> {
         let mut books = self.books.lock();
+        books.is_listed = false;
         if books.fresh.totals == Totals::default() && books.fresh.logins == 0 {
             return None;
         }
@@ -152,8 +168,9 @@ impl Account {
 /// Every account. There is one for each tenant that has used a database, so clients cannot make up more.
 #[derive(Debug, Default)]
 pub(crate) struct Meter {
-    accounts: DashMap<(DatabaseName, Option<TenantName>), Arc<Account>>,
+    accounts: DashMap<(DatabaseName, Option<TenantName>), Arc<Account>, RandomState>,
     opened: AtomicU64,
+    unsettled: Arc<Unsettled>,
 }
 
 impl Meter {
@@ -165,6 +182,7 @@ impl Meter {
             tenant: tenant.cloned(),
             number: self.opened.fetch_add(1, Ordering::Relaxed),
             books: Mutex::default(),
+            unsettled: self.unsettled.clone(),
         };
         self.accounts.entry(key).or_insert_with(|| Arc::new(open())).clone()
     }
@@ -195,10 +213,11 @@ impl Meter {
     }
 
     /// Shows `visit` what each account has used since the last call.
-    pub(super) fn settle(&self, mut visit: impl FnMut(&Account, &Tally)) {
-        for account in self.accounts() {
+    pub(super) fn settle(&self, mut visit: impl FnMut(&Account, Tally)) {
+        let unsettled = std::mem::take(&mut *self.unsettled.lock());
+        for account in unsettled.iter().filter_map(Weak::upgrade) {
             if let Some(fresh) = account.settle() {
-                visit(&account, &fresh);
+                visit(&account, fresh);
             }
         }
     }

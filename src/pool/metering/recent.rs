@@ -1,10 +1,12 @@
 //! The last minute of usage, second by second, behind SHOW TOP, the averages and the status page.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::meter::{Meter, Tally};
@@ -61,7 +63,7 @@ impl Recent {
         meter: &Meter,
         demands: impl IntoIterator<Item = (Who, Demand)>,
     ) {
-        let mut tenants = HashMap::<Who, Sample>::new();
+        let mut tenants = HashMap::<Who, Sample>::default();
         for (who, more) in demands {
             let demand = &mut tenants.entry(who).or_default().demand;
             demand.oldest_wait = demand.oldest_wait.max(more.oldest_wait);
@@ -70,8 +72,11 @@ impl Recent {
         }
         let mut databases = BTreeMap::<DatabaseName, Tally>::new();
         meter.settle(|account, fresh| {
-            databases.entry(account.database.clone()).or_default().merge(fresh);
-            tenants.entry(account.tenant.clone()).or_default().tally.merge(fresh);
+            databases.entry(account.database.clone()).or_default().merge(&fresh);
+            match tenants.entry(account.tenant.clone()) {
+                Entry::Occupied(sample) => sample.into_mut().tally.merge(&fresh),
+                Entry::Vacant(place) => _ = place.insert(Sample { tally: fresh, demand: Demand::default() }),
+            }
         });
         let span = self.frames.lock().back().map_or(INTERVAL, |last| now - last.end);
         self.charge_as_held(&mut tenants);
@@ -147,7 +152,7 @@ impl Window {
 
     /// The tenants that were active, by server time, the most first.
     pub(crate) fn top(&self) -> Vec<Ranked> {
-        let mut tallies = HashMap::<&Who, Tally>::new();
+        let mut tallies = HashMap::<&Who, Tally>::default();
         for (who, sample) in self.frames.iter().flat_map(|frame| &frame.tenants) {
             tallies.entry(who).or_default().merge(&sample.tally);
         }

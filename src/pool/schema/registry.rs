@@ -40,7 +40,7 @@ impl Schemas {
 
     pub(crate) fn unread(&self) -> Reading {
         let tenant_setting = self.published.load().config.tenant_setting.clone();
-        let model = Model::unread_with(&Policy { tenant_setting, ..Policy::default() }).into();
+        let model = Model::unread(&Policy { tenant_setting, ..Policy::default() }).into();
         Reading { model, generation: 0, occupancy: Arc::default(), serves_tenants: false }
     }
 

@@ -15,11 +15,7 @@ use crate::protocol::statement::Dialect;
 
 impl Model {
     /// What one statement may do.
-    pub(crate) fn classify(&self, statement: &[u8], dialect: Dialect, viewer: &Viewer<'_>) -> Reach {
-        self.classify_with(statement, dialect, viewer, Doubts::default())
-    }
-
-    pub(crate) fn classify_with(
+    pub(crate) fn classify(
         &self,
         statement: &[u8],
         dialect: Dialect,

@@ -151,12 +151,7 @@ impl Model {
     }
 
     /// The model of a database that has not been read: everything is suspect, and nothing is refused.
-    pub(crate) fn unread() -> Self {
-        Self::new(&Catalog::default(), &Policy::default())
-    }
-
-    /// The same, still telling the tenant's setting from others.
-    pub(crate) fn unread_with(policy: &Policy) -> Self {
+    pub(crate) fn unread(policy: &Policy) -> Self {
         Self::new(&Catalog::default(), policy)
     }
 

@@ -114,6 +114,7 @@ impl Reach {
     }
 
     /// Its own `set_config` for the session takes the name from a parameter, which Bind will show.
+    #[cfg(test)]
     pub(crate) fn sets_parameter_name(&self) -> bool {
         self.effects.has(Effects::SETS_PARAMETER_NAME)
     }
@@ -142,6 +143,7 @@ impl Reach {
         self.effects.has(Effects::READS_CONSTANT)
     }
 
+    #[cfg(test)]
     pub(crate) fn may_listen(&self) -> bool {
         self.effects.has(Effects::LISTENS)
     }

@@ -35,12 +35,12 @@ fn with_functions(bodies: impl IntoIterator<Item = String>) -> Model {
 }
 
 fn classify(model: &Model, statement: &str) -> Reach {
-    model.classify(statement.as_bytes(), Dialect::default(), &VIEWER)
+    model.classify(statement.as_bytes(), Dialect::default(), &VIEWER, Doubts::default())
 }
 
 #[test]
 fn an_unread_database_makes_everything_suspect_and_refuses_nothing() {
-    let model = Model::unread();
+    let model = Model::unread(&Policy::default());
     let reach = classify(&model, "select * from orders");
     assert!(reach.is_opaque() && reach.has_private_plan() && !classify(&model, "select 1").is_inert());
     assert_eq!((reach.exposure(), reach.needs_tenant()), (None, None));

@@ -84,7 +84,7 @@ impl Classifier<'_> {
         let has_template = part.class == Class::Plain && part.span.len() <= MAX_TEMPLATE;
         let template = has_template.then(|| analysis.template(sql, part));
         template.as_ref().and_then(|template| template.reach.get(self.digest())).unwrap_or_else(|| {
-            let reach = self.schema.model.classify_with(
+            let reach = self.schema.model.classify(
                 &sql[part.span.clone()],
                 analysis.dialect,
                 &self.viewer,

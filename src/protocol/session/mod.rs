@@ -34,9 +34,7 @@ pub use client::{Awaited, ChannelChange, Need, Session};
 pub use internal::StatementListSource;
 pub use link::Link;
 pub use reported::Reported;
-pub use rules::{
-    Binding, Budget, Channel, Checkout, Context, End, LimitsSource, Rules, out_of_memory,
-};
+pub use rules::{Binding, Budget, Channel, Checkout, Context, End, LimitsSource, Rules, out_of_memory};
 pub use server::{Backend, ServerState};
 pub use text::LONG_TEXT;
 pub use transaction::{Progress, SchemaChange};

@@ -75,8 +75,7 @@ pub(super) fn is_local(scope: Scope) -> &'static [u8] {
 
 impl ServerState {
     /// What the pool runs on an idle server that [has leftovers](Self::has_leftovers).
-    pub const SWEEP: &str =
-        "CLOSE ALL; UNLISTEN *; DISCARD TEMP; SELECT pg_catalog.pg_advisory_unlock_all()";
+    pub const SWEEP: &str = "CLOSE ALL; UNLISTEN *; DISCARD TEMP; SELECT pg_catalog.pg_advisory_unlock_all()";
 
     pub fn new(parameters: &[(String, String)], source: StatementListSource) -> Self {
         Self {

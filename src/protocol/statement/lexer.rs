@@ -75,9 +75,20 @@ pub struct Lexer<'a> {
     dialect: Dialect,
 }
 
-fn starts_word(byte: u8) -> bool {
+const fn starts_word(byte: u8) -> bool {
     byte.is_ascii_alphabetic() || byte == b'_' || byte >= 0x80
 }
+
+/// Whether a byte goes on with a word. Most of a statement's bytes are asked this.
+const CONTINUES_WORD: [bool; 256] = {
+    let (mut table, mut index) = ([false; 256], 0);
+    while index < table.len() {
+        let byte = index as u8;
+        table[index] = starts_word(byte) || byte.is_ascii_digit() || byte == b'$';
+        index += 1;
+    }
+    table
+};
 
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a [u8], dialect: Dialect) -> Self {
@@ -246,9 +257,9 @@ impl<'a> Iterator for Lexer<'a> {
                 self.at += 1;
                 self.string(Backslash::Escapes)
             }
-            [byte, ..] if starts_word(byte) => Token::Word(
-                self.take_while(|byte| starts_word(byte) || byte.is_ascii_digit() || byte == b'$'),
-            ),
+            [byte, ..] if starts_word(byte) => {
+                Token::Word(self.take_while(|byte| CONTINUES_WORD[usize::from(byte)]))
+            }
             [b'0'..=b'9', ..] => {
                 Token::Number(self.take_while(|byte| byte.is_ascii_alphanumeric() || byte == b'.'))
             }

@@ -33,11 +33,7 @@ pub fn bare(out: &mut BytesMut, tag: u8) {
 }
 
 /// The description of a result whose columns are all `text`.
-pub fn text_columns<'a>(
-    out: &mut BytesMut,
-    names: impl ExactSizeIterator<Item = &'a [u8]>,
-    format: u16,
-) {
+pub fn text_columns<'a>(out: &mut BytesMut, names: impl ExactSizeIterator<Item = &'a [u8]>, format: u16) {
     const TEXT: u32 = 25;
     message(out, ROW_DESCRIPTION, |out| {
         out.put_u16(names.len() as u16);

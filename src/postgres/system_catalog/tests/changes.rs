@@ -86,8 +86,12 @@ async fn neither_a_migration_nor_the_roles_settings_stop_a_reading_on_a_primary_
     for cluster in [&primary, &standby] {
         let mut app = connect(&cluster.url("app", "busy")).await;
         let model = Model::new(&read(&mut app, None).await.unwrap(), &policy());
-        let reach =
-            model.classify(b"select f()", Dialect::default(), &Viewer { role: "app", search_path: None });
+        let reach = model.classify(
+            b"select f()",
+            Dialect::default(),
+            &Viewer { role: "app", search_path: None },
+            Default::default(),
+        );
         assert_eq!(reach.needs_tenant(), Some("public.t"));
         watchers.push((fingerprint(&app, None).await.unwrap(), app));
     }

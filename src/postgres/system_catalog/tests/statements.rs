@@ -62,7 +62,7 @@ pub(super) fn answers(reach: &Reach) -> BTreeSet<String> {
 }
 
 fn classify(model: &Model, statement: &str, viewer: &Viewer<'_>) -> Reach {
-    model.classify(statement.as_bytes(), Dialect::default(), viewer)
+    model.classify(statement.as_bytes(), Dialect::default(), viewer, Default::default())
 }
 
 #[tokio::test]

@@ -62,7 +62,8 @@ impl Session {
     /// Whether it may take a lock, keep something, notify, or write after its read-only transaction.
     pub fn needs_primary(&self, input: &[u8], schema: &Snapshot) -> bool {
         let viewer = Viewer { role: &schema.role, search_path: None };
-        let (classifier, mut is_needed) = (Classifier { schema, viewer, doubts: Default::default(), has_changed: false }, false);
+        let (classifier, mut is_needed) =
+            (Classifier { schema, viewer, doubts: Default::default(), has_changed: false }, false);
         let mut has_ended = false;
         self.all_in_batch(input, |used, sql, analysis| {
             is_needed = analysis.scan.parts().any(|part| {

@@ -43,12 +43,7 @@ impl Session {
 
     /// Fails the message that `input` starts with, which [`Session::plan`] wanted a server for. Returns how
     /// many bytes that took.
-    pub fn refuse(
-        &mut self,
-        input: &[u8],
-        refusal: &PgError,
-        out: &mut BytesMut,
-    ) -> Result<usize, End> {
+    pub fn refuse(&mut self, input: &[u8], refusal: &PgError, out: &mut BytesMut) -> Result<usize, End> {
         let Some(frame) = frontend::next(input, self.rules.max_query_size)? else { return Ok(0) };
         self.note_refused(frame.request, 0);
         // What was sent behind a BEGIN without waiting must not run, and commit, outside its transaction.
