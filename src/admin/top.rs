@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use crate::config::tenancy::Status;
+use crate::config::DatabaseName;
+use crate::config::tenancy::{Status, TenantName};
 use crate::pool::metering::Ranked;
 use crate::pool::metering::recent::{Who, Window};
 use crate::pool::{PoolVerdict, TenantView, WaitReason};
@@ -37,14 +38,29 @@ pub(super) fn loads(state: &State) -> HashMap<Who, Load> {
     for view in state.pools.tenants() {
         loads.entry(view.tenant.clone()).or_default().add(&view);
     }
-    // The clients of a tenant that is being moved wait before they reach any pool.
-    let directory = state.published.directory();
-    for (tenant, wait) in state.clients.waits() {
-        if directory.tenant(&tenant).is_some_and(|tenant| tenant.status == Status::Held) {
-            loads.entry(Some(tenant)).or_default().add_wait(1, wait, Some(WaitReason::Paused));
-        }
+    for (_, tenant, wait) in held(state) {
+        loads.entry(Some(tenant)).or_default().add_wait(1, wait, Some(WaitReason::Paused));
     }
     loads
+}
+
+/// The clients of a tenant that is held, as for a move, wait before they reach any pool.
+fn held(state: &State) -> Vec<(DatabaseName, TenantName, Duration)> {
+    let (directory, mut waits) = (state.published.directory(), state.clients.waits());
+    waits.retain(|(_, tenant, _)| directory.tenant(tenant).is_some_and(|it| it.status == Status::Held));
+    waits
+}
+
+/// The pools' verdicts with the clients of held tenants in them, the gravest first.
+pub(super) fn verdicts(state: &State) -> Vec<PoolVerdict> {
+    let mut verdicts = state.pools.verdicts();
+    for (database, tenant, wait) in held(state) {
+        if let Some(verdict) = verdicts.iter_mut().find(|it| it.home && it.database == database) {
+            verdict.add_held(tenant, wait);
+        }
+    }
+    verdicts.sort_by_key(|verdict| verdict.condition);
+    verdicts
 }
 
 pub(super) struct TopRow {

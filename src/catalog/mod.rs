@@ -13,6 +13,7 @@ mod store;
 mod survey;
 mod watch;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
@@ -52,6 +53,7 @@ pub(crate) struct Catalog {
     /// Held while a directory is made and swapped in, so that a reload and a change cannot undo each other.
     entries: Mutex<Entries>,
     rejected: AtomicUsize,
+    rejected_users: Mutex<BTreeSet<String>>,
     health: tokio::sync::watch::Sender<Health>,
     loaded: AtomicBool,
     misses: misses::Misses,
@@ -91,6 +93,7 @@ impl Catalog {
             run,
             entries,
             rejected,
+            rejected_users: Default::default(),
             health,
             loaded,
             misses: Default::default(),
@@ -107,6 +110,10 @@ impl Catalog {
             loaded: self.loaded.load(Ordering::Relaxed),
             rejected: self.rejected.load(Ordering::Relaxed),
         }
+    }
+
+    pub(crate) fn has_rejected_user(&self, name: &str) -> bool {
+        self.rejected_users.lock().contains(name)
     }
 
     pub(crate) fn operations(&self) -> Vec<String> {
@@ -181,6 +188,9 @@ async fn apply_updates(catalog: &Arc<Catalog>, updates: Vec<source::Update>) {
 
 fn publish(catalog: &Catalog, entries: &Entries, config: Arc<Config>, directory: Directory) {
     catalog.rejected.store(entries.invalid().count(), Ordering::Relaxed);
+    let users = entries.invalid().filter(|entry| matches!(entry.kind, source::Kind::User));
+    let names = users.map(|entry| entry.name.to_owned()).collect();
+    *catalog.rejected_users.lock() = names;
     catalog.published.publish(config, directory.into());
     catalog.pools.refresh();
 }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::principal::PrincipalId;
 use crate::scheduler::{Nanos, nanos};
@@ -14,8 +14,12 @@ const LEAST_LOOKS: usize = 2;
 const STEADY_LOOKS: usize = 6;
 /// How far above an equal share a noisy tenant is, in servers.
 const MARGIN: f64 = 0.25;
-/// It also has at least this part of what it would get if the pool were dealt out anew.
-const PART_OF_DEAL: f64 = 0.75;
+/// One tenant wants far more than another if it has this many times the clients at work.
+const FAR_MORE: f64 = 1.5;
+/// Beside one that wants far more, a tenant may want this many times what a new deal would give it.
+const PART_OF_DEAL: f64 = 1.15;
+/// Between tenants that want alike, a smaller gap in servers is only the luck of the turn.
+const LEAST_GAP: f64 = 2.75;
 /// While the pool has a queue, a verdict outlives its last evidence by this long, so that it does not flicker.
 const LINGER: Duration = Duration::from_millis(1_500);
 /// How long a surge that has ended is remembered.
@@ -27,6 +31,8 @@ pub(super) struct Use {
     pub(super) held: usize,
     /// Its clients that wait for the pool, as far as its own cap would let them in.
     pub(super) waiting: usize,
+    /// Its clients that wait for any cap.
+    pub(super) queued: usize,
     pub(super) oldest_wait: Duration,
 }
 
@@ -35,6 +41,7 @@ struct Sums {
     weight: f64,
     held: f64,
     waiting: f64,
+    queued: f64,
     looks_waiting: usize,
     longest_wait: Duration,
 }
@@ -75,6 +82,7 @@ impl Contention {
             sums.weight = one.weight.max(1).into();
             sums.held += one.held as f64;
             sums.waiting += one.waiting as f64;
+            sums.queued += one.queued as f64;
             sums.looks_waiting += usize::from(one.waiting > 0);
             sums.longest_wait = sums.longest_wait.max(one.oldest_wait);
         }
@@ -86,7 +94,10 @@ impl Contention {
         self.is_steady = looks >= STEADY_LOOKS;
         match find_surge(now, capacity, &sums, looks as f64) {
             Some(mut surge) => {
-                if let Some(earlier) = self.surge.take().filter(|earlier| !earlier.is_over) {
+                let is_hog = |old: &Hog| surge.hogs.iter().any(|hog| hog.who == old.who);
+                if let Some(earlier) =
+                    self.surge.take().filter(|it| !it.is_over && it.hogs.iter().any(is_hog))
+                {
                     surge.began = earlier.began;
                     surge.worst_wait =
                         std::cmp::max_by_key(earlier.worst_wait, surge.worst_wait, |wait| wait.1);
@@ -103,38 +114,65 @@ impl Contention {
     }
 }
 
-fn find_surge(now: Nanos, capacity: usize, all: &HashMap<PrincipalId, Sums>, looks: f64) -> Option<Surge> {
-    let (weights, level) = (all.values().map(|sums| sums.weight).sum::<f64>(), level(all));
-    // With more tenants than servers every holder is above its share, so one server alone accuses nobody.
-    let least = if capacity <= 2 { 0.0 } else { 1.5 };
-    let (mut hogs, mut victims) = (Vec::new(), Vec::new());
-    for (who, sums) in all {
-        let (held, share) = (sums.held / looks, capacity as f64 * sums.weight / weights);
-        if held >= (share + MARGIN).max(least) && sums.held >= PART_OF_DEAL * level * sums.weight {
-            hogs.push(Hog { who: who.clone(), held, share });
-        } else if sums.looks_waiting > 0 {
-            victims.push((who, sums));
-        }
-    }
-    hogs.sort_by(|a, b| b.held.total_cmp(&a.held).then_with(|| a.who.key().cmp(&b.who.key())));
-    let (who, worst) = victims.iter().max_by_key(|(_, sums)| sums.longest_wait)?;
-    let suffered = victims.iter().map(|(_, sums)| sums.looks_waiting).sum::<usize>() >= LEAST_LOOKS;
-    let worst_wait = ((*who).clone(), worst.longest_wait);
-    (suffered && !hogs.is_empty()).then_some(Surge {
-        hogs,
-        worst_wait,
-        began: now,
-        last_seen: now,
-        is_over: false,
-    })
+/// A principal's means over a second, in servers.
+struct Standing<'a> {
+    who: &'a PrincipalId,
+    sums: &'a Sums,
+    held: f64,
+    share: f64,
+    /// What it would hold if there were no cap at all.
+    demand: f64,
 }
 
-/// What each unit of weight would get if the held servers were dealt out anew, nobody getting more than it wants.
-fn level(all: &HashMap<PrincipalId, Sums>) -> f64 {
+impl Standing<'_> {
+    /// Whether it waits because of `other`: it wants far less, or else it gets far less.
+    fn is_held_up_by(&self, other: &Self, capacity: f64) -> bool {
+        let scale = other.sums.weight / self.sums.weight;
+        let gap = if capacity <= 2.0 { MARGIN } else { LEAST_GAP };
+        let is_starved = other.held >= (self.held * scale + gap).max(2.0 * self.held * scale)
+            && (self.held < self.share || 2.0 * other.held >= capacity);
+        other.demand >= FAR_MORE * self.demand * scale || is_starved
+    }
+}
+
+fn find_surge(now: Nanos, capacity: usize, all: &HashMap<PrincipalId, Sums>, looks: f64) -> Option<Surge> {
+    let (capacity, weights) = (capacity as f64, all.values().map(|sums| sums.weight).sum::<f64>());
+    let standings = all.iter().map(|(who, sums)| Standing {
+        who,
+        sums,
+        held: sums.held / looks,
+        share: capacity * sums.weight / weights,
+        demand: (sums.held + sums.queued) / looks,
+    });
+    let standings: Vec<_> = standings.collect();
+    let waiters: Vec<_> = standings.iter().filter(|it| it.sums.looks_waiting > 0).collect();
+    let deal = PART_OF_DEAL * level(all, capacity * looks) / looks;
+    let most_wanted = standings.iter().map(|it| it.demand / it.sums.weight).fold(0.0, f64::max);
+    // With more tenants than servers every holder is above its share, so one server alone accuses nobody.
+    let least = if capacity <= 2.0 { 0.0 } else { 1.5 };
+    let is_hog = |it: &&Standing| {
+        let wanted = it.demand / it.sums.weight;
+        let is_bystander = wanted <= deal && FAR_MORE * wanted <= most_wanted;
+        let victims = waiters.iter().filter(|other| other.is_held_up_by(it, capacity)).take(LEAST_LOOKS);
+        it.held >= (it.share + MARGIN).max(least)
+            && !is_bystander
+            && victims.map(|victim| victim.sums.looks_waiting).sum::<usize>() >= LEAST_LOOKS
+    };
+    let hog = |it: &Standing| Hog { who: it.who.clone(), held: it.held, share: it.share };
+    let mut hogs: Vec<_> = standings.iter().filter(is_hog).map(hog).collect();
+    hogs.sort_by(|a, b| b.held.total_cmp(&a.held).then_with(|| a.who.key().cmp(&b.who.key())));
+    let accused: HashSet<_> = hogs.iter().map(|hog| &hog.who).collect();
+    let worst =
+        waiters.iter().filter(|it| !accused.contains(it.who)).max_by_key(|it| it.sums.longest_wait)?;
+    let worst_wait = (worst.who.clone(), worst.sums.longest_wait);
+    (!hogs.is_empty()).then_some(Surge { hogs, worst_wait, began: now, last_seen: now, is_over: false })
+}
+
+/// What each unit of weight would get if the servers were dealt out anew, nobody getting more than it wants.
+fn level(all: &HashMap<PrincipalId, Sums>, mut servers: f64) -> f64 {
     let mut wants: Vec<_> =
         all.values().map(|sums| ((sums.held + sums.waiting) / sums.weight, sums.weight)).collect();
     wants.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let mut servers: f64 = all.values().map(|sums| sums.held).sum();
     let mut weights: f64 = wants.iter().map(|(_, weight)| weight).sum();
     for &(want, weight) in &wants {
         if want * weights >= servers {
@@ -157,7 +195,8 @@ mod tests {
         for _ in 0..10 {
             contention.look(uses.iter().enumerate().map(|(n, &(weight, held, waiting))| {
                 let who = PrincipalId::Tenant(format!("t{n}").parse().unwrap());
-                (who, Use { weight, held, waiting, oldest_wait: Duration::from_secs(waiting.min(1) as u64) })
+                let oldest_wait = Duration::from_secs(waiting.min(1) as u64);
+                (who, Use { weight, held, waiting, queued: waiting, oldest_wait })
             }));
         }
         contention.judge(now, capacity);
@@ -189,6 +228,29 @@ mod tests {
     #[test]
     fn a_crowd_has_nobody_to_blame() {
         assert_eq!(noisy(16, &[&[(1, 1, 0); 16][..], &[(1, 0, 1); 100]].concat()), "");
+        assert_eq!(noisy(20, &[&[(1, 4, 1), (1, 3, 2)][..], &[(1, 2, 3); 6]].concat()), "", "all want alike");
+    }
+
+    #[test]
+    fn a_steady_tenant_is_not_blamed_for_a_surge_that_is_held_back() {
+        let beside = |small| noisy(20, &[&[(1, 3, 22), (1, 6, 0), small][..], &[(1, 1, 0); 7]].concat());
+        assert_eq!(beside((1, 1, 0)), "", "only the surge waits");
+        assert_eq!(beside((1, 0, 1)), "t0");
+    }
+
+    #[test]
+    fn a_long_queue_does_not_excuse_those_who_hold_the_servers() {
+        assert_eq!(noisy(20, &[(1, 9, 0), (1, 9, 0), (1, 2, 30)]), "t0 t1");
+        assert_eq!(noisy(20, &[&[(1, 13, 0), (1, 3, 10)][..], &[(1, 1, 0); 4]].concat()), "t0");
+        assert_eq!(noisy(2, &[(1, 2, 0), (1, 0, 5)]), "t0");
+    }
+
+    #[test]
+    fn another_tenants_surge_is_a_new_one() {
+        let mut contention = Contention::default();
+        second(&mut contention, SECOND, 4, &[(1, 4, 0), (1, 0, 1)]);
+        second(&mut contention, 2 * SECOND, 4, &[(1, 0, 1), (1, 4, 0)]);
+        assert_eq!(contention.surge.unwrap().began, 2 * SECOND);
     }
 
     #[test]

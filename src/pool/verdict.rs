@@ -66,6 +66,8 @@ pub(crate) struct SurgeView {
 pub(crate) struct PoolVerdict {
     pub(crate) pool: String,
     pub(crate) database: DatabaseName,
+    /// Whether this is the pool of the database's own `url`.
+    pub(crate) home: bool,
     pub(crate) condition: Condition,
     pub(crate) disabled: bool,
     pub(crate) active: usize,
@@ -79,6 +81,18 @@ impl PoolVerdict {
     /// Who is noisy now.
     pub(crate) fn noisy(&self) -> &[Noisy] {
         self.surge.as_ref().filter(|_| self.condition == Condition::Noisy).map_or(&[], |surge| &surge.noisy)
+    }
+
+    /// Counts a client of a held tenant, which waits before it reaches the pool.
+    pub(crate) fn add_held(&mut self, tenant: TenantName, waited: Duration) {
+        let party = Party::from(&PrincipalId::Tenant(tenant));
+        let reason = WaitReason::Paused;
+        match self.waits.iter_mut().find(|wait| wait.reason == reason && wait.party.name == party.name) {
+            Some(wait) => (wait.clients, wait.longest) = (wait.clients + 1, wait.longest.max(waited)),
+            None => self.waits.push(Wait { party, reason, clients: 1, longest: waited }),
+        }
+        self.waits.sort_by_key(|wait| Reverse(wait.longest));
+        self.condition = self.condition.min(Condition::Limited);
     }
 }
 
@@ -96,7 +110,12 @@ impl Pools {
     /// Decides who is noisy. Call it once a second.
     pub(crate) fn judge_contention(&self) {
         for pool in self.all() {
-            let admission = &mut pool.lock().admission;
+            let mut inner = pool.lock();
+            if inner.is_out() {
+                // Until an outage is noticed, it looks like a surge of whoever had the servers.
+                inner.admission.contention.surge.take_if(|surge| !surge.is_over);
+            }
+            let admission = &mut inner.admission;
             admission.contention.judge(now(), admission.scheduler.capacity());
         }
     }
@@ -110,24 +129,30 @@ impl Pools {
     }
 }
 
+fn is_for_a_cap(reason: WaitReason) -> bool {
+    matches!(reason, WaitReason::OwnCap | WaitReason::TierCap | WaitReason::DatabaseCap)
+}
+
 /// `None` unless somebody waits for the database's cap.
 fn uses(pool: &Pool, inner: &Inner) -> Option<HashMap<PrincipalId, Use>> {
     let scheduler = &inner.admission.scheduler;
+    let queues: Vec<_> = inner.waiting(pool).filter(|it| is_for_a_cap(it.wait_reason)).collect();
+    queues.iter().find(|waiting| waiting.wait_reason == WaitReason::DatabaseCap)?;
     let mut uses = HashMap::default();
     let blank = |flow| {
-        let terms = scheduler.terms_of(flow)?;
-        let held = scheduler.load_of(flow).held;
-        Some((Use { weight: terms.weight, held, waiting: 0, oldest_wait: Duration::ZERO }, terms.cap))
+        let (terms, held) = (scheduler.terms_of(flow)?, scheduler.load_of(flow).held);
+        Some((
+            Use { weight: terms.weight, held, waiting: 0, queued: 0, oldest_wait: Duration::ZERO },
+            terms.cap,
+        ))
     };
-    for waiting in inner.waiting(pool).filter(|waiting| waiting.wait_reason == WaitReason::DatabaseCap) {
-        if let Some((one, cap)) = blank(waiting.principal.flow) {
-            let (waiting_clients, oldest_wait) =
-                (waiting.count.min(cap.saturating_sub(one.held)), age(waiting.since));
-            uses.insert(waiting.principal.who.clone(), Use { waiting: waiting_clients, oldest_wait, ..one });
+    for queue in queues {
+        let Some((mut one, cap)) = blank(queue.principal.flow) else { continue };
+        if queue.wait_reason == WaitReason::DatabaseCap {
+            (one.waiting, one.oldest_wait) =
+                (queue.count.min(cap.saturating_sub(one.held)), age(queue.since));
         }
-    }
-    if uses.is_empty() {
-        return None;
+        uses.insert(queue.principal.who.clone(), Use { queued: queue.count, ..one });
     }
     for record in inner.connections.records.values().filter(|record| record.idle_since.is_none()) {
         if let Some((one, _)) = blank(record.principal.flow) {
@@ -160,7 +185,7 @@ fn verdict(pool: &Pool) -> PoolVerdict {
     let is_for_a_limit = |reason| !matches!(reason, WaitReason::DatabaseCap | WaitReason::Connecting);
     let condition = if pool.controls.gate.is_closed() {
         Condition::Paused
-    } else if inner.health.usable() == Some(false) {
+    } else if inner.is_out() {
         Condition::Unreachable
     } else if surge.as_ref().is_some_and(|surge| surge.ended.is_none()) {
         Condition::Noisy
@@ -174,6 +199,7 @@ fn verdict(pool: &Pool) -> PoolVerdict {
     PoolVerdict {
         pool: pool.key.to_string(),
         database: pool.key.database.clone(),
+        home: pool.key.is_home(),
         condition,
         disabled: pool.controls.disabled.load(std::sync::atomic::Ordering::Relaxed),
         active: inner.connections.records.len() - inner.connections.idle(),

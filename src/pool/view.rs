@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 
+use super::backend::Activity;
 use super::principal::{Principal, PrincipalId};
 use super::server_pool::{Inner, Pool, WaitReason};
 use super::{Pools, now};
@@ -165,8 +166,15 @@ impl Pool {
 }
 
 impl Inner {
+    /// Whether the server is down, refuses the login, or has frozen with most of the statements that it was sent.
+    pub(super) fn is_out(&self) -> bool {
+        let asked = || self.connections.records.values().filter(|record| record.silence.pulse.awaits_reply());
+        let silent = asked().filter(|record| matches!(record.silence.activity, Some((Activity::Silent, _))));
+        self.health.usable() == Some(false) || 2 * silent.count() > asked().count()
+    }
+
     pub(super) fn waiting<'a>(&'a self, pool: &Pool) -> impl Iterator<Item = Waiting<'a>> + use<'a> {
-        let (paused, down) = (pool.controls.gate.is_closed(), self.health.usable() == Some(false));
+        let (paused, down) = (pool.controls.gate.is_closed(), self.is_out());
         // During a pause or an outage a queue would not move under any cap.
         let with_root_cause = move |mut waiting: Waiting<'a>| {
             if paused || waiting.principal.gate.is_closed() {

@@ -218,13 +218,14 @@ impl Clients {
         self.entries.iter().filter(|entry| is_busy(&entry.live.lock())).map(|entry| entry.view()).collect()
     }
 
-    /// The tenant of each client that waits, and for how long it has.
-    pub(crate) fn waits(&self) -> Vec<(TenantName, Duration)> {
-        let wait = |live: &Live| {
+    /// The database and tenant of each client that waits, and for how long it has.
+    pub(crate) fn waits(&self) -> Vec<(DatabaseName, TenantName, Duration)> {
+        let wait = |client: &Client| {
+            let live = client.live.lock();
             let Activity::Waiting { since } = live.activity else { return None };
-            Some((live.tenant.clone()?, since.elapsed()))
+            Some((client.database.clone(), live.tenant.clone()?, since.elapsed()))
         };
-        self.entries.iter().filter_map(|entry| wait(&entry.live.lock())).collect()
+        self.entries.iter().filter_map(|entry| wait(&entry)).collect()
     }
 
     /// Bills the servers that are kept between transactions. Gives the tenant and age of each open transaction.

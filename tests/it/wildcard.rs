@@ -113,3 +113,27 @@ async fn a_catalog_that_the_wildcards_role_could_reach_is_refused() {
     let listing = Pooler::prepare(&setup.text()).command(&["tenant", "list"]).await;
     assert!(listing.stderr.contains("the server role app can reach the catalog"), "{listing:?}");
 }
+
+#[tokio::test]
+async fn the_auth_query_makes_no_direct_user_of_a_login_that_the_catalog_has() {
+    let estate = Estate::new().await;
+    let more = format!(
+        "[auth]\nquery = \"select $1::text, '{PASSWORD}'\"\nquery_url = '{0}'\nquery_direct = true\n\
+         [databases.'*']\nurl = '{0}'\n",
+        estate.home.url("app")
+    );
+    estate.sql("insert into users (name, tenant) values ('maintainer', 'acme')").await;
+    let (mut pooler, cable) = estate.pooler_on_a_cable(&more).await;
+    let refusal =
+        async |pooler: &Pooler| enter(pooler, "maintainer", "postgres").await.err().map(|it| it.code);
+    assert_eq!(refusal(&pooler).await.unwrap(), "3D000");
+    enter(&pooler, "app", "postgres").await.unwrap();
+
+    estate.sql(r#"update users set options = '{"no_such_key": 1}' where name = 'maintainer'"#).await;
+    eventually("a bad entry is refused", async || refusal(&pooler).await.as_deref() == Some("28P01")).await;
+
+    cable.cut();
+    pooler.kill();
+    pooler.serve().await;
+    assert_eq!(refusal(&pooler).await.unwrap(), "57P03");
+}

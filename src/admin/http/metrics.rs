@@ -1,6 +1,6 @@
 //! The Prometheus metrics. docs/monitoring.md lists them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -75,7 +75,8 @@ type Family = BTreeMap<Labels, Series>;
 pub(super) fn render(state: &State, labelled: &Mutex<LabelledTenants>) -> String {
     let mut page = Page::default();
     process(&mut page, state);
-    let (databases, tenants) = gather(state, labelled);
+    let verdicts = state.pools.verdicts();
+    let (databases, tenants) = gather(state, labelled, &verdicts);
     for (name, help, read) in GAUGES {
         page.gauge(name, help, databases.iter().map(|(labels, series)| (labels, read(&series.load))));
     }
@@ -86,6 +87,8 @@ pub(super) fn render(state: &State, labelled: &Mutex<LabelledTenants>) -> String
     let waiting = tenants.iter().map(|(labels, series)| (labels, series.load.waiting as f64));
     page.gauge("tenant_waiting_clients", "Clients that wait for a server.", waiting);
     let noisy = tenants.iter().map(|(labels, series)| (labels, f64::from(series.noisy)));
+    let others: BTreeSet<_> = verdicts.iter().flat_map(other_noisy).collect();
+    let noisy = noisy.chain(others.iter().map(|labels| (labels, 1.0)));
     page.gauge("tenant_noisy", "1 while others wait for servers that it holds beyond its share.", noisy);
     usage(&mut page, "tenant_", &tenants);
     page.0
@@ -141,10 +144,9 @@ fn exposures(page: &mut Page, state: &State) {
 }
 
 /// The series of each database, and of each tenant that has a label of its own.
-fn gather(state: &State, labelled: &Mutex<LabelledTenants>) -> (Family, Family) {
+fn gather(state: &State, labelled: &Mutex<LabelledTenants>, verdicts: &[PoolVerdict]) -> (Family, Family) {
     let accounts = state.meter.accounts();
     let size = state.published.config().http.as_ref().map_or(0, |http| http.max_tenant_labels);
-    let verdicts = state.pools.verdicts();
     let noisy: Vec<_> = verdicts.iter().flat_map(noisy_tenants).collect();
     let mut busiest: Vec<_> =
         state.recent.window().top().into_iter().filter_map(|ranked| ranked.tenant).collect();
@@ -181,6 +183,12 @@ fn gather(state: &State, labelled: &Mutex<LabelledTenants>) -> (Family, Family) 
 
 fn noisy_tenants(verdict: &PoolVerdict) -> impl Iterator<Item = (&DatabaseName, &TenantName)> {
     verdict.noisy().iter().filter_map(|noisy| Some((&verdict.database, noisy.party.tenant.as_ref()?)))
+}
+
+/// Those that are no tenant, such as direct users, have a series only while they are noisy.
+fn other_noisy(verdict: &PoolVerdict) -> impl Iterator<Item = Labels> {
+    let others = verdict.noisy().iter().filter(|noisy| noisy.party.tenant.is_none());
+    others.map(|noisy| Labels::of("database", &verdict.database).and("tenant", &noisy.party.name))
 }
 
 fn usage(page: &mut Page, prefix: &str, family: &Family) {

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::ImportError;
 use super::ini::locate;
 use crate::config::hba::{self, Field, Method, Rule, Word};
-use crate::config::{Parse, content_lines, read_text};
+use crate::config::{DatabaseName, Parse, Problem, content_lines, read_text};
 
 pub(super) struct Line {
     /// As `file:line`.
@@ -30,6 +30,11 @@ pub(super) enum Change {
 pub(super) fn read(path: &Path) -> Result<Vec<Line>, ImportError> {
     let mut found = Vec::new();
     for (place, mut fields) in lines(path)? {
+        if hba::word(&fields, 0).contains(char::is_uppercase) {
+            let problem =
+                Problem::new("PgBouncer ignores a line of this type", "write it in lower case, or remove it");
+            return Err(ImportError::at(&place, problem));
+        }
         let tail = fields.split_off(hba::method_position(&fields).min(fields.len()));
         let (method, change) = match hba::word(&tail, 0) {
             "" => ("", None),
@@ -44,6 +49,10 @@ pub(super) fn read(path: &Path) -> Result<Vec<Line>, ImportError> {
         };
         for names in fields.iter_mut().skip(1).take(2) {
             *names = with_files_read(names, path)?;
+        }
+        // To PgBouncer that is a database like any other, and here it would be the console.
+        if let Some(databases) = fields.get_mut(1) {
+            databases.retain(|word| word.text != DatabaseName::console().as_str());
         }
         // An empty `@file` names nobody.
         if fields.iter().any(Vec::is_empty) {

@@ -3,11 +3,13 @@
 //! Both levels follow the Space-Saving algorithm of Metwally, Agrawal and El Abbadi: a newcomer replaces the
 //! lightest entry and inherits its weight, so what is frequent builds up however cheap each call is.
 
+use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::lists::condense;
 use super::meter::Account;
 
 /// An account may have a place only in the set that its number gives it.
@@ -28,6 +30,8 @@ pub(crate) struct StatementUse {
     pub(crate) longest: Duration,
     /// Server time, of which the older counts less.
     pub(crate) recent: Duration,
+    /// That of its latest call. The next call with it finds the place with no work on its text.
+    fingerprint: u64,
 }
 
 /// What decides on a place. It is kept apart from the figures, so that a search reads little memory.
@@ -90,10 +94,19 @@ impl Statements {
         let weight = u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
         let mut set = self.0[account.number as usize % SETS].lock();
         let (_, statements) = set.add(account.number, weight, || (account.clone(), Heaviest::default()));
-        let statement = statements.add(fingerprint, weight, || {
+        let known = statements.values.iter().position(|statement| statement.fingerprint == fingerprint);
+        let (key, text) = match known {
+            Some(place) => (statements.ranks[place].key, String::new()),
+            None => {
+                let text = shortened(condense(text));
+                (key_of(&text), text)
+            }
+        };
+        let statement = statements.add(key, weight, || {
             let (server_time, longest, recent) = Default::default();
-            StatementUse { text: shortened(text), calls: 0, server_time, longest, recent }
+            StatementUse { text: text.into(), calls: 0, server_time, longest, recent, fingerprint }
         });
+        statement.fingerprint = fingerprint;
         statement.calls += 1;
         statement.server_time += time;
         statement.recent += time;
@@ -120,12 +133,22 @@ impl Statements {
     }
 }
 
-fn shortened(text: &Arc<str>) -> Arc<str> {
+fn shortened(text: String) -> String {
     if text.len() <= MAX_TEXT_BYTES {
-        return text.clone();
+        return text;
     }
     let end = (0..MAX_TEXT_BYTES - 2).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
-    format!("{}…", &text[..end]).into()
+    format!("{}…", &text[..end])
+}
+
+/// It leaves out the numbers of parameters, which depend on the lengths of the lists before them.
+fn key_of(text: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for piece in text.split('$') {
+        hasher.write(piece.trim_start_matches(|c: char| c.is_ascii_digit()).as_bytes());
+        hasher.write_u8(b'$');
+    }
+    hasher.finish()
 }
 
 #[cfg(test)]
@@ -142,9 +165,9 @@ mod tests {
     #[test]
     fn a_frequent_statement_comes_through_a_stream_of_others() {
         let (meter, statements) = (Meter::default(), Statements::default());
-        let (account, often, once) = (account(&meter, 0), "often".into(), "once".into());
+        let (account, often) = (account(&meter, 0), "often".into());
         for other in 1..=10_000 {
-            statements.record(&account, other, &once, 5 * MS);
+            statements.record(&account, other, &format!("once{other}").into(), 5 * MS);
             statements.record(&account, 0, &often, MS);
         }
         let list = statements.list(|_| true);

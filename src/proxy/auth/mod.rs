@@ -162,7 +162,9 @@ impl Authenticator {
         claim: &mut Claim<'_>,
     ) -> Result<Passwords, PgError> {
         let mut passwords = sources.passwords(&Self::secrets(sources, claim).await?, claim.name);
-        if let Some(cause) = claim.unjudged.take().filter(|_| claim.user.is_none()) {
+        // The auth query takes for a direct user whomever the catalog would have bound to a tenant.
+        let is_bound = claim.user.as_ref().is_some_and(|user| !matches!(user.access, Access::Direct(_)));
+        if let Some(cause) = claim.unjudged.take().filter(|_| !is_bound) {
             return Err(cause.into());
         }
         // `nobody` and `nobody.x` show one salt, so `ann.x` must show that of ann's verifier.

@@ -146,6 +146,10 @@ async fn converse(
     channel.negotiate(&startup);
     let looked_up = lookup::login(state, name, peer).await;
     let mut claim = Claim::new(&state.published.directory(), name, peer);
+    if !claim.listed && state.catalog.has_rejected_user(name) {
+        // Counted as listed, so that the auth query does not stand in for the entry.
+        (claim.listed, claim.doubt) = (true, "the user's entry in the catalog is not valid");
+    }
     claim.unjudged = looked_up.err().filter(|_| !claim.listed);
     let proven = prove::identity(&state.auth, &sources, channel, claim, &startup.database).await?;
     Ok(Purpose::Session(admit::decide(state, proven, startup).await?))

@@ -45,7 +45,8 @@ async fn hba_rules_hold_by_database_user_and_address() {
     let db = Database::new().await;
     let hba = "\u{feff}# TYPE DATABASE USER\r\nlocal all all peer\r\nhost b app all reject\r\n\
                host replication all all trust\r\nhost\ta, b app 127.0.0.0 255.0.0.0 scram-sha-256 # web\r\n\
-               host all @staff 10.128.0.0/9 reject\r\nhost all @staff 10.0.0.0/8 md5\r\n";
+               host all @staff 10.128.0.0/9 reject\r\nhost all @staff 10.0.0.0/8 md5\r\n\
+               host landlord all all md5\r\n";
     let more = format!("{HBA}admin_users = app, migrator\nunix_socket_dir = /tmp");
     let mut old = set_up(&format!("a = {0}\nb = {0}", server(&db)), &more, hba);
     assert!(old.import(&[]).await.success().contains("hba.conf:2: peer: these logins are now refused"));
@@ -210,6 +211,7 @@ async fn so_do_hba_rules_that_are_not_understood() {
         ("", "host all all all ldap", "a method or an option"),
         ("", "host all +staff all reject\nhost all all all md5", "hba.conf:1: expected names"),
         ("", "host all all 10.1.2.3/8 md5", "hba.conf:1: expected all, or a network"),
+        ("", "HOST all all all md5", "hba.conf:1: PgBouncer ignores"),
         ("", "include more.conf", "hba.conf:1: expected local"),
     ] {
         assert_unresolved(set_up(TWO, &format!("{HBA}{more}"), hba), expected).await;

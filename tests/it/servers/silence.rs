@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{is_lost, through_link};
-use crate::caps::{COUNT, answer, holding};
+use crate::caps::{COUNT, answer, holding, queued};
+use crate::console::{shown, until_shown};
 use crate::support::message::{flush, query, sync, unnamed};
 use crate::support::*;
 
@@ -102,4 +103,16 @@ async fn what_is_merely_slow_is_never_cut() {
     assert_eq!([answer(&mut slow).await, answer(&mut misled).await], ["woke"; 2]);
     unsynced.exchange(&[sync()]).await.rows();
     assert_eq!(db.value("select sum(n) from notes").await, "3");
+}
+
+#[tokio::test]
+async fn a_silent_host_is_an_outage_and_no_tenant_is_blamed() {
+    let db = Database::new().await;
+    let (link, pooler) = through_link(&db, Setup::new(&db).size(1).tier("queue_timeout = '10m'")).await;
+    let (mut alice, mut console) = (holding(&pooler, "alice").await, pooler.console().await);
+    let _bob = queued(&pooler, "bob", COUNT).await;
+    link.lose_all();
+    alice.send(&[query(COUNT)]).await;
+    until_shown(&mut console, "top globex", "wait_reason", &["outage"]).await;
+    assert_eq!(shown(&mut console, "top acme", "noisy").await, ["no"]);
 }

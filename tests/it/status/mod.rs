@@ -169,3 +169,40 @@ async fn statements_are_kept_by_tenant_with_no_value_in_them() {
     assert_eq!(shown(&mut console, "statements globex", "calls").await, ["1"; 3]);
     assert!(!format!("{:?}", console.rows("show statements").await).contains("secret"));
 }
+
+#[tokio::test]
+async fn a_statement_is_one_whatever_the_length_of_its_lists() {
+    let pooler = Setup::new(&Database::new().await).start().await;
+    let mut alice = pooler.wire("alice").await;
+    for length in 1..=30 {
+        let list: Vec<_> = (1..=length).map(|n| format!("${n}")).collect();
+        let sql = format!("select id from orders where id in ({}) limit ${}", list.join(", "), length + 1);
+        alice.exchange(&[unnamed(&sql, &vec!["1"; length + 1]), sync()]).await;
+    }
+    let listed = pooler.console().await.query("show statements").await;
+    assert_eq!(listed.column("statement"), ["select id from orders where id in (…) limit $2"]);
+    assert_eq!(listed.column("calls"), ["30"]);
+}
+
+#[tokio::test]
+async fn the_clients_of_a_held_tenant_are_in_the_verdict() {
+    let more = "[tenants.moving]\nid = '9'\ntier = 'standard'\nstatus = 'held'";
+    let dora = format!("[users.dora]\npassword = '{PASSWORD}'\ntenant = 'moving'");
+    let setup = Setup::new(&Database::new().await).tier(PATIENT).more(&format!("{more}\n{dora}"));
+    let (pooler, port) = with_http(setup, "").await;
+    let _waiter = queued(&pooler, "dora", COUNT).await;
+    let pool = until_headline(port, "Some clients wait in app, but not for its cap").await;
+    assert_says(&pool, "moving has 1 client waiting for a pause to end");
+}
+
+#[tokio::test]
+async fn a_noisy_direct_user_reaches_the_alert() {
+    let user = format!("[users.migrator]\npassword = '{PASSWORD}'\ndirect = true");
+    let (pooler, port) =
+        with_http(Setup::new(&Database::new().await).size(2).tier(PATIENT).more(&user), "").await;
+    let _holders = (holding(&pooler, "migrator").await, holding(&pooler, "migrator").await);
+    let _waiter = queued(&pooler, "alice", COUNT).await;
+    until_headline(port, "user migrator is the noisy neighbour in app").await;
+    let noisy = r#"landlord_tenant_noisy{database="app",tenant="user migrator"} 1"#;
+    assert!(get(port, "/metrics").await.body.contains(noisy));
+}

@@ -28,7 +28,7 @@ const PLOTTED: usize = 8;
 /// `query` is the URL's: `search` narrows the tenants to those with that in their name, and `tenant` opens one.
 pub(super) fn render(state: &State, query: &str) -> String {
     let (window, directory, verdicts) =
-        (state.recent.window(), state.published.directory(), state.pools.verdicts());
+        (state.recent.window(), state.published.directory(), top::verdicts(state));
     let mut rows = top::rows(state, &window, &verdicts);
     // Stable, so the rest stay in order of server time.
     rows.sort_by_key(|row| Reverse(row.noisy));

@@ -24,12 +24,12 @@ pub(super) fn headline(verdict: &PoolVerdict) -> String {
 pub(super) fn details(verdict: &PoolVerdict) -> Vec<String> {
     let mut lines = match verdict.condition {
         Condition::Unreachable => {
-            vec!["The server is down or refuses the pooler's login. The log has the cause.".into()]
+            vec!["The server is down, is silent or refuses the pooler's login. The log has the cause.".into()]
         }
         Condition::Paused => vec!["New transactions wait until RESUME.".into()],
         Condition::Noisy => verdict.noisy().iter().take(NAMED).map(excess).collect(),
         Condition::Full => {
-            vec!["More servers are wanted than it has, but nobody waits for a neighbour's excess.".into()]
+            vec!["Nobody waits for a neighbour's excess. Any free servers are kept for other tenants.".into()]
         }
         Condition::Limited => Vec::new(),
         Condition::Calm => return Vec::new(),
