@@ -183,7 +183,7 @@ END $$;
 CREATE OR REPLACE PROCEDURE pg_temp.add_column(tbl regclass, col name, commands text) LANGUAGE plpgsql AS $$
 BEGIN
     IF pg_temp.is_not_null(tbl, col) IS NULL THEN
-        CALL pg_temp.briefly(ARRAY[tbl], commands);
+        CALL pg_temp.briefly(ARRAY[tbl], format('SELECT pg_temp.add_harmlessly(%L, %L, %L)', tbl, col, commands));
     END IF;
 END $$;
 

@@ -13,4 +13,6 @@ WITH schemas (oid) AS (
         AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = (d.classid, d.objid, 'e') OFFSET 0)
 ), relations (oids) AS (
     SELECT ARRAY(SELECT oid FROM objects WHERE catalog = 'pg_class'::regclass)
+), version_tables (pattern) AS ( -- The names of the tables in which tools list what they have applied.
+    SELECT '(migrations|_db_version|alembic_version|schema_history|databasechangelog|sequelizemeta|migrationshistory)$'
 )

@@ -17,6 +17,6 @@ SELECT
             AND relkind = 'r'
             AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = (c.tableoid, c.oid, 'e'))
             AND (cardinality(oids) = 0
-                OR relname ~* '(migrations|_db_version|alembic_version|schema_history|databasechangelog|sequelizemeta|migrationshistory)$'
+                OR relname ~* (TABLE version_tables)
                 AND NOT EXISTS (SELECT FROM pg_class own WHERE own.oid = ANY (oids) AND own.relname = c.relname)))
 FROM relations

@@ -5,7 +5,8 @@ use postgres_protocol::escape::escape_literal;
 use super::{Part, Place};
 use crate::manage::audit::{Phase, Step, Topic};
 
-const ROUTINES: &str = include_str!("../../../sql/adopt.sql");
+const ROUTINES: &str =
+    concat!(include_str!("../../../sql/adopt.sql"), include_str!("../../../sql/adopt_functions.sql"));
 
 const INTRODUCTION: &str = "\
 Isolates the tenants of a database. Printed by \"landlord adopt\". Run it as the owner of the tables:

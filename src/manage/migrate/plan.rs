@@ -1,8 +1,12 @@
 //! What is to be applied, whether the record allows it, and in which waves.
 
+use std::collections::HashMap;
+
 use super::options::{Options, Selection, Wave};
 use super::tool::Tool;
-use crate::manage::lifecycle::migrations::{MigrationFile, Missing, Place, Record, Session, State};
+use crate::manage::lifecycle::migrations::{
+    LockPolicy, MigrationFile, Missing, Place, Record, Session, State,
+};
 use crate::manage::lifecycle::{Result, refuse};
 
 pub(super) struct Change<'o> {
@@ -51,6 +55,8 @@ pub(super) struct Plan<'p> {
     scope: Vec<String>,
     /// Whether it takes the name of another migration, of which nothing was applied anywhere.
     is_replacement: bool,
+    /// Where an earlier form of the file has stopped, and this one goes on.
+    amended: Vec<&'p Place<'p>>,
     /// Migrations that a place has by its own record, though not by the catalog's.
     found: Vec<(&'p Place<'p>, String)>,
 }
@@ -65,14 +71,21 @@ impl<'p> Plan<'p> {
         let (name, is_tool) = (change.name, change.sql().is_none());
         let (known, states) = (record.find(name).await?, record.states_of(name).await?);
         // A tool keeps its own record of what it has applied, so its command line may change.
-        let is_replacement = known
+        let is_changed = known
             .as_ref()
             .is_some_and(|known| known.checksum != change.checksum() && !(known.is_tool && is_tool));
-        if is_replacement && states.values().any(|state| *state != State::Failed) {
-            refuse!(
-                "the migration `{name}` has changed since it was applied: its checksum differs. Put back what it was, \
-                 and give the change a new name"
-            );
+        let is_replacement = is_changed && states.values().all(|state| *state == State::Failed);
+        let mut amended = Vec::new();
+        if is_changed && !is_replacement {
+            let was_file = known.as_ref().is_some_and(|known| !known.is_tool);
+            let found = if was_file { amendable(record, change, &states, &places).await? } else { None };
+            let Some(found) = found else {
+                refuse!(
+                    "the migration `{name}` has changed since it was applied: its checksum differs. Put back what it \
+                     was, and give the change a new name"
+                );
+            };
+            amended = found;
         }
         let total = places.len();
         let (done, mut pending): (Vec<_>, Vec<_>) =
@@ -99,10 +112,17 @@ impl<'p> Plan<'p> {
         let waves =
             [(Wave::Canary, 0..first), (Wave::Share, first..second), (Wave::Rest, second..pending.len())];
         let waves = waves.into_iter().map(|(wave, range)| (wave, pending[range].to_vec())).collect();
-        Ok(Self { done, waves, scope, is_replacement, found })
+        Ok(Self { done, waves, scope, is_replacement, amended, found })
     }
 
     pub(super) async fn register(&self, record: Record<'_>, change: &Change<'_>) -> Result<()> {
+        // Places first: after a crash in between, the catalog's file still shows what has changed.
+        for place in &self.amended {
+            let mut session = Session::reuse(None, place).await?;
+            session.enter(place, LockPolicy::DEFAULT.timeout * LockPolicy::DEFAULT.retries).await?;
+            session.amend(place, change.name, change.checksum()).await?;
+            session.leave().await?;
+        }
         for (place, name) in &self.found {
             record.set_state(place, name, State::Done, None).await?;
         }
@@ -110,6 +130,32 @@ impl<'p> Plan<'p> {
             .register((change.name, change.checksum(), change.sql()), &self.scope, self.is_replacement)
             .await
     }
+}
+
+/// The places where a file without a transaction has stopped, if it is done nowhere and only what follows has changed.
+/// A mistake in a later statement could otherwise never be mended.
+async fn amendable<'p>(
+    record: Record<'_>,
+    change: &Change<'_>,
+    states: &HashMap<String, State>,
+    places: &[&'p Place<'p>],
+) -> Result<Option<Vec<&'p Place<'p>>>> {
+    let Source::File(new) = &change.source else { return Ok(None) };
+    let old = record.file(change.name).await?;
+    if old.is_transaction || new.is_transaction {
+        return Ok(None);
+    }
+    let (kept, mut stopped) = (old.common_start(new), Vec::new());
+    for (name, state) in states.iter().filter(|(_, state)| **state != State::Failed) {
+        let Some(&place) = places.iter().find(|place| place.name == *name && *state == State::Started) else {
+            return Ok(None);
+        };
+        if !Session::reuse(None, place).await?.is_within(place, change.name, kept).await? {
+            return Ok(None);
+        }
+        stopped.push(place);
+    }
+    Ok(Some(stopped))
 }
 
 /// Refuses if a place lacks an earlier migration. One that was copied from another, or has a new name, is unknown to

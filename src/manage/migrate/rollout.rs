@@ -61,6 +61,10 @@ impl<'r> Rollout<'r> {
 
     pub(super) fn summary(&self, done: usize, pending: usize, resumed: Vec<String>) -> Summary {
         let (applied, failures) = (self.applied.get(), self.failures.take());
+        if done + pending == 0 {
+            let idle = "there is no place to run it on; shared tables that no tenant uses need --only shared";
+            self.warnings.borrow_mut().push(idle.to_owned());
+        }
         Summary {
             name: self.change.name.to_owned(),
             already_done: done.saturating_sub(applied),

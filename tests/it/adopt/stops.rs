@@ -118,3 +118,47 @@ async fn a_large_table_is_locked_for_a_build_only_on_request() {
     run(legacy.psql("migrator", &script).arg("-vlong_locks=on")).await.success();
     legacy.is_clean().await;
 }
+
+#[tokio::test]
+async fn a_function_that_the_new_column_would_break_stops_it() {
+    let trigger = |insert: &str, when: &str| {
+        format!(
+            "create function f() returns trigger language plpgsql as $$ begin {insert}; return null; end $$;
+             create trigger f after insert on sessions {when} execute function f()"
+        )
+    };
+    let rows = |body: &str| format!("create function f() returns setof sessions {body}");
+    let harmless =
+        "create table history (op text, id bigint, user_id bigint); create table log (entry jsonb);
+        create function whole() returns setof sessions language sql as 'select * from sessions';
+        create function log() returns trigger language plpgsql as $$ begin
+            -- insert into history select tg_op, new.*;
+            insert into log values (to_jsonb(new.*)); return null; end $$;
+        create trigger log after insert on sessions for each row execute function log()";
+    let legacy = Legacy::new(&format!("{SHOP}; {harmless}")).await;
+    let (script, owner) = (legacy.script().await, legacy.db.client("migrator").await);
+    let audit = trigger("insert into history select tg_op, new.*", "for each row");
+    for function in [
+        audit.clone(),
+        trigger("insert into history (op, id, user_id) values (tg_op, NEW.*)", "for each row"),
+        trigger("insert into history select 'I', n.* from added n", "referencing new table as added"),
+        rows("language sql as 'select id, user_id from sessions'"),
+        rows("language plpgsql as 'begin return query select id, user_id from sessions; end'"),
+        "create function f() returns bigint language sql set search_path = public
+            as 'select account_id from sessions join users u on u.id = user_id'"
+            .to_owned(),
+    ] {
+        owner.run(&function).await;
+        let outcome = legacy.apply(&script).await;
+        assert!(
+            outcome.code == Some(3) && outcome.stderr.contains("fail: public.f()"),
+            "{function}: {outcome:?}"
+        );
+        assert_eq!(owner.rows("table sessions").await[0].len(), 2);
+        owner.run("drop function f cascade").await;
+    }
+    owner.run(&format!("{audit}; alter table history add account_id bigint")).await;
+    legacy.apply(&script).await.success();
+    legacy.db.run("insert into sessions (user_id) values (2)").await;
+    assert_eq!(legacy.db.rows("table history").await, [["INSERT", "3", "2", "2"]]);
+}

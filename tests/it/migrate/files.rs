@@ -124,3 +124,34 @@ async fn a_schemas_migration_cannot_change_shared_tables() {
     estate.home.run("drop schema t1 cascade").await;
     assert_ends(&estate.apply("gone", "create table a ()").await, 1, &["there is no schema t1"]);
 }
+
+#[tokio::test]
+async fn a_file_that_stopped_halfway_may_be_mended_after_that_point() {
+    let estate = estate(2).await;
+    let file = |first: &str, column: &str| {
+        format!("-- landlord:no-transaction\n{first};\ncreate index concurrently on notes ({column})")
+    };
+    assert_ends(&estate.apply("index", &file(COUNTED, "typo")).await, 1, &["\"typo\" does not exist"]);
+    assert_ends(&estate.apply("index", &file("delete from notes", "n")).await, 2, &["has changed"]);
+    assert_ends(&estate.apply("index --tenant t2", &file(COUNTED, "n")).await, 2, &["has changed"]);
+    assert_ends(&estate.apply("index", &file(COUNTED, "n")).await, 0, &["2 applied"]);
+    assert_ends(&estate.apply("index", &file(COUNTED, "n desc")).await, 2, &["has changed"]);
+    estate.add_schema(3, "").await;
+    assert_eq!(estate.notes(3).await, "1 1 1");
+    assert_eq!(estate.home.value("select count(*) from pg_indexes where tablename = 'notes'").await, "3");
+}
+
+#[tokio::test]
+async fn an_extension_does_not_end_up_in_one_tenants_schema() {
+    let estate = estate(0).await;
+    assert_ends(&estate.apply("early", "select").await, 0, &["no place to run it on"]);
+    for n in [1, 2] {
+        estate.add_schema(n, "").await;
+    }
+    let create = "create extension if not exists citext";
+    assert_ends(&estate.apply("citext", create).await, 1, &["extension citext in the tenant's schema t1"]);
+    estate
+        .apply("citext", &format!("{create} schema public; alter table notes add c citext"))
+        .await
+        .success();
+}

@@ -2,6 +2,7 @@
 
 mod files;
 mod maintenance;
+mod moves;
 mod rollout;
 mod tenants;
 mod tools;

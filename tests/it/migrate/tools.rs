@@ -5,7 +5,7 @@ use super::*;
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/drivers");
 
 impl Estate {
-    async fn shell_tool(&self, line: &str, script: &str) -> Outcome {
+    pub(super) async fn shell_tool(&self, line: &str, script: &str) -> Outcome {
         let mut command = self.migration(&format!("--name {line} -- sh -c"));
         run(command.arg(script).env("PSQL", pg_tool("psql")).env("PGSERVICE", "elsewhere")).await
     }

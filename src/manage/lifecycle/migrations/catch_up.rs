@@ -1,11 +1,10 @@
-//! Bringing the place of a tenant that is added or moved to the version that it should have.
+//! Bringing the place of a new tenant, or a new place, to the version that it should have.
 
 use std::sync::Arc;
 
 use tokio_postgres::{Client, Transaction};
 
 use super::apply::apply;
-use super::file::MigrationFile;
 use super::place::{Kind, Place};
 use super::record::{Migration, Record, State};
 use super::retry::LockPolicy;
@@ -15,7 +14,6 @@ use crate::config::Config;
 use crate::config::tenancy::Tenant;
 use crate::manage::lifecycle::Items;
 use crate::manage::lifecycle::error::{Context, Result, refuse};
-use crate::manage::lifecycle::placement::TenantDatabase;
 use crate::manage::lifecycle::tenant_lock::TenantLock;
 
 /// Applies the recorded files to the places where the tenant is the first, in the transaction that adds its entry. If a
@@ -64,7 +62,7 @@ pub(in crate::manage::lifecycle) async fn prepare_add(
     Ok(())
 }
 
-fn concerns(migration: &Migration, place: &Place<'_>) -> bool {
+pub(super) fn concerns(migration: &Migration, place: &Place<'_>) -> bool {
     [place.scope(), place.kind.unused_scope(place.database)].iter().any(|it| migration.scope.contains(it))
 }
 
@@ -94,80 +92,15 @@ async fn suspend_until_migrated(work: &Transaction<'_>, tenant: &str) -> Result<
     Ok(())
 }
 
-/// Keeps migrations away from both ends of a move for as long as `lock` lasts, and sees that the tenant's rows miss
-/// no migration and get none twice. Call it once `to` is provisioned, and before the tables are compared.
-pub(in crate::manage::lifecycle) async fn prepare_move(
-    lock: &TenantLock<'_>,
-    from: &TenantDatabase<'_>,
-    to: &TenantDatabase<'_>,
-) -> Result<()> {
-    let (source, destination) = (place_of(from)?, place_of(to)?);
-    for place in [&source, &destination] {
-        Record::exclude_migrations(&lock.client, place).await?;
-    }
-    let record = Record::on(&lock.client).await?;
-    let (here, there) = (record.states_at(&source).await?, record.states_at(&destination).await?);
-    if let Some((name, _)) = here.iter().find(|(_, state)| **state == State::Started) {
-        refuse!("the migration {name} is not finished at {source}; run it again first");
-    }
-    let all = record.in_force().await?;
-    if all.is_empty() {
-        return Ok(());
-    }
-    let (_, survey) = lock.survey().await?;
-    let is_occupied = destination.kind == Kind::Shared
-        || Place::all(lock.config, &survey).iter().any(|place| place.name == destination.name);
-    let for_destination = all.iter().filter(|it| it.scope.contains(&destination.scope()));
-    let is_for_source = |migration: &Migration| migration.scope.contains(&source.scope());
-    let is_done = |state: Option<&State>| state == Some(&State::Done);
-    if is_occupied {
-        for name in for_destination.filter(|it| is_for_source(it)).map(|it| &it.name) {
-            match (is_done(here.get(name)), is_done(there.get(name))) {
-                (true, false) => refuse!("{destination} must get the migration {name} first"),
-                (false, true) => refuse!("{source} must get the migration {name} first"),
-                _ => {}
-            }
-        }
-        return Ok(());
-    }
-    let (wanted, unwanted): (Vec<_>, Vec<_>) =
-        for_destination.partition(|it| !is_for_source(it) || is_done(here.get(&it.name)));
-    let source_tables = Session::reuse(None, &source).await?.tables(&source).await?;
-    let mut catch_up = CatchUp::enter(record, &destination).await?;
-    catch_up.session.forget(&destination, &unwanted.iter().map(|it| &*it.name).collect::<Vec<_>>()).await?;
-    let is_alike = catch_up.session.tables(&destination).await? == source_tables;
-    for migration in catch_up.pending(&wanted, None).await? {
-        // What is not in the tables' definitions comes with the rows. The move refuses tables that differ.
-        if is_for_source(migration) && (is_alike || migration.is_tool) {
-            catch_up.session.mark_done(&destination, &migration.name, &migration.checksum).await?;
-        } else if !migration.is_tool {
-            let replayed = catch_up.replay(migration).await;
-            replayed.context(|| format!("cannot apply the migration {} to {destination}", migration.name))?;
-        }
-    }
-    catch_up.finish().await
-}
-
-/// As if the tenant were alone there.
-fn place_of<'a>(db: &'a TenantDatabase<'_>) -> Result<Place<'a>> {
-    let Some(mut place) = Place::new(db.config, db.database, &db.placement) else {
-        refuse!("the database {} lacks the tenant's stamp", db.database.name);
-    };
-    place.admit(&db.tenant, db.database, &db.placement);
-    place.tenant_id = Some(db.scope.tenant_id.clone());
-    place.foreign_schemas.clone_from(&db.scope.foreign_schemas);
-    Ok(place)
-}
-
 /// Work on a place that serves nobody yet.
-struct CatchUp<'a> {
+pub(super) struct CatchUp<'a> {
     record: Record<'a>,
     place: &'a Place<'a>,
-    session: Session,
+    pub(super) session: Session,
 }
 
 impl<'a> CatchUp<'a> {
-    async fn enter(record: Record<'a>, place: &'a Place<'a>) -> Result<Self> {
+    pub(super) async fn enter(record: Record<'a>, place: &'a Place<'a>) -> Result<Self> {
         let mut session = Session::reuse(None, place).await?;
         session.enter(place, LockPolicy::DEFAULT.timeout * LockPolicy::DEFAULT.retries).await?;
         Ok(Self { record, place, session })
@@ -202,7 +135,7 @@ impl<'a> CatchUp<'a> {
 
     /// Those of `wanted` that have yet to run. The others are marked as done: the place may have been made by a newer
     /// file than the first places were, and then has the tables that those had at some later point.
-    async fn pending<'m>(
+    pub(super) async fn pending<'m>(
         &mut self,
         wanted: &[&'m Migration],
         included: Option<i64>,
@@ -223,9 +156,9 @@ impl<'a> CatchUp<'a> {
         Ok(pending)
     }
 
-    async fn replay(&mut self, migration: &Migration) -> Result<()> {
+    pub(super) async fn replay(&mut self, migration: &Migration) -> Result<()> {
         let (name, policy) = (&migration.name, LockPolicy::DEFAULT);
-        let file = MigrationFile::parse(name.clone(), self.record.sql(name).await?)?;
+        let file = self.record.file(name).await?;
         for attempt in 0.. {
             self.session.leave().await?;
             self.session.enter(self.place, policy.timeout).await?;
@@ -237,7 +170,7 @@ impl<'a> CatchUp<'a> {
         Ok(())
     }
 
-    async fn finish(mut self) -> Result<()> {
+    pub(super) async fn finish(mut self) -> Result<()> {
         self.record.replace(self.place, &self.session.applied(self.place).await?).await?;
         self.session.leave().await
     }

@@ -53,6 +53,14 @@ impl MigrationFile {
         Ok(Self { checksum: checksum(text.trim().as_bytes()), sql, text, is_transaction })
     }
 
+    /// How many statements the two files begin with alike.
+    pub(crate) fn common_start(&self, other: &Self) -> usize {
+        let pairs = self.sql.statements.iter().zip(&other.sql.statements);
+        pairs
+            .take_while(|(one, other)| one.text.trim() == other.text.trim() && one.kind == other.kind)
+            .count()
+    }
+
     /// The client cannot see into a DO block, so any mention counts.
     pub(super) fn may_revoke(&self) -> bool {
         self.text.to_ascii_lowercase().contains("revoke")

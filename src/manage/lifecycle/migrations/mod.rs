@@ -6,15 +6,17 @@
 mod apply;
 mod catch_up;
 mod file;
+mod moving;
 mod place;
 mod record;
 mod retry;
 mod session;
 
 pub(in crate::manage) use self::apply::apply;
+pub(super) use self::catch_up::prepare_add;
 pub(in crate::manage) use self::catch_up::resume_migrated;
-pub(super) use self::catch_up::{prepare_add, prepare_move};
 pub(in crate::manage) use self::file::{MigrationFile, checksum};
+pub(super) use self::moving::prepare_move;
 pub(in crate::manage) use self::place::{Kind, Place};
 pub(in crate::manage) use self::record::{Missing, Record, State};
 pub(in crate::manage) use self::retry::{Failure, LockPolicy};

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 
+use super::file::MigrationFile;
 use super::place::Place;
 use crate::config::Config;
 use crate::config::tenancy::Placement;
@@ -130,14 +131,19 @@ impl<'c> Record<'c> {
         Ok(self.migrations("TABLE landlord_catalog.migrations", Some(name)).await?.pop())
     }
 
+    /// Oldest first, with those that have succeeded nowhere.
+    pub(super) async fn all(self) -> Result<Vec<Migration>> {
+        self.migrations("TABLE landlord_catalog.migrations", None).await
+    }
+
     /// Oldest first.
     pub(super) async fn in_force(self) -> Result<Vec<Migration>> {
         self.migrations(IN_FORCE, None).await
     }
 
-    pub(super) async fn sql(self, name: &str) -> Result<String> {
+    pub(crate) async fn file(self, name: &str) -> Result<MigrationFile> {
         const SQL: &str = "SELECT sql FROM landlord_catalog.migrations WHERE name = $1";
-        Ok(self.client.query_one(SQL, &[&name]).await?.try_get(0)?)
+        MigrationFile::parse(name.to_owned(), self.client.query_one(SQL, &[&name]).await?.try_get(0)?)
     }
 
     /// A migration's state by place.
@@ -198,7 +204,8 @@ impl<'c> Record<'c> {
     ) -> Result<()> {
         const REGISTER: &str = "
             INSERT INTO landlord_catalog.migrations AS m (name, checksum, sql, scope) VALUES ($1, $2, $3, $4)
-            ON CONFLICT (name) DO UPDATE SET checksum = $2, scope = ARRAY(SELECT DISTINCT unnest(m.scope || $4))";
+            ON CONFLICT (name) DO UPDATE
+            SET checksum = $2, sql = $3, scope = ARRAY(SELECT DISTINCT unnest(m.scope || $4))";
         if is_replacement {
             self.client.execute("DELETE FROM landlord_catalog.migrations WHERE name = $1", &[&name]).await?;
         }

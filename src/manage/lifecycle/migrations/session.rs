@@ -53,6 +53,20 @@ struct Inventory {
     relations: Vec<Oid>,
     referenced: Vec<Oid>,
     public: Vec<Oid>,
+    extensions: Vec<String>,
+}
+
+impl Inventory {
+    /// A database has an extension once, so IF NOT EXISTS would pass over every other schema.
+    fn ensure_no_new_extension(&self, before: &Self, schema: &str) -> Result<()> {
+        if let Some(name) = self.extensions.iter().find(|name| !before.extensions.contains(name)) {
+            refuse!(
+                "this puts the extension {name} in the tenant's schema {schema}, where no other tenant finds it; \
+                 create it with SCHEMA public, and drop it first if it has stayed there"
+            );
+        }
+        Ok(())
+    }
 }
 
 /// How far a migration has come at a place.
@@ -142,7 +156,12 @@ impl Session {
         if !row.get::<_, bool>(3) {
             refuse!("there is no schema {} at {}", place.schema(), self.url);
         }
-        Ok(Inventory { relations: row.get(0), referenced: row.get(1), public: row.get(2) })
+        Ok(Inventory {
+            relations: row.get(0),
+            referenced: row.get(1),
+            public: row.get(2),
+            extensions: row.get(4),
+        })
     }
 
     /// Records that the migration has begun here, unless that is on record.
@@ -184,7 +203,9 @@ impl Session {
         if schema.is_empty() {
             return Ok(());
         }
-        let referenced = [&self.inventory(place).await?.referenced[..], &before.referenced].concat();
+        let now = self.inventory(place).await?;
+        now.ensure_no_new_extension(before, schema)?;
+        let referenced = [&now.referenced[..], &before.referenced].concat();
         if let Some(row) = self.query(CHANGED, &[&schema, &referenced, &before.public]).await?.first() {
             refuse!(
                 "this changes {}, and the tenant's schema is {schema}; check that the schema has that table, write \
@@ -204,7 +225,9 @@ impl Session {
     ) -> Result<Vec<Oid>> {
         const GRANTS: &str = include_str!("../../../../sql/migrations/grants.sql");
         let old: HashSet<&Oid> = progress.before.relations.iter().collect();
-        let mut new = self.inventory(place).await?.relations;
+        let now = self.inventory(place).await?;
+        now.ensure_no_new_extension(&progress.before, place.schema())?;
+        let mut new = now.relations;
         new.retain(|oid| !old.contains(oid));
         if !new.is_empty() {
             let (old, is_private) = (&progress.before.relations, place.only_tenant().is_some());
@@ -248,6 +271,34 @@ impl Session {
             SELECT FROM landlord_migrations.applied
             WHERE (schema, name) = ($1, $2) AND (is_done OR statements > 0 OR indexes IS NOT NULL)";
         Ok(!self.query(HAS, &[&place.schema(), &name]).await?.is_empty())
+    }
+
+    /// Whether the file is not done here, and nothing of it has begun beyond its first `count` statements.
+    pub(crate) async fn is_within(&mut self, place: &Place<'_>, name: &str, count: usize) -> Result<bool> {
+        const BEYOND: &str = "
+            SELECT FROM landlord_migrations.applied
+            WHERE (schema, name) = ($1, $2) AND (is_done OR statements + (indexes IS NOT NULL)::int > $3::bigint)";
+        Ok(!self.has_record
+            || self.query(BEYOND, &[&place.schema(), &name, &(count as i64)]).await?.is_empty())
+    }
+
+    /// Lets another file go on from where an unfinished one has stopped.
+    pub(crate) async fn amend(&mut self, place: &Place<'_>, name: &str, checksum: &str) -> Result<()> {
+        const AMEND: &str = "UPDATE landlord_migrations.applied SET checksum = $3 WHERE (schema, name) = ($1, $2) AND NOT is_done";
+        self.query(AMEND, &[&place.schema(), &name, &checksum]).await.map(drop)
+    }
+
+    /// The rows of `common.sql`, with names as in [`Tables`].
+    pub(super) async fn common_relations(
+        &mut self,
+        place: &Place<'_>,
+        labels: &[String],
+    ) -> Result<Vec<(String, Option<String>)>> {
+        self.set_search_path(place).await?;
+        let rows =
+            self.query(on_place!("common.sql"), &[&place.schema(), &place.foreign_schemas, &labels]).await?;
+        self.client.batch_execute("SET search_path = pg_catalog").await?;
+        Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
     }
 
     pub(crate) async fn tables(&mut self, place: &Place<'_>) -> Result<Tables> {
