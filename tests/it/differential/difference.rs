@@ -1,4 +1,4 @@
-//! The ways in which a script can go wrong, and which of them docs/differences.md lists.
+//! The ways in which a script can go wrong, and which of them docs/differences.md and docs/protocol.md list.
 
 use std::fmt;
 
@@ -56,7 +56,7 @@ impl Difference {
         }
     }
 
-    /// Whether docs/differences.md lists this. The first replies that differ must be the listed ones, and
+    /// Whether the manual lists this. The first replies that differ must be the listed ones, and
     /// the listed cause must have been sent by then.
     pub fn is_documented(&self, script: &Script, user: &str) -> bool {
         let Self::Replies(Divergence { line, private, pooled, .. }) = self else { return false };

@@ -1,4 +1,4 @@
-//! Tenants write numbered rows and check every reply, while faults rain on the pooler. See docs/faults.md.
+//! Tenants write numbered rows and check every reply, while faults rain on the pooler. See docs/testing.md.
 
 mod book;
 mod cable;
