@@ -261,7 +261,7 @@ impl<'a> Iterator for Lexer<'a> {
                 Token::Word(self.take_while(|byte| CONTINUES_WORD[usize::from(byte)]))
             }
             [b'0'..=b'9', ..] => {
-                Token::Number(self.take_while(|byte| byte.is_ascii_alphanumeric() || byte == b'.'))
+                Token::Number(self.take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_')))
             }
             [byte, ..] => {
                 self.at += 1;

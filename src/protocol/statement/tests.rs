@@ -145,7 +145,7 @@ fn only_a_text_that_reads_nothing_is_a_ping() {
 
 #[test]
 fn redaction_keeps_no_constant_and_no_comment() {
-    let text = b"select /* pw */ 'a''b', $$c$$, 12.5 from t1 where x=$1 and y = E'unfinished";
+    let text = b"select /* pw */ 'a''b', $$c$$, 1_2.5 from t1 where x=$1 and y = E'unfinished";
     assert_eq!(redact(text, Dialect::default()), "select ?, ?, ? from t1 where x=$1 and y = ?");
 }
 

@@ -160,7 +160,11 @@ async fn statements_are_kept_by_tenant_with_no_value_in_them() {
     }
     let mut bob = pooler.wire("bob").await;
     bob.rows("select count(*) from orders; select max(id) from orders").await;
-    bob.error("select 1 / 0").await;
+    for wrong in
+        ["select 1 / 0", "select 'O'secret x'", "select \"secret\"", "select 1 / 0; table \"secret\""]
+    {
+        bob.error(wrong).await;
+    }
 
     let acme = console.query("show statements acme").await;
     assert_eq!(acme.column("calls"), ["3", "3"], "{acme:?}");

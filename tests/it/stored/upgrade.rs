@@ -59,7 +59,7 @@ async fn a_table_that_is_busy_or_anothers_is_named_and_works_until_its_turn() {
     for line in ["upgraded: 3 of 5", "public.orders: not upgraded", "its owner maintainer must call"] {
         assert!(outcome.stdout.contains(line), "{outcome:?}");
     }
-    let mut other = pooler.wire("bob").await;
+    let mut other = pooler.wire("alice").await;
     eventually("the pooler sees the hole closed", async || {
         other.query("table events").await.error().is_none()
     })

@@ -60,6 +60,11 @@ fn is_unreadable(error: &[u8]) -> bool {
         && read::field(error, b'W').is_empty()
 }
 
+/// Whether the server has not accepted a statement's syntax and names, or has not looked at them.
+fn has_wrong_text(error: &[u8]) -> bool {
+    matches!(read::field(error, b'C'), [b'4', b'2', ..] | b"3F000" | b"0A000" | b"25P02")
+}
+
 impl Link<'_> {
     pub(super) fn error(&mut self, message: Message<'_>) -> Result<(), End> {
         let error = message.body();
@@ -76,6 +81,10 @@ impl Link<'_> {
         if self.server.may_retry() && (is_unfit || is_stale || is_lost || is_fatal && nothing_ran) {
             self.start_over(is_stale);
             return Ok(());
+        }
+        if has_wrong_text(error) || self.server.templates.len() > 1 {
+            // A misplaced quote leaves values among the words. Of several statements, some have not been read.
+            self.server.templates.clear();
         }
         if is_fatal {
             self.pass(message);
