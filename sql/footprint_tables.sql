@@ -16,6 +16,8 @@ SELECT c.oid, n.nspname::text AS schema, c.relname::text AS name, c.relkind = 'p
        ARRAY(SELECT attname::text FROM pg_attribute
              WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
              ORDER BY attnum) AS columns,
+       ARRAY(SELECT attname::text FROM pg_attribute
+             WHERE attrelid = c.oid AND NOT attisdropped AND attgenerated <> '') AS generated,
        row_security_active(c.oid) AS secured,
        -- Under row security we see all of a tenant's rows only if the policies ask for nothing else.
        NOT row_security_active(c.oid) OR (

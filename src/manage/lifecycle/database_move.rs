@@ -44,7 +44,7 @@ pub(super) fn pair_databases<'a>(
     let extents: Vec<_> = sources.iter().chain(&targets).map(|db| db.scope.extent).collect();
     let is_new_schema = sources[0].scope.first_schema() != targets[0].scope.first_schema();
     let is_shared_schema =
-        |db: &TenantDatabase<'_>| db.own_extent == Extent::Rows && db.scope.first_schema() != "public";
+        |db: &TenantDatabase<'_>| db.scope.own_extent == Extent::Rows && db.scope.first_schema() != "public";
     if is_new_schema && let Some(db) = targets.iter().find(|db| is_shared_schema(db)) {
         refuse!("another tenant uses the schema {} at the destination", db.scope.first_schema());
     }
@@ -96,7 +96,7 @@ impl<'a> DatabaseMove<'a> {
         }
         ensure_movable((&mut self.source, &here), (&mut self.target, &there)).await?;
         ensure_twins((&self.source, &here), (&self.target, &there)).await?;
-        if self.to.own_extent == Extent::Schema && self.to.scope.extent == Extent::Rows {
+        if self.to.scope.own_extent == Extent::Schema && self.to.scope.extent == Extent::Rows {
             // From the switch on, all that is in the schema counts as the tenant's.
             let whole = Scope { extent: Extent::Schema, ..self.to.scope.clone() };
             Footprint::discover(&self.target, &whole).await?.ensure_exclusive(&self.target).await?;
@@ -110,10 +110,10 @@ impl<'a> DatabaseMove<'a> {
         }
     }
 
-    /// The tables at the source that belong to no tenant.
-    pub(super) async fn common_tables(&self) -> Result<Vec<String>> {
+    /// The tables in the tenant's own schema or database that the move does not take.
+    pub(super) async fn tables_left_behind(&self) -> Result<Vec<String>> {
         let common = Footprint::discover(&self.source, &self.from.scope).await?.common;
-        Ok(common.into_iter().map(|table| table.label).collect())
+        Ok(common.into_iter().filter(|table| table.is_private).map(|table| table.label).collect())
     }
 
     /// Empties the tenant's place at the destination, and starts to log its changes at the source.

@@ -86,7 +86,7 @@ pub(super) async fn clear_database(db: &TenantDatabase<'_>, operator: &Operator)
 /// Marks the tenant's old schema, so that its tables are not mistaken for shared ones.
 async fn vacate(db: &TenantDatabase<'_>, client: &Client) -> Result<()> {
     if let Some(schema) = db.placement.schema.as_deref().map(Object::Schema)
-        && db.own_extent == Extent::Schema
+        && db.scope.own_extent == Extent::Schema
         && schema.find(client, &db.tenant).await? == Found::Unmarked
     {
         client.batch_execute(&schema.mark(Mark::Vacated, &db.tenant)).await?;
@@ -106,7 +106,7 @@ pub(super) fn locate<'a>(
     for db in &mut dbs {
         let beside = live.iter().find(|live| live.is_at(db)).or(live.first());
         db.scope.schema_change = beside.and_then(|live| live.schema_change(db));
-        let is_own = db.own_extent == copy.extent || db.own_extent == Extent::Database;
+        let is_own = db.scope.own_extent == copy.extent || db.scope.own_extent == Extent::Database;
         if copy.extent != Extent::Rows && !is_own {
             refuse!(
                 "another tenant now lives in {}, where a copy is left over",

@@ -22,8 +22,6 @@ pub(super) struct TenantDatabase<'a> {
     /// With the role that owns the tables.
     pub(super) url: ServerUrl,
     pub(super) scope: Scope,
-    /// How much the tenant has to itself here. A move may take less, and says so in `scope`.
-    pub(super) own_extent: Extent,
 }
 
 impl TenantDatabase<'_> {
@@ -52,7 +50,7 @@ impl TenantDatabase<'_> {
     /// Refuses a database that seems to be the tenant's own, but is a stamp's under another host name. Row
     /// security can hide the other tenants there, and its common tables would be deleted as this one's.
     pub(super) async fn ensure_not_shared(&self, client: &Client) -> Result<()> {
-        if self.own_extent != Extent::Database || self.scope.extent == Extent::Rows {
+        if self.scope.own_extent != Extent::Database || self.scope.extent == Extent::Rows {
             return Ok(());
         }
         let stamps = self.database.stamps.values().chain([&self.database.home]);
@@ -159,8 +157,10 @@ impl<'a> PlacementMap<'a> {
         let url = placement.owner_url(database).ok_or_else(|| no_owner_url(database, placement))?;
         let schemas = self.neighbours(database, tenant, placement).filter_map(|other| other.schema.as_ref());
         let is_foreign = |schema: &&String| *schema != "public" && Some(*schema) != placement.schema.as_ref();
+        let extent = self.extent(database, tenant, placement);
         let scope = Scope {
-            extent: self.extent(database, tenant, placement),
+            extent,
+            own_extent: extent,
             tenant_id: tenant.id.to_string(),
             tenant_column: database.tenant_column.clone(),
             tenant_setting: self.config.tenant_setting.to_string(),
@@ -171,15 +171,7 @@ impl<'a> PlacementMap<'a> {
             schema_change: None,
         };
         let (tenant, placement) = (tenant.name.clone(), placement.clone());
-        Ok(TenantDatabase {
-            config: self.config,
-            database,
-            tenant,
-            placement,
-            url,
-            own_extent: scope.extent,
-            scope,
-        })
+        Ok(TenantDatabase { config: self.config, database, tenant, placement, url, scope })
     }
 
     pub(super) fn extent(&self, database: &Database, tenant: &Tenant, placement: &Placement) -> Extent {

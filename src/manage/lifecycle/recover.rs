@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::error::{Context, Result, refuse};
 use super::placement::{PlacementMap, TenantDatabase, connect};
-use super::rows::{self, Extent, Footprint, Scope, end_move_sessions, has_fence, lift_fence, open_gate};
+use super::rows::{
+    self, Extent, Footprint, SchemaChange, Scope, end_move_sessions, has_fence, lift_fence, open_gate,
+};
 use super::tenant_lock::{Edit, Plan, TenantLock};
 use super::{Operator, leftover};
 use crate::config::tenancy::Status;
@@ -147,10 +149,15 @@ pub(super) async fn remove_fence(db: &TenantDatabase<'_>) -> Result<()> {
     let mut client = db.connect().await?;
     rows::remove_change_log(&mut client, &db.scope, LOCK_TIMEOUT).await?;
     // The move that raised the fence may have taken only rows, or all that the tenant had here.
-    let mut extents = vec![Extent::Rows, db.own_extent];
+    let mut extents = vec![Extent::Rows, db.scope.own_extent];
     extents.dedup();
     for extent in extents {
-        let footprint = Footprint::discover(&client, &Scope { extent, ..db.scope.clone() }).await?;
+        let mut scope = Scope { extent, ..db.scope.clone() };
+        if scope.leaves_common_data() {
+            // That move may have taken the common tables too. This reaches every table of the one schema.
+            scope.schema_change = Some(SchemaChange::WithinDatabase);
+        }
+        let footprint = Footprint::discover(&client, &scope).await?;
         lift_fence(&mut client, &footprint, LOCK_TIMEOUT).await?;
     }
     Ok(())

@@ -167,10 +167,8 @@ async fn prepare<'a>(
         return Err(cause);
     }
     for database_move in &moves {
-        if database_move.from.own_extent != database_move.from.scope.extent {
-            for table in database_move.common_tables().await? {
-                items.add("warning", format!("{table} has no tenant column, and stays behind"));
-            }
+        for table in database_move.tables_left_behind().await? {
+            items.add("warning", format!("{table} has no tenant column, and stays behind"));
         }
         recover::remove_fence(&database_move.to).await?;
     }

@@ -238,9 +238,12 @@ impl ChangeLog {
     }
 
     /// Where the row does not say whose it is, everybody's changes are logged. So are the keys that any row vacates, if
-    /// they attribute other rows: one of the tenant's may take the key over, and those rows with it.
+    /// they attribute other rows: one of the tenant's may take the key over, and those rows with it. In a table that is
+    /// the tenant's alone, every row is logged, so that a round notices one that lacks its id.
     fn log_triggers(&self, Logged { table, referenced, .. }: &Logged<'_>, scope: &Scope) -> String {
-        let (old, new) = (is_tenants("OLD", table, scope), is_tenants("NEW", table, scope));
+        let is_logged =
+            |row| if table.is_private { "true".to_owned() } else { is_tenants(row, table, scope) };
+        let (old, new) = (is_logged("OLD"), is_logged("NEW"));
         let (mut update, mut delete) = (format!("{old} OR {new}"), old);
         if !referenced.is_empty() {
             let (old, new) = (fields("OLD", referenced), fields("NEW", referenced));

@@ -6,7 +6,7 @@ use tokio_postgres::{Client, GenericClient};
 
 use super::attribution::attributing;
 use super::footprint::{Footprint, hidden};
-use super::table::{ForeignKey, Selection, Table};
+use super::table::{ForeignKey, Selection, Table, exists};
 use super::triggers::{Suppress, Suppression};
 use super::{common, large_objects, sequences, size, views};
 use crate::manage::lifecycle::error::{Context, Result, refuse};
@@ -27,6 +27,9 @@ pub(crate) async fn ensure_movable(
     (target, there): (&mut Client, &Footprint),
 ) -> Result<()> {
     ensure_deletable(source, here).await?;
+    for table in here.tables() {
+        here.ensure_none_stranded(&*source, table, "true").await?;
+    }
     there.ensure_exclusive(target).await?;
     if let Some(table) = here.tables().find(|table| !there.tables().any(|twin| twin.label == table.label)) {
         refuse!("the destination has no tenant table {}; run your migrations there first", table.label);
@@ -98,6 +101,30 @@ impl Footprint {
                 table.label,
                 self.scope.tenant_column,
                 table.name
+            );
+        }
+        Ok(())
+    }
+
+    /// In a place of its own the tenant can have rows without its id, which a move to shared tables would leave behind.
+    /// Refuses if one of the rows that meet `condition` is such. Under row security, it has never seen another id.
+    pub(super) async fn ensure_none_stranded(
+        &self,
+        client: &impl GenericClient,
+        table: &Table,
+        condition: &str,
+    ) -> Result<()> {
+        let Some(column) = table.key.as_deref().filter(|_| table.is_private && !table.whole) else {
+            return Ok(());
+        };
+        let (Table { oid, owner, label, .. }, id) = (table, escape_literal(&self.scope.tenant_id));
+        let is_open = format!("(SELECT NOT relrowsecurity FROM pg_class WHERE oid = {oid})");
+        let stranded =
+            format!("{} AND ({owner} IS NULL OR {owner} <> {id} AND {is_open})", table.rows_where(condition));
+        if exists(client, &stranded).await? {
+            refuse!(
+                "{label} has rows whose {column} is not {id}, which the move would leave behind; \
+                 give them that id, or delete them"
             );
         }
         Ok(())

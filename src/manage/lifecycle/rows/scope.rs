@@ -25,7 +25,9 @@ pub(crate) enum SchemaChange {
 
 #[derive(Clone)]
 pub(crate) struct Scope {
+    /// How much is taken as the tenant's. In a move that may be less than it has to itself.
     pub(crate) extent: Extent,
+    pub(crate) own_extent: Extent,
     pub(crate) tenant_id: String,
     pub(crate) tenant_column: String,
     pub(crate) tenant_setting: String,
@@ -66,9 +68,24 @@ impl Scope {
         if is_bare { name.to_owned() } else { format!("{schema}.{name}") }
     }
 
-    /// Whether all that is in `schema` is the tenant's.
+    /// Whether the move is between a schema and a database. The database needs the common tables, and the schema may
+    /// find them in `public`, so they are not copied.
+    pub(crate) fn leaves_common_data(&self) -> bool {
+        self.extent == Extent::Schema && self.schema_change == Some(SchemaChange::BetweenDatabases)
+    }
+
+    /// Whether all that is in `schema` is taken as the tenant's.
     pub(super) fn owns(&self, schema: &str) -> bool {
-        match self.extent {
+        self.covers(self.extent, schema)
+    }
+
+    /// Whether no other tenant uses `schema`.
+    pub(super) fn has_to_itself(&self, schema: &str) -> bool {
+        self.covers(self.own_extent, schema)
+    }
+
+    fn covers(&self, extent: Extent, schema: &str) -> bool {
+        match extent {
             Extent::Rows => false,
             Extent::Schema => self.first_schema() == schema,
             Extent::Database => true,

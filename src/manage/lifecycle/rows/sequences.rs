@@ -139,7 +139,8 @@ pub(super) async fn all(client: &impl GenericClient, footprint: &Footprint) -> R
     let mut names = client.query(NAMES, &[&footprint.schemas]).await?;
     names.retain(|row| scope.schema_change.is_some() || footprint.schemas.contains(&row.get(0)));
     let schemas: Vec<Oid> = names.iter().map(|row| row.get(0)).collect();
-    let own: Vec<Oid> = names.iter().filter(|row| scope.owns(row.get(1))).map(|row| row.get(0)).collect();
+    let own = names.iter().filter(|row| scope.owns(row.get(1)) && !scope.leaves_common_data());
+    let own: Vec<Oid> = own.map(|row| row.get(0)).collect();
     let rows = client.query(SEQUENCES, &[&schemas, &footprint.oids(), &own, &scope.server_url.user]).await?;
     let is_in = |row: &Row, schema: &str| row.get::<_, &str>("schema") == schema;
     let first = rows.iter().filter(|row| scope.schema_change.is_some() && is_in(row, scope.first_schema()));

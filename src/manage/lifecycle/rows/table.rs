@@ -26,8 +26,11 @@ pub(crate) struct Table {
     pub(super) key: Option<String>,
     /// All but generated columns.
     pub(super) columns: Vec<String>,
-    /// Whether all its rows are the tenant's.
+    pub(super) generated: Vec<String>,
+    /// Whether all its rows are taken as the tenant's.
     pub(super) whole: bool,
+    /// Whether no other tenant uses it, even if a move takes only the rows that have the tenant's id.
+    pub(crate) is_private: bool,
     /// Whether row security applies to us.
     pub(super) secured: bool,
     /// Whether its policies show us all of the tenant's rows.
@@ -99,18 +102,22 @@ fn only(name: &str, partitioned: bool) -> String {
 impl Table {
     pub(super) fn from_row(row: &Row, scope: &Scope, model: &Model) -> Self {
         let (schema, name): (&str, &str) = (row.get("schema"), row.get("name"));
+        let (key, declared_common): (Option<String>, _) = (row.get("key"), model.is_common(row.get("oid")));
+        let stays = scope.leaves_common_data() && declared_common && key.is_none();
         Self {
             oid: row.get("oid"),
             label: scope.label(schema, name),
             name: qualified(schema, name),
             partitioned: row.get("partitioned"),
-            key: row.get("key"),
+            key,
             columns: row.get("columns"),
-            whole: scope.owns(schema),
+            generated: row.get("generated"),
+            whole: scope.owns(schema) && !stays,
+            is_private: scope.has_to_itself(schema),
             secured: row.get("secured"),
             visible: row.get("visible"),
             readable: row.get("readable"),
-            declared_common: model.is_common(row.get("oid")),
+            declared_common,
             foreign_partition: row.get("foreign_partition"),
             through: Vec::new(),
             owner: String::new(),

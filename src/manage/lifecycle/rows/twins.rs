@@ -7,7 +7,7 @@ use tokio_postgres::types::Oid;
 
 use super::footprint::Footprint;
 use super::scope::Scope;
-use super::table::Table;
+use super::table::{Table, exists};
 use crate::manage::lifecycle::error::{Result, refuse};
 
 /// The table at the destination that takes the rows of `from`.
@@ -18,6 +18,10 @@ pub(super) fn twin_of<'a>(from: &Table, there: &'a Footprint) -> Result<&'a Tabl
     };
     if let Some(column) = from.columns.iter().find(|column| !to.columns.contains(column)) {
         refuse!("{label} has no column {column} at the destination");
+    }
+    // Its values are not copied.
+    if let Some(column) = from.generated.iter().find(|column| !to.generated.contains(column)) {
+        refuse!("{label} has no generated column {column} at the destination");
     }
     Ok(to)
 }
@@ -50,7 +54,54 @@ pub(crate) async fn ensure_twins(
     if here.scope.schema_change.is_some() && there.scope.first_schema() == "public" {
         ensure_public_is_unused(source, here).await?;
     }
+    if here.scope.schema_change.is_some() {
+        ensure_none_unpaired(target, here, there).await?;
+        ensure_none_outdated(target, here, there).await?;
+    }
     Ok(())
+}
+
+/// A move empties the tenant's tables at the destination, and would not fill one that has no twin at the source.
+async fn ensure_none_unpaired(target: &Client, here: &Footprint, there: &Footprint) -> Result<()> {
+    for to in there.tables().filter(|to| to.whole && !here.tables().any(|from| from.label == to.label)) {
+        if exists(target, &to.tenant_rows()).await? {
+            refuse!(
+                "{} has rows at the destination, and is not among the tenant's tables at the source. If no tenant \
+                 owns its rows, say so at both ends: COMMENT ON TABLE {} IS 'landlord:common'",
+                to.label,
+                to.name
+            );
+        }
+    }
+    Ok(())
+}
+
+/// A view keeps to the tables that it was made on, whatever the `search_path`, and so do some functions. One on a table
+/// that no longer has the tenant's rows would show it none, with no error.
+async fn ensure_none_outdated(target: &Client, here: &Footprint, there: &Footprint) -> Result<()> {
+    const OUTDATED: &str = concat!(
+        "WITH RECURSIVE schemas AS MATERIALIZED (",
+        include_str!("../../../../sql/footprint_schemas.sql"),
+        "),",
+        include_str!("../../../../sql/move_outdated.sql")
+    );
+    let (scope, schema) = (&there.scope, there.scope.first_schema());
+    let old_schema = if scope.is_within_database() { here.scope.first_schema() } else { "public" };
+    if old_schema == schema {
+        return Ok(());
+    }
+    let (tables, role) = (there.oids(), &scope.server_url.user);
+    let found = target
+        .query_opt(OUTDATED, &[&scope.foreign_schemas, &scope.schema, &tables, &old_schema, role])
+        .await?;
+    let Some(found) = found else { return Ok(()) };
+    let (kind, name): (&str, &str) = (found.get("kind"), found.get("name"));
+    refuse!(
+        "the {kind} {name} reads tables of the schema {old_schema}, where it would not find the tenant's rows; create \
+         it in the schema {schema} too, on the tables there. If the tenant does not use it, say so: \
+         COMMENT ON {} {name} IS 'landlord:common'",
+        kind.to_uppercase()
+    )
 }
 
 /// The tables that the server role can read.

@@ -114,6 +114,8 @@ async fn a_schema_of_its_own_moves_with_its_late_writes_and_its_views() {
             "create schema hooli authorization migrator; set role migrator; set search_path = hooli; {tables}"
         ))
         .await;
+    estate.refused("move hooli --stamp east", "app cannot read bills").await;
+    estate.east.run("grant usage on schema hooli to app; grant all on hooli.bills to app").await;
     between_holds(&estate, "hooli", estate.home.run("insert into hooli.bills (total) values (3), (4)"))
         .await
         .success();

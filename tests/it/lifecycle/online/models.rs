@@ -134,3 +134,96 @@ async fn within_one_database_each_end_is_cleared_without_the_other() {
     assert_eq!(home.value("select entry from audit.trail").await, "stays");
     assert_eq!(home.rows(REMAINS).await, Rows::new());
 }
+
+#[tokio::test]
+async fn a_view_or_function_that_would_read_the_old_tables_is_refused() {
+    let estate = Estate::new().await;
+    let count = "select count(*) from orders";
+    let readers = [
+        ("view public.a", format!("create view a as {count};")),
+        ("view public.b", "create view b as table a;".to_owned()),
+        ("routine public.c()", format!("create function c() returns int8 begin atomic {count}; end;")),
+        (
+            "routine public.d()",
+            format!(
+                "create function d() returns int8 language sql set search_path from current as '{count}';"
+            ),
+        ),
+    ];
+    let all: String = readers.iter().map(|(_, sql)| sql.as_str()).collect();
+    let named = "create function e() returns int8 language sql as 'select count(*) from public.orders'";
+    estate.home.run(&format!("set role migrator; {all} {named}")).await;
+    let (line, mut tables) = ("move acme --schema acme --sql tables.sql", estate_tables());
+    for (name, sql) in &readers {
+        write_tables(&estate, &tables);
+        estate.refused(line, &format!("the {name} reads tables of the schema public")).await;
+        tables += sql;
+    }
+    write_tables(&estate, &tables);
+    estate.refused(line, "COMMENT ON ROUTINE public.e() IS").await;
+    estate.home.run("comment on routine public.e() is 'landlord:common'").await;
+    estate.ok(line).await;
+    let root = estate.home.client("postgres").await;
+    root.run("set search_path = acme, public; set app.tenant_id = 1").await;
+    assert_eq!(root.rows("select a.*, b.*, c(), d() from a, b").await, [["10"; 4]]);
+}
+
+#[tokio::test]
+async fn a_column_that_is_generated_at_the_source_alone_is_refused() {
+    let estate = Estate::new().await;
+    estate.east.run("alter table customers alter initial drop expression").await;
+    estate.refused("move acme --stamp east", "customers has no generated column initial").await;
+}
+
+#[tokio::test]
+async fn rows_without_the_id_keep_a_tenant_out_of_shared_tables() {
+    let estate = Estate::new().await;
+    let home = &estate.home;
+    let diary = "create table diary (tenant_id int8, id int primary key);";
+    home.run(&format!("set role migrator; {diary}")).await;
+    write_tables(&estate, &(estate_tables() + diary));
+    estate.ok("move acme --schema acme --sql tables.sql").await;
+    let reason = "diary has rows whose tenant_id is not '1'";
+    for id in ["null", "9"] {
+        home.run(&format!("insert into acme.diary values ({id}, 1)")).await;
+        estate.refused("move acme --no-schema", reason).await;
+        home.run("delete from acme.diary").await;
+    }
+
+    let line = "move acme --stamp east --no-schema --max-hold 20s";
+    estate.east.run(&format!("set role migrator; {diary}")).await;
+    let pooler = estate.pooler("").await;
+    let mut alice = pooler.wire("alice").await;
+    alice.rows("begin; select pg_backend_pid()").await;
+    let write_late = async {
+        let holding = "select from operations where plan -> 'progress' ->> 'step' = 'holding'";
+        eventually("the hold begins", async || !estate.sql(holding).await.is_empty()).await;
+        alice.rows("insert into diary values (null, 1); commit").await;
+    };
+    let outcome = tokio::join!(estate.tenant(line), write_late).0;
+    assert!(outcome.stderr.contains(reason) && outcome.stderr.contains("stays where it was"), "{outcome:?}");
+    assert_eq!(alice.value("select count(*) from diary").await, "1");
+}
+
+#[tokio::test]
+async fn common_tables_keep_their_rows_between_a_schema_and_a_database() {
+    let estate = Estate::on(&Cluster::new().await).await;
+    let home = &estate.home;
+    let plans = "create table plans (id serial primary key); insert into plans default values;";
+    let declared = format!("{plans} comment on table plans is 'landlord:common';");
+    home.run(&format!("alter role migrator createdb; set role migrator; {declared}")).await;
+    write_tables(&estate, &estate_tables());
+    estate.ok("move acme --schema acme --sql tables.sql").await;
+
+    let line = "move acme --database acme --no-schema --sql tables.sql";
+    write_tables(&estate, &(estate_tables() + plans));
+    estate.refused(line, "plans has rows at the destination").await;
+    write_tables(&estate, &(estate_tables() + &declared));
+    estate.ok(line).await;
+    let own = Database { cluster: home.cluster.clone(), name: "acme".into() };
+    assert_eq!(own.value("select count(*) from plans").await, "1");
+
+    assert!(estate.ok("move acme --home --schema acme").await.contains("plans has no tenant column"));
+    assert_eq!(home.value("select count(*) from acme.orders").await, "10");
+    assert_eq!(home.value("select count(*) from plans").await, "1");
+}

@@ -66,6 +66,7 @@ impl Mirror {
             changes.iter().map(|change| (change.pair.from.oid, change.condition())).collect();
         for change in &changes {
             here.ensure_no_orphans(&snapshot, &change.pair.from, &change.changed).await?;
+            here.ensure_none_stranded(&snapshot, &change.pair.from, &change.changed).await?;
         }
         if is_last {
             here.ensure_common_is_declared(&snapshot).await?;
