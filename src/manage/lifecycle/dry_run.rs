@@ -10,6 +10,7 @@ use super::database_move::{DatabaseMove, pair_databases};
 use super::deprovision::Missing;
 use super::error::Result;
 use super::inspect::describe;
+use super::migrations::check_move;
 use super::placement::PlacementMap;
 use super::relocate::{ensure_keepable, ensure_reachable};
 use super::rows::{Estimate, Existing, Footprint, Size, ensure_deletable};
@@ -39,6 +40,7 @@ pub(super) async fn dry_run(lock: &TenantLock<'_>, args: &Move) -> Result<Items>
     let (mut total, mut added_hold) = (Size::default(), Duration::ZERO);
     for (from, to) in ends {
         ensure_keepable(&from, args)?;
+        check_move(lock, &from, &to).await?;
         let mut source = from.connect().await?;
         let footprint = Footprint::discover(&source, &from.scope).await?;
         if args.initial.sql.is_some() || Missing::at(&to).await?.is_some() {

@@ -260,9 +260,9 @@ impl<'a> Iterator for Lexer<'a> {
             [byte, ..] if starts_word(byte) => {
                 Token::Word(self.take_while(|byte| CONTINUES_WORD[usize::from(byte)]))
             }
-            [b'0'..=b'9', ..] => {
-                Token::Number(self.take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_')))
-            }
+            [b'0'..=b'9', ..] => Token::Number(
+                self.take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_')),
+            ),
             [byte, ..] => {
                 self.at += 1;
                 Token::Symbol(byte)

@@ -48,7 +48,9 @@ async fn a_tenant_keeps_its_version_through_a_move_and_gets_the_current_one_with
 
     estate.save("note.sql", "update orders set note = 'new'");
     estate.migrate("--name note --sql note.sql --only shared --stamp east").await.success();
-    estate.refused("move globex --stamp east", "(app, home) must get the migration note first").await;
+    for line in ["move globex --stamp east", "move globex --stamp east --dry-run"] {
+        estate.refused(line, "(app, home) must get the migration note first").await;
+    }
 }
 
 #[tokio::test]

@@ -16,7 +16,7 @@ pub(in crate::manage) use self::apply::apply;
 pub(super) use self::catch_up::prepare_add;
 pub(in crate::manage) use self::catch_up::resume_migrated;
 pub(in crate::manage) use self::file::{MigrationFile, checksum};
-pub(super) use self::moving::prepare_move;
+pub(super) use self::moving::{check_move, prepare_move};
 pub(in crate::manage) use self::place::{Kind, Place};
 pub(in crate::manage) use self::record::{Missing, Record, State};
 pub(in crate::manage) use self::retry::{Failure, LockPolicy};

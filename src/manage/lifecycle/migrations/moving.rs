@@ -24,11 +24,39 @@ pub(in crate::manage::lifecycle) async fn prepare_move(
     from: &TenantDatabase<'_>,
     to: &TenantDatabase<'_>,
 ) -> Result<()> {
+    let Some(CatchUpPlan { source, destination, all }) = plan(lock, from, to).await? else { return Ok(()) };
+    let common = Footprint::discover(&from.connect().await?, &from.scope).await?.common;
+    let common: Vec<String> = common.into_iter().map(|table| table.label).collect();
+    let record = Record::on(&lock.client).await?;
+    Box::pin(bring_to_version(record, &all, (&source, &destination), &common)).await
+}
+
+/// The refusals of [`prepare_move`] that need only the catalog. It changes nothing.
+pub(in crate::manage::lifecycle) async fn check_move(
+    lock: &TenantLock<'_>,
+    from: &TenantDatabase<'_>,
+    to: &TenantDatabase<'_>,
+) -> Result<()> {
+    plan(lock, from, to).await.map(drop)
+}
+
+/// A destination of the tenant's own, and `all` the migrations that are for it.
+struct CatchUpPlan<'a> {
+    source: End<'a>,
+    destination: Place<'a>,
+    all: Vec<Migration>,
+}
+
+async fn plan<'a>(
+    lock: &TenantLock<'_>,
+    from: &'a TenantDatabase<'_>,
+    to: &'a TenantDatabase<'_>,
+) -> Result<Option<CatchUpPlan<'a>>> {
     let record = Record::on(&lock.client).await?;
     let (source, destination) = (End::lock(lock, from).await?, End::lock(lock, to).await?);
     let tried = record.all().await?;
     if tried.is_empty() {
-        return Ok(());
+        return Ok(None);
     }
     let only_rows = from.scope.extent == Extent::Rows;
     source.ensure_finished(&tried, only_rows)?;
@@ -39,14 +67,10 @@ pub(in crate::manage::lifecycle) async fn prepare_move(
         || Place::all(lock.config, &survey).iter().any(|place| place.name == destination.place.name);
     if is_occupied {
         destination.ensure_finished(&tried, only_rows)?;
-        ensure_same_version(&all, &source, &destination)
-    } else if all.is_empty() {
-        Ok(())
-    } else {
-        let common = Footprint::discover(&from.connect().await?, &from.scope).await?.common;
-        let common: Vec<String> = common.into_iter().map(|table| table.label).collect();
-        Box::pin(bring_to_version(record, &all, (&source, &destination.place), &common)).await
+        ensure_same_version(&all, &source, &destination)?;
     }
+    let has_work = !is_occupied && !all.is_empty();
+    Ok(has_work.then_some(CatchUpPlan { source, destination: destination.place, all }))
 }
 
 impl<'a> End<'a> {
