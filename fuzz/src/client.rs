@@ -63,8 +63,15 @@ impl<'a> Dice<'a> {
     }
 }
 
+/// A Describe or a Close, of a portal or a statement.
+fn about(tag: u8, dice: &mut Dice, out: &mut BytesMut) {
+    wire::message(out, tag, |out| {
+        out.put_u8(if dice.flip() { b'P' } else { b'S' });
+        wire::put_cstr(out, dice.name());
+    });
+}
+
 pub fn client_message(dice: &mut Dice, out: &mut BytesMut) {
-    let kind = |dice: &mut Dice| if dice.flip() { b'P' } else { b'S' };
     match dice.below(14) {
         0 => out.put_slice(to_server::SYNC),
         1 => out.put_slice(to_server::FLUSH),
@@ -73,8 +80,8 @@ pub fn client_message(dice: &mut Dice, out: &mut BytesMut) {
         4 => to_server::parse(out, dice.name(), dice.statement().as_bytes(), &[0; 2]),
         5 => to_server::run(out, dice.name(), dice.name(), &[]),
         6 => to_server::run(out, dice.name(), dice.name(), &[b"app.tenant_id", b"\0\0\0\x01"]),
-        7 => to_server::about(out, b'D', kind(dice), dice.name()),
-        8 => to_server::about(out, b'C', kind(dice), dice.name()),
+        7 => about(b'D', dice, out),
+        8 => about(b'C', dice, out),
         9 => wire::message(out, b'E', |out| out.put_slice(&[dice.name(), &[0; 5]].concat())),
         10 => wire::message(out, b"dcfF"[dice.below(4)], |_| {}),
         11 => wire::message(out, b'B', |out| {

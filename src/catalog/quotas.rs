@@ -116,7 +116,7 @@ mod tests {
         let spent = |transactions| Spent { transactions, server_time: Duration::from_millis(transactions) };
         assert_eq!(offsets.spent(&acme, &metered(35)), spent(105));
 
-        offsets.restart([(acme.clone(), metered(35))].into());
+        offsets.restart(HashMap::from_iter([(acme.clone(), metered(35))]));
         assert_eq!(offsets.spent(&acme, &metered(37)), spent(2));
     }
 }

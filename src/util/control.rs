@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 /// Ways to stop, from the slowest to the fastest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Shutdown {
+pub enum Shutdown {
     /// When the last client has left by itself.
     AfterClients,
     /// Each client is closed when its transaction ends, or at `shutdown_timeout`.

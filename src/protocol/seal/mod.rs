@@ -79,7 +79,7 @@ pub(crate) struct SealKeys {
 
 /// The claims of a client's token that reach SQL, each under the name of its setting.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Claims {
+pub struct Claims {
     settings: Vec<Setting>,
     /// As they stand in the seal.
     encoded: String,
