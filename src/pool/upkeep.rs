@@ -135,7 +135,7 @@ fn keep_watched(inner: &Inner, now: Nanos, in_service: bool) {
     }
 }
 
-/// Leases the idle servers that may still have session state. One with no free ticket is closed instead.
+/// Leases the idle servers that may still have session state. If clients hold every ticket, they are closed instead.
 fn take_dirty(pool: &Arc<Pool>, inner: &mut Inner, now: Nanos) -> Vec<Lease> {
     let mut internal = None;
     let mut leases = Vec::new();
@@ -147,9 +147,14 @@ fn take_dirty(pool: &Arc<Pool>, inner: &mut Inner, now: Nanos) -> Vec<Lease> {
         });
         if let Answer::Granted(ticket) = inner.admission.request(now, claim) {
             leases.push(Slot::new(pool.clone(), ticket).filled(id, server));
-        } else {
+        } else if leases.is_empty() {
             inner.connections.records.remove(&id);
             server.send_terminate();
+        } else {
+            // The scheduler lets no flow take the whole pool, so the rest have their turn at the next tick.
+            let due_to_close = inner.connections.put(now, id, server, inner.spec.lifetime);
+            due_to_close.into_iter().for_each(|mut server| server.send_terminate());
+            break;
         }
     }
     leases

@@ -189,6 +189,21 @@ async fn a_parameter_that_changes_while_its_server_is_idle_is_reported() {
 }
 
 #[tokio::test]
+async fn a_full_pool_that_falls_idle_keeps_all_its_servers() {
+    let db = Database::new().await;
+    let pooler = Setup::new(&db).size(8).tier("max_connections = 8").start().await;
+    let mut clients = Vec::new();
+    for _ in 0..8 {
+        clients.push(holding(&pooler, "alice").await);
+    }
+    let _neighbour = pooler.wire("bob").await;
+    for client in &mut clients {
+        client.rows("commit").await;
+    }
+    eventually("all are swept", async || db.backends("query like 'CLOSE ALL; UNLISTEN%'").await == 8).await;
+}
+
+#[tokio::test]
 async fn an_old_server_retires_but_not_inside_a_transaction() {
     let db = Database::new().await;
     let pooler = Setup::new(&db).size(1).database("server_lifetime = \"100ms\"").start().await;

@@ -33,7 +33,7 @@ pub(super) struct Text {
 thread_local! {
     static PARSED: RefCell<Recent<Text>> = RefCell::default();
     /// Most Queries have their values in them and never come again, so each is kept only while it is in flight.
-    static QUERIES: RefCell<[Option<Arc<Text>>; 256]> = const { RefCell::new([const { None }; 256]) };
+    static QUERIES: RefCell<[Option<Arc<Text>>; 32]> = RefCell::default();
 }
 
 impl Text {
