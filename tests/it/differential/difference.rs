@@ -78,6 +78,23 @@ impl Difference {
             (Some(r#"TimeZone is "America/Lima""#), Some("Z(T)")) => {
                 user == SERVICE && has_sent(&["set local time zone 'America/Lima'"])
             }
+            // The context was committed together with a Parse, and so took that snapshot away.
+            (Some("ERROR 25001 at []"), Some(r"C(SET\x00)")) => {
+                script.lines.iter().take(line + 1).any(|it| {
+                    it.starts_with("P ") && it.ends_with(&format!(" | X {}", CHOOSING_ISOLATION[1]))
+                })
+            }
+            // PostgreSQL has skipped a choice, after an error in its batch.
+            (Some(_), Some("ERROR 42501 at []"))
+                if pooled[0].remark.starts_with("the last change of tenant") =>
+            {
+                let is_skipped = |pair: &[String]| {
+                    pair[0].starts_with("P ")
+                        && !pair[0].ends_with("| S")
+                        && pair[1].starts_with("set app.tenant_id")
+                };
+                user == SERVICE && script.lines.windows(2).take(*line).any(is_skipped)
+            }
             _ => self.is_refusal_without_tenant(script, user),
         }
     }
