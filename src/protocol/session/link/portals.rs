@@ -51,11 +51,12 @@ impl Link<'_> {
             Some(statement) => {
                 link.remember(&statement.text.sql, &statement.text.analysis);
                 link.provide(&statement.text.sql, &statement.text.analysis, Some(portal));
-                link.send_lasting_preludes(statement.scan().class, &mut preludes, Some(portal));
+                link.send_lasting_preludes(statement.scan().class, &mut preludes);
             }
             None => link.provide_for_unseen(Some(portal)),
         });
         self.send_preludes(&preludes, portal);
+        self.server.transaction.batch.note_bind();
         let location = match statement.filter(|_| self.server.transaction.sequences.reads) {
             Some(statement) => self.with_sequence_values(statement, !bind.statement.is_empty(), location),
             None => location,
@@ -111,6 +112,9 @@ impl Link<'_> {
         }
         let splits = self.session.binding == Binding::Service || self.session.status == Status::Failed;
         self.server.transaction.batch.executed(class, splits);
+        if effects.iter().any(|located| located.effect == Effect::DiscardsAll) {
+            self.server.transaction.batch.note_commit();
+        }
         if matches!(class, Class::End(_)) {
             self.server.transaction.set_context(ContextState::Due);
         }

@@ -33,33 +33,34 @@ impl Link<'_> {
     pub(super) fn send_preludes(&mut self, preludes: &Preludes, portal: Portal) {
         self.server.transaction.after_execute = None;
         if self.session.status != Status::Failed {
-            preludes.iter().for_each(|&(_, prelude)| self.send_prelude(prelude, portal));
+            // A failure inside a block of our own must not pass for one of the client's transaction.
+            let in_own_block = !self.server.has_run() && self.server.transaction.batch.has_injected_block();
+            let disposition = if in_own_block { Disposition::Context } else { Disposition::Swallow };
+            preludes.iter().for_each(|&(_, prelude)| self.send_prelude(prelude, portal, disposition));
         }
     }
 
     /// A lone utility statement may commit or allow no transaction, so nothing can share its own. This sends the
     /// preludes that hold beyond a commit in a transaction before it, and takes them off the list.
-    pub(super) fn send_lasting_preludes(
-        &mut self,
-        class: Class,
-        preludes: &mut Preludes,
-        portal: Option<Portal>,
-    ) {
+    pub(super) fn send_lasting_preludes(&mut self, class: Class, preludes: &mut Preludes) {
         let is_lasting = |prelude| {
             matches!(prelude, Prelude::MarkSender(_) | Prelude::CountTransactions | Prelude::DiscardPlans)
         };
-        if class == Class::Utility && !self.server.transaction.batch.in_block() {
-            preludes.retain(|&(_, prelude)| {
-                !is_lasting(prelude)
-                    || !self.ahead_of(class, portal, |link, _, portal| link.send_prelude(prelude, portal))
-            });
+        let batch = &self.server.transaction.batch;
+        let starts_transaction = !self.server.has_run() || batch.has_just_committed();
+        if class != Class::Utility
+            || batch.in_block()
+            || !starts_transaction
+            || self.session.status == Status::Failed
+        {
+            return;
+        }
+        for (_, prelude) in preludes.extract_if(.., |&mut (_, prelude)| is_lasting(prelude)) {
+            self.in_own_block(|link| link.send_prelude(prelude, Portal::Unnamed, Disposition::Context));
         }
     }
 
-    fn send_prelude(&mut self, prelude: Prelude, portal: Portal) {
-        // A failure inside a block of our own must not pass for one of the client's transaction.
-        let in_own_block = !self.server.has_run() && self.server.transaction.batch.has_injected_block();
-        let disposition = if in_own_block { Disposition::Context } else { Disposition::Swallow };
+    fn send_prelude(&mut self, prelude: Prelude, portal: Portal, disposition: Disposition) {
         match prelude {
             Prelude::CheckTenant(intended) => {
                 self.check_tenant(TenantCheck { intended, spares_readers: false }, portal)

@@ -45,7 +45,7 @@ impl Link<'_> {
         self.start_running(|link| {
             if !analysis.scan.is_ping {
                 link.provide(sql, analysis, None);
-                link.send_lasting_preludes(analysis.scan.class, &mut preludes, None);
+                link.send_lasting_preludes(analysis.scan.class, &mut preludes);
             }
         });
         let edits =
@@ -79,7 +79,7 @@ impl Link<'_> {
         );
         self.start_running(|link| {
             link.provide_for_unseen(None);
-            link.send_lasting_preludes(Class::Utility, &mut preludes, None);
+            link.send_lasting_preludes(Class::Utility, &mut preludes);
         });
         if let Verdict::Refuse(_, refusal) = verdict {
             // A Query that fails is answered just as a call that fails.

@@ -12,6 +12,8 @@ pub struct Batch {
     has_inline_handover: bool,
     /// The batch before it was a Query or FunctionCall.
     follows_query: bool,
+    /// Its latest statement has ended a transaction, and nothing has been bound since.
+    has_just_committed: bool,
     may_commit_write: bool,
     delivery: Delivery,
     /// Statements of its Query that have completed.
@@ -63,11 +65,25 @@ impl Batch {
 
     /// `splits` says whether the end of a block is a boundary.
     pub fn executed(&mut self, class: Class, splits: bool) {
+        self.has_just_committed = matches!(class, Class::End(_));
         match class {
             Class::Begin(_) => self.block = Block::Inside,
             Class::End(_) => self.block = if splits { Block::AtBoundary } else { Block::Outside },
             _ => {}
         }
+    }
+
+    /// The latest statement commits by itself.
+    pub fn note_commit(&mut self) {
+        self.has_just_committed = true;
+    }
+
+    pub fn note_bind(&mut self) {
+        self.has_just_committed = false;
+    }
+
+    pub fn has_just_committed(&self) -> bool {
+        self.has_just_committed
     }
 
     /// Whether it is at a boundary, which this leaves.
