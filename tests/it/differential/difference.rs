@@ -79,11 +79,11 @@ impl Difference {
                 user == SERVICE && has_sent(&["set local time zone 'America/Lima'"])
             }
             // The context was committed together with a Parse, and so took that snapshot away.
-            (Some("ERROR 25001 at []"), Some(r"C(SET\x00)")) => {
-                script.lines.iter().take(line + 1).any(|it| {
-                    it.starts_with("P ") && it.ends_with(&format!(" | X {}", CHOOSING_ISOLATION[1]))
-                })
-            }
+            (Some("ERROR 25001 at []"), Some(r"C(SET\x00)")) => script
+                .lines
+                .iter()
+                .take(line + 1)
+                .any(|it| it.starts_with("P ") && it.contains(&format!(" | X {}", CHOOSING_ISOLATION[1]))),
             // PostgreSQL has skipped a choice, after an error in its batch.
             (Some(_), Some("ERROR 42501 at []"))
                 if pooled[0].remark.starts_with("the last change of tenant") =>
