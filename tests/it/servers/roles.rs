@@ -27,7 +27,12 @@ async fn settings_reach_warm_servers(db: &Database) {
     eventually("the role is back", async || alice.query(COUNT).await.error().is_none()).await;
 
     db.run("alter role app password 'not yet in the file'").await;
-    pooler.logged("no further server can be opened").await;
+    // A database that is idle is checked only once a minute.
+    eventually("the new password is noticed", async || {
+        assert_eq!(alice.value(COUNT).await, "10");
+        pooler.log().contains("no further server can be opened")
+    })
+    .await;
     assert_eq!(pooler.wire("bob").await.value(COUNT).await, "20");
 }
 
