@@ -25,6 +25,7 @@ async fn settings_reach_warm_servers(db: &Database) {
     assert_eq!(pooler.startup("bob").connect().await.unwrap_err().code, "08006");
     db.run("alter role app login").await;
     eventually("the role is back", async || alice.query(COUNT).await.error().is_none()).await;
+    eventually("logins are back", async || pooler.startup("bob").connect().await.is_ok()).await;
 
     db.run("alter role app password 'not yet in the file'").await;
     // A database that is idle is checked only once a minute.
