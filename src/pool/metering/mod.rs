@@ -1,7 +1,6 @@
 //! Usage by database and tenant.
 
 pub(crate) mod histogram;
-mod lists;
 mod meter;
 pub(crate) mod recent;
 pub(crate) mod statements;

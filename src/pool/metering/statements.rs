@@ -3,20 +3,18 @@
 //! Both levels follow the Space-Saving algorithm of Metwally, Agrawal and El Abbadi: a newcomer replaces the
 //! lightest entry and inherits its weight, so what is frequent builds up however cheap each call is.
 
-use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::lists::condense;
 use super::meter::Account;
+use crate::protocol::statement::Summary;
 
 /// An account may have a place only in the set that its number gives it.
 const SETS: usize = 256;
 const ACCOUNTS_PER_SET: usize = 8;
 const STATEMENTS_PER_ACCOUNT: usize = 24;
-const MAX_TEXT_BYTES: usize = 1_024;
 /// How often `fade` is to be called.
 pub(crate) const HALF_LIFE: Duration = Duration::from_secs(30);
 
@@ -30,8 +28,6 @@ pub(crate) struct StatementUse {
     pub(crate) longest: Duration,
     /// Server time, of which the older counts less.
     pub(crate) recent: Duration,
-    /// That of its latest call. The next call with it finds the place with no work on its text.
-    fingerprint: u64,
 }
 
 /// What decides on a place. It is kept apart from the figures, so that a search reads little memory.
@@ -89,24 +85,15 @@ impl Default for Statements {
 }
 
 impl Statements {
-    /// Counts one call. `text` is the same for every call with this fingerprint.
-    pub(crate) fn record(&self, account: &Arc<Account>, fingerprint: u64, text: &Arc<str>, time: Duration) {
+    /// Counts one call.
+    pub(crate) fn record(&self, account: &Arc<Account>, summary: &Summary, time: Duration) {
         let weight = u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
         let mut set = self.0[account.number as usize % SETS].lock();
         let (_, statements) = set.add(account.number, weight, || (account.clone(), Heaviest::default()));
-        let known = statements.values.iter().position(|statement| statement.fingerprint == fingerprint);
-        let (key, text) = match known {
-            Some(place) => (statements.ranks[place].key, String::new()),
-            None => {
-                let text = shortened(condense(text));
-                (key_of(&text), text)
-            }
-        };
-        let statement = statements.add(key, weight, || {
+        let statement = statements.add(summary.key, weight, || {
             let (server_time, longest, recent) = Default::default();
-            StatementUse { text: text.into(), calls: 0, server_time, longest, recent, fingerprint }
+            StatementUse { text: summary.text.clone(), calls: 0, server_time, longest, recent }
         });
-        statement.fingerprint = fingerprint;
         statement.calls += 1;
         statement.server_time += time;
         statement.recent += time;
@@ -133,24 +120,6 @@ impl Statements {
     }
 }
 
-fn shortened(text: String) -> String {
-    if text.len() <= MAX_TEXT_BYTES {
-        return text;
-    }
-    let end = (0..MAX_TEXT_BYTES - 2).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
-    format!("{}…", &text[..end])
-}
-
-/// It leaves out the numbers of parameters, which depend on the lengths of the lists before them.
-fn key_of(text: &str) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    for piece in text.split('$') {
-        hasher.write(piece.trim_start_matches(|c: char| c.is_ascii_digit()).as_bytes());
-        hasher.write_u8(b'$');
-    }
-    hasher.finish()
-}
-
 #[cfg(test)]
 mod tests {
     use super::super::Meter;
@@ -165,10 +134,10 @@ mod tests {
     #[test]
     fn a_frequent_statement_comes_through_a_stream_of_others() {
         let (meter, statements) = (Meter::default(), Statements::default());
-        let (account, often) = (account(&meter, 0), "often".into());
+        let (account, often) = (account(&meter, 0), Summary::of("often"));
         for other in 1..=10_000 {
-            statements.record(&account, other, &format!("once{other}").into(), 5 * MS);
-            statements.record(&account, 0, &often, MS);
+            statements.record(&account, &Summary::of(&format!("once{other}")), 5 * MS);
+            statements.record(&account, &often, MS);
         }
         let list = statements.list(|_| true);
         let (_, heaviest) = list.iter().max_by_key(|(_, statement)| statement.server_time).unwrap();
@@ -178,12 +147,12 @@ mod tests {
 
     #[test]
     fn a_busy_tenant_keeps_its_place_among_a_hundred_thousand() {
-        let (meter, statements, text) = (Meter::default(), Statements::default(), "select".into());
+        let (meter, statements, text) = (Meter::default(), Statements::default(), Summary::of("select"));
         let busy = account(&meter, 0);
         for number in 1..100_000 {
-            statements.record(&account(&meter, number), 1, &text, MS);
+            statements.record(&account(&meter, number), &text, MS);
             if number % 100 == 1 {
-                statements.record(&busy, 1, &text, MS);
+                statements.record(&busy, &text, MS);
             }
         }
         assert!(statements.list(|_| true).len() <= SETS * ACCOUNTS_PER_SET);
@@ -193,10 +162,10 @@ mod tests {
     #[test]
     fn old_use_fades_and_a_long_text_is_cut() {
         let (meter, statements) = (Meter::default(), Statements::default());
-        statements.record(&account(&meter, 0), 1, &"é".repeat(5_000).into(), 8 * MS);
+        statements.record(&account(&meter, 0), &Summary::of(&"é".repeat(5_000)), 8 * MS);
         statements.fade();
         let (_, statement) = statements.list(|_| true).remove(0);
         assert_eq!((statement.server_time, statement.recent), (8 * MS, 4 * MS));
-        assert!(statement.text.len() <= MAX_TEXT_BYTES && statement.text.ends_with("é…"));
+        assert!(statement.text.len() <= 1_024 && statement.text.ends_with("é…"));
     }
 }

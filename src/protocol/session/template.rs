@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::recent::{Recent, hash};
 use crate::protocol::model::Reach;
-use crate::protocol::statement::{Dialect, display, normalise};
+use crate::protocol::statement::{Dialect, Summary, display, normalise};
 
 /// How much of a statement a template covers.
 pub(super) const MAX_TEMPLATE: usize = 16 * 1024;
@@ -19,6 +19,7 @@ pub struct Template {
     /// The start of the normalised text, with `?` for every constant.
     pub text: Arc<str>,
     pub fingerprint: u64,
+    pub summary: Summary,
     normalised: Box<[u8]>,
     pub(super) reach: KnownReach,
 }
@@ -48,9 +49,10 @@ impl Template {
             normalise(&statement[..statement.len().min(MAX_TEMPLATE)], dialect, normalised);
             let fingerprint = hash(&normalised[..]);
             let make = || {
-                let text = display(&normalised[..normalised.len().min(MAX_SHOWN)]).into();
+                let text = display(&normalised[..normalised.len().min(MAX_SHOWN)]);
                 Arc::new(Self {
-                    text,
+                    summary: Summary::of(&text),
+                    text: text.into(),
                     fingerprint,
                     normalised: normalised[..].into(),
                     reach: KnownReach::default(),

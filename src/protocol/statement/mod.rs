@@ -15,6 +15,7 @@ mod sequence_calls;
 mod setter;
 mod settings;
 mod sql_file;
+mod summary;
 #[cfg(test)]
 mod tests;
 
@@ -32,6 +33,7 @@ pub use sequence_calls::{SequenceCall, sequence_calls};
 pub use setter::{Setter, TEXT, VARCHAR};
 pub use settings::{mentioned as mentioned_settings, name as setting_name};
 pub use sql_file::{FileStatement, FileStatementKind, split_file};
+pub use summary::Summary;
 
 /// The setting through which a tenant reads its own limits.
 pub const LIMITS_SETTING: &str = "landlord.limits";

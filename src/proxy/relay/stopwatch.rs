@@ -35,12 +35,7 @@ impl Relay {
         let sent = lease.session.sent_statements();
         let each = since.elapsed() / sent.len().max(1) as u32;
         for template in sent.drain(..).filter(|_| has_run) {
-            self.state.statements.record(
-                &self.destination.account,
-                template.fingerprint,
-                &template.text,
-                each,
-            );
+            self.state.statements.record(&self.destination.account, &template.summary, each);
         }
     }
 }

@@ -1,7 +1,45 @@
-//! Shortens the lists in a statement's text, so that it is one statement whatever their lengths.
+//! A statement as its tenant's statistics list it: one entry, whatever the lengths of its lists.
+
+use std::hash::{DefaultHasher, Hasher};
+use std::sync::Arc;
+
+const MAX_TEXT_BYTES: usize = 1_024;
+
+#[derive(Debug)]
+pub struct Summary {
+    /// Equal for statements that count as one.
+    pub key: u64,
+    pub text: Arc<str>,
+}
+
+impl Summary {
+    /// `text` has `?` for every constant.
+    pub fn of(text: &str) -> Self {
+        let text = shortened(condense(text));
+        Self { key: key_of(&text), text: text.into() }
+    }
+}
+
+fn shortened(text: String) -> String {
+    if text.len() <= MAX_TEXT_BYTES {
+        return text;
+    }
+    let end = (0..MAX_TEXT_BYTES - 2).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+    format!("{}…", &text[..end])
+}
+
+/// It leaves out the numbers of parameters, which depend on the lengths of the lists before them.
+fn key_of(text: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for piece in text.split('$') {
+        hasher.write(piece.trim_start_matches(|c: char| c.is_ascii_digit()).as_bytes());
+        hasher.write_u8(b'$');
+    }
+    hasher.finish()
+}
 
 /// The text with `…` for the values of `IN (…)` and `ARRAY[…]`, and for the rows of VALUES after the first.
-pub(super) fn condense(text: &str) -> String {
+fn condense(text: &str) -> String {
     let (mut out, mut rest) = (String::with_capacity(text.len()), text);
     while let Some(open) = rest.find(['(', '[']) {
         let (before, group) = rest.split_at(open);
