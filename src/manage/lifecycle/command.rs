@@ -103,6 +103,15 @@ pub(super) enum LocationSchema {
 }
 
 impl Location {
+    /// The query for a tenant's, by its name.
+    pub(super) const QUERY: &str =
+        "SELECT stamp, url, database, schema FROM landlord_catalog.tenants WHERE name = $1";
+
+    pub(super) fn from_row(row: &tokio_postgres::Row) -> Self {
+        let schema = row.get::<_, Option<String>>(3).map_or(LocationSchema::None, LocationSchema::Named);
+        Self { stamp: row.get(0), url: row.get(1), database: row.get(2), schema }
+    }
+
     /// `placement`, with its role, at this location.
     pub(super) fn of(&self, placement: &Placement) -> Result<Placement> {
         let url = self.url.as_deref().map(str::parse).transpose().context(|| "bad --url".to_owned())?;

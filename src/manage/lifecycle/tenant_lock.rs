@@ -120,11 +120,7 @@ impl<'a> TenantLock<'a> {
     }
 
     pub(super) async fn location(&self) -> Result<Location> {
-        const LOCATION: &str =
-            "SELECT stamp, url, database, schema FROM landlord_catalog.tenants WHERE name = $1";
-        let row = self.client.query_one(LOCATION, &[&self.name]).await?;
-        let schema = row.get::<_, Option<String>>(3).map_or(LocationSchema::None, LocationSchema::Named);
-        Ok(Location { stamp: row.get(0), url: row.get(1), database: row.get(2), schema })
+        Ok(Location::from_row(&self.client.query_one(Location::QUERY, &[&self.name]).await?))
     }
 
     pub(super) async fn plan(&self) -> Result<Option<Plan>> {

@@ -4,9 +4,7 @@ use std::collections::HashMap;
 
 use super::options::{Options, Selection, Wave};
 use super::tool::Tool;
-use crate::manage::lifecycle::migrations::{
-    LockPolicy, MigrationFile, Missing, Place, Record, Session, State,
-};
+use crate::manage::lifecycle::migrations::{MigrationFile, Missing, Place, Record, Session, State};
 use crate::manage::lifecycle::{Result, refuse};
 
 pub(super) struct Change<'o> {
@@ -118,8 +116,7 @@ impl<'p> Plan<'p> {
     pub(super) async fn register(&self, record: Record<'_>, change: &Change<'_>) -> Result<()> {
         // Places first: after a crash in between, the catalog's file still shows what has changed.
         for place in &self.amended {
-            let mut session = Session::reuse(None, place).await?;
-            session.enter(place, LockPolicy::DEFAULT.timeout * LockPolicy::DEFAULT.retries).await?;
+            let mut session = Session::enter_patiently(place).await?;
             session.amend(place, change.name, change.checksum()).await?;
             session.leave().await?;
         }

@@ -101,9 +101,7 @@ pub(super) struct CatchUp<'a> {
 
 impl<'a> CatchUp<'a> {
     pub(super) async fn enter(record: Record<'a>, place: &'a Place<'a>) -> Result<Self> {
-        let mut session = Session::reuse(None, place).await?;
-        session.enter(place, LockPolicy::DEFAULT.timeout * LockPolicy::DEFAULT.retries).await?;
-        Ok(Self { record, place, session })
+        Ok(Self { record, place, session: Session::enter_patiently(place).await? })
     }
 
     /// Those that are for the place. One that passed over unused shared tables is too, if they prove to be like the

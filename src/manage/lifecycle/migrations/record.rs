@@ -297,16 +297,12 @@ impl<'c> Record<'c> {
 
     /// Whether its only tenant has been moved or deleted since the place was listed.
     pub(crate) async fn is_vacated(self, place: &Place<'_>) -> Result<bool> {
-        const ENTRY: &str =
-            "SELECT stamp, url, database, schema FROM landlord_catalog.tenants WHERE name = $1";
         let Some(name) = place.only_tenant().filter(|name| kept_elsewhere(place.config, name).is_none())
         else {
             return Ok(false);
         };
-        let Some(row) = self.client.query_opt(ENTRY, &[&name]).await? else { return Ok(true) };
-        let location =
-            Location { stamp: row.get(0), url: row.get(1), database: row.get(2), ..Location::default() };
-        let placement = location.of(&Placement { schema: row.get(3), ..Placement::default() })?;
+        let Some(row) = self.client.query_opt(Location::QUERY, &[&name]).await? else { return Ok(true) };
+        let placement = Location::from_row(&row).of(&Placement::default())?;
         Ok(Place::new(place.config, place.database, &placement).is_some_and(|now| now.name != place.name))
     }
 }

@@ -8,6 +8,7 @@ use tokio_postgres::{Client, Row, Statement};
 
 use super::file::checksum;
 use super::place::Place;
+use super::retry::LockPolicy;
 use crate::config::ServerUrl;
 use crate::manage::lifecycle::error::{Context, Result, refuse};
 use crate::manage::lifecycle::rows::ModelCache;
@@ -135,6 +136,13 @@ impl Session {
             act_as(&self.client, place.database.seal.as_ref(), &place.config.tenant_setting, id).await?;
         }
         Ok(())
+    }
+
+    /// A new session that has entered the place, having waited for its lock as long as all retries would.
+    pub(crate) async fn enter_patiently(place: &Place<'_>) -> Result<Self> {
+        let mut session = Self::reuse(None, place).await?;
+        session.enter(place, LockPolicy::DEFAULT.timeout * LockPolicy::DEFAULT.retries).await?;
+        Ok(session)
     }
 
     /// Only after success. After a failure, drop the session.
