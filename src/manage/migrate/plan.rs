@@ -85,6 +85,16 @@ impl<'p> Plan<'p> {
             };
             amended = found;
         }
+        if let Some(closed) = known.as_ref().and_then(|known| known.closed_scope(&scope))
+            && !is_replacement
+            && !options.mark_done
+        {
+            refuse!(
+                "`{name}` was not for the {closed}, and a tenant has since moved between those and a place that it \
+                 was for, so its rows would get it twice or never. Give the change a new name, and have it skip \
+                 rows that have it"
+            );
+        }
         let total = places.len();
         let (done, mut pending): (Vec<_>, Vec<_>) =
             places.into_iter().partition(|place| states.get(&place.name) == Some(&State::Done));

@@ -38,6 +38,22 @@ async fn shared_tables_that_were_passed_over_take_no_migrated_rows() {
 }
 
 #[tokio::test]
+async fn a_backfill_for_one_kind_of_place_is_not_widened_after_a_move() {
+    for (first, second, stored) in [("schemas", "shared", "700"), ("shared", "schemas", "7")] {
+        let estate = shop("").await;
+        estate.add_schema(1, "").await;
+        estate.home.run("insert into t1.prices values (101, 1, 7)").await;
+        estate.save("cents.sql", CENTS);
+        let cents = "--name cents --sql cents.sql --only";
+        estate.migrate(&format!("{cents} {first}")).await.success();
+        estate.ok("move t1 --no-schema").await;
+        assert_ends(&estate.migrate(&format!("{cents} {second}")).await, 2, &["twice or never"]);
+        estate.migrate(&format!("{cents} {first}")).await.success();
+        assert_eq!(estate.home.value("select n from prices").await, stored);
+    }
+}
+
+#[tokio::test]
 async fn shared_tables_that_are_half_migrated_take_and_give_no_rows() {
     let estate = shop("insert into prices values (1, 1, 7), (1, 2, 7)").await;
     estate.ok("add acme --id 1 --tier small").await;

@@ -24,11 +24,24 @@ pub(in crate::manage::lifecycle) async fn prepare_move(
     from: &TenantDatabase<'_>,
     to: &TenantDatabase<'_>,
 ) -> Result<()> {
-    let Some(CatchUpPlan { source, destination, all }) = plan(lock, from, to).await? else { return Ok(()) };
+    let (plan, record) = (plan(lock, from, to).await?, Record::on(&lock.client).await?);
+    note_crossings(record, &place_of(from)?, &place_of(to)?).await?;
+    let Some(CatchUpPlan { source, destination, all }) = plan else { return Ok(()) };
     let common = Footprint::discover(&from.connect().await?, &from.scope).await?.common;
     let common: Vec<String> = common.into_iter().map(|table| table.label).collect();
-    let record = Record::on(&lock.client).await?;
     Box::pin(bring_to_version(record, &all, (&source, &destination), &common)).await
+}
+
+/// A tool keeps its own record, so only files are noted.
+async fn note_crossings(record: Record<'_>, source: &Place<'_>, destination: &Place<'_>) -> Result<()> {
+    for migration in record.in_force().await?.iter().filter(|it| !it.is_tool) {
+        match (concerns(migration, source), concerns(migration, destination)) {
+            (true, false) => record.note_crossing(&migration.name, destination).await?,
+            (false, true) => record.note_crossing(&migration.name, source).await?,
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 /// The refusals of [`prepare_move`] that need only the catalog. It changes nothing.

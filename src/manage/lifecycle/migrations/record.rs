@@ -73,6 +73,18 @@ pub(crate) struct Migration {
     pub(super) tables_after: Vec<String>,
 }
 
+/// Stands in a migration's scope once a tenant has moved between a place that it is for and one of this kind.
+fn crossed(scope: &str) -> String {
+    format!("crossed {scope}")
+}
+
+impl Migration {
+    /// A kind of place among these that it can no longer be widened to: moved rows would get it twice, or never.
+    pub(crate) fn closed_scope<'s>(&self, scopes: &'s [String]) -> Option<&'s String> {
+        scopes.iter().find(|scope| !self.scope.contains(scope) && self.scope.contains(&crossed(scope)))
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'c> {
     client: &'c Client,
@@ -218,6 +230,13 @@ impl<'c> Record<'c> {
         const WIDEN: &str =
             "UPDATE landlord_catalog.migrations SET scope = scope || $2::text WHERE name = $1";
         self.client.execute(WIDEN, &[&name, &place.scope()]).await?;
+        Ok(())
+    }
+
+    /// Notes that rows move between this place, which the migration is not for, and one that it is for.
+    pub(super) async fn note_crossing(self, name: &str, place: &Place<'_>) -> Result<()> {
+        const NOTE: &str = "UPDATE landlord_catalog.migrations SET scope = array_remove(scope, $2) || $2::text WHERE name = $1";
+        self.client.execute(NOTE, &[&name, &crossed(&place.scope())]).await?;
         Ok(())
     }
 
