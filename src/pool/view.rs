@@ -143,6 +143,9 @@ impl Pool {
     fn view(self: &Arc<Self>) -> PoolView {
         let inner = self.lock();
         let Inner { spec, connections, health, .. } = &*inner;
+        let (waiting, oldest_wait) = inner
+            .waiting(self)
+            .fold((0, Duration::ZERO), |(count, oldest), it| (count + it.count, oldest.max(age(it.since))));
         PoolView {
             name: self.key.to_string(),
             database: self.key.database.clone(),
@@ -155,8 +158,8 @@ impl Pool {
             active: connections.records.len() - connections.idle(),
             idle: connections.idle(),
             dialing: connections.dialing,
-            waiting: inner.waiting(self).map(|waiting| waiting.count).sum(),
-            oldest_wait: inner.waiting(self).map(|waiting| age(waiting.since)).max().unwrap_or_default(),
+            waiting,
+            oldest_wait,
             paused: self.controls.gate.is_closed(),
             disabled: self.controls.disabled.load(Ordering::Relaxed),
             reachable: health.usable(),

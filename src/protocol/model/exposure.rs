@@ -146,10 +146,10 @@ impl Model {
                 format!("Run SELECT landlord.protect({}, {})", escape_literal(&table), escape_literal(column))
             }
         };
-        let heir = self.tenancy.tables.get(&fault.table).and_then(|table| table.heir);
+        let has_heir = self.tenancy.tables.get(&fault.table).is_some_and(|table| table.has_heir);
         let policy = || escape_identifier(&self.catalog.policies[through].name);
         let (problem, fix): (String, String) = match fault.cause {
-            Cause::NoRowSecurity if heir.is_some() => (
+            Cause::NoRowSecurity if has_heir => (
                 "has no row security, and shows the tenants' rows of the tables that inherit from it".into(),
                 protect,
             ),

@@ -44,8 +44,8 @@ pub(super) struct Table {
     pub evidence: Evidence,
     pub is_private: bool,
     pub is_ignored: bool,
-    /// It has no tenant column, but shows the rows of this table, which inherits from it.
-    pub heir: Option<usize>,
+    /// It has no tenant column, but shows the rows of a table that inherits from it.
+    pub has_heir: bool,
     /// As SQL would write it. Only a table with policies needs it.
     pub name: Option<Arc<str>>,
     pub policies: Policies,

@@ -58,9 +58,7 @@ pub struct Context {
     pub settings: Vec<Setting>,
     /// Those of the client's token, which are among `settings` too. The client may not set them.
     pub claims: Option<Arc<Claims>>,
-    /// Whether the tenant's prepared statements must stay its own.
-    pub own_plans: bool,
-    /// The tenant's own schema, if it has one.
+    /// The tenant's own schema, if it has one. Its prepared statements then stay its own.
     pub schema: Option<Box<str>>,
     pub may_pin: bool,
     /// Whether the tenant has the server, role and settings that work with no tenant has.

@@ -240,7 +240,6 @@ impl Identity {
             times_statements: route.terms().statement_timeout.is_some(),
             settings,
             claims: self.claims.clone(),
-            own_plans: schema.is_some(),
             schema: schema.map(|schema| schema.as_str().into()),
             may_pin: route.terms().pinning,
         };

@@ -121,7 +121,7 @@ impl<'a> Access<'a> {
         verdict.fault = match verdict.fault {
             _ if table.is_private || table.is_ignored => None,
             // A new row stays in the table that is named.
-            _ if table.heir.is_some() && command == Command::Insert => None,
+            _ if table.has_heir && command == Command::Insert => None,
             Some(fault) if !context.is_role_known && !holds_for_any_role(fault) => None,
             Some(fault) if fault.cause.is_certain() && !table.is_certain() => {
                 Some(Fault::new(position, Cause::PossibleTenantTable))

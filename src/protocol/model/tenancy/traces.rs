@@ -134,7 +134,7 @@ impl Tenancy {
         while let Some(child) = pending.pop() {
             for parent in parents.get(&child).into_iter().flatten() {
                 if self.confirm(*parent) {
-                    self.tables.entry(*parent).or_default().heir = Some(child);
+                    self.tables.entry(*parent).or_default().has_heir = true;
                     pending.push(*parent);
                 }
             }

@@ -53,7 +53,7 @@ impl Profile {
                 || name == "role" && value == "none"
         };
         let mut key = Vec::new();
-        if self.context.own_plans {
+        if self.context.schema.is_some() {
             key.extend([self.context.tenant.as_bytes(), b"\x01"].concat());
         }
         for (name, value) in self.all_settings().filter(|setting| !is_harmless(setting)) {
