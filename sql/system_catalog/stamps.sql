@@ -29,6 +29,8 @@ WITH temporary AS (
     UNION ALL SELECT 'event_trigger', count(*), sum(age(xmin)) FROM pg_event_trigger
     UNION ALL SELECT 'description', count(*), sum(age(xmin)) FROM pg_description
         WHERE (objoid >= 16384 OR objoid = 2200) AND objsubid = 0 AND description ILIKE ANY ('{%landlord:ignore%,%landlord:common%}')
+    UNION ALL SELECT 'column_description', count(*), sum(age(xmin)) FROM pg_description
+        WHERE objoid >= 16384 AND objsubid > 0 AND objoid NOT IN (TABLE temporary_relations)
     UNION ALL SELECT 'auth_members', count(*), sum(age(xmin)) FROM pg_auth_members WHERE age(xmin) < 2147483647
     UNION ALL SELECT 'db_role_setting', count(*), sum(age(xmin)) FROM pg_db_role_setting
 )

@@ -10,8 +10,6 @@ WITH temporary AS (
     UNION ALL SELECT 'attrdef', count(*), sum(age(xmin)) FROM pg_attrdef WHERE adrelid NOT IN (TABLE temporary_relations)
     UNION ALL SELECT 'constraint', count(*), sum(age(xmin)) FROM pg_constraint
         WHERE oid >= 16384 AND connamespace NOT IN (TABLE temporary)
-    UNION ALL SELECT 'column_description', count(*), sum(age(xmin)) FROM pg_description
-        WHERE objoid >= 16384 AND objsubid > 0 AND objoid NOT IN (TABLE temporary_relations)
     UNION ALL SELECT 'type', count(*), sum(age(xmin)) FROM pg_type
         WHERE oid >= 16384 AND typnamespace NOT IN (TABLE temporary)
 )

@@ -19,11 +19,11 @@ use super::registry::Pools;
 use super::schema::{DatabaseSchema, Failure, SchemaKey};
 use super::server_pool::Controls;
 
-/// Polls are spaced to take about a fortieth of a core in PostgreSQL, as far as a change is still seen within a
+/// Polls are spaced to take about a sixtieth of a core in PostgreSQL, as far as a change is still seen within a
 /// second, and never more than a tenth.
 const SHORTEST_POLL: Duration = Duration::from_millis(250);
 const LONGEST_POLL: Duration = Duration::from_millis(700);
-const USUAL_SPACING: u32 = 40;
+const USUAL_SPACING: u32 = 60;
 const LEAST_SPACING: u32 = 10;
 /// A transaction that ran dynamic SQL waits for a poll, whose cost grows with the number of relations.
 const MAX_RELATIONS_POLLED_ON_DEMAND: usize = 2_000;

@@ -1,32 +1,29 @@
 //! Tells cheaply whether the system catalogs have changed.
 //!
 //! There are three steps. If nothing has committed, nothing is scanned. Otherwise the catalogs with about one row
-//! for each object are. Those with several rows for each table are scanned too, but in a large database less often:
-//! a change that shows in them alone, such as a renamed or dropped column, is then seen up to a minute late.
+//! for each object are. Those with several rows for each table are scanned too, but in a large database only when
+//! a [`TableWatch`] says so, and once a minute for changes that no statement's judgement waits on.
 
 use std::time::{Duration, Instant};
 
 use tokio_postgres::{Client, Error, SimpleQueryMessage};
 
-use super::SETTINGS;
+use super::table_watch::TableWatch;
+use super::{ISOLATION, SETTINGS};
 use crate::protocol::model::Catalog;
 use crate::protocol::model::catalog::Stamps;
 
 const STAMPS: &str = include_str!("../../../sql/system_catalog/stamps.sql");
 const WIDE_STAMPS: &str = include_str!("../../../sql/system_catalog/wide_stamps.sql");
 
-/// A role's default isolation level may be one that a standby refuses.
-const ISOLATION: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY";
-
 /// It moves with every commit. A standby's snapshot does not list running transactions, hence the position.
 const PROGRESS: &str = "SET LOCAL statement_timeout = '60s';
     SELECT pg_catalog.concat(pg_catalog.pg_current_snapshot(), ' ', pg_catalog.pg_last_wal_replay_lsn())";
 
 /// Up to this many columns in the database, every scan takes in all catalogs.
-const FEW_COLUMNS: u32 = 20_000;
+const FEW_COLUMNS: i64 = 20_000;
 
-/// Past that, each column adds this much to the time between scans of the wide catalogs.
-const WAIT_PER_COLUMN: Duration = Duration::from_micros(150);
+/// Past that, the longest time between scans of the wide catalogs.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// Two are equal if the catalogs were the same.
@@ -38,6 +35,7 @@ pub(crate) struct Fingerprint {
     /// The same for the wide ones, and when that was.
     wide_progress: Option<String>,
     wide_at: Instant,
+    watch: Option<TableWatch>,
     cost: Duration,
 }
 
@@ -50,23 +48,21 @@ impl PartialEq for Fingerprint {
 impl Fingerprint {
     /// That of a reading which has just been taken. Give it to the next [`fingerprint`] as the previous one.
     pub(crate) fn of(catalog: &Catalog) -> Self {
-        let stamps = catalog.stamps.clone();
-        Self { stamps, progress: None, wide_progress: None, wide_at: Instant::now(), cost: Duration::ZERO }
+        let (stamps, wide_at) = (catalog.stamps.clone(), Instant::now());
+        Self { stamps, progress: None, wide_progress: None, wide_at, watch: None, cost: Duration::ZERO }
     }
 
-    /// How long the scan of the narrow catalogs took, with its round trip. Zero if none was needed.
+    /// How long the scans took, with their round trips.
     pub(crate) fn cost(&self) -> Duration {
         self.cost
     }
 
-    fn wide_interval(&self) -> Duration {
-        let columns =
-            self.stamps.get("attribute").map_or(0, |(rows, _)| u32::try_from(*rows).unwrap_or(u32::MAX));
-        LONGEST_WAIT.min(WAIT_PER_COLUMN * columns.saturating_sub(FEW_COLUMNS))
+    fn has_many_columns(&self) -> bool {
+        self.stamps.get("attribute").is_some_and(|(rows, _)| *rows > FEW_COLUMNS)
     }
 }
 
-/// `previous` is the latest one of the same server and database. Without it, all catalogs are scanned.
+/// `previous` is the latest one of the same connection. Without it, all catalogs are scanned.
 pub(crate) async fn fingerprint(
     client: &Client,
     previous: Option<&Fingerprint>,
@@ -78,16 +74,22 @@ pub(crate) async fn fingerprint(
         let messages = client.simple_query(&format!("{ISOLATION}; {SETTINGS} {query}")).await?;
         Ok::<_, Error>(stamps(&messages))
     };
-    next.cost = Duration::ZERO;
-    if next.progress != progress {
-        let start = Instant::now();
-        next.stamps.extend(scan(STAMPS).await?);
-        (next.progress, next.cost) = (progress.clone(), start.elapsed());
+    let mut is_wide_due = next.wide_progress != progress;
+    if next.has_many_columns() {
+        // It is asked even with no progress, since it hears of a commit a moment after that shows.
+        is_wide_due = TableWatch::poll(&mut next.watch, client).await?
+            || is_wide_due && next.wide_at.elapsed() >= LONGEST_WAIT;
     }
-    if next.wide_progress != progress && next.wide_at.elapsed() >= next.wide_interval() {
+    let start = Instant::now();
+    if next.progress != progress {
+        next.stamps.extend(scan(STAMPS).await?);
+        next.progress = progress.clone();
+    }
+    if is_wide_due {
         next.stamps.extend(scan(WIDE_STAMPS).await?);
         (next.wide_progress, next.wide_at) = (progress, Instant::now());
     }
+    next.cost = start.elapsed();
     Ok(next)
 }
 

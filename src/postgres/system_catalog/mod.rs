@@ -4,6 +4,7 @@
 
 mod fingerprint;
 mod rows;
+mod table_watch;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -21,6 +22,9 @@ use crate::protocol::model::Catalog;
 const MAX_ROWS: usize = 1_000_000;
 
 const SETTINGS: &str = include_str!("../../../sql/system_catalog/settings.sql");
+
+/// A role's default isolation level may be one that a standby refuses.
+const ISOLATION: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY";
 
 /// Takes one consistent reading. The parts of `previous`, a reading of the same database, that still hold are kept.
 pub(crate) async fn read(client: &mut Client, previous: Option<&Catalog>) -> Result<Catalog, Error> {

@@ -16,7 +16,7 @@ const SCHEMA: &str = "
     create function f() returns bigint language sql return (select count(*) from t);
     grant select on t to app";
 
-const CHANGES: [&str; 18] = [
+const CHANGES: [&str; 28] = [
     "alter table t disable row level security",
     "alter policy own on t using (true)",
     "comment on table t is 'landlord:ignore'",
@@ -30,19 +30,43 @@ const CHANGES: [&str; 18] = [
     "create index on t (abs(n))",
     "create or replace view v as select other as tenant_id, n from t where n > 1",
     "alter function f immutable",
-    "create domain d as int",
+    "create domain d as int check (value > 0)",
+    "alter domain d set default random()",
+    "create table later (n int default 1 + 1 check (n < 9), m int)",
+    "create domain last as int check (value > 1)",
+    "alter domain d drop constraint d_check",
+    "alter table t alter other drop default",
+    "alter table t alter n set not null",
+    "comment on column t.n is 'landlord:tenant'",
+    "alter table later rename m to tenant_id",
+    "alter table later drop tenant_id",
+    "drop index t_abs_idx",
     "revoke usage on schema public from public",
     "alter role app bypassrls",
     "grant migrator to app",
     "alter role app set search_path = elsewhere",
 ];
 
+/// Enough for the wide catalogs not to be scanned at every poll.
+const MANY_COLUMNS: &str = "do $$ begin for n in 1..21 loop
+    execute format('create table wide%s (%s)', n, (select string_agg('c' || c || ' int', ',') from generate_series(1, 1000) c));
+    end loop; end $$";
+
 #[tokio::test]
 async fn the_fingerprint_changes_with_the_schema_alone() {
+    follow_changes(SCHEMA).await;
+}
+
+#[tokio::test]
+async fn a_change_to_a_column_or_a_domain_shows_at_once_in_a_large_database_too() {
+    follow_changes(&format!("{SCHEMA}; {MANY_COLUMNS}")).await;
+}
+
+async fn follow_changes(schema: &str) {
     let cluster = Cluster::new().await;
-    let mut db = Database::new(&cluster, "watched", SCHEMA).await;
+    let mut db = Database::new(&cluster, "watched", schema).await;
     let mut catalog = read(&mut db.app, None).await.unwrap();
-    let mut last = Fingerprint::of(&catalog);
+    let mut last = fingerprint(&db.app, Some(&Fingerprint::of(&catalog))).await.unwrap();
     let temporary =
         "create temp table scratch (id serial primary key, n int default random() check (n > 0), body text);
         create temp view seen as table scratch; create function pg_temp.g() returns int return 1";
@@ -55,8 +79,8 @@ async fn the_fingerprint_changes_with_the_schema_alone() {
         let next = fingerprint(&db.app, Some(&last)).await.unwrap();
         assert_ne!(next, last, "after {change}");
         catalog = read(&mut db.app, Some(&catalog)).await.unwrap();
-        assert_eq!(Fingerprint::of(&catalog), next, "after {change}");
-        last = next;
+        last = fingerprint(&db.app, Some(&Fingerprint::of(&catalog))).await.unwrap();
+        assert_eq!(Fingerprint::of(&catalog), last, "after {change}");
     }
     assert_eq!(catalog.search_path, "elsewhere");
 }
@@ -76,12 +100,12 @@ async fn a_reading_keeps_what_did_not_change() {
 #[tokio::test]
 async fn neither_a_migration_nor_the_roles_settings_stop_a_reading_on_a_primary_or_a_standby() {
     let primary = Cluster::new().await;
-    let db = Database::new(&primary, "busy", SCHEMA).await;
+    let db = Database::new(&primary, "busy", &format!("{SCHEMA}; {MANY_COLUMNS}")).await;
     let hostile = "create table public.pg_class (); alter role app set search_path = public, pg_catalog;
         alter role app set default_transaction_isolation = serializable; alter role app set statement_timeout = 500";
     db.root.run(hostile).await;
     let standby = primary.replica().await;
-    db.root.run("begin; lock table t, v; alter table t disable row level security").await;
+    db.root.run("begin; lock table t, v; alter table t rename n to m").await;
     let mut watchers = Vec::new();
     for cluster in [&primary, &standby] {
         let mut app = connect(&cluster.url("app", "busy")).await;
@@ -93,7 +117,8 @@ async fn neither_a_migration_nor_the_roles_settings_stop_a_reading_on_a_primary_
             Default::default(),
         );
         assert_eq!(reach.needs_tenant(), Some("public.t"));
-        watchers.push((fingerprint(&app, None).await.unwrap(), app));
+        let first = fingerprint(&app, None).await.unwrap();
+        watchers.push((fingerprint(&app, Some(&first)).await.unwrap(), app));
     }
     db.root.run("commit").await;
     for (before, app) in watchers {
