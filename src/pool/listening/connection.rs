@@ -106,7 +106,7 @@ type Answer = Result<Vec<Vec<u8>>, DialError>;
 
 struct Connection<'a> {
     listeners: &'a Listeners,
-    key: &'a Key,
+    key: &'a Arc<Key>,
     source: &'a PoolHandle,
     url: ServerUrl,
     /// The start times that the pool may know its server by, if it has not moved to another behind the same host.
@@ -157,7 +157,7 @@ impl Connection<'_> {
         for request in batch {
             match request {
                 Request::Update(update, done) => updates.push((update, done)),
-                Request::Convert(sql, done) => drop(done.send(self.ask(sql.as_bytes()).await?.ok())),
+                Request::Query(sql, done) => drop(done.send(self.ask(sql.as_bytes()).await?.ok())),
             }
         }
         if updates.iter().any(|(_, done)| done.is_some()) {
@@ -259,7 +259,7 @@ impl Connection<'_> {
         let sender = self.senders.get(&pid).cloned().map_or(Sender::Nobody, Sender::Tenant);
         let is_shared =
             database.is_some_and(|it| it.shared_channels.iter().any(|shared| shared.as_bytes() == channel));
-        if let Some(withheld) = self.table.deliver(channel, message, sender, is_shared) {
+        if let Some(withheld) = self.table.deliver(self.key, channel, message, sender, is_shared) {
             self.listeners.withheld.fetch_add(1, Ordering::Relaxed);
             if withheld.is_first {
                 tracing::warn!(

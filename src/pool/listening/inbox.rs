@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
+use super::Key;
 use crate::protocol::sender::Sender;
 use crate::protocol::session::Channel;
 use crate::protocol::wire::{Header, PgError, SqlState};
@@ -19,6 +20,7 @@ const PLACE_FOOTPRINT: usize = 16;
 /// All who get it share one copy.
 pub(crate) struct Notification {
     pub(crate) sender: Sender,
+    pub(super) origin: Arc<Key>,
     pub(super) channel: Channel,
     /// The whole NotificationResponse.
     pub(crate) message: Box<[u8]>,
@@ -130,7 +132,7 @@ impl Inbox {
         self.0.lock().failure.as_deref().cloned()
     }
 
-    pub(crate) fn pop(&self) -> Option<Arc<Notification>> {
+    pub(super) fn pop(&self) -> Option<Arc<Notification>> {
         let mut state = self.0.lock();
         let Some(notification) = state.queue.pop_front() else {
             state.queue.shrink_to(4);

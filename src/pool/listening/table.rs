@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use super::Key;
 use super::inbox::{Inbox, Notification};
 use crate::protocol::sender::Sender;
 use crate::protocol::session::Channel;
@@ -110,6 +111,7 @@ impl Table {
 
     pub fn deliver(
         &mut self,
+        origin: &Arc<Key>,
         channel: &[u8],
         message: &[u8],
         sender: Sender,
@@ -130,8 +132,13 @@ impl Table {
         };
         let is_withheld = sender == Sender::Nobody && recipients.len() < by_audience.len();
         let (channel, count) = (channel.clone(), recipients.iter().map(|inboxes| inboxes.len()).sum());
-        let notification =
-            Arc::new(Notification { sender, channel, message: message.into(), recipients: count });
+        let notification = Arc::new(Notification {
+            sender,
+            origin: origin.clone(),
+            channel,
+            message: message.into(),
+            recipients: count,
+        });
         recipients.into_iter().flat_map(Inboxes::values).for_each(|inbox| inbox.push(&notification));
         let subscribers = self.channels.get_mut(&notification.channel).filter(|_| is_withheld)?;
         Some(Withheld { is_first: !std::mem::replace(&mut subscribers.has_withheld, true) })

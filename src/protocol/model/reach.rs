@@ -224,6 +224,11 @@ impl Reach {
 
     /// It is opaque because it names something that the model does not have.
     pub(crate) fn has_unknown_name(&self) -> bool {
+        self.effects.has(Effects::UNKNOWN_NAME)
+    }
+
+    /// The same, where the name is part of its plan, as one in the body of a DO is not.
+    pub(crate) fn plans_unknown_name(&self) -> bool {
         self.effects & Effects::UNKNOWN == Effects::UNKNOWN
     }
 

@@ -5,20 +5,19 @@ use std::task::{Context, Poll};
 use bytes::BytesMut;
 
 use super::buffers::HIGH_WATER;
-use super::identity::{Destination, ResolveError};
+use super::identity::{Destination, Identity, ResolveError};
 use super::{Relay, fatal};
-use crate::pool::{Audience, Subscription};
+use crate::config::tenancy::Access;
+use crate::pool::{Audience, Route, Subscription};
 use crate::protocol::sender::Sender;
 use crate::protocol::session::{Binding, ChannelChange, End};
-use crate::protocol::wire::{SqlState, Status, to_client};
+use crate::protocol::wire::{PgError, Severity, SqlState, Status, to_client};
 
 pub(super) struct Listening {
     subscription: Subscription,
     audience: Audience,
     /// The id of the tenant that a service login had chosen for its session when it last subscribed.
     chosen: Option<Box<str>>,
-    /// The id of the tenant whose database it listens on.
-    place: Option<Box<str>>,
     /// The version of the configuration that it was last checked against.
     checked: u64,
 }
@@ -45,53 +44,70 @@ impl Relay {
             return Ok(());
         };
         let (change, chosen) = (channels.take_change(), self.session.chosen_tenant());
-        match &self.listening {
-            Some(listening) if change.added.is_empty() && listening.chosen.as_deref() == chosen => {
-                if change.has_notified || !change.removed.is_empty() {
-                    listening
-                        .subscription
-                        .update(listening.audience.clone(), Vec::new(), change.removed)
-                        .await;
-                }
-            }
-            _ => self.subscribe(change).await?,
-        }
         let mut ready = BytesMut::new();
         to_client::ready(&mut ready, Status::Idle);
         let unsent = &mut self.io.buffers.get().to_client;
         let ready = unsent.split_off(unsent.len() - if unsent.ends_with(&ready) { ready.len() } else { 0 });
+        let warnings = match &self.listening {
+            Some(listening) if change.added.is_empty() && listening.chosen.as_deref() == chosen => {
+                if change.has_notified || !change.removed.is_empty() {
+                    listening.subscription.update(&listening.audience, &[], &change.removed).await;
+                }
+                Vec::new()
+            }
+            _ => self.subscribe(change).await?,
+        };
+        let unsent = &mut self.io.buffers.get().to_client;
+        warnings.iter().for_each(|warning| warning.write(Severity::Warning, unsent));
         self.deliver().await?;
         self.io.buffers.get().to_client.unsplit(ready);
         Ok(())
     }
 
-    /// Listens where the session's tenant lives or, if it has none, where it has just added a channel.
+    /// Listens where the session's tenant lives or, if a service login has chosen none, where any of its tenants do.
+    /// Returns warnings for the client.
     async fn subscribe(
         &mut self,
         ChannelChange { mut added, removed, .. }: ChannelChange,
-    ) -> Result<(), End> {
+    ) -> Result<Vec<PgError>, End> {
         let chosen: Option<Box<str>> = self.session.chosen_tenant().map(Box::from);
-        let ran_as =
-            Some(self.destination.context.id.clone()).filter(|id| !id.is_empty() && !added.is_empty());
-        let place = chosen.clone().or(ran_as);
-        let elsewhere = match self.identity.resolve(&self.state, place.as_deref()) {
+        let elsewhere = match self.identity.resolve(&self.state, chosen.as_deref()) {
             Ok(destination) => Some(destination),
             Err(ResolveError::Held(_)) => None,
             Err(ResolveError::Refused(refusal) | ResolveError::Lapsed(refusal)) => {
                 return Err(End::Fatal(refusal));
             }
         };
+        let further = self.further_routes(chosen.as_deref())?;
+        let (listeners, share) = (&self.state.listeners, self.session.share().clone());
+        let mut all_channels = || self.session.channels().map(|channels| channels.all()).unwrap_or_default();
         let destination = elsewhere.as_deref().unwrap_or(&self.destination);
         let kept = self.listening.take().filter(|listening| listening.subscription.suits(&destination.route));
-        let subscription = kept.map(|listening| listening.subscription).unwrap_or_else(|| {
-            added = self.session.channels().map(|channels| channels.all()).unwrap_or_default();
-            self.state.listeners.subscribe(&destination.route, self.session.share())
+        let mut subscription = kept.map(|listening| listening.subscription).unwrap_or_else(|| {
+            added = all_channels();
+            Subscription::new(listeners, &destination.route, &share)
         });
+        let lacking = subscription.restrict_to(further);
+        let channels = if lacking.is_empty() { Vec::new() } else { all_channels() };
         let audience = self.audience(destination);
-        subscription.update(audience.clone(), added, removed).await;
+        subscription.update(&audience, &added, &removed).await;
+        let warnings = subscription.join(listeners, lacking, &channels).await;
         self.listening =
-            Some(Box::new(Listening { subscription, audience, chosen, place, checked: destination.version }));
-        Ok(())
+            Some(Box::new(Listening { subscription, audience, chosen, checked: destination.version }));
+        Ok(warnings)
+    }
+
+    /// A route to each database of a service login's tenants but the shared one, while it has chosen none.
+    fn further_routes(&self, chosen: Option<&str>) -> Result<Vec<Route>, End> {
+        let Identity { user, database, tenant, .. } = &self.identity;
+        let (Access::Service(membership), None, None) = (&user.access, tenant, chosen) else {
+            return Ok(Vec::new());
+        };
+        let tenants = self.state.listeners.tenants_elsewhere(membership).map_err(End::Fatal)?;
+        let config = self.state.published.config();
+        // A tenant with no route is on a stamp that this database lacks, and so cannot send anything in it.
+        let route = |tenant| self.state.pools.route(&config, database, user, Some(tenant)).ok();
+        Ok(tenants.iter().filter_map(route).collect())
     }
 
     pub(super) fn poll_notifications(&self, cx: &Context<'_>) -> Poll<()> {
@@ -106,18 +122,22 @@ impl Relay {
         self.check_listener(&mut listening)?;
         while !self.session.in_block()
             && self.io.buffers.held().1 < HIGH_WATER
-            && let Some(notification) = listening.subscription.inbox().pop()
+            && let Some(notification) = listening.subscription.pop()
         {
             if !self.may_hear(&notification.sender) {
                 continue;
             }
-            let converted =
-                match self.session.reported().foreign_encoding().filter(|_| !notification.is_ascii()) {
-                    Some(encoding) => Some(
-                        listening.subscription.convert(&notification, encoding).await.map_err(End::Fatal)?,
-                    ),
-                    None => None,
-                };
+            let (subscription, reported) = (&listening.subscription, self.session.reported());
+            let encoding = match subscription.is_from_own_database(&notification) {
+                true => reported.foreign_encoding(),
+                false => reported.get("client_encoding"),
+            };
+            let converted = match encoding.filter(|_| !notification.is_ascii()) {
+                Some(encoding) => {
+                    Some(subscription.convert(&notification, encoding).await.map_err(End::Fatal)?)
+                }
+                None => None,
+            };
             let message = converted.as_deref().unwrap_or(&notification.message);
             self.io.buffers.get().to_client.extend_from_slice(message);
             self.traffic.bytes_out += message.len() as u64;
@@ -150,13 +170,18 @@ impl Relay {
         if std::mem::replace(&mut listening.checked, version) == version {
             return Ok(());
         }
-        match self.identity.resolve(&self.state, listening.place.as_deref()) {
-            Ok(destination) if !listening.subscription.suits(&destination.route) => Err(fatal(
-                SqlState::ADMIN_SHUTDOWN,
-                "the tenant has moved, and its listeners must connect again",
-            )),
-            Ok(_) | Err(ResolveError::Held(_)) => Ok(()),
-            Err(ResolveError::Refused(refusal) | ResolveError::Lapsed(refusal)) => Err(End::Fatal(refusal)),
+        let (chosen, subscription) = (listening.chosen.as_deref(), &mut listening.subscription);
+        let has_moved = match self.identity.resolve(&self.state, chosen) {
+            Ok(destination) => !subscription.suits(&destination.route),
+            Err(ResolveError::Held(_)) => false,
+            Err(ResolveError::Refused(refusal) | ResolveError::Lapsed(refusal)) => {
+                return Err(End::Fatal(refusal));
+            }
+        };
+        if has_moved || !subscription.restrict_to(self.further_routes(chosen)?).is_empty() {
+            let message = "a tenant is in another database now, and its listeners must connect again";
+            return Err(fatal(SqlState::ADMIN_SHUTDOWN, message));
         }
+        Ok(())
     }
 }

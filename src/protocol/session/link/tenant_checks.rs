@@ -61,7 +61,7 @@ impl Link<'_> {
     pub(super) fn takes_addition(&self, class: Class, reach: &Reach, is_execute: bool) -> bool {
         class != Class::Utility
             || self.session.status != Status::Idle
-            || reach.runs_code_in_place() && (is_execute || !reach.has_unknown_name())
+            || reach.runs_code_in_place() && (is_execute || !reach.plans_unknown_name())
     }
 
     /// What the tenant setting should be.
