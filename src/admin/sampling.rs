@@ -1,4 +1,4 @@
-//! Feeds the window of recent usage and the pools' verdicts, once a second.
+//! Once a second, feeds the window of recent usage and the pools' verdicts, and lets go of what is kept briefly.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -35,6 +35,7 @@ pub(crate) async fn keep_sampling(state: Arc<State>) {
 }
 
 fn sample(state: &State) {
+    state.destinations.clear();
     let queues = state.pools.tenants().into_iter().map(|view| {
         (view.tenant, Demand { waiting: view.waiting, oldest_wait: view.oldest_wait, ..Demand::default() })
     });

@@ -9,7 +9,7 @@ use crate::pool::{Listeners, Pools};
 use crate::proxy::auth::{Authenticator, SetupError};
 use crate::proxy::clients::Clients;
 use crate::proxy::consoles::Consoles;
-use crate::proxy::relay::Greetings;
+use crate::proxy::relay::{Destinations, Greetings};
 use crate::util::Control;
 use crate::util::memory::Memory;
 
@@ -19,6 +19,7 @@ pub(crate) struct State {
     pub(crate) pools: Arc<Pools>,
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) clients: Clients,
+    pub(crate) destinations: Destinations,
     pub(crate) greetings: Greetings,
     pub(crate) consoles: Consoles,
     pub(crate) listeners: Arc<Listeners>,
@@ -44,6 +45,7 @@ impl State {
             memory,
             clients: Clients::new(meter.clone()),
             meter,
+            destinations: Destinations::default(),
             greetings: Greetings::default(),
             consoles: Consoles::default(),
             recent: Recent::default(),

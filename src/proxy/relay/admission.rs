@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
 
@@ -234,7 +235,7 @@ impl Relay {
     }
 
     /// Changes the destination, and shows the console its tenant.
-    pub(super) fn set_destination(&mut self, destination: Box<Destination>) {
+    pub(super) fn set_destination(&mut self, destination: Arc<Destination>) {
         let tenant = destination.tenant.as_ref().map(|tenant| tenant.name.clone());
         self.io.registration.update(|live| live.tenant = tenant);
         self.destination = destination;

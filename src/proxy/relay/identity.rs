@@ -204,12 +204,18 @@ impl Identity {
         &mut self,
         state: &Arc<State>,
         id: Option<&str>,
-    ) -> Result<Box<Destination>, ResolveError> {
+    ) -> Result<Arc<Destination>, ResolveError> {
         // Read first, so that a change during the rest makes the result out of date.
         let version = state.published.version();
-        match self.tenant(state, id)? {
-            Some(tenant) if tenant.status == Status::Held => Err(ResolveError::Held(tenant)),
-            tenant => self.destination(state, tenant, version).map_err(ResolveError::Refused),
+        let tenant = self.tenant(state, id)?;
+        let resolve = || self.destination(state, tenant.clone(), version).map_err(ResolveError::Refused);
+        match &tenant {
+            Some(tenant) if tenant.status == Status::Held => Err(ResolveError::Held(tenant.clone())),
+            // A token's claims are part of the context, which is then one client's own.
+            Some(tenant) if self.listed && self.claims.is_none() => {
+                state.destinations.get((&self.user, tenant, &self.database), version, resolve)
+            }
+            _ => resolve(),
         }
     }
 
@@ -218,7 +224,7 @@ impl Identity {
         state: &Arc<State>,
         tenant: Option<Arc<Tenant>>,
         version: u64,
-    ) -> Result<Box<Destination>, PgError> {
+    ) -> Result<Arc<Destination>, PgError> {
         let config = &state.published.load().config;
         let route = state.pools.route(config, &self.database, &self.user, tenant.as_ref())?;
         let tenanted = tenant.as_deref().filter(|_| self.binding() != Binding::Free);
@@ -244,7 +250,7 @@ impl Identity {
             may_pin: route.terms().pinning,
         };
         let by_database = || config.section_for(&self.database).map(|database| database.pool_mode);
-        Ok(Box::new(Destination {
+        Ok(Arc::new(Destination {
             route,
             account: state.meter.account(&self.database, tenanted.map(|tenant| &tenant.name)),
             pool_mode: self

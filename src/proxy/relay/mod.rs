@@ -2,6 +2,7 @@
 
 mod admission;
 mod buffers;
+mod destinations;
 mod greeting;
 mod identity;
 mod internal;
@@ -20,6 +21,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant, SystemTime};
 
 use self::buffers::{HIGH_WATER, consume};
+pub(crate) use self::destinations::Destinations;
 pub(crate) use self::greeting::Greetings;
 use self::identity::{Destination, Identity};
 use self::io::{ClientIo, Event, ReadInterest};
@@ -39,7 +41,7 @@ pub(crate) struct Relay {
     io: ClientIo,
     session: Session,
     identity: Identity,
-    destination: Box<Destination>,
+    destination: Arc<Destination>,
     /// The server of the transaction in progress, or one that is kept between transactions.
     lease: Option<Lease>,
     listening: Option<Box<Listening>>,

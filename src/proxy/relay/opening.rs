@@ -15,7 +15,7 @@ use crate::proxy::state::State;
 
 /// What a client needs before it can be greeted.
 struct Admitted {
-    destination: Box<Destination>,
+    destination: Arc<Destination>,
     slot: ClientSlot,
     session: Session,
 }

@@ -55,18 +55,24 @@ impl Following {
     }
 }
 
+/// The types of a setter's parameters. One is `None` if the client has declared it as other than text.
+fn types_of<'a>(setter: &'a Setter, declared: &'a [u8]) -> Option<impl Iterator<Item = Option<u32>> + 'a> {
+    let declared = declared.get(2..).filter(|types| types.len() <= 4 * setter.parameters.len())?;
+    let mut declared = Reader(declared.len().is_multiple_of(4).then_some(declared)?);
+    Some(setter.parameters.iter().map(move |&inferred| match declared.i32().map_or(0, i32::cast_unsigned) {
+        0 | UNKNOWN => Some(inferred),
+        given @ (TEXT | VARCHAR) => Some(given),
+        _ => None,
+    }))
+}
+
 /// The body of a setter's ParameterDescription. `None` if the client has declared a type other than text.
 pub(super) fn parameter_types(setter: &Setter, declared: &[u8]) -> Option<Box<[u8]>> {
-    let mut declared = Reader(declared.get(2..)?);
     let mut body = (setter.parameters.len() as u16).to_be_bytes().to_vec();
-    for &inferred in &setter.parameters {
-        body.put_u32(match declared.i32().map_or(0, i32::cast_unsigned) {
-            0 | UNKNOWN => inferred,
-            given @ (TEXT | VARCHAR) => given,
-            _ => return None,
-        });
+    for oid in types_of(setter, declared)? {
+        body.put_u32(oid?);
     }
-    declared.0.is_empty().then(|| body.into())
+    Some(body.into())
 }
 
 /// Writes a setter's RowDescription.
@@ -143,7 +149,7 @@ impl Session {
 
     pub(super) fn run_bound<'a>(&self, statement: &'a Arc<Statement>, bind: Bind<'_>) -> Option<Run<'a>> {
         let setter = statement.scan().lone_setter()?;
-        let has_text_parameters = parameter_types(setter, statement.parameter_types()).is_some();
+        let has_text_parameters = types_of(setter, statement.parameter_types())?.all(|oid| oid.is_some());
         let format = result_format(bind.rest, setter.parameters.len()).filter(|_| has_text_parameters)?;
         self.run(setter, Arguments { bound: bind.rest, types: &[] }, format)
     }
