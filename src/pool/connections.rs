@@ -13,6 +13,7 @@ use super::principal::Principal;
 use super::schema::DatabaseSchema;
 use super::server_login::ServerLogin;
 use super::spec::Spec;
+use crate::config::tenancy::{Directory, Status};
 use crate::config::{Host, ServerUrl};
 use crate::scheduler::{Nanos, nanos};
 use crate::util::Counted;
@@ -215,6 +216,15 @@ impl Connections {
             close
         });
         self.lost_one = lost_one;
+    }
+
+    /// Closes the idle servers in the own database of a suspended tenant, so that the database can be dropped.
+    pub(super) fn close_suspended(&mut self, directory: &Directory) {
+        self.close_idle(|idle, _| {
+            let name = idle.principal.who.tenant().filter(|_| idle.login.key.database.is_some());
+            name.and_then(|name| directory.tenant(name.as_str()))
+                .is_some_and(|it| it.status == Status::Suspended)
+        });
     }
 
     fn close_idle(&mut self, mut which: impl FnMut(&mut Idle, &Record) -> bool) {

@@ -53,6 +53,7 @@ impl Pools {
             let spec = pool.key.spec(config);
             inner.configured = spec.map(|spec| inner.apply(&pool, spec)).is_some();
             inner.admission.follow(now(), directory);
+            inner.connections.close_suspended(directory);
             if pool.key.is_home() && pool.key.is_permanent() {
                 // A reserve must be kept free before the tier's first client comes.
                 for tier in directory.tiers().filter(|tier| tier.reserve > 0) {

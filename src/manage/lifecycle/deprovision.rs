@@ -1,6 +1,9 @@
 //! Dropping the schema, database and role that were made for a tenant, unless another tenant uses them.
 
+use std::time::Duration;
+
 use postgres_protocol::escape::escape_identifier;
+use tokio::time::{Instant, sleep};
 use tokio_postgres::Client;
 
 use super::error::{Context, Result, refuse};
@@ -60,6 +63,23 @@ async fn ensure_nothing_depends(client: &Client, db: &TenantDatabase<'_>) -> Res
     )
 }
 
+/// Runs a DROP. An owner may not end other roles' sessions in a database, so it gives the poolers time to close theirs.
+async fn run_when_unused(client: &Client, sql: &str) -> std::result::Result<(), tokio_postgres::Error> {
+    const TIMEOUT: Duration = Duration::from_secs(10);
+    let deadline = Instant::now() + TIMEOUT;
+    let is_in_use = |error: &tokio_postgres::Error| {
+        error.as_db_error().and_then(|error| error.routine()) == Some("TerminateOtherDBBackends")
+    };
+    loop {
+        match client.batch_execute(sql).await {
+            Err(error) if is_in_use(&error) && Instant::now() < deadline => {
+                sleep(Duration::from_millis(200)).await
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
 /// The DROP statements for one database.
 #[derive(Default)]
 pub(super) struct DeprovisionPlan {
@@ -107,7 +127,7 @@ impl DeprovisionPlan {
     pub(super) async fn run(&self, db: &TenantDatabase<'_>) -> Result<Vec<String>> {
         let mut failures = Vec::new();
         let mut run = async |client: &Client, sql: &str| {
-            if let Err(error) = client.batch_execute(sql).await {
+            if let Err(error) = run_when_unused(client, sql).await {
                 failures.push(format!("{sql} failed: {}", with_causes(&error)));
             }
         };

@@ -10,7 +10,7 @@ const TABLES: &str =
 /// On a cluster of its own, where the owner may create databases and roles.
 async fn estate() -> Estate {
     let estate = Estate::on(&Cluster::new().await).await;
-    estate.home.run("alter role migrator createdb createrole; grant pg_signal_backend to migrator").await;
+    estate.home.run("alter role migrator createdb createrole").await;
     fs::write(estate.shell.dir().join("tables.sql"), TABLES).unwrap();
     estate
 }
@@ -59,9 +59,16 @@ async fn a_database_is_made_and_dropped_but_one_that_was_there_is_only_emptied()
     let hooli = connect(&estate.home.cluster.url("app", "hooli")).await;
     assert_eq!(hooli.rows("select tablename from pg_tables where schemaname = 'public'").await, [["diary"]]);
     assert_eq!(hooli.value("select entry from diary").await, "seed");
+    drop(hooli);
+    // The pooler now has an idle server, a watcher and a listening connection there, which the owner may not end.
+    let pooler = estate.pooler("").await;
+    let mut worker = pooler.wire("web").await;
+    worker.rows("listen jobs").await;
+    assert_eq!(pooler.wire("web.hooli").await.value("select entry from diary").await, "seed");
     assert!(estate.ok("delete hooli --dry-run").await.contains("DROP DATABASE"));
     estate.ok("delete hooli --yes").await;
     assert_eq!(estate.home.value(databases).await, "0");
+    assert_eq!(worker.value("select pg_listening_channels()").await, "jobs");
 
     let lodging = Database::empty_on(&estate.home.cluster).await;
     lodging.run(&format!("grant create on schema public to migrator; set role migrator; {TABLES}")).await;
