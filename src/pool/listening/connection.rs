@@ -70,7 +70,7 @@ pub(super) async fn run(
         .await
     };
     if let Err(error) = listening.await {
-        tracing::warn!(database = %key.name, "the listening connection is lost, and its clients are closed: {error}");
+        tracing::warn!(database = %key.name, "the listening connection to {key} is lost, and its clients are closed: {error}");
         listeners.connections.lock().remove(&key);
         table.inboxes().for_each(|inbox| inbox.close(lost()));
     }
@@ -160,7 +160,7 @@ impl Connection<'_> {
                 Request::Query(sql, done) => drop(done.send(self.ask(sql.as_bytes()).await?.ok())),
             }
         }
-        if updates.iter().any(|(_, done)| done.is_some()) {
+        if !updates.is_empty() {
             let added = updates.iter().flat_map(|(update, _)| &update.added);
             let new: HashSet<_> = added.filter(|channel| !self.table.has_channel(channel)).collect();
             self.ask(&statements("LISTEN", new)).await??;

@@ -132,7 +132,7 @@ impl Inbox {
         self.0.lock().failure.as_deref().cloned()
     }
 
-    pub(super) fn pop(&self) -> Option<Arc<Notification>> {
+    pub(crate) fn pop(&self) -> Option<Arc<Notification>> {
         let mut state = self.0.lock();
         let Some(notification) = state.queue.pop_front() else {
             state.queue.shrink_to(4);

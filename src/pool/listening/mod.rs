@@ -6,6 +6,7 @@ mod places;
 mod subscription;
 mod table;
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -34,6 +35,17 @@ impl Key {
         let pool = &route.primary.pool;
         let database = route.primary.login.key.database(&pool.lock().spec.url).to_owned();
         Self { name: pool.key.database.clone(), site: pool.key.site.clone(), database }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "database \"{}\"", self.database)?;
+        match &self.site {
+            Site::Stamp(name) => write!(f, " on stamp \"{name}\""),
+            Site::Own(_) => write!(f, " on a tenant's own server"),
+            Site::Home | Site::Wildcard => Ok(()),
+        }
     }
 }
 

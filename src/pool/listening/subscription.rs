@@ -60,27 +60,23 @@ impl Drop for Feed {
     }
 }
 
-/// A database other than the session's own.
-enum Further {
-    Heard(Feed),
-    /// It must not keep the client from hearing the others. A task closes the client once it answers.
-    Unreachable(Key, JoinHandle<()>),
+/// A further database that did not answer. It must not keep the client from hearing the others.
+struct Unreachable {
+    key: Arc<Key>,
+    /// Closes the client once it answers.
+    task: JoinHandle<()>,
 }
 
-impl Further {
-    fn key(&self) -> &Key {
-        match self {
-            Self::Heard(feed) => &feed.key,
-            Self::Unreachable(key, _) => key,
-        }
+impl Unreachable {
+    fn warning(&self) -> PgError {
+        PgError::new(SqlState::CONNECTION_FAILURE, format!("notifications from {} cannot be heard", self.key))
+            .with_detail("This connection will be closed once they can, so that it catches up.")
     }
 }
 
-impl Drop for Further {
+impl Drop for Unreachable {
     fn drop(&mut self) {
-        if let Self::Unreachable(_, task) = self {
-            task.abort();
-        }
+        self.task.abort();
     }
 }
 
@@ -94,13 +90,15 @@ async fn close_when_reachable(listeners: Arc<Listeners>, route: Route, inbox: Ar
 
 pub(crate) struct Subscription {
     own: Feed,
-    further: Vec<Further>,
+    further: Vec<Feed>,
+    unreachable: Vec<Unreachable>,
 }
 
 impl Subscription {
     /// To the database of `route`. Its notifications wait in the pooler at the expense of `share`.
     pub(crate) fn new(listeners: &Arc<Listeners>, route: &Route, share: &Arc<Share>) -> Self {
-        Self { own: Feed::new(listeners, route, &Arc::new(Inbox::new(share))), further: Vec::new() }
+        let own = Feed::new(listeners, route, &Arc::new(Inbox::new(share)));
+        Self { own, further: Vec::new(), unreachable: Vec::new() }
     }
 
     pub(crate) fn inbox(&self) -> &Inbox {
@@ -112,12 +110,19 @@ impl Subscription {
         *self.own.key == Key::of(route)
     }
 
+    /// Makes the database of `route` its own, and the old one a further one. What waits in the inbox stays.
+    pub(crate) fn move_to(&mut self, listeners: &Arc<Listeners>, route: &Route) {
+        let key = Key::of(route);
+        if self.unreachable.iter().any(|it| *it.key == key) {
+            self.inbox().close(connection::lost());
+        }
+        let known = self.further.extract_if(.., |feed| *feed.key == key).next();
+        let own = known.unwrap_or_else(|| Feed::new(listeners, route, &self.own.inbox));
+        self.further.push(std::mem::replace(&mut self.own, own));
+    }
+
     fn feeds(&self) -> impl Iterator<Item = &Feed> {
-        let further = self.further.iter().filter_map(|further| match further {
-            Further::Heard(feed) => Some(feed),
-            Further::Unreachable(..) => None,
-        });
-        std::iter::once(&self.own).chain(further)
+        std::iter::once(&self.own).chain(&self.further)
     }
 
     /// Returns when the change is in force, and the inbox has all that was committed before the call. If that
@@ -134,7 +139,8 @@ impl Subscription {
         let mut wanted: foldhash::HashMap<_, _> =
             routes.into_iter().map(|route| (Key::of(&route), route)).collect();
         wanted.remove(&self.own.key);
-        self.further.retain(|further| wanted.remove(further.key()).is_some());
+        self.further.retain(|feed| wanted.remove(&feed.key).is_some());
+        self.unreachable.retain(|it| wanted.remove(&it.key).is_some());
         wanted.into_values().collect()
     }
 
@@ -145,41 +151,23 @@ impl Subscription {
         routes: Vec<Route>,
         channels: &[Channel],
     ) -> Vec<PgError> {
-        let inbox = &self.own.inbox;
-        let join = async |route: Route| {
-            let feed = Feed::new(listeners, &route, inbox);
-            if timeout(JOIN_TIMEOUT, feed.update(Audience::Everyone, channels.into(), Vec::new())).await
-                == Ok(true)
-            {
-                return Further::Heard(feed);
+        let feeds: Vec<_> = routes.iter().map(|route| Feed::new(listeners, route, &self.own.inbox)).collect();
+        let updates = feeds.iter().map(|feed| feed.update(Audience::Everyone, channels.into(), Vec::new()));
+        let outcomes = join_all(updates.map(|update| timeout(JOIN_TIMEOUT, update))).await;
+        let known = self.unreachable.len();
+        for ((feed, route), outcome) in feeds.into_iter().zip(routes).zip(outcomes) {
+            if outcome == Ok(true) {
+                self.further.push(feed);
+            } else {
+                let task = tokio::spawn(close_when_reachable(listeners.clone(), route, feed.inbox.clone()));
+                self.unreachable.push(Unreachable { key: feed.key.clone(), task });
             }
-            let task = tokio::spawn(close_when_reachable(listeners.clone(), route, inbox.clone()));
-            Further::Unreachable(Key::clone(&feed.key), task)
-        };
-        let joined = join_all(routes.into_iter().map(join)).await;
-        let unreachable = joined.iter().filter(|further| matches!(further, Further::Unreachable(..)));
-        let warning = |further: &Further| {
-            let message =
-                format!("notifications from database \"{}\" cannot be heard", further.key().database);
-            PgError::new(SqlState::CONNECTION_FAILURE, message)
-                .with_detail("This connection will be closed once they can, so that it catches up.")
-        };
-        let warnings = unreachable.map(warning).collect();
-        self.further.extend(joined);
-        warnings
+        }
+        self.unreachable[known..].iter().map(Unreachable::warning).collect()
     }
 
     pub(crate) fn is_from_own_database(&self, notification: &Notification) -> bool {
-        Arc::ptr_eq(&self.own.key, &notification.origin)
-    }
-
-    fn origin(&self, notification: &Notification) -> Option<&Feed> {
-        self.feeds().find(|feed| Arc::ptr_eq(&feed.key, &notification.origin))
-    }
-
-    /// The next notification from a database that it still hears.
-    pub(crate) fn pop(&self) -> Option<Arc<Notification>> {
-        std::iter::from_fn(|| self.inbox().pop()).find(|notification| self.origin(notification).is_some())
+        self.own.key == notification.origin
     }
 
     /// A notification's message for a client whose encoding is not its database's. PostgreSQL converts it, and a
@@ -197,7 +185,7 @@ impl Subscription {
             )
         };
         let columns: Vec<String> = texts.split(|byte| *byte == 0).take(2).map(convert).collect();
-        let feed = self.origin(notification).ok_or_else(connection::lost)?;
+        let feed = self.feeds().find(|feed| feed.key == notification.origin).ok_or_else(connection::lost)?;
         let converted = feed.query(format!("SELECT {}", columns.join(", "))).await?.ok_or_else(|| {
             let message =
                 format!("a notification has a character that encoding \"{}\" lacks", encoding.escape_ascii());

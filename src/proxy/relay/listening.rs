@@ -70,6 +70,9 @@ impl Relay {
         &mut self,
         ChannelChange { mut added, removed, .. }: ChannelChange,
     ) -> Result<Vec<PgError>, End> {
+        // One that should have been elsewhere during its transaction has missed something.
+        let mut old = self.listening.take();
+        old.iter_mut().try_for_each(|listening| self.check_listener(listening))?;
         let chosen: Option<Box<str>> = self.session.chosen_tenant().map(Box::from);
         let elsewhere = match self.identity.resolve(&self.state, chosen.as_deref()) {
             Ok(destination) => Some(destination),
@@ -82,11 +85,13 @@ impl Relay {
         let (listeners, share) = (&self.state.listeners, self.session.share().clone());
         let mut all_channels = || self.session.channels().map(|channels| channels.all()).unwrap_or_default();
         let destination = elsewhere.as_deref().unwrap_or(&self.destination);
-        let kept = self.listening.take().filter(|listening| listening.subscription.suits(&destination.route));
-        let mut subscription = kept.map(|listening| listening.subscription).unwrap_or_else(|| {
+        let route = &destination.route;
+        if old.as_ref().is_none_or(|old| !old.subscription.suits(route)) {
             added = all_channels();
-            Subscription::new(listeners, &destination.route, &share)
-        });
+            old.iter_mut().for_each(|old| old.subscription.move_to(listeners, route));
+        }
+        let mut subscription =
+            old.map_or_else(|| Subscription::new(listeners, route, &share), |old| old.subscription);
         let lacking = subscription.restrict_to(further);
         let channels = if lacking.is_empty() { Vec::new() } else { all_channels() };
         let audience = self.audience(destination);
@@ -122,16 +127,16 @@ impl Relay {
         self.check_listener(&mut listening)?;
         while !self.session.in_block()
             && self.io.buffers.held().1 < HIGH_WATER
-            && let Some(notification) = listening.subscription.pop()
+            && let Some(notification) = listening.subscription.inbox().pop()
         {
-            if !self.may_hear(&notification.sender) {
+            let subscription = &listening.subscription;
+            let is_local = subscription.is_from_own_database(&notification);
+            if !self.may_hear(&notification.sender, is_local) {
                 continue;
             }
-            let (subscription, reported) = (&listening.subscription, self.session.reported());
-            let encoding = match subscription.is_from_own_database(&notification) {
-                true => reported.foreign_encoding(),
-                false => reported.get("client_encoding"),
-            };
+            let reported = self.session.reported();
+            let encoding =
+                if is_local { reported.foreign_encoding() } else { reported.get("client_encoding") };
             let converted = match encoding.filter(|_| !notification.is_ascii()) {
                 Some(encoding) => {
                     Some(subscription.convert(&notification, encoding).await.map_err(End::Fatal)?)
@@ -146,11 +151,12 @@ impl Relay {
         Ok(())
     }
 
-    fn may_hear(&mut self, sender: &Sender) -> bool {
+    /// `is_local` tells that it comes from the database of the session's tenant, or from the shared one if it has none.
+    fn may_hear(&mut self, sender: &Sender, is_local: bool) -> bool {
         match (sender, self.identity.binding()) {
             (_, Binding::Fixed | Binding::Free) => true,
             _ if self.session.is_choice_refused() => false,
-            (Sender::Nobody, _) => true,
+            (Sender::Nobody, _) => is_local || self.session.chosen_tenant().is_none(),
             (Sender::Tenant(id), _) => {
                 self.session.chosen_tenant().is_none_or(|chosen| *chosen == **id)
                     && self.identity.tenant(&self.state, Some(id)).is_ok()
