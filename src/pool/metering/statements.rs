@@ -30,43 +30,51 @@ pub(crate) struct StatementUse {
     pub(crate) recent: Duration,
 }
 
-/// At most `N` values by key. Keys and weights lie apart from the values, so that a search reads little memory.
+/// What decides on a place. It is kept apart from the figures, so that a search reads little memory.
+#[derive(Clone, Copy)]
+struct Rank {
+    key: u64,
+    weight: u64,
+}
+
+/// At most `N` values by key.
 struct Heaviest<T, const N: usize> {
-    len: usize,
-    keys: [u64; N],
-    weights: [u64; N],
-    values: [Option<T>; N],
+    ranks: Vec<Rank>,
+    values: Vec<T>,
 }
 
 impl<T, const N: usize> Default for Heaviest<T, N> {
     fn default() -> Self {
-        Self { len: 0, keys: [0; N], weights: [0; N], values: [const { None }; N] }
+        Self { ranks: Vec::new(), values: Vec::new() }
     }
 }
 
 impl<T, const N: usize> Heaviest<T, N> {
     fn add(&mut self, key: u64, weight: u64, new: impl FnOnce() -> T) -> &mut T {
-        let place = self.keys[..self.len].iter().position(|known| *known == key).unwrap_or_else(|| {
-            let lightest = || (0..N).min_by_key(|&place| self.weights[place]).unwrap_or(0);
-            let place = if self.len < N { self.len } else { lightest() };
-            (self.len, self.keys[place], self.values[place]) = (N.min(self.len + 1), key, None);
-            place
-        });
-        self.weights[place] = self.weights[place].saturating_add(weight);
-        self.values[place].get_or_insert_with(new)
+        let place = match self.ranks.iter().position(|rank| rank.key == key) {
+            Some(place) => place,
+            None if self.ranks.len() < N => {
+                self.ranks.push(Rank { key, weight: 0 });
+                self.values.push(new());
+                self.ranks.len() - 1
+            }
+            None => {
+                let lightest = (0..N).min_by_key(|&place| self.ranks[place].weight).unwrap_or(0);
+                (self.ranks[lightest].key, self.values[lightest]) = (key, new());
+                lightest
+            }
+        };
+        self.ranks[place].weight = self.ranks[place].weight.saturating_add(weight);
+        &mut self.values[place]
     }
 
-    fn values(&self) -> impl Iterator<Item = &T> {
-        self.values.iter().flatten()
-    }
-
-    fn fade(&mut self) -> impl Iterator<Item = &mut T> {
-        self.weights.iter_mut().for_each(|weight| *weight /= 2);
-        self.values.iter_mut().flatten()
+    fn fade(&mut self) -> &mut [T] {
+        self.ranks.iter_mut().for_each(|rank| rank.weight /= 2);
+        &mut self.values
     }
 }
 
-type Set = Heaviest<(Arc<Account>, Box<Heaviest<StatementUse, STATEMENTS_PER_ACCOUNT>>), ACCOUNTS_PER_SET>;
+type Set = Heaviest<(Arc<Account>, Heaviest<StatementUse, STATEMENTS_PER_ACCOUNT>), ACCOUNTS_PER_SET>;
 
 pub(crate) struct Statements(Box<[Mutex<Set>]>);
 
@@ -81,7 +89,7 @@ impl Statements {
     pub(crate) fn record(&self, account: &Arc<Account>, summary: &Summary, time: Duration) {
         let weight = u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
         let mut set = self.0[account.number as usize % SETS].lock();
-        let (_, statements) = set.add(account.number, weight, || (account.clone(), Box::default()));
+        let (_, statements) = set.add(account.number, weight, || (account.clone(), Heaviest::default()));
         let statement = statements.add(summary.key, weight, || {
             let (server_time, longest, recent) = Default::default();
             StatementUse { text: summary.text.clone(), calls: 0, server_time, longest, recent }
@@ -96,7 +104,7 @@ impl Statements {
     pub(crate) fn fade(&self) {
         for set in &self.0 {
             for (_, statements) in set.lock().fade() {
-                statements.fade().for_each(|statement| statement.recent /= 2);
+                statements.fade().iter_mut().for_each(|statement| statement.recent /= 2);
             }
         }
     }
@@ -104,8 +112,8 @@ impl Statements {
     pub(crate) fn list(&self, chosen: impl Fn(&Account) -> bool) -> Vec<(Arc<Account>, StatementUse)> {
         let mut list = Vec::new();
         for set in &self.0 {
-            for (account, statements) in set.lock().values().filter(|(account, _)| chosen(account)) {
-                list.extend(statements.values().map(|statement| (account.clone(), statement.clone())));
+            for (account, statements) in set.lock().values.iter().filter(|(account, _)| chosen(account)) {
+                list.extend(statements.values.iter().map(|statement| (account.clone(), statement.clone())));
             }
         }
         list
