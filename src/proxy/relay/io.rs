@@ -23,7 +23,8 @@ const MIN_READ: usize = 4096;
 /// The size of PostgreSQL's own send buffer.
 const MAX_WITHHELD: usize = 8192;
 
-/// After reading this many bytes without a pause, a task lets others run.
+/// After reading or writing this many bytes without a pause, a task lets others run. One system call could otherwise
+/// move megabytes.
 const MAX_TURN: usize = 256 * 1024;
 
 /// How long a read may take that was sent with a Terminate. Drivers also send one when they give up on a query.
@@ -86,8 +87,14 @@ pub(super) fn poll_drain(
     buffer: &mut BytesMut,
     cx: &mut Context<'_>,
 ) -> Poll<io::Result<()>> {
+    let left_for_later = buffer.len().saturating_sub(MAX_TURN);
     while !buffer.is_empty() {
-        match ready!(Pin::new(&mut *stream).poll_write(cx, buffer))? {
+        if buffer.len() == left_for_later {
+            // This has the task woken once the others have had their turn.
+            let _ = pin!(tokio::task::yield_now()).poll(cx);
+            return Poll::Pending;
+        }
+        match ready!(Pin::new(&mut *stream).poll_write(cx, &buffer[..buffer.len() - left_for_later]))? {
             0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
             count => consume(buffer, count),
         }
@@ -219,7 +226,7 @@ impl ClientIo {
             return Poll::Ready(Event::NeedsRoom);
         }
         if !self.has_left && room > 0 && (is_needed || buffers.from_client.len() < HIGH_WATER) {
-            match poll_fill(&mut self.stream, &mut buffers.from_client, room, cx) {
+            match poll_fill(&mut self.stream, &mut buffers.from_client, room.min(MAX_TURN), cx) {
                 Poll::Ready(Ok(count)) => (heard, self.turn) = (true, self.turn + count),
                 Poll::Ready(Err(_)) => gone |= !moved,
                 Poll::Pending => {}
