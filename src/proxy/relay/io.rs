@@ -81,6 +81,12 @@ fn poll_fill(
     Poll::Ready(if count == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(count) })
 }
 
+/// Has the task woken once the others have had their turn.
+fn end_turn<T>(cx: &mut Context<'_>) -> Poll<T> {
+    let _ = pin!(tokio::task::yield_now()).poll(cx);
+    Poll::Pending
+}
+
 /// Writes what it can. Ready once all is out, or with an error.
 pub(super) fn poll_drain(
     stream: &mut Stream,
@@ -90,9 +96,7 @@ pub(super) fn poll_drain(
     let left_for_later = buffer.len().saturating_sub(MAX_TURN);
     while !buffer.is_empty() {
         if buffer.len() == left_for_later {
-            // This has the task woken once the others have had their turn.
-            let _ = pin!(tokio::task::yield_now()).poll(cx);
-            return Poll::Pending;
+            return end_turn(cx);
         }
         match ready!(Pin::new(&mut *stream).poll_write(cx, &buffer[..buffer.len() - left_for_later]))? {
             0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
@@ -178,7 +182,7 @@ impl ClientIo {
     ) -> Poll<Event> {
         if self.turn > MAX_TURN {
             self.turn = 0;
-            ready!(pin!(tokio::task::yield_now()).poll(cx));
+            return end_turn(cx);
         }
         // There are few servers, so a client that has one gets more for free.
         let allowed = (self.charged() / COPIES).max(if server.is_some() { 2 * HIGH_WATER } else { FREE });
