@@ -24,12 +24,14 @@ pub(in crate::manage::lifecycle) async fn prepare_move(
     from: &TenantDatabase<'_>,
     to: &TenantDatabase<'_>,
 ) -> Result<()> {
-    let (plan, record) = (plan(lock, from, to).await?, Record::on(&lock.client).await?);
-    note_crossings(record, &place_of(from)?, &place_of(to)?).await?;
-    let Some(CatchUpPlan { source, destination, all }) = plan else { return Ok(()) };
+    let Plan { record, source, destination, catch_up } = plan(lock, from, to).await?;
+    note_crossings(record, &source.place, &destination).await?;
+    if catch_up.is_empty() {
+        return Ok(());
+    }
     let common = Footprint::discover(&from.connect().await?, &from.scope).await?.common;
     let common: Vec<String> = common.into_iter().map(|table| table.label).collect();
-    Box::pin(bring_to_version(record, &all, (&source, &destination), &common)).await
+    Box::pin(bring_to_version(record, &catch_up, (&source, &destination), &common)).await
 }
 
 /// A tool keeps its own record, so only files are noted.
@@ -53,23 +55,24 @@ pub(in crate::manage::lifecycle) async fn check_move(
     plan(lock, from, to).await.map(drop)
 }
 
-/// A destination of the tenant's own, and `all` the migrations that are for it.
-struct CatchUpPlan<'a> {
+struct Plan<'a> {
+    record: Record<'a>,
     source: End<'a>,
     destination: Place<'a>,
-    all: Vec<Migration>,
+    /// The migrations that are for the destination, if that is the tenant's own.
+    catch_up: Vec<Migration>,
 }
 
 async fn plan<'a>(
-    lock: &TenantLock<'_>,
+    lock: &'a TenantLock<'_>,
     from: &'a TenantDatabase<'_>,
     to: &'a TenantDatabase<'_>,
-) -> Result<Option<CatchUpPlan<'a>>> {
+) -> Result<Plan<'a>> {
     let record = Record::on(&lock.client).await?;
     let (source, destination) = (End::lock(lock, from).await?, End::lock(lock, to).await?);
     let tried = record.all().await?;
     if tried.is_empty() {
-        return Ok(None);
+        return Ok(Plan { record, source, destination: destination.place, catch_up: Vec::new() });
     }
     let only_rows = from.scope.extent == Extent::Rows;
     source.ensure_finished(&tried, only_rows)?;
@@ -82,8 +85,8 @@ async fn plan<'a>(
         destination.ensure_finished(&tried, only_rows)?;
         ensure_same_version(&all, &source, &destination)?;
     }
-    let has_work = !is_occupied && !all.is_empty();
-    Ok(has_work.then_some(CatchUpPlan { source, destination: destination.place, all }))
+    let catch_up = if is_occupied { Vec::new() } else { all };
+    Ok(Plan { record, source, destination: destination.place, catch_up })
 }
 
 impl<'a> End<'a> {
