@@ -4,11 +4,16 @@ use super::{heard, listener, payloads};
 use crate::support::message::*;
 use crate::support::*;
 
+/// The configuration with this key added to the tenant globex.
+fn with_globex_at(config: &str, place: &str) -> String {
+    config.replace("id = \"2\"", &format!("id = \"2\"\n{place}"))
+}
+
 #[tokio::test]
 async fn a_listener_follows_its_session_to_the_database_of_the_tenant_that_it_chooses() {
     let (home, east) = (Database::new().await, Database::new().await);
     let stamp = format!("[databases.app.stamps.east]\nurl = '{}'", east.url("app"));
-    let config = Setup::new(&home).more(&stamp).text().replace("id = \"2\"", "id = \"2\"\nstamp = 'east'");
+    let config = with_globex_at(&Setup::new(&home).more(&stamp).text(), "stamp = 'east'");
     let pooler = Pooler::start(&config).await;
     let mut web = listener(&pooler, "web", "listen news").await;
     for (change, sender) in [("set app.tenant_id = 2", "bob"), ("reset app.tenant_id", "alice")] {
@@ -26,12 +31,11 @@ async fn a_service_login_with_no_tenant_hears_every_database_of_its_tenants() {
         east.url("app")
     );
     let at_home = Setup::new(&home).more(&more).text();
-    let placed = |place: &str| at_home.replace("id = \"2\"", &format!("id = \"2\"\n{place}"));
     let pooler = Pooler::start(&at_home).await;
     let mut web = listener(&pooler, "web", "listen news").await;
     let mut local = listener(&pooler, "local", "listen news").await;
     for (place, db) in [("stamp = 'east'".to_owned(), &east), (format!("database = '{}'", own.name), &own)] {
-        pooler.reload(&placed(&place)).await;
+        pooler.reload(&with_globex_at(&at_home, &place)).await;
         assert_eq!(web.read().await.error().code, "57P01");
         web = listener(&pooler, "web", "listen news").await;
         web.rows("listen later; listen dropped").await;
@@ -55,8 +59,8 @@ async fn a_service_login_with_no_tenant_hears_every_database_of_its_tenants() {
 async fn a_database_that_is_down_keeps_no_listener_from_the_others() {
     let (home, server) = (Database::new().await, Cluster::new().await);
     let own = Database::on(&server).await;
-    let place = format!("id = \"2\"\nurl = '{}'", own.url("app"));
-    let pooler = Pooler::start(&Setup::new(&home).text().replace("id = \"2\"", &place)).await;
+    let place = format!("url = '{}'", own.url("app"));
+    let pooler = Pooler::start(&with_globex_at(&Setup::new(&home).text(), &place)).await;
     let mut web = listener(&pooler, "web", "listen news").await;
     server.stop().await;
     assert_eq!(web.read().await.error().code, "08006");
@@ -76,8 +80,8 @@ async fn a_notification_from_a_further_database_is_converted_from_its_encoding()
     let home = Database::new().await;
     let latin = format!("{}_latin", home.name);
     home.run(&format!("create database {latin} template template0 encoding latin1 locale 'C'")).await;
-    let place = format!("id = \"2\"\ndatabase = '{latin}'");
-    let pooler = Pooler::start(&Setup::new(&home).text().replace("id = \"2\"", &place)).await;
+    let place = format!("database = '{latin}'");
+    let pooler = Pooler::start(&with_globex_at(&Setup::new(&home).text(), &place)).await;
     let mut web = listener(&pooler, "web", "listen news").await;
     pooler.wire("bob").await.rows("select pg_notify('news', chr(233))").await;
     assert!(web.read().await.body.ends_with("news\0é\0".as_bytes()));
@@ -100,7 +104,7 @@ async fn listening_in_too_many_databases_is_refused() {
 async fn a_listener_in_a_transaction_loses_nothing_in_silence() {
     let (home, own) = (Database::new().await, Database::new().await);
     let at_home = Setup::new(&home).text();
-    let apart = at_home.replace("id = \"2\"", &format!("id = \"2\"\ndatabase = '{}'", own.name));
+    let apart = with_globex_at(&at_home, &format!("database = '{}'", own.name));
     let pooler = Pooler::start(&apart).await;
     let (mut web, mut witness) =
         (listener(&pooler, "web", "listen news").await, listener(&pooler, "web", "listen news").await);
