@@ -120,8 +120,23 @@ impl<'a> Access<'a> {
     /// Adds something that the statement itself uses.
     pub(super) fn visit(&mut self, found: Use) {
         if let Some(context) = self.context() {
-            self.verdict = self.verdict.and(self.target(found.target, context.after(found.viewer_changes)));
+            let context = context.after(found.viewer_changes);
+            let named = Verdict { fault: self.shadowed(found.target, context), ..Verdict::default() };
+            self.verdict = self.verdict.and(self.target(found.target, context)).and(named);
         }
+    }
+
+    /// A shared tenant table, named with its schema, while the path starts in a tenant's schema with one of that name.
+    fn shadowed(&self, target: UseTarget, context: Context<'a>) -> Option<Fault> {
+        let UseTarget::Relation(Reference::Name(name, schema @ Some(_)), _) = target else { return None };
+        let Model { names, tenancy, .. } = self.model;
+        let first = self.schemas(context.path?, context).next();
+        let own = first.filter(|schema| tenancy.private_schemas.contains(schema))?;
+        let own = names.relations.members(name, Some(own)).find(|at| tenancy.tables.contains_key(at))?;
+        let named = names.relations.members(name, schema).next()?;
+        let table = tenancy.tables.get(&named)?;
+        (table.is_certain() && !table.is_private && !table.is_ignored)
+            .then(|| Fault { through: Some(own), ..Fault::new(named, Cause::Shadowed) })
     }
 
     /// What the statement can reach under a name with no schema, leaving out the schemas that it does not search.

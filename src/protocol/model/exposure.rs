@@ -21,6 +21,8 @@ pub(crate) enum Cause {
     MaterializedView,
     /// It lies in the schema of a tenant other than the statement's.
     OtherSchema,
+    /// The tenant's rows are in the table of that name in its own schema.
+    Shadowed,
     Truncate,
     // The rest are warnings.
     UnreadablePolicy,
@@ -41,7 +43,7 @@ impl Cause {
 pub(super) struct Fault {
     pub table: usize,
     pub cause: Cause,
-    /// The policy, view or function that the cause speaks of.
+    /// The policy, relation or function that the cause speaks of.
     pub through: Option<usize>,
 }
 
@@ -156,6 +158,10 @@ impl Model {
             Cause::OtherSchema => (
                 "is in the schema of a tenant that this statement does not run as".into(),
                 "Choose that tenant first".into(),
+            ),
+            Cause::Shadowed => (
+                format!("is a shared table, and this tenant's own is {}", self.relation_name(through)),
+                "Name the table without a schema".into(),
             ),
             Cause::NoRowSecurity => ("holds tenants' rows but has no row security".into(), protect),
             Cause::UnprotectedChild => {

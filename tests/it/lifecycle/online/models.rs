@@ -23,6 +23,31 @@ fn write_tables(estate: &Estate, sql: &str) {
 }
 
 #[tokio::test]
+async fn a_statement_that_names_the_shared_table_which_its_tenant_has_left_is_refused() {
+    let estate = Estate::on(&Cluster::new().await).await;
+    write_tables(&estate, &estate_tables());
+    let pooler = estate.pooler("").await;
+    let (mut alice, mut bob) = (pooler.wire("alice").await, pooler.wire("bob").await);
+    let count = r#"select count(*) from "public"."orders""#;
+    assert_eq!(alice.value(count).await, "10");
+    let neighbours = bob.value(count).await;
+
+    estate.ok("move acme --schema acme --sql tables.sql").await;
+    for statement in [count, "insert into public.orders default values", "delete from public.orders"] {
+        let error = alice.error(statement).await;
+        assert!(error.code == "42501" && error.message.contains("acme.orders"), "{statement}: {error:?}");
+    }
+    for table in ["orders", "acme.orders"] {
+        assert_eq!(alice.value(&format!("select count(*) from {table}")).await, "10");
+    }
+    alice.rows("table public.countries").await;
+    assert_eq!(bob.value(count).await, neighbours);
+
+    estate.ok("move acme --no-schema").await;
+    assert_eq!(alice.value(count).await, "10");
+}
+
+#[tokio::test]
 async fn a_tenant_that_writes_goes_through_every_model() {
     let estate = Estate::on(&Cluster::new().await).await;
     let (home, east) = (&estate.home, &estate.east);
